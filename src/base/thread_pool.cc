@@ -1,0 +1,144 @@
+#include "base/thread_pool.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <system_error>
+#include <tuple>
+
+#include "base/arithmetic.h"
+#include "base/errors.h"
+
+namespace narrowcast {
+namespace {
+
+constexpr int kMostThreads = 1024;
+// Below this, moving the data between cores costs more than a second core saves.
+constexpr int64_t kSmallestSharedJobNs = 6000;
+// Long enough to bridge the serial steps of a run; waking a sleeper takes tens of microseconds.
+constexpr auto kSpinTime = std::chrono::microseconds(500);
+
+int thread_count(int requested) {
+  if (requested < 0 || requested > kMostThreads) {
+    fail("the thread count must be from 0 (all processors) to {}, not {}", kMostThreads, requested);
+  }
+  if (requested > 0) return requested;
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+void wait_while(const std::atomic<int>& state, int value) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  for (unsigned spins = 1; state.load(std::memory_order_acquire) == value; ++spins) {
+    relax();
+    if (spins % 256 != 0) continue;
+    // Where threads outnumber free cores, the one that we wait for may need this core.
+    std::this_thread::yield();
+    if (std::chrono::steady_clock::now() > deadline) state.wait(value);
+  }
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads)
+    : lanes_(thread_count(threads)),
+      workers_(std::make_unique<std::vector<std::thread>>()),
+      process_(getpid()) {
+  try {
+    for (int thread = 1; thread < size(); ++thread) {
+      workers_->emplace_back([this, thread] { serve(thread); });
+    }
+  } catch (const std::system_error& error) {
+    stop();
+    fail("cannot start {} threads: {}", size(), error.what());
+  }
+}
+
+ThreadPool::~ThreadPool() {
+  if (getpid() == process_) {
+    stop();
+  } else {
+    std::ignore = workers_.release();  // A forked child has none of these threads to join.
+  }
+}
+
+void ThreadPool::stop() {
+  for (Lane& lane : lanes_) {
+    lane.state = kStopped;
+    lane.state.notify_all();
+  }
+  for (std::thread& worker : *workers_) worker.join();
+}
+
+void ThreadPool::serve(int thread) {
+  std::atomic<int>& state = lanes_[thread].state;
+  for (;;) {
+    wait_while(state, kIdle);
+    int seen = kPosted;
+    if (state.compare_exchange_strong(seen, kWorking)) {
+      work(thread);
+      state = kIdle;
+      state.notify_all();
+    } else if (seen == kStopped) {
+      return;
+    }
+  }
+}
+
+void ThreadPool::work(int thread) {
+  try {
+    for (int step = 0; step < size(); ++step) {
+      Lane& lane = lanes_[(thread + step) % size()];
+      for (int64_t task = lane.next++; task < lane.end; task = lane.next++) (*task_)(task, thread);
+    }
+  } catch (...) {
+    if (!failed_.test_and_set()) failure_ = std::current_exception();
+  }
+}
+
+void ThreadPool::run(int64_t count, int64_t cost, Task task) {
+  if (size() == 1 || count < 2 || count * cost < kSmallestSharedJobNs || busy_.test_and_set()) {
+    for (int64_t index = 0; index < count; ++index) task(index, 0);
+    return;
+  }
+  task_ = &task;
+  const int threads = static_cast<int>(std::min<int64_t>(size(), count));
+  for (int thread = 0; thread < size(); ++thread) {
+    lanes_[thread].next.store(count * thread / threads, std::memory_order_relaxed);
+    lanes_[thread].end = std::min(count, count * (thread + 1) / threads);
+  }
+  for (int thread = 1; thread < threads; ++thread) {
+    lanes_[thread].state = kPosted;
+    lanes_[thread].state.notify_all();
+  }
+  work(0);
+  for (int thread = 1; thread < threads; ++thread) {
+    std::atomic<int>& state = lanes_[thread].state;
+    int seen = kPosted;
+    if (!state.compare_exchange_strong(seen, kIdle)) wait_while(state, kWorking);
+  }
+  const std::exception_ptr failure = std::exchange(failure_, nullptr);
+  failed_.clear();
+  busy_.clear();
+  if (failure) std::rethrow_exception(failure);
+}
+
+void ThreadPool::run_ranges(int64_t count, int64_t grain, double item_cost,
+                            FunctionRef<void(int64_t, int64_t)> range) {
+  grain = std::max<int64_t>(grain, 1);
+  const auto cost = static_cast<int64_t>(static_cast<double>(grain) * item_cost);
+  run(divide_up(count, grain), cost,
+      [&](int64_t task, int) { range(task * grain, std::min(count, (task + 1) * grain)); });
+}
+
+}  // namespace narrowcast

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "base/function_ref.h"
+
+namespace narrowcast {
+
+/// A fork-join pool in which the caller works too. Each thread starts on its own share of the
+/// tasks, so that its cache stays warm, and then helps the others. The caller never waits for a
+/// worker that has not started, so a sleeping worker or a fork() costs speed and nothing else.
+class ThreadPool {
+ public:
+  /// `thread` is below size(), and no two threads of one job share it.
+  using Task = FunctionRef<void(int64_t task, int thread)>;
+
+  /// Zero means one thread for each processor that this process may use.
+  explicit ThreadPool(int threads = 0);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int size() const { return static_cast<int>(lanes_.size()); }
+
+  /// Runs tasks 0 to count - 1, and rethrows what one of them throws. `cost` is a task's rough
+  /// time in nanoseconds. A job too small to share, or one that finds the pool busy, runs on the
+  /// caller alone.
+  void run(int64_t count, int64_t cost, Task task);
+
+  /// Splits 0 to count - 1 into ranges of `grain` items, each costing about `item_cost`.
+  void run_ranges(int64_t count, int64_t grain, double item_cost,
+                  FunctionRef<void(int64_t begin, int64_t end)> range);
+
+ private:
+  enum State : int { kIdle, kPosted, kWorking, kStopped };
+  struct alignas(128) Lane {
+    std::atomic<int> state = kIdle;
+    alignas(64) std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+
+  void serve(int thread);
+  void work(int thread);
+  void stop();
+
+  std::vector<Lane> lanes_;
+  std::unique_ptr<std::vector<std::thread>> workers_;
+  pid_t process_;
+  std::atomic_flag busy_;
+  const Task* task_ = nullptr;
+  std::atomic_flag failed_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace narrowcast

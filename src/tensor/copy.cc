@@ -1,0 +1,133 @@
+#include "tensor/copy.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "base/errors.h"
+#include "tensor/views.h"
+
+namespace narrowcast {
+namespace {
+
+struct Axis {
+  int64_t size = 1;
+  int64_t source = 0;
+  int64_t target = 0;
+};
+
+template <class T>
+void copy_plane(const T* source, T* target, Axis outer, Axis inner) {
+  constexpr int64_t kShortRow = 8;
+  if (inner.size >= kShortRow && inner.target == 1 && (inner.source == 1 || inner.source == 0)) {
+    for (int64_t i = 0; i < outer.size; ++i, source += outer.source, target += outer.target) {
+      if (inner.source == 1) {
+        std::memcpy(target, source, inner.size * sizeof(T));
+      } else {
+        std::fill_n(target, inner.size, *source);
+      }
+    }
+    return;
+  }
+  if (inner.size < kShortRow && outer.size > inner.size) std::swap(outer, inner);
+  // In strips, so that a transpose uses each cache line whole before it is evicted.
+  constexpr int64_t kStrip = 32;
+  for (int64_t first = 0; first < inner.size; first += kStrip) {
+    const int64_t count = std::min(kStrip, inner.size - first);
+    for (int64_t i = 0; i < outer.size; ++i) {
+      const T* from = source + (i * outer.source) + (first * inner.source);
+      T* to = target + (i * outer.target) + (first * inner.target);
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < count; ++j) to[j * inner.target] = from[j * inner.source];
+    }
+  }
+}
+
+template <class T>
+void copy_axes(const T* source, T* target, const Axis* axes, int count) {
+  if (count == 2) {
+    copy_plane(source, target, axes[0], axes[1]);
+    return;
+  }
+  for (int64_t i = 0; i < axes->size; ++i) {
+    copy_axes(source + (i * axes->source), target + (i * axes->target), axes + 1, count - 1);
+  }
+}
+
+}  // namespace
+
+void copy_strided(const Shape& shape, int64_t element_size, const void* source,
+                  const Dims& source_strides, void* target, const Dims& target_strides) {
+  if (shape.contains(0)) return;
+  std::array<Axis, Dims::kMaxRank + 2> storage;  // Two axes of size one come first.
+  Axis* const axes = storage.data() + 2;
+  Axis* end = axes;
+  for (int64_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) continue;
+    Axis* place = end++;
+    for (; place > axes && place[-1].target < target_strides[axis]; --place) *place = place[-1];
+    *place = {shape[axis], source_strides[axis], target_strides[axis]};
+  }
+  int count = 0;
+  for (const Axis* axis = axes; axis < end; ++axis) {
+    Axis& last = axes[count - 1];
+    if (count > 0 && last.source == axis->source * axis->size &&
+        last.target == axis->target * axis->size) {
+      last = {last.size * axis->size, axis->source, axis->target};
+    } else {
+      axes[count++] = *axis;
+    }
+  }
+  const auto copy_as = [&]<class T>(T) {
+    copy_axes(static_cast<const T*>(source), static_cast<T*>(target), axes - std::max(0, 2 - count),
+              std::max(count, 2));
+  };
+  if (element_size == 1) copy_as(uint8_t{});
+  if (element_size == 2) copy_as(uint16_t{});
+  if (element_size == 4) copy_as(uint32_t{});
+  if (element_size == 8) copy_as(uint64_t{});
+}
+
+void copy(const Tensor& source, const Tensor& target) {
+  ensure(source.dtype() == target.dtype() && source.shape() == target.shape(),
+         "a copy keeps its type and shape");
+  copy_strided(source.shape(), size_of(source.dtype()), source.data(), source.strides(),
+               target.mutable_data(), target.strides());
+}
+
+void copy(const Tensor& source, const Tensor& target, ThreadPool& pool) {
+  constexpr int64_t kSmallBytes = 32 << 10;
+  if (pool.size() == 1 || target.bytes() < kSmallBytes) {
+    copy(source, target);
+    return;
+  }
+  const Dims order = memory_order(target);
+  const int64_t axis =
+      *std::find_if(order.begin(), order.end(), [&](int64_t a) { return target.shape()[a] > 1; });
+  const int64_t size = target.shape()[axis];
+  const int64_t parts = std::min<int64_t>(size, pool.size());
+  pool.run(parts, target.size() / parts / 8, [&](int64_t part, int) {
+    const int64_t start = size * part / parts;
+    const int64_t count = (size * (part + 1) / parts) - start;
+    copy(sliced(source, axis, start, count), sliced(target, axis, start, count));
+  });
+}
+
+void fill(const Tensor& target, const Tensor& value) {
+  copy(value.view(target.shape(), Dims::filled(target.rank(), 0)), target);
+}
+
+void copy_padded(const Tensor& source, const Dims& before, const Tensor& value,
+                 const Tensor& target, ThreadPool& pool) {
+  Tensor inside = target;
+  for (int64_t axis = 0; axis < source.rank(); ++axis) {
+    const int64_t end = before[axis] + source.shape()[axis];
+    const int64_t after = target.shape()[axis] - end;
+    if (before[axis] > 0) fill(sliced(inside, axis, 0, before[axis]), value);
+    if (after > 0) fill(sliced(inside, axis, end, after), value);
+    inside = sliced(inside, axis, before[axis], source.shape()[axis]);
+  }
+  copy(source, inside, pool);
+}
+
+}  // namespace narrowcast

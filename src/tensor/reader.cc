@@ -1,0 +1,105 @@
+#include "tensor/reader.h"
+
+#include "base/errors.h"
+#include "formats/elements.h"
+#include "tensor/views.h"
+
+namespace narrowcast {
+namespace {
+
+using Converter = void (*)(const void* source, int64_t stride, void* target, int64_t count);
+
+template <class From, class To>
+void convert_run(const void* source, int64_t stride, void* target, int64_t count) {
+  const auto* from = static_cast<const From*>(source);
+  auto* to = static_cast<To*>(target);
+  if (stride == 1) {
+    std::transform(from, from + count, to, convert_element<To, From>);
+  } else if (stride == 0) {
+    std::fill_n(to, count, convert_element<To>(*from));
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i] = convert_element<To>(from[i * stride]);
+  }
+}
+
+Converter converter(DType from, DType to) {
+  return visit_dtype(from, [to]<class From>() {
+    return visit_dtype(to, []<class To>() -> Converter { return convert_run<From, To>; });
+  });
+}
+
+}  // namespace
+
+Reader::Reader(const Tensor& tensor)
+    : data_(tensor.data()), dtype_(tensor.dtype()), element_size_(size_of(dtype_)) {
+  for (int64_t axis = 0; axis < tensor.rank(); ++axis) {
+    const int64_t size = tensor.shape()[axis];
+    const int64_t stride = tensor.strides()[axis];
+    if (size == 1) continue;
+    if (!shape_.empty() && strides_.back() == stride * size) {
+      shape_.back() *= size;
+      strides_.back() = stride;
+    } else {
+      shape_.push_back(size);
+      strides_.push_back(stride);
+    }
+  }
+  if (shape_.empty()) {
+    shape_ = {1};
+    strides_ = {0};
+  }
+}
+
+const void* Reader::find_run(int64_t first, int64_t count) const {
+  if (strides_.back() != 1) return nullptr;
+  if (shape_.size() == 1) return data_ + (first * element_size_);
+  if ((first % shape_.back()) + count > shape_.back()) return nullptr;
+  return data_ + (offset_at(first, shape_, strides_) * element_size_);
+}
+
+void Reader::read_into(int64_t first, int64_t count, DType dtype, void* target) const {
+  if (count == 0) return;
+  const Converter convert = converter(dtype_, dtype);
+  const int64_t target_size = size_of(dtype);
+  const int64_t last = shape_.size() - 1;
+  Dims index = shape_;
+  for (int64_t axis = last; axis >= 0; --axis) {
+    index[axis] = first % shape_[axis];
+    first /= shape_[axis];
+  }
+  for (auto* to = static_cast<std::byte*>(target); count > 0; advance(index, shape_)) {
+    const int64_t run = std::min(count, shape_[last] - index[last]);
+    convert(data_ + (offset_of(index, strides_) * element_size_), strides_[last], to, run);
+    to += run * target_size;
+    count -= run;
+    index[last] = shape_[last] - 1;
+  }
+}
+
+void convert_elements(DType from, const void* source, int64_t stride, DType to, void* target,
+                      int64_t count) {
+  if (count > 0) converter(from, to)(source, stride, target, count);
+}
+
+template <class T>
+T scalar_of(const Tensor& tensor) {
+  if (tensor.size() != 1) fail("expected one value, but got shape {}", to_string(tensor.shape()));
+  T value{};
+  convert_elements(tensor.dtype(), tensor.data(), 0, kDTypeOf<T>, &value, 1);
+  return value;
+}
+
+template bool scalar_of(const Tensor&);
+template int32_t scalar_of(const Tensor&);
+template int64_t scalar_of(const Tensor&);
+template uint64_t scalar_of(const Tensor&);
+template float scalar_of(const Tensor&);
+template double scalar_of(const Tensor&);
+
+Dims dims_of(const Tensor& tensor) {
+  Dims dims = Dims::filled(tensor.size(), 0);
+  Reader(tensor).read_into(0, tensor.size(), DType::kI64, dims.begin());
+  return dims;
+}
+
+}  // namespace narrowcast

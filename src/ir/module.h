@@ -1,0 +1,105 @@
+#pragma once
+
+#include <any>
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "ir/attributes.h"
+#include "ir/op.h"
+#include "narrowcast/port.h"
+
+namespace narrowcast::ir {
+
+/// An index into Module::values. Passes keep ids, so one names the same value before and after.
+using ValueId = int32_t;
+using ValueIds = std::vector<ValueId>;
+/// An optional operand or result that is left out.
+inline constexpr ValueId kAbsent = -1;
+
+/// What is known of a tensor before the model runs.
+struct Type {
+  DType dtype = DType::kNone;
+  /// Absent where even the rank is unknown.
+  std::optional<Shape> shape;
+};
+
+struct Value {
+  /// The user's name for it, if it has one. Export makes names unique.
+  std::string name;
+  Type type;
+  /// Constants belong to no graph and are visible in all.
+  Tensor constant;
+};
+
+struct Graph;
+
+struct Node {
+  Op op = Op::Identity;
+  ValueIds inputs;
+  ValueIds outputs;
+  Attributes attributes;
+  /// If: then and else. Loop: the body. They read outer values by id.
+  std::vector<Graph> bodies;
+  std::string name;
+  /// The user's node that this is or came from, as messages name it.
+  std::string origin;
+  /// What a back end has decided about a fused node.
+  std::any plan;
+
+  ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : kAbsent; }
+  ValueId output(size_t index = 0) const {
+    return index < outputs.size() ? outputs[index] : kAbsent;
+  }
+};
+
+/// Nodes in an order in which they can run. Appending one leaves references to others valid.
+struct Graph {
+  ValueIds inputs;
+  ValueIds outputs;
+  std::deque<Node> nodes;
+};
+
+/// The parts of an ONNX file that do not bear on its results but must survive conversion.
+struct Metadata {
+  std::string graph_name;
+  std::string documentation;
+  std::string domain;
+  int64_t version = 0;
+  std::vector<std::pair<std::string, std::string>> properties;
+  /// The size of the external data that it was read with.
+  int64_t external_bytes = 0;
+};
+
+/// A whole model. Copies share their constants' storage, so they are cheap.
+struct Module {
+  std::deque<Value> values;
+  Graph graph;
+  /// One for each of graph.inputs and graph.outputs.
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  int64_t opset = 0;
+  Metadata metadata;
+
+  ValueId add(Value value);
+  ValueId add_constant(Tensor tensor, std::string name = {});
+
+  DType dtype(ValueId id) const { return id == kAbsent ? DType::kNone : values[id].type.dtype; }
+  const std::optional<Shape>& shape(ValueId id) const { return values[id].type.shape; }
+  std::optional<int64_t> rank(ValueId id) const;
+  /// Null unless `id` is a constant.
+  const Tensor* constant(ValueId id) const;
+};
+
+/// Visits each node of `graph` and of the graphs inside it, a node before its bodies.
+void for_each_node(const Graph& graph, FunctionRef<void(const Node&)> visit);
+
+/// Visits each value that `node` or the graphs inside it read, once for each read.
+void for_each_use(const Node& node, FunctionRef<void(ValueId)> visit);
+
+/// How often each value is read, by nodes or as the output of a graph.
+std::vector<int> count_uses(const Module& module);
+
+}  // namespace narrowcast::ir

@@ -1,0 +1,248 @@
+#include <onnx/defs/printer.h>
+#include <onnx/onnx_pb.h>
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/errors.h"
+#include "onnx_io/onnx_io.h"
+#include "onnx_io/schemas.h"
+#include "onnx_io/tensors.h"
+#include "onnx_io/versions.h"
+
+namespace narrowcast::onnx_io {
+namespace {
+
+using ir::kAbsent;
+using ir::ValueId;
+
+int64_t lowest_opset(const ir::Module& module) {
+  std::string obstacle;
+  for (int64_t opset = std::max(module.opset, kOldestOpset); opset <= newest_opset(); ++opset) {
+    obstacle.clear();
+    ir::for_each_node(module.graph, [&](const ir::Node& node) {
+      if (!obstacle.empty() || !is_onnx(node.op)) return;
+      const auto misfit = find_misfit(module, in_form_of(module, node, opset), opset);
+      if (misfit) obstacle = node.origin + ": " + *misfit;
+    });
+    if (obstacle.empty()) return opset;
+  }
+  fail("no opset can hold {}", obstacle);
+}
+
+// The first IR version of each ONNX release, by the release's opset. Version 4 is the first in
+// which weights need not be inputs.
+int64_t ir_version_for(int64_t opset) {
+  constexpr int64_t kFirstOpsets[] = {10, 11, 12, 15, 19, 21, 23, 24, 25};
+  return 4 + std::ranges::count_if(kFirstOpsets, [&](int64_t first) { return first <= opset; });
+}
+
+void write_port(const Port& port, onnx::ValueInfoProto& info) {
+  info.set_name(port.name);
+  auto& type = *info.mutable_type()->mutable_tensor_type();
+  type.set_elem_type(static_cast<int32_t>(port.dtype));
+  if (!port.shape) return;
+  auto& shape = *type.mutable_shape();
+  size_t axis = 0;
+  for (const int64_t size : *port.shape) {
+    auto& dim = *shape.add_dim();
+    if (size != kDynamic) {
+      dim.set_dim_value(size);
+    } else if (axis < port.dimension_names.size() && !port.dimension_names[axis].empty()) {
+      dim.set_dim_param(port.dimension_names[axis]);
+    }
+    ++axis;
+  }
+}
+
+// Hands out names, each once.
+class Names {
+ public:
+  void reserve(const std::string& name) { taken_.insert(name); }
+  std::string like(const std::string& wanted) {
+    std::string name = wanted;
+    while (!taken_.insert(name).second) name = wanted + "_" + std::to_string(++suffixes_[wanted]);
+    return name;
+  }
+
+ private:
+  std::unordered_set<std::string> taken_;
+  std::unordered_map<std::string, int> suffixes_;
+};
+
+class Exporter {
+ public:
+  /// With `text_limit`, the proto is meant for printing.
+  Exporter(const ir::Module& module, std::optional<int64_t> text_limit)
+      : module_(module),
+        text_limit_(text_limit),
+        opset_(lowest_opset(module)),
+        names_(module.values.size()) {}
+
+  onnx::ModelProto write() {
+    write_header();
+    onnx::GraphProto& graph = *model_.mutable_graph();
+    graph.set_name(module_.metadata.graph_name.empty() ? "main" : module_.metadata.graph_name);
+    for (size_t i = 0; i < module_.inputs.size(); ++i) {
+      names_[module_.graph.inputs[i]] = value_names_.like(module_.inputs[i].name);
+      write_port(module_.inputs[i], *graph.add_input());
+    }
+    for (size_t i = 0; i < module_.outputs.size(); ++i) {
+      const ValueId id = module_.graph.outputs[i];
+      value_names_.reserve(module_.outputs[i].name);
+      if (names_[id].empty() && !module_.constant(id)) names_[id] = module_.outputs[i].name;
+      write_port(module_.outputs[i], *graph.add_output());
+    }
+    for (const ir::Node& node : module_.graph.nodes) write_node(node, *graph.add_node());
+    std::unordered_set<std::string> written;
+    for (size_t i = 0; i < module_.outputs.size(); ++i) {
+      const std::string& name = module_.outputs[i].name;
+      const ValueId id = module_.graph.outputs[i];
+      if (written.insert(name).second && name_for(id) != name) write_identity(id, name, graph);
+    }
+    return std::move(model_);
+  }
+
+ private:
+  void write_header() {
+    model_.set_ir_version(ir_version_for(opset_));
+    model_.add_opset_import()->set_version(opset_);
+    model_.set_producer_name("narrowcast");
+    const ir::Metadata& metadata = module_.metadata;
+    if (!metadata.documentation.empty()) model_.set_doc_string(metadata.documentation);
+    if (!metadata.domain.empty()) model_.set_domain(metadata.domain);
+    if (metadata.version != 0) model_.set_model_version(metadata.version);
+    for (const auto& [key, value] : metadata.properties) {
+      auto& entry = *model_.add_metadata_props();
+      entry.set_key(key);
+      entry.set_value(value);
+    }
+  }
+
+  // Constants are written when first named, all to the main graph.
+  std::string name_for(ValueId id) {
+    if (id == kAbsent) return "";
+    if (!names_[id].empty()) return names_[id];
+    const ir::Value& value = module_.values[id];
+    const char* unnamed = value.constant ? "constant" : "value";
+    names_[id] = value_names_.like(value.name.empty() ? unnamed : value.name);
+    if (value.constant) write_constant(value.constant, names_[id]);
+    return names_[id];
+  }
+
+  void write_constant(const Tensor& tensor, const std::string& name) {
+    onnx::GraphProto& graph = *model_.mutable_graph();
+    if (tensor.size() > text_limit_.value_or(INT64_MAX)) {
+      write_port({name, tensor.dtype(), tensor.shape()}, *graph.add_value_info());
+      return;
+    }
+    onnx::TensorProto& proto = *graph.add_initializer();
+    proto.set_name(name);
+    write_tensor(tensor, proto, text_limit_.has_value());
+  }
+
+  void write_identity(ValueId id, const std::string& name, onnx::GraphProto& graph) {
+    onnx::NodeProto& node = *graph.add_node();
+    node.set_op_type("Identity");
+    node.add_input(name_for(id));
+    node.add_output(name);
+  }
+
+  void write_node(const ir::Node& newest, onnx::NodeProto& proto) {
+    ensure(is_onnx(newest.op) || text_limit_, "a file holds only ONNX's operators");
+    const ir::Node node = in_form_of(module_, newest, opset_);
+    proto.set_op_type(std::string(name_of(node.op)));
+    if (!node.name.empty()) proto.set_name(node_names_.like(node.name));
+    for (const ValueId input : node.inputs) proto.add_input(name_for(input));
+    for (const ValueId output : node.outputs) proto.add_output(name_for(output));
+    for (const auto& [name, value] : node.attributes) {
+      onnx::AttributeProto& attribute = *proto.add_attribute();
+      attribute.set_name(name);
+      write_attribute(value, attribute);
+    }
+    for (size_t i = 0; i < newest.bodies.size(); ++i) {
+      constexpr const char* kBranches[] = {"then_branch", "else_branch"};
+      onnx::AttributeProto& attribute = *proto.add_attribute();
+      attribute.set_name(node.op == ir::Op::If ? kBranches[i] : "body");
+      attribute.set_type(onnx::AttributeProto::GRAPH);
+      attribute.mutable_g()->set_name(attribute.name());
+      write_body(newest.bodies[i], *attribute.mutable_g());
+    }
+  }
+
+  void write_attribute(const ir::Attribute& value, onnx::AttributeProto& proto) const {
+    using Kind = onnx::AttributeProto;
+    if (const auto* integer = std::get_if<int64_t>(&value)) {
+      proto.set_type(Kind::INT);
+      proto.set_i(*integer);
+    } else if (const auto* real = std::get_if<float>(&value)) {
+      proto.set_type(Kind::FLOAT);
+      proto.set_f(*real);
+    } else if (const auto* text = std::get_if<std::string>(&value)) {
+      proto.set_type(Kind::STRING);
+      proto.set_s(*text);
+    } else if (const auto* integers = std::get_if<ir::Ints>(&value)) {
+      proto.set_type(Kind::INTS);
+      proto.mutable_ints()->Add(integers->begin(), integers->end());
+    } else if (const auto* reals = std::get_if<std::vector<float>>(&value)) {
+      proto.set_type(Kind::FLOATS);
+      proto.mutable_floats()->Add(reals->begin(), reals->end());
+    } else if (const auto* texts = std::get_if<std::vector<std::string>>(&value)) {
+      proto.set_type(Kind::STRINGS);
+      proto.mutable_strings()->Add(texts->begin(), texts->end());
+    } else {
+      proto.set_type(Kind::TENSOR);
+      write_tensor(std::get<Tensor>(value), *proto.mutable_t(), text_limit_.has_value());
+    }
+  }
+
+  void write_body(const ir::Graph& body, onnx::GraphProto& graph) {
+    for (const ValueId input : body.inputs) {
+      // ONNX Runtime needs a shape for the iteration number and the condition.
+      const auto shape = graph.input_size() < 2 ? std::optional(Shape{}) : std::nullopt;
+      write_port({name_for(input), module_.dtype(input), shape}, *graph.add_input());
+    }
+    std::unordered_set<ValueId> unreturned;
+    for (const ir::Node& node : body.nodes) {
+      write_node(node, *graph.add_node());
+      unreturned.insert(node.outputs.begin(), node.outputs.end());
+    }
+    // Each output of a body must be the result of a node of its own.
+    for (const ValueId output : body.outputs) {
+      std::string name = name_for(output);
+      if (unreturned.erase(output) == 0) {
+        name = value_names_.like(name);
+        write_identity(output, name, graph);
+      }
+      write_port({name, module_.dtype(output)}, *graph.add_output());
+    }
+  }
+
+  const ir::Module& module_;
+  std::optional<int64_t> text_limit_;
+  int64_t opset_;
+  std::vector<std::string> names_;
+  Names value_names_;
+  Names node_names_;
+  onnx::ModelProto model_;
+};
+
+}  // namespace
+
+std::string serialize(const ir::Module& module) {
+  const onnx::ModelProto model = Exporter(module, std::nullopt).write();
+  if (model.ByteSizeLong() > INT32_MAX) {
+    fail("the model takes {} bytes, and writing more than 2 GB is not supported",
+         model.ByteSizeLong());
+  }
+  return model.SerializeAsString();
+}
+
+std::string to_text(const ir::Module& module, int64_t most_elements) {
+  std::ostringstream text;
+  text.precision(std::numeric_limits<double>::max_digits10);
+  text << Exporter(module, most_elements).write();
+  return text.str();
+}
+
+}  // namespace narrowcast::onnx_io

@@ -1,0 +1,79 @@
+#include "onnx_io/node_order.h"
+
+#include <fmt/format.h>
+#include <onnx/onnx_pb.h>
+
+#include <queue>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/errors.h"
+
+namespace narrowcast::onnx_io {
+namespace {
+
+using Names = std::unordered_set<std::string_view>;
+
+// Adds the names that `node` reads from around it, itself or in its bodies.
+void add_reads(const onnx::NodeProto& node, Names& reads) {
+  reads.insert(node.input().begin(), node.input().end());
+  for (const onnx::AttributeProto& attribute : node.attribute()) {
+    if (!attribute.has_g()) continue;
+    const onnx::GraphProto& body = attribute.g();
+    Names inner;
+    for (const auto& output : body.output()) inner.insert(output.name());
+    for (const auto& child : body.node()) add_reads(child, inner);
+    for (const auto& child : body.node()) {
+      for (const std::string& output : child.output()) inner.erase(output);
+    }
+    for (const auto& input : body.input()) inner.erase(input.name());
+    for (const auto& constant : body.initializer()) inner.erase(constant.name());
+    reads.merge(inner);
+  }
+}
+
+}  // namespace
+
+std::string describe(const onnx::NodeProto& node) {
+  const bool by_output = node.name().empty() && node.output_size() > 0;
+  return fmt::format("node {} ({})", in_quotes(by_output ? node.output(0) : node.name()),
+                     printable(node.op_type()));
+}
+
+std::vector<int> running_order(const onnx::GraphProto& graph) {
+  const int count = graph.node_size();
+  std::unordered_map<std::string_view, int> producers;
+  for (int index = 0; index < count; ++index) {
+    for (const std::string& output : graph.node(index).output()) {
+      if (!output.empty()) producers.emplace(output, index);
+    }
+  }
+  std::vector<std::vector<int>> readers(count);
+  std::vector<int> waiting(count);
+  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
+  for (int index = 0; index < count; ++index) {
+    Names reads;
+    add_reads(graph.node(index), reads);
+    for (const std::string_view name : reads) {
+      const auto producer = producers.find(name);
+      if (producer == producers.end()) continue;
+      readers[producer->second].push_back(index);
+      ++waiting[index];
+    }
+    if (waiting[index] == 0) ready.push(index);
+  }
+  std::vector<int> order;
+  while (!ready.empty()) {
+    order.push_back(ready.top());
+    ready.pop();
+    for (const int reader : readers[order.back()]) {
+      if (--waiting[reader] == 0) ready.push(reader);
+    }
+  }
+  for (int index = 0; index < count; ++index) {
+    if (waiting[index] > 0) fail("{} depends on a cycle of nodes", describe(graph.node(index)));
+  }
+  return order;
+}
+
+}  // namespace narrowcast::onnx_io

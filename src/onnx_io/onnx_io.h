@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "ir/module.h"
+
+// ONNX files in and out. Whatever a file's opset, the module holds each operator in its newest
+// form; export picks the lowest opset that holds the module and is not below the original's.
+namespace narrowcast::onnx_io {
+
+ir::Module load(const std::filesystem::path& path);
+
+/// `path` is where the bytes came from, if anywhere: external data is found beside it.
+ir::Module parse(std::string_view bytes, const std::optional<std::filesystem::path>& path = {});
+
+std::string serialize(const ir::Module& module);
+
+/// ONNX's textual syntax. Constants of more than `most_elements` are shown without their values,
+/// and such a text cannot be parsed back.
+std::string to_text(const ir::Module& module, int64_t most_elements = INT64_MAX);
+ir::Module parse_text(const std::string& text);
+
+/// Reads a serialised TensorProto, as in ONNX's test data sets. The name may be empty.
+std::pair<std::string, Tensor> parse_tensor(std::string_view bytes);
+
+/// True if the standard lets operand `index` of `op` have `dtype`, in an opset that a module
+/// imported at `opset` may be exported to.
+bool admits(ir::Op op, size_t index, DType dtype, int64_t opset);
+
+}  // namespace narrowcast::onnx_io

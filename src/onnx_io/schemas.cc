@@ -1,0 +1,101 @@
+#include "onnx_io/schemas.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <onnx/checker.h>
+#include <onnx/defs/schema.h>
+
+#include "base/errors.h"
+#include "onnx_io/onnx_io.h"
+
+namespace narrowcast::onnx_io {
+namespace {
+
+using Parameter = onnx::OpSchema::FormalParameter;
+
+const onnx::OpSchema* find_schema(std::string_view op, int64_t opset) {
+  return onnx::OpSchemaRegistry::Schema(std::string(op), static_cast<int>(opset), "");
+}
+
+// The last parameter stands for the rest of a variadic list.
+const Parameter& parameter(const std::vector<Parameter>& parameters, size_t index) {
+  return parameters[std::min(index, parameters.size() - 1)];
+}
+
+bool allows(const Parameter& formal, DType dtype) {
+  const std::string_view element = dtype == DType::kF32   ? "float"
+                                   : dtype == DType::kF64 ? "double"
+                                                          : name_of(dtype);
+  const std::string type = fmt::format("tensor({})", element);
+  return std::ranges::any_of(formal.GetTypes(), [&](const auto* name) { return *name == type; });
+}
+
+std::string allowed_names(const Parameter& formal) {
+  std::vector<std::string_view> names;
+  for (const DType dtype : kAllDTypes) {
+    if (allows(formal, dtype)) names.push_back(name_of(dtype));
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+}  // namespace
+
+int64_t newest_opset() {
+  return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+}
+
+void check_form(const onnx::NodeProto& node, int64_t opset) {
+  const onnx::OpSchema* schema = find_schema(node.op_type(), opset);
+  if (!schema) fail("opset {} has no such operator", opset);
+  try {
+    schema->Verify(node);
+  } catch (const onnx::checker::ValidationError& error) {
+    fail("{}", printable(error.what()));
+  }
+}
+
+std::optional<std::string> find_misfit(const ir::Module& module, const ir::Node& node,
+                                       int64_t opset) {
+  const onnx::OpSchema* schema = find_schema(name_of(node.op), opset);
+  if (!schema) return "there is no such operator";
+  const auto operands = std::ssize(node.inputs);
+  if (operands < schema->min_input() || operands > schema->max_input()) {
+    return fmt::format("it cannot take {} inputs", operands);
+  }
+  for (const auto& [name, value] : node.attributes) {
+    if (!schema->attributes().contains(name)) return "it has no attribute " + in_quotes(name);
+  }
+  std::map<std::string, DType> bound;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Parameter& formal = parameter(schema->inputs(), i);
+    const DType dtype = module.dtype(node.inputs[i]);
+    if (dtype == DType::kNone) {
+      if (formal.GetOption() == onnx::OpSchema::Optional) continue;
+      return fmt::format("input {} is missing", i);
+    }
+    if (!allows(formal, dtype)) {
+      return fmt::format("input {} is {}; expected {}", i, name_of(dtype), allowed_names(formal));
+    }
+    const DType first = bound.try_emplace(formal.GetTypeStr(), dtype).first->second;
+    if (first != dtype && formal.GetIsHomogeneous()) {
+      return fmt::format("input {} is {}; expected {}, like the input before it", i, name_of(dtype),
+                         name_of(first));
+    }
+  }
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const DType dtype = module.dtype(node.outputs[i]);
+    if (dtype != DType::kNone && !allows(parameter(schema->outputs(), i), dtype)) {
+      return fmt::format("output {} cannot be {}", i, name_of(dtype));
+    }
+  }
+  return std::nullopt;
+}
+
+bool admits(ir::Op op, size_t index, DType dtype, int64_t opset) {
+  // Opset 22 gave bf16 to convolutions and pools. Going past it would shut out older runtimes.
+  constexpr int64_t kHighestUnasked = 22;
+  const onnx::OpSchema* schema = find_schema(name_of(op), std::max(opset, kHighestUnasked));
+  return schema && allows(parameter(schema->inputs(), index), dtype);
+}
+
+}  // namespace narrowcast::onnx_io

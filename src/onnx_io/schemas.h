@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ir/module.h"
+
+namespace onnx {
+class NodeProto;
+}
+
+// What the ONNX standard allows, as libonnx's schemas state it.
+namespace narrowcast::onnx_io {
+
+inline constexpr int64_t kOldestOpset = 7;
+int64_t newest_opset();
+
+/// Fails unless `node` has the operands and attributes that its operator takes in `opset`.
+void check_form(const onnx::NodeProto& node, int64_t opset);
+
+/// Why `node`, in the form of `opset`, is not valid in that opset, or nothing if it is.
+std::optional<std::string> find_misfit(const ir::Module& module, const ir::Node& node,
+                                       int64_t opset);
+
+}  // namespace narrowcast::onnx_io

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+
+#include "base/files.h"
+#include "narrowcast/tensor.h"
+
+namespace onnx {
+class TensorProto;
+}
+
+namespace narrowcast::onnx_io {
+
+/// Turns TensorProtos into tensors, mapping each file of external data once.
+class TensorReader {
+ public:
+  explicit TensorReader(std::optional<std::filesystem::path> model_path = {})
+      : model_path_(std::move(model_path)) {}
+
+  /// Takes the proto's raw data, to avoid a copy.
+  Tensor read(onnx::TensorProto& proto);
+
+  /// How much has been read from external files.
+  int64_t external_bytes() const { return external_bytes_; }
+
+ private:
+  Tensor read_external(const onnx::TensorProto& proto, DType dtype, const Shape& shape);
+  const MappedFile& external_file(const std::string& location);
+
+  std::optional<std::filesystem::path> model_path_;
+  std::map<std::string, MappedFile> files_;
+  int64_t external_bytes_ = 0;
+};
+
+/// `as_numbers` fills the typed fields, which the textual syntax can show, in place of raw data.
+void write_tensor(const Tensor& tensor, onnx::TensorProto& proto, bool as_numbers);
+
+}  // namespace narrowcast::onnx_io

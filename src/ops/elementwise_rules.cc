@@ -1,0 +1,98 @@
+#include "base/errors.h"
+#include "ops/registry.h"
+#include "tensor/views.h"
+
+namespace narrowcast::ops {
+namespace {
+
+using ir::Type;
+
+Type shaped_like_first(const Query& q, DType dtype) {
+  const Shape* shape = q.shape(0);
+  return shape ? Type{dtype, *shape} : Type{dtype};
+}
+
+Type broadcast_all(const Query& q, DType dtype) {
+  Shape result;
+  for (size_t i = 0; i < q.count(); ++i) {
+    const Shape* shape = q.shape(i);
+    if (!shape) return {dtype};
+    result = broadcast_shapes(result, *shape);
+  }
+  return {dtype, result};
+}
+
+Type arithmetic(const Query& q, size_t) { return broadcast_all(q, q.dtype(0)); }
+Type predicate(const Query& q, size_t) { return broadcast_all(q, DType::kBool); }
+Type where(const Query& q, size_t) { return broadcast_all(q, q.dtype(1)); }
+
+Type cast(const Query& q, size_t) {
+  return shaped_like_first(q, ir::dtype_numbered(q.attributes().integer("to", 0)));
+}
+
+void refuse_blocks(const Query& q) {
+  if (q.attributes().integer("block_size", 0) != 0) fail("blocked scales are not supported");
+}
+
+Type quantize(const Query& q, size_t) {
+  refuse_blocks(q);
+  const DType unless_given = q.attributes().dtype("output_dtype", DType::kU8);
+  return shaped_like_first(q, q.has(2) ? q.dtype(2) : unless_given);
+}
+
+Type dequantize(const Query& q, size_t) {
+  refuse_blocks(q);
+  return shaped_like_first(q, q.attributes().dtype("output_dtype", q.dtype(1)));
+}
+
+Type dynamic_quantize(const Query& q, size_t output) {
+  if (output == 0) return shaped_like_first(q, DType::kU8);
+  return {output == 1 ? q.dtype(0) : DType::kU8, Shape{}};
+}
+
+constexpr Definition kRules[] = {
+    core(Op::Abs, arithmetic),
+    core(Op::Ceil, arithmetic),
+    core(Op::Cos, arithmetic),
+    core(Op::Erf, arithmetic),
+    core(Op::Exp, arithmetic),
+    core(Op::Floor, arithmetic),
+    core(Op::Log, arithmetic),
+    core(Op::Neg, arithmetic),
+    core(Op::Not, arithmetic),
+    core(Op::Reciprocal, arithmetic),
+    core(Op::Round, arithmetic),
+    core(Op::Sigmoid, arithmetic),
+    core(Op::Sign, arithmetic),
+    core(Op::Sin, arithmetic),
+    core(Op::Sqrt, arithmetic),
+    core(Op::Tanh, arithmetic),
+    core(Op::Add, arithmetic),
+    core(Op::And, arithmetic),
+    core(Op::Div, arithmetic),
+    core(Op::Maximum, arithmetic),
+    core(Op::Minimum, arithmetic),
+    core(Op::Mod, arithmetic),
+    core(Op::Mul, arithmetic),
+    core(Op::Or, arithmetic),
+    core(Op::Pow, arithmetic),
+    core(Op::Sub, arithmetic),
+    core(Op::Xor, arithmetic),
+    core(Op::Equal, predicate),
+    core(Op::Greater, predicate),
+    core(Op::GreaterOrEqual, predicate),
+    core(Op::IsNaN, predicate),
+    core(Op::Less, predicate),
+    core(Op::LessOrEqual, predicate),
+    core(Op::Where, where, Role::kMovement),
+    core(Op::Cast, cast),
+    core(Op::QuantizeLinear, quantize),
+    core(Op::DequantizeLinear, dequantize),
+    core(Op::DynamicQuantizeLinear, dynamic_quantize),
+};
+
+}  // namespace
+
+std::span<const Definition> elementwise_rules() { return kRules; }
+
+}  // namespace narrowcast::ops

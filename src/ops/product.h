@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ir/attributes.h"
+
+namespace narrowcast::ops {
+
+/// MatMul's result, by NumPy's rules. Fails if the operands do not fit.
+Shape matmul_shape(const Shape& a, const Shape& b);
+
+/// Conv's result. Fails if the operands do not fit.
+Shape conv_shape(const ir::Attributes& attributes, const Shape& x, const Shape& weights);
+
+}  // namespace narrowcast::ops

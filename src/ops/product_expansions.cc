@@ -1,0 +1,85 @@
+#include "base/errors.h"
+#include "ops/expansion.h"
+#include "ops/registry.h"
+
+namespace narrowcast::ops {
+namespace {
+
+Term times(Term x, float factor) { return factor == 1 ? x : x * factor; }
+
+void gemm(Expansion& e) {
+  const auto matrix = [&](size_t index, std::string_view transposed) {
+    const Term x = e.input(index);
+    if (x.rank().value_or(2) != 2) fail("input {} must be a matrix", index);
+    return e.attributes().flag(transposed) ? x.apply(Op::Transpose) : x;
+  };
+  const Term a = matrix(0, "transA");
+  const Term product =
+      times(a.apply(Op::MatMul, {matrix(1, "transB")}), e.attributes().real("alpha", 1));
+  const float beta = e.attributes().real("beta", 1);
+  e.result(e.input(2) && beta != 0 ? product + times(e.input(2), beta) : product);
+}
+
+// A vector of scales or zero points for the left operand has one entry for each row.
+Term by_row(Term parameter) {
+  if (!parameter || parameter.rank() != 1) return parameter;
+  const std::optional<Shape>& shape = parameter.builder->module().shape(parameter.id);
+  return shape == Shape{1} ? parameter : parameter.apply(Op::Unsqueeze, {parameter.ints({1})});
+}
+
+// One entry for each filter, to broadcast over `weights`.
+Term by_filter(Term parameter, Term weights) {
+  if (!parameter || parameter.rank() == 0) return parameter;
+  return parameter.along_channels_of(weights.apply(Op::Unsqueeze, {weights.ints({0})}));
+}
+
+Term centred(Term codes, Term zero_point) {
+  const Term wide = codes.cast(DType::kI32);
+  return zero_point ? wide - zero_point.cast(DType::kI32) : wide;
+}
+
+void matmul_integer(Expansion& e) {
+  const Term a = centred(e.input(0), by_row(e.input(2)));
+  e.result(a.apply(Op::MatMul, {centred(e.input(1), e.input(3))}));
+}
+
+void conv_integer(Expansion& e) {
+  const Term x = centred(e.input(0), e.input(2));
+  const Term weights = centred(e.input(1), by_filter(e.input(3), e.input(1)));
+  e.result(x.apply(Op::Conv, {weights}, e.attributes()));
+}
+
+// Operand `first` and the scale and zero point that follow it.
+Term dequantized(const Expansion& e, size_t first, int64_t axis) {
+  return e.input(first).apply(Op::DequantizeLinear, {e.input(first + 1), e.input(first + 2)},
+                              {{"axis", axis}});
+}
+
+void qlinear_matmul(Expansion& e) {
+  const Term a = dequantized(e, 0, -2);
+  const Term product = a.apply(Op::MatMul, {dequantized(e, 3, -1)});
+  e.result(product.apply(Op::QuantizeLinear, {e.input(6), e.input(7)}, {{"axis", -2}}));
+}
+
+void qlinear_conv(Expansion& e) {
+  const Term x = dequantized(e, 0, 1);
+  const Term weights = dequantized(e, 3, 0);
+  Term bias = e.input(8);
+  if (bias) bias = bias.apply(Op::DequantizeLinear, {e.input(1) * e.input(4)}, {{"axis", 0}});
+  const Term product = x.apply(Op::Conv, {weights, bias}, e.attributes());
+  e.result(product.apply(Op::QuantizeLinear, {e.input(6), e.input(7)}));
+}
+
+constexpr Definition kExpansions[] = {
+    expanded(Op::Gemm, gemm, Role::kProduct),
+    expanded(Op::MatMulInteger, matmul_integer, Role::kProduct),
+    expanded(Op::ConvInteger, conv_integer, Role::kProduct),
+    expanded(Op::QLinearMatMul, qlinear_matmul, Role::kProduct),
+    expanded(Op::QLinearConv, qlinear_conv, Role::kProduct),
+};
+
+}  // namespace
+
+std::span<const Definition> product_expansions() { return kExpansions; }
+
+}  // namespace narrowcast::ops

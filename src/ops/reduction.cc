@@ -1,0 +1,50 @@
+#include "ops/reduction.h"
+
+#include "ops/registry.h"
+#include "tensor/views.h"
+
+namespace narrowcast::ops {
+namespace {
+
+using ir::Type;
+
+bool finds_index(Op op) { return op == Op::ArgMax || op == Op::ArgMin; }
+
+Type reduce(const Query& q, size_t) {
+  const DType dtype = finds_index(q.node().op) ? DType::kI64 : q.dtype(0);
+  const Shape* shape = q.shape(0);
+  if (!shape || (q.has(1) && !q.data(1))) return {dtype};
+  const Dims axes = reduced_axes(q);
+  const bool keep = q.attributes().flag("keepdims", true);
+  Shape result;
+  for (int64_t axis = 0; axis < shape->size(); ++axis) {
+    if (keep || !axes.contains(axis)) result.push_back(axes.contains(axis) ? 1 : (*shape)[axis]);
+  }
+  return {dtype, result};
+}
+
+Type cumulative(const Query& q, size_t) {
+  return q.shape(0) ? Type{q.dtype(0), *q.shape(0)} : Type{q.dtype(0)};
+}
+
+constexpr Definition kRules[] = {
+    core(Op::ReduceSum, reduce), core(Op::ReduceMean, reduce), core(Op::ReduceMax, reduce),
+    core(Op::ReduceMin, reduce), core(Op::ReduceProd, reduce), core(Op::ArgMax, reduce),
+    core(Op::ArgMin, reduce),    core(Op::CumSum, cumulative),
+};
+
+}  // namespace
+
+Dims reduced_axes(const Query& query) {
+  const int64_t rank = query.shape(0)->size();
+  const ir::Attributes& attributes = query.attributes();
+  if (finds_index(query.node().op)) return {resolve_axis(attributes.integer("axis", 0), rank)};
+  Dims axes = resolve_axes(query.dims(1).value_or(Dims{}), rank);
+  if (axes.empty() && !attributes.flag("noop_with_empty_axes")) return Dims::range(0, rank);
+  std::ranges::sort(axes);
+  return axes;
+}
+
+std::span<const Definition> reduction_rules() { return kRules; }
+
+}  // namespace narrowcast::ops

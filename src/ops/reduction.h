@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ops/query.h"
+
+namespace narrowcast::ops {
+
+/// The axes that a Reduce or Arg node removes, in ascending order. The data's rank and the axes
+/// must be known.
+Dims reduced_axes(const Query& query);
+
+}  // namespace narrowcast::ops

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "ops/query.h"
+
+namespace narrowcast::ops {
+
+class Expansion;
+
+/// What an operator does to its first operand, as far as precision is concerned.
+enum class Role : uint8_t {
+  kArithmetic,
+  /// Sums products of two operands.
+  kProduct,
+  /// Rearranges or selects elements, and so never rounds.
+  kMovement,
+  /// Reads only a shape, or makes a tensor from one.
+  kShape,
+  kControl,
+};
+
+/// An operator, in the form that the newest opset gives it. A core operator has a type rule and a
+/// reference kernel. Any other has an expansion into simpler operators, which defines it.
+struct Definition {
+  Op op;
+  TypeRule infer = nullptr;
+  void (*expand)(Expansion&) = nullptr;
+  Role role = Role::kArithmetic;
+};
+
+constexpr Definition core(Op op, TypeRule infer, Role role = Role::kArithmetic) {
+  return {op, infer, nullptr, role};
+}
+constexpr Definition expanded(Op op, void (*expand)(Expansion&), Role role = Role::kArithmetic) {
+  return {op, nullptr, expand, role};
+}
+
+/// Fused operators have neither a rule nor an expansion.
+const Definition& definition(Op op);
+
+/// The shape of a core node's first result, while it runs.
+Shape result_shape(const Query& query);
+
+// The families, each beside its rules or expansions.
+std::span<const Definition> elementwise_rules();
+std::span<const Definition> movement_rules();
+std::span<const Definition> reduction_rules();
+std::span<const Definition> product_rules();
+std::span<const Definition> resize_rules();
+std::span<const Definition> activation_expansions();
+std::span<const Definition> normalization_expansions();
+std::span<const Definition> product_expansions();
+std::span<const Definition> recurrent_expansions();
+std::span<const Definition> tensor_expansions();
+
+}  // namespace narrowcast::ops

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/module.h"
+
+namespace narrowcast {
+
+/// Marks the float values from which a shape, an index or a position is computed. Their declared
+/// type is part of the model's meaning: 10 * 0.7f is 7 in fp32, and 6.99 in FP64. The marks reach
+/// back as far as the nearest product, beyond which lies the network proper.
+std::vector<bool> find_index_arithmetic(const ir::Module& module);
+
+}  // namespace narrowcast

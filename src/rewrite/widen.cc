@@ -1,0 +1,96 @@
+#include "rewrite/widen.h"
+
+#include "ops/registry.h"
+#include "rewrite/index_arithmetic.h"
+#include "rewrite/rewriter.h"
+
+namespace narrowcast {
+namespace {
+
+class Widener {
+ public:
+  Widener(const Module& module, DType wide, Rounding rounding)
+      : wide_(wide), rounding_(rounding), exact_(find_index_arithmetic(module)) {
+    for (const ir::Value& value : module.values) declared_.push_back(value.type.dtype);
+  }
+
+  bool rewrite(Rewriter& rw, Node& node) const {
+    const ops::Role role = ops::definition(node.op).role;
+    if (role == ops::Role::kShape) return false;
+    if (role == ops::Role::kMovement && has_one_float_type(rw.module(), node)) return false;
+    if (node.op == Op::Cast) {
+      const bool rounds = (rounding_ != Rounding::kNone || exact_[node.output()]) &&
+                          declared_[node.inputs[0]] != DType::kBool;
+      if (is_narrow(declared_[node.output()]) && !rounds) {
+        node.attributes.set("to", ir::number_of(wide_));
+      }
+      return false;
+    }
+    for (ValueId& input : node.inputs) input = widened(rw, input);
+    if (node.op == Op::DequantizeLinear) node.attributes.erase("output_dtype");
+    if (role == ops::Role::kControl) return false;
+    return round_results(rw, node);
+  }
+
+  ValueId output(Rewriter& rw, ValueId value, bool main) const {
+    const bool as_declared = main && rounding_ != Rounding::kNone;
+    return as_declared ? rw.as(value, declared_[value]) : widened(rw, value);
+  }
+
+ private:
+  bool is_narrow(DType dtype) const { return is_float(dtype) && size_of(dtype) < size_of(wide_); }
+
+  ValueId widened(Rewriter& rw, ValueId value) const {
+    return is_narrow(rw.module().dtype(value)) ? rw.as(value, wide_) : value;
+  }
+
+  static bool has_one_float_type(const Module& module, const Node& node) {
+    DType seen = DType::kNone;
+    for (const ValueId input : node.inputs) {
+      const DType dtype = module.dtype(input);
+      if (!is_float(dtype)) continue;
+      if (seen != DType::kNone && seen != dtype) return false;
+      seen = dtype;
+    }
+    return true;
+  }
+
+  bool round_results(Rewriter& rw, Node& node) const {
+    const ValueIds targets = node.outputs;
+    for (ValueId& output : node.outputs) {
+      if (output != kAbsent && is_narrow(declared_[output]) &&
+          (rounding_ == Rounding::kEveryNode || exact_[output])) {
+        output = rw.module().add({});
+      }
+    }
+    const ValueIds results = node.outputs;
+    if (results == targets) return false;
+    rw.emit(std::move(node));
+    for (size_t i = 0; i < targets.size(); ++i) {
+      if (results[i] == targets[i]) continue;
+      rw.emit({.op = Op::Cast,
+               .inputs = {results[i]},
+               .outputs = {targets[i]},
+               .attributes = {{"to", ir::number_of(declared_[targets[i]])}}});
+    }
+    return true;
+  }
+
+  DType wide_;
+  Rounding rounding_;
+  std::vector<bool> exact_;
+  std::vector<DType> declared_;
+};
+
+}  // namespace
+
+void widen(Module& module, DType wide, Rounding rounding) {
+  const Widener widener(module, wide, rounding);
+  Rewriter::apply(
+      module, [&](Rewriter& rw, Node& node) { return widener.rewrite(rw, node); },
+      [&](Rewriter& rw, ValueId value, ValueId, bool main) {
+        return widener.output(rw, value, main);
+      });
+}
+
+}  // namespace narrowcast

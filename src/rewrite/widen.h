@@ -1,0 +1,21 @@
+#pragma once
+
+#include "ir/module.h"
+
+namespace narrowcast {
+
+/// Which results are rounded back to their declared types. Index arithmetic always is.
+enum class Rounding : uint8_t {
+  /// No others; the module's outputs stay wide too.
+  kNone,
+  /// Those of the model's own Casts, and its outputs.
+  kAtCasts,
+  kEveryNode,
+};
+
+/// Makes each node compute in `wide` where it was declared with a narrower float, and spells out
+/// what rounding remains as Casts. This is all that tells the three modes apart, and it leaves
+/// kernels with one float type to handle. Constants stay narrow, behind a Cast.
+void widen(ir::Module& module, DType wide, Rounding rounding);
+
+}  // namespace narrowcast

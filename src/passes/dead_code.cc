@@ -1,0 +1,32 @@
+#include "passes/passes.h"
+
+namespace narrowcast::passes {
+namespace {
+
+void sweep(ir::Graph& graph, std::vector<bool>& live) {
+  const auto is_live = [&](ir::ValueId id) { return id != ir::kAbsent && live[id]; };
+  for (const ir::ValueId output : graph.outputs) live[output] = true;
+  std::deque<ir::Node> kept;
+  for (; !graph.nodes.empty(); graph.nodes.pop_back()) {
+    ir::Node& node = graph.nodes.back();
+    if (std::ranges::none_of(node.outputs, is_live)) continue;
+    for (ir::Graph& body : node.bodies) sweep(body, live);
+    for (const ir::ValueId input : node.inputs) {
+      if (input != ir::kAbsent) live[input] = true;
+    }
+    kept.push_front(std::move(node));
+  }
+  graph.nodes = std::move(kept);
+}
+
+}  // namespace
+
+void eliminate_dead_code(ir::Module& module) {
+  std::vector<bool> live(module.values.size());
+  sweep(module.graph, live);
+  for (size_t id = 0; id < live.size(); ++id) {
+    if (!live[id]) module.values[id].constant = {};
+  }
+}
+
+}  // namespace narrowcast::passes

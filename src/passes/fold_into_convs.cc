@@ -1,0 +1,92 @@
+#include <cmath>
+
+#include "passes/passes.h"
+#include "rewrite/rewriter.h"
+#include "tensor/views.h"
+
+namespace narrowcast::passes {
+namespace {
+
+// y = x * gain + shift, for each channel.
+struct Affine {
+  std::vector<double> gain;
+  std::vector<double> shift;
+};
+
+std::optional<Affine> batch_norm_affine(const Module& module, const Node& node, int64_t channels) {
+  std::array<std::vector<double>, 4> operands;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Tensor* constant = module.constant(node.inputs[i + 1]);
+    if (!constant || constant->size() != channels) return std::nullopt;
+    operands[i] = constant->to_vector<double>();
+  }
+  auto& [gain, shift, mean, variance] = operands;
+  for (int64_t c = 0; c < channels; ++c) {
+    gain[c] /= std::sqrt(variance[c] + node.attributes.real("epsilon", 1e-5F));
+    shift[c] -= mean[c] * gain[c];
+  }
+  return Affine{gain, shift};
+}
+
+// For `node`, whose operand `side` is the result of a Conv with weights of `filters`' shape.
+std::optional<Affine> affine_of(const Module& module, const Node& node, size_t side,
+                                const Shape& filters) {
+  const int64_t channels = filters[0];
+  if (node.op == Op::BatchNormalization) return batch_norm_affine(module, node, channels);
+  const Tensor* constant = module.constant(node.inputs[1 - side]);
+  const Shape per_channel = Shape{1, channels} + Shape::filled(filters.size() - 2, 1);
+  if (!constant || constant->rank() > filters.size() ||
+      (constant->size() != 1 &&
+       constant->shape() != per_channel.from(filters.size() - constant->rank()))) {
+    return std::nullopt;
+  }
+  Affine affine{std::vector<double>(channels, 1), std::vector<double>(channels, 0)};
+  (node.op == Op::Mul ? affine.gain : affine.shift) =
+      broadcast_to(*constant, per_channel).to_vector<double>();
+  return affine;
+}
+
+void emit_folded(Rewriter& rw, Node conv, const Affine& affine) {
+  const Module& module = rw.module();
+  const Tensor weights = module.constant(conv.inputs[1])->clone();
+  const int64_t channels = weights.shape()[0];
+  const int64_t length = weights.shape().from(1).elements();
+  std::vector<float> bias(channels);
+  if (const Tensor* given = module.constant(conv.input(2))) bias = given->to_vector<float>();
+  for (int64_t c = 0; c < channels; ++c) {
+    for (float& weight : std::span(weights.mutable_data<float>() + (c * length), length)) {
+      weight = static_cast<float>(weight * affine.gain[c]);
+    }
+    bias[c] = static_cast<float>((bias[c] * affine.gain[c]) + affine.shift[c]);
+  }
+  const std::string name = module.values[conv.inputs[1]].name;
+  conv.inputs = {conv.inputs[0], rw.constant(weights, name),
+                 rw.constant(Tensor::of({channels}, bias), name + "_bias")};
+  rw.emit(std::move(conv));
+}
+
+bool fold(Rewriter& rw, Node& node) {
+  if (node.op != Op::BatchNormalization && node.op != Op::Add && node.op != Op::Mul) return false;
+  const Module& module = rw.module();
+  for (size_t side = 0; side < 2; ++side) {
+    const Node* conv = rw.sole_producer(node.inputs[side], Op::Conv);
+    const Tensor* weights = conv ? module.constant(conv->inputs[1]) : nullptr;
+    if (!weights || weights->dtype() != DType::kF32 ||
+        (conv->input(2) != kAbsent && !module.constant(conv->inputs[2]))) {
+      continue;
+    }
+    if (const std::optional<Affine> affine = affine_of(module, node, side, weights->shape())) {
+      Node folded = *conv;
+      folded.outputs = node.outputs;
+      emit_folded(rw, std::move(folded), *affine);
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+void fold_into_convs(Module& module) { Rewriter::apply(module, &fold); }
+
+}  // namespace narrowcast::passes

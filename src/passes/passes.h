@@ -1,0 +1,38 @@
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+#include "ir/module.h"
+
+// Passes that suit any back end and any file. None moves a point at which a value is narrowed.
+namespace narrowcast::passes {
+
+struct Pass {
+  std::string_view name;
+  void (*run)(ir::Module&);
+};
+
+/// Runs each pass, removes the dead code that it leaves, and verifies the result, so that a
+/// broken module is blamed on the pass that broke it.
+void run(ir::Module& module, std::initializer_list<Pass> pipeline);
+
+/// Removes the nodes and constants that no output depends on.
+void eliminate_dead_code(ir::Module& module);
+
+/// Computes what is known before the model runs: nodes whose operands are constants, static
+/// shapes, and Ifs with a constant condition. Identities and Casts that change nothing go too.
+/// It leaves what would grow a constant, so narrow weights stay narrow.
+void fold_constants(ir::Module& module);
+
+/// fold_constants, but it also widens weights. For use once kernels have taken theirs.
+void fold_constants_eagerly(ir::Module& module);
+
+/// Folds a BatchNormalization, or a constant gain or shift for each channel, into the weights and
+/// the bias of the fp32 Conv before it. Results change by fp32 rounding.
+void fold_into_convs(ir::Module& module);
+
+/// Merges equal small constants, and nodes that repeat another's work.
+void merge_duplicates(ir::Module& module);
+
+}  // namespace narrowcast::passes

@@ -1,0 +1,207 @@
+#include <limits>
+
+#include "kernels/gemm_f64.h"
+#include "ops/registry.h"
+#include "ops/window.h"
+#include "reference/families.h"
+#include "reference/scalar.h"
+#include "tensor/views.h"
+
+namespace narrowcast::reference {
+namespace {
+
+// c = a * b, all row-major.
+template <class T>
+void multiply(const T* a, const T* b, T* c, kernels::GemmSize size, ThreadPool& pool) {
+  if constexpr (std::is_same_v<T, double>) {
+    kernels::gemm_f64(a, b, c, size, pool);
+  } else {
+    std::fill_n(c, size.rows * size.columns, 0);
+    for (int64_t row = 0; row < size.rows; ++row, c += size.columns) {
+      for (int64_t k = 0; k < size.depth; ++k, ++a) {
+        const T* line = b + (k * size.columns);
+        for (int64_t j = 0; j < size.columns; ++j) c[j] = kAdd(c[j], kMultiply(*a, line[j]));
+      }
+    }
+  }
+}
+
+double largest_magnitude(const Tensor& integers) {
+  double largest = 0;
+  for (const double x : integers.to_vector<double>()) largest = std::max(largest, std::abs(x));
+  return largest;
+}
+
+// Runs `compute` in double, which is also exact for integers while no sum can pass 2^53.
+template <class Compute>
+void compute_product(const Call& call, int64_t depth, const Compute& compute) {
+  const DType dtype = call.input(0).dtype();
+  Tensor result;
+  if (is_float(dtype)) {
+    result = compute.template operator()<double>();
+  } else if (largest_magnitude(call.input(0)) * largest_magnitude(call.input(1)) *
+                 static_cast<double>(depth) <
+             0x1p53) {
+    result = compute.template operator()<double>().contiguous(DType::kI64);
+  } else {
+    result = compute.template operator()<int64_t>();
+  }
+  call.outputs[0] = result.contiguous(dtype);
+}
+
+void matmul(const Call& call) {
+  const Shape shape = ops::result_shape(call.query());
+  Tensor a = call.input(0);
+  Tensor b = call.input(1);
+  if (b.rank() == 1) b = reshaped(b, {b.size(), 1});
+  const int64_t depth = a.shape().back();
+  if (b.rank() == 2) a = reshaped(a, {a.shape().slice(0, a.rank() - 1).elements(), depth});
+  if (a.rank() == 1) a = reshaped(a, {1, depth});
+  const kernels::GemmSize size{a.shape()[a.rank() - 2], b.shape().back(), depth};
+  const Shape batch =
+      broadcast_shapes(a.shape().slice(0, a.rank() - 2), b.shape().slice(0, b.rank() - 2));
+  compute_product(call, depth, [&]<class T>() {
+    const Tensor left = broadcast_to(a.contiguous(kDTypeOf<T>), batch + Shape{size.rows, depth});
+    const Tensor right =
+        broadcast_to(b.contiguous(kDTypeOf<T>), batch + Shape{depth, size.columns});
+    Tensor result = Tensor::empty(kDTypeOf<T>, shape);
+    for (int64_t i = 0; i < batch.elements(); ++i) {
+      multiply(left.data<T>() + offset_at(i, batch, left.strides()),
+               right.data<T>() + offset_at(i, batch, right.strides()),
+               result.mutable_data<T>() + (i * size.rows * size.columns), size, call.pool);
+    }
+    return result;
+  });
+}
+
+constexpr int64_t kPadding = -1;
+
+// For each tap and then each output position: the input position that it reads, or kPadding.
+std::vector<int64_t> tap_sources(const ops::Window& w) {
+  std::vector<int64_t> sources;
+  if (w.output.contains(0)) return sources;
+  const Dims strides = row_major_strides(w.input);
+  Dims tap = Dims::filled(w.input.size(), 0);
+  Dims position = tap;
+  do {
+    do {
+      int64_t source = 0;
+      for (int64_t axis = 0; axis < tap.size() && source != kPadding; ++axis) {
+        const int64_t place =
+            (position[axis] * w.strides[axis]) + (tap[axis] * w.dilations[axis]) - w.before[axis];
+        source = place >= 0 && place < w.input[axis] ? source + (place * strides[axis]) : kPadding;
+      }
+      sources.push_back(source);
+    } while (advance(position, w.output));
+  } while (advance(tap, w.kernel));
+  return sources;
+}
+
+template <class T>
+void add_bias(const Call& call, const Tensor& result) {
+  if (!call.optional(2) || result.size() == 0) return;
+  const std::vector<T> bias = call.input(2).to_vector<T>();
+  const int64_t plane = result.shape().from(2).elements();
+  T* element = result.mutable_data<T>();
+  for (int64_t index = 0; index < result.size() / plane; ++index) {
+    const T addend = bias[index % bias.size()];
+    for (int64_t i = 0; i < plane; ++i) *element++ += addend;
+  }
+}
+
+void conv(const Call& call) {
+  const Shape shape = ops::result_shape(call.query());
+  const Shape& filters = call.input(1).shape();
+  const auto w = ops::window(call.attributes(), call.input(0).shape().from(2), filters.from(2));
+  const std::vector<int64_t> sources = tap_sources(w);
+  const int64_t groups = call.attributes().integer("group", 1);
+  const int64_t channels = filters[1];
+  const int64_t plane = w.input.elements();
+  const kernels::GemmSize size{filters[0] / groups, w.output.elements(),
+                               filters.from(1).elements()};
+  compute_product(call, size.depth, [&]<class T>() {
+    const Tensor x = call.input(0).contiguous(kDTypeOf<T>);
+    const Tensor weights = call.input(1).contiguous(kDTypeOf<T>);
+    const Tensor patches = Tensor::empty(kDTypeOf<T>, {size.depth, size.columns});
+    Tensor result = Tensor::empty(kDTypeOf<T>, shape);
+    for (int64_t part = 0; part < shape[0] * groups; ++part) {
+      call.pool.run(channels, std::ssize(sources), [&](int64_t channel, int) {
+        const T* image = x.data<T>() + (((part * channels) + channel) * plane);
+        T* patch = patches.mutable_data<T>() + (channel * std::ssize(sources));
+        for (const int64_t source : sources) *patch++ = source == kPadding ? 0 : image[source];
+      });
+      multiply(weights.data<T>() + (part % groups * size.rows * size.depth), patches.data<T>(),
+               result.mutable_data<T>() + (part * size.rows * size.columns), size, call.pool);
+    }
+    add_bias<T>(call, result);
+    return result;
+  });
+}
+
+// Conv run backwards: a product gives the patches, which are added into the image.
+void conv_transpose(const Call& call) {
+  const Shape shape = ops::result_shape(call.query());
+  const Tensor x = call.input(0).contiguous(DType::kF64);
+  const Shape& filters = call.input(1).shape();
+  const auto w = ops::transposed_window(call.attributes(), x.shape().from(2), filters.from(2));
+  const std::vector<int64_t> targets = tap_sources(w);
+  const int64_t groups = call.attributes().integer("group", 1);
+  const kernels::GemmSize size{filters.from(1).elements(), w.output.elements(),
+                               filters[0] / groups};
+  const Tensor weights =
+      permuted(reshaped(call.input(1), {groups, size.depth, size.rows}), {0, 2, 1})
+          .contiguous(DType::kF64);
+  const Tensor patches = Tensor::empty(DType::kF64, {size.rows, size.columns});
+  const Tensor result = Tensor::zeros(DType::kF64, shape);
+  auto* image = result.mutable_data<double>();
+  for (int64_t part = 0; part < shape[0] * groups; ++part) {
+    multiply(weights.data<double>() + (part % groups * size.rows * size.depth),
+             x.data<double>() + (part * size.depth * size.columns), patches.mutable_data<double>(),
+             size, call.pool);
+    const auto* patch = patches.data<double>();
+    for (int64_t channel = 0; channel < filters[1]; ++channel, image += w.input.elements()) {
+      for (const int64_t target : targets) {
+        if (target != kPadding) image[target] += *patch;
+        ++patch;
+      }
+    }
+  }
+  add_bias<double>(call, result);
+  call.outputs[0] = result.contiguous(call.input(0).dtype());
+}
+
+void pool(const Call& call) {
+  const Tensor x = call.input(0).contiguous(DType::kF64);
+  const ops::Window w = ops::pool_window(call.attributes(), x.shape());
+  const std::vector<int64_t> sources = tap_sources(w);
+  const bool average = call.node.op == Op::AveragePool;
+  const bool count_padding = call.attributes().flag("count_include_pad");
+  const int64_t positions = w.output.elements();
+  const Tensor result = Tensor::empty(DType::kF64, x.shape().slice(0, 2) + w.output);
+  call.pool.run(x.shape()[0] * x.shape()[1], std::ssize(sources), [&](int64_t channel, int) {
+    const double* image = x.data<double>() + (channel * w.input.elements());
+    double* out = result.mutable_data<double>() + (channel * positions);
+    Dims position = Dims::filled(w.output.size(), 0);
+    for (int64_t i = 0; i < positions; ++i, advance(position, w.output)) {
+      double value = average ? 0 : -std::numeric_limits<double>::infinity();
+      for (int64_t tap = i; tap < std::ssize(sources); tap += positions) {
+        if (sources[tap] == kPadding) continue;
+        value = average ? value + image[sources[tap]] : kMaximum(value, image[sources[tap]]);
+      }
+      if (average) value /= static_cast<double>(ops::averaged_taps(w, position, count_padding));
+      out[i] = value;
+    }
+  });
+  call.outputs[0] = result.contiguous(call.input(0).dtype());
+}
+
+constexpr Entry kKernels[] = {
+    {Op::MatMul, matmul}, {Op::Conv, conv},        {Op::ConvTranspose, conv_transpose},
+    {Op::MaxPool, pool},  {Op::AveragePool, pool},
+};
+
+}  // namespace
+
+std::span<const Entry> product_kernels() { return kKernels; }
+
+}  // namespace narrowcast::reference

@@ -1,0 +1,81 @@
+#include "formats/quantization.h"
+
+#include "base/errors.h"
+#include "formats/elements.h"
+#include "ops/registry.h"
+#include "reference/families.h"
+#include "reference/map.h"
+#include "tensor/views.h"
+
+namespace narrowcast::reference {
+namespace {
+
+// Operand `index`, a scale or a zero point, shaped to broadcast against the data.
+Tensor parameter(const Call& call, size_t index) {
+  const Tensor* given = call.optional(index);
+  if (!given) return Tensor::scalar(0.0);
+  if (given->size() == 1) return reshaped(*given, {});
+  const Shape& data = call.input(0).shape();
+  const int64_t axis = resolve_axis(call.attributes().integer("axis", 1), data.size());
+  if (given->shape() != Shape{data[axis]}) {
+    fail("expected one scale and zero point, or {} for axis {}, but got shape {}", data[axis], axis,
+         to_string(given->shape()));
+  }
+  return reshaped(*given, Shape{data[axis]} + Shape::filled(data.size() - axis - 1, 1));
+}
+
+template <class Function>
+void map_with_parameters(const Call& call, DType dtype, const Function& function) {
+  const Tensor scale = parameter(call, 1);
+  const Tensor zero_point = parameter(call, 2);
+  const std::array operands{call.inputs[0], &scale, &zero_point};
+  call.outputs[0] = map_elements<double, 3>(operands, dtype, call.pool, function);
+}
+
+DType result_type(const Call& call) {
+  return ops::definition(call.node.op).infer(call.query(), 0).dtype;
+}
+
+void quantize(const Call& call) {
+  const DType dtype = result_type(call);
+  const Limits limits = limits_of(dtype);
+  map_with_parameters(call, dtype, [limits](double x, double scale, double zero_point) {
+    const Quantization map{static_cast<float>(scale), static_cast<int32_t>(zero_point)};
+    return map.encode(x, limits.lowest, limits.highest);
+  });
+}
+
+void dequantize(const Call& call) {
+  map_with_parameters(call, result_type(call), [](double code, double scale, double zero_point) {
+    return (code - zero_point) * scale;
+  });
+}
+
+void dynamic_quantize(const Call& call) {
+  const Tensor x = call.input(0).contiguous(DType::kF32);
+  float low = 0;
+  float high = 0;
+  for (const float value : std::span(x.data<float>(), x.size())) {
+    low = std::min(low, value);
+    high = std::max(high, value);
+  }
+  const Quantization map = Quantization::covering(low, high);
+  const std::array results{
+      map_elements<double, 1>(call.inputs, DType::kU8, call.pool,
+                              [map](double v) { return map.encode(v, 0, 255); }),
+      Tensor::scalar(map.scale).contiguous(call.input(0).dtype()),
+      Tensor::scalar(static_cast<uint8_t>(map.zero_point))};
+  std::copy_n(results.begin(), call.outputs.size(), call.outputs.begin());
+}
+
+constexpr Entry kKernels[] = {
+    {Op::QuantizeLinear, quantize},
+    {Op::DequantizeLinear, dequantize},
+    {Op::DynamicQuantizeLinear, dynamic_quantize},
+};
+
+}  // namespace
+
+std::span<const Entry> quantization_kernels() { return kKernels; }
+
+}  // namespace narrowcast::reference

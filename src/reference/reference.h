@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/program.h"
+
+// The oracle: plain kernels that compute floats in FP64 and integers in 64 bits. They share no
+// approximation with the fast ones.
+namespace narrowcast::reference {
+
+/// The kernel of a core operator, for operands of any type. It rounds once, to the result's type.
+runtime::Kernel kernel_for(ir::Op op);
+
+/// Every float tensor in FP64, the outputs too. An observer sees the module's values by their ids.
+std::unique_ptr<runtime::Program> compile_precise(ir::Module module);
+
+/// Each node's results rounded once to their declared types.
+std::unique_ptr<runtime::Program> compile_strict(ir::Module module);
+
+}  // namespace narrowcast::reference

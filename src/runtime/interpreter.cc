@@ -1,0 +1,121 @@
+#include "runtime/interpreter.h"
+
+#include <chrono>
+
+#include "base/errors.h"
+#include "tensor/copy.h"
+#include "tensor/reader.h"
+#include "tensor/views.h"
+
+namespace narrowcast::runtime {
+
+using ir::kAbsent;
+using ir::ValueId;
+
+void Interpreter::run(const Block& block, std::span<const Tensor> arguments,
+                      std::span<Tensor> results) {
+  for (size_t i = 0; i < block.inputs.size(); ++i) set(block.inputs[i], arguments[i]);
+  run_steps(block);
+  for (size_t i = 0; i < results.size(); ++i) results[i] = frame_.values[block.outputs[i]];
+  release(block.released_at_end);
+}
+
+void Interpreter::run_steps(const Block& block) {
+  for (const Step& step : block.steps) {
+    with_context(step.node.origin, [&] {
+      if (step.kernel) {
+        run_kernel(step);
+      } else if (step.node.op == ir::Op::If) {
+        run_if(step);
+      } else {
+        run_loop(step);
+      }
+    });
+    release(step.released);
+  }
+}
+
+void Interpreter::run_kernel(const Step& step) {
+  using Clock = std::chrono::steady_clock;
+  const ir::Node& node = step.node;
+  frame_.operands.clear();
+  for (const ValueId id : node.inputs) {
+    frame_.operands.push_back(id == kAbsent ? nullptr : &frame_.values[id]);
+  }
+  const size_t count = node.outputs.size();
+  if (frame_.results.size() < count) frame_.results.resize(count);
+  const Clock::time_point start = observer_ ? Clock::now() : Clock::time_point{};
+  step.kernel({node, frame_.operands, {frame_.results.data(), count}, pool_});
+  if (observer_) {
+    observer_->on_step(node, std::chrono::duration<double>(Clock::now() - start).count());
+  }
+  for (size_t i = 0; i < count; ++i) set(node.outputs[i], std::move(frame_.results[i]));
+}
+
+void Interpreter::run_if(const Step& step) {
+  const Block& branch = step.bodies[scalar_of<bool>(frame_.values[step.node.inputs[0]]) ? 0 : 1];
+  run_steps(branch);
+  for (size_t i = 0; i < step.node.outputs.size(); ++i) {
+    set(step.node.outputs[i], frame_.values[branch.outputs[i]]);
+  }
+  release(branch.released_at_end);
+}
+
+void Interpreter::run_loop(const Step& step) {
+  const ir::Node& node = step.node;
+  const Block& body = step.bodies[0];
+  const bool counted = node.input(0) != kAbsent;
+  const bool conditional = node.input(1) != kAbsent;
+  const int64_t limit = counted ? scalar_of<int64_t>(frame_.values[node.inputs[0]]) : INT64_MAX;
+
+  // The iteration number, the condition, and the carried values.
+  std::vector<Tensor> arguments(body.inputs.size());
+  arguments[1] = conditional ? frame_.values[node.inputs[1]] : Tensor::scalar(true);
+  for (size_t i = 2; i < arguments.size(); ++i) arguments[i] = frame_.values[node.inputs[i]];
+  const size_t carried = arguments.size() - 2;
+
+  // The condition, the carried values, and one slice of each scanned output.
+  std::vector<Tensor> results(body.outputs.size());
+  std::vector<std::vector<Tensor>> scanned(results.size() - 1 - carried);
+  for (int64_t iteration = 0; iteration < limit && scalar_of<bool>(arguments[1]); ++iteration) {
+    arguments[0] = Tensor::scalar(iteration);
+    run(body, arguments, results);
+    std::move(results.begin(), results.end() - std::ssize(scanned), arguments.begin() + 1);
+    for (size_t i = 0; i < scanned.size(); ++i) {
+      scanned[i].push_back(std::move(results[1 + carried + i]));
+    }
+  }
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i] == kAbsent) continue;
+    set(node.outputs[i],
+        i < carried ? arguments[2 + i] : stack(scanned[i - carried], body.outputs[1 + i]));
+  }
+}
+
+Tensor Interpreter::stack(const std::vector<Tensor>& slices, ValueId slice_id) const {
+  Shape shape = slices.empty() ? types_[slice_id].shape.value_or(Shape{}) : slices[0].shape();
+  std::ranges::replace(shape, kDynamic, 0);
+  const Tensor stacked = Tensor::empty(types_[slice_id].dtype, Shape{std::ssize(slices)} + shape);
+  int64_t index = 0;
+  for (const Tensor& slice : slices) {
+    if (slice.shape() != shape) {
+      fail("a scanned output changes its shape from {} to {}", to_string(shape),
+           to_string(slice.shape()));
+    }
+    copy(slice, selected(stacked, 0, index++));
+  }
+  return stacked;
+}
+
+void Interpreter::set(ValueId id, Tensor tensor) {
+  if (id == kAbsent) return;
+  ensure(tensor.dtype() == types_[id].dtype, "a result has the type that was inferred for it");
+  if (observer_) observer_->on_value(id, tensor);
+  frame_.values[id] = std::move(tensor);
+}
+
+void Interpreter::release(const ir::ValueIds& ids) {
+  for (const ValueId id : ids) frame_.values[id] = {};
+}
+
+}  // namespace narrowcast::runtime

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "runtime/program.h"
+
+namespace narrowcast::runtime {
+
+/// The state of one run, kept between runs so that a warm one need not allocate.
+struct Frame {
+  /// By id.
+  std::vector<Tensor> values;
+  std::vector<const Tensor*> operands;
+  std::vector<Tensor> results;
+};
+
+/// Runs blocks step by step, and is the one implementation of If and Loop.
+class Interpreter {
+ public:
+  Interpreter(Frame& frame, std::span<const ir::Type> types, ThreadPool& pool, Observer* observer)
+      : frame_(frame), types_(types), pool_(pool), observer_(observer) {}
+
+  void run(const Block& block, std::span<const Tensor> arguments, std::span<Tensor> results);
+
+ private:
+  void run_steps(const Block& block);
+  void run_kernel(const Step& step);
+  void run_if(const Step& step);
+  void run_loop(const Step& step);
+  Tensor stack(const std::vector<Tensor>& slices, ir::ValueId slice_id) const;
+  void set(ir::ValueId id, Tensor tensor);
+  void release(const ir::ValueIds& ids);
+
+  Frame& frame_;
+  std::span<const ir::Type> types_;
+  ThreadPool& pool_;
+  Observer* observer_;
+};
+
+}  // namespace narrowcast::runtime

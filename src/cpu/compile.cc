@@ -1,0 +1,50 @@
+#include "cpu/compile.h"
+
+#include "cpu/fusions.h"
+#include "cpu/kernels.h"
+#include "passes/passes.h"
+#include "rewrite/expand.h"
+
+namespace narrowcast::cpu {
+namespace {
+
+void expand_all_but_kernels(Module& module) {
+  expand(module, [&](const Node& node) {
+    return node.op == Op::MatMulInteger || node.op == Op::ConvInteger ||
+           (node.op == Op::Softmax && module.dtype(node.inputs[0]) == DType::kF32);
+  });
+}
+
+// The integer products that no kernel took.
+void expand_all_but_softmax(Module& module) {
+  expand(module, [](const Node& node) { return node.op == Op::Softmax; });
+}
+
+}  // namespace
+
+void lower(Module& module, Rounding rounding) {
+  widen(module, DType::kF32, rounding);
+  passes::run(module, {
+                          {"expand", expand_all_but_kernels},
+                          {"fold constants", passes::fold_constants},
+                          {"simplify arithmetic", simplify_arithmetic},
+                          {"make codes unsigned", make_codes_unsigned},
+                          {"merge duplicates", passes::merge_duplicates},
+                          {"pool codes", pool_codes},
+                          {"fuse activations", fuse_activations},
+                          {"fuse normalizations", fuse_normalizations},
+                          {"fuse attention", fuse_attention},
+                          {"fuse products", fuse_products},
+                          {"expand the rest", expand_all_but_softmax},
+                          {"fold the rest", passes::fold_constants_eagerly},
+                          {"fuse the products left", fuse_products},
+                          {"fuse chains", fuse_chains},
+                      });
+}
+
+std::unique_ptr<runtime::Program> compile(Module module, Rounding rounding) {
+  lower(module, rounding);
+  return std::make_unique<runtime::Program>(module, &kernel_for);
+}
+
+}  // namespace narrowcast::cpu

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "rewrite/widen.h"
+#include "runtime/program.h"
+
+// Fast mode: the CPU back end.
+namespace narrowcast::cpu {
+
+/// Rewrites `module` into the fused nodes that the fast kernels run. 16-bit activations are held in
+/// fp32; with Rounding::kEveryNode they are also rounded as in strict mode, which makes a fast
+/// stand-in for it.
+void lower(ir::Module& module, Rounding rounding = Rounding::kAtCasts);
+
+/// Lowers, packs the weights and schedules. Nothing in the result depends on the inputs' sizes.
+std::unique_ptr<runtime::Program> compile(ir::Module module,
+                                          Rounding rounding = Rounding::kAtCasts);
+
+}  // namespace narrowcast::cpu

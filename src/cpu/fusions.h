@@ -1,0 +1,33 @@
+#pragma once
+
+#include "rewrite/rewriter.h"
+
+// The CPU back end's passes, in the order in which they run. They see core operators in fp32, so
+// one pattern finds an operator whether the user's model names it or spells it out.
+namespace narrowcast::cpu {
+
+/// Small constant powers become products and square roots.
+void simplify_arithmetic(Module& module);
+
+/// int8 activations become uint8, which is what the integer kernels multiply.
+void make_codes_unsigned(Module& module);
+
+/// A quantisation moves before a MaxPool, and cancels against its own inverse.
+void pool_codes(Module& module);
+
+/// GELU, SiLU and HardSwish become FusedActivation, whose plan is a kernels::Unary.
+void fuse_activations(Module& module);
+
+/// LayerNorm and RMSNorm over the last axis become FusedNorm: a kernels::Normalization.
+void fuse_normalizations(Module& module);
+
+/// FusedAttention takes queries, keys, values and a mask. Its plan is the scale, a float.
+void fuse_attention(Module& module);
+
+/// A product with constant weights becomes FusedProduct, a ProductPlan, and takes in what follows.
+void fuse_products(Module& module);
+
+/// What elementwise fp32 work is left becomes FusedChain: a kernels::Chain.
+void fuse_chains(Module& module);
+
+}  // namespace narrowcast::cpu

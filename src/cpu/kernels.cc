@@ -1,0 +1,170 @@
+#include "cpu/kernels.h"
+
+#include "cpu/image_patches.h"
+#include "cpu/matching.h"
+#include "cpu/product_kernel.h"
+#include "kernels/batched.h"
+#include "kernels/chain.h"
+#include "kernels/convert.h"
+#include "kernels/pool.h"
+#include "kernels/reduce.h"
+#include "kernels/rows.h"
+#include "ops/product.h"
+#include "ops/reduction.h"
+#include "ops/registry.h"
+#include "reference/reference.h"
+#include "tensor/views.h"
+
+namespace narrowcast::cpu {
+namespace {
+
+using runtime::Call;
+using runtime::Kernel;
+
+void matmul(const Call& call) {
+  const Tensor& a = call.input(0);
+  const Tensor& b = call.input(1);
+  const Shape shape = ops::matmul_shape(a.shape(), b.shape());
+  const Tensor product =
+      kernels::batched_matmul(a.rank() == 1 ? reshaped(a, {1, a.size()}) : a,
+                              b.rank() == 1 ? reshaped(b, {b.size(), 1}) : b, call.pool);
+  call.outputs[0] = reshaped(product, shape);
+}
+
+Kernel attention(float scale) {
+  return [scale](const Call& call) {
+    const Tensor* mask = call.optional(3);
+    const Shape scores = ops::matmul_shape(call.input(0).shape(), call.input(1).shape());
+    ops::matmul_shape(mask ? broadcast_shapes(scores, mask->shape()) : scores,
+                      call.input(2).shape());
+    call.outputs[0] =
+        kernels::attention(call.input(0), call.input(1), call.input(2), scale, mask, call.pool);
+  };
+}
+
+Kernel normalization(const kernels::Normalization& plan) {
+  return [plan](const Call& call) {
+    Tensor x = call.input(0);
+    resolve_axis(-1, x.rank());
+    if (const Tensor& vector = plan.gain ? plan.gain : plan.shift) {
+      x = broadcast_to(x, broadcast_shapes(x.shape(), vector.shape()));
+    }
+    call.outputs[0] = kernels::normalize(x, plan, call.pool);
+  };
+}
+
+Kernel chain(const kernels::Chain& plan) {
+  return [plan](const Call& call) {
+    call.outputs[0] = kernels::run_chain(plan, call.inputs, call.pool);
+  };
+}
+
+void softmax(const Call& call) {
+  call.outputs[0] =
+      kernels::softmax(call.input(0), call.attributes().integer("axis", -1), call.pool);
+}
+
+template <kernels::Reduction Kind>
+void reduce(const Call& call) {
+  const Tensor kept =
+      kernels::reduce(call.input(0), ops::reduced_axes(call.query()), Kind, call.pool);
+  call.outputs[0] = reshaped(kept, ops::result_shape(call.query()));
+}
+
+void pool(const Call& call) {
+  const Tensor& x = call.input(0);
+  const ops::Window window = ops::pool_window(call.attributes(), x.shape());
+  const bool average = call.node.op == Op::AveragePool;
+  const float filler = average ? 0 : -std::numeric_limits<float>::infinity();
+  const ImagePatches image(x, window, Tensor::scalar(filler).contiguous(x.dtype()), {}, call.pool);
+  const Tensor result =
+      empty_in_order(x.dtype(), x.shape().slice(0, 2) + window.output, channels_last(x.rank()));
+  call.outputs[0] = result;
+  if (!average) {
+    kernels::max_pool(image.patches(), x.shape()[1], result.mutable_data(), call.pool);
+    return;
+  }
+  const Tensor storage = Tensor::empty(DType::kF32, window.output);
+  const std::span divisors(storage.mutable_data<float>(), storage.size());
+  const bool count_padding = call.attributes().flag("count_include_pad");
+  Dims position = Dims::filled(window.output.size(), 0);
+  for (float& divisor : divisors) {
+    divisor = static_cast<float>(ops::averaged_taps(window, position, count_padding));
+    advance(position, window.output);
+  }
+  kernels::average_pool(image.patches(), x.shape()[1], divisors, result.mutable_data<float>(),
+                        call.pool);
+}
+
+void dynamic_quantize(const Call& call) {
+  const Quantization map = kernels::find_quantization(call.input(0), call.pool);
+  const std::array results{kernels::quantize(call.input(0), map, call.pool),
+                           Tensor::scalar(map.scale),
+                           Tensor::scalar(static_cast<uint8_t>(map.zero_point))};
+  std::copy_n(results.begin(), call.outputs.size(), call.outputs.begin());
+}
+
+Kernel static_quantization(const Module& module, const Node& node) {
+  const std::optional<Quantization> map = constant_map(module, &node);
+  if (!map) return nullptr;
+  const auto convert = node.op == Op::QuantizeLinear ? kernels::quantize : kernels::dequantize;
+  return [convert, map = *map](const Call& call) {
+    call.outputs[0] = convert(call.input(0), map, call.pool);
+  };
+}
+
+Kernel cast(DType from, DType to) {
+  if (to == DType::kF32 && (is_half(from) || is_byte(from) || from == DType::kBool)) {
+    return [](const Call& call) { call.outputs[0] = kernels::widen(call.input(0), call.pool); };
+  }
+  if (from != DType::kF32 || !is_half(to)) return nullptr;
+  return
+      [to](const Call& call) { call.outputs[0] = kernels::narrow(call.input(0), to, call.pool); };
+}
+
+constexpr std::pair<Op, void (*)(const Call&)> kFloatKernels[] = {
+    {Op::MatMul, matmul},
+    {Op::Softmax, softmax},
+    {Op::MaxPool, pool},
+    {Op::AveragePool, pool},
+    {Op::ReduceSum, reduce<kernels::Reduction::kSum>},
+    {Op::ReduceMean, reduce<kernels::Reduction::kMean>},
+    {Op::ReduceMax, reduce<kernels::Reduction::kMax>},
+    {Op::ReduceMin, reduce<kernels::Reduction::kMin>},
+    {Op::DynamicQuantizeLinear, dynamic_quantize},
+};
+
+Kernel vector_kernel(const Module& module, const Node& node) {
+  const DType dtype = module.dtype(node.input(0));
+  switch (node.op) {
+    case Op::FusedProduct:
+      return product_kernel(module, node);
+    case Op::FusedAttention:
+      return attention(std::any_cast<float>(node.plan));
+    case Op::FusedNorm:
+      return normalization(std::any_cast<const kernels::Normalization&>(node.plan));
+    case Op::FusedChain:
+      return chain(std::any_cast<const kernels::Chain&>(node.plan));
+    case Op::QuantizeLinear:
+    case Op::DequantizeLinear:
+      return static_quantization(module, node);
+    case Op::Cast:
+      return cast(dtype, module.dtype(node.output()));
+    default:
+      break;
+  }
+  if (node.op == Op::MaxPool && dtype == DType::kU8) return pool;
+  for (const auto& [op, kernel] : kFloatKernels) {
+    if (op == node.op && dtype == DType::kF32) return kernel;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Kernel kernel_for(const Module& module, const Node& node) {
+  const Kernel kernel = vector_kernel(module, node);
+  return kernel ? kernel : reference::kernel_for(node.op);
+}
+
+}  // namespace narrowcast::cpu

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/epilogue.h"
+#include "narrowcast/tensor.h"
+
+namespace narrowcast::cpu {
+
+/// The plan of a FusedProduct: a MatMul or a Conv with constant weights, and what follows it.
+/// A convolution keeps its attributes on the node.
+struct ProductPlan {
+  /// The node's operands. Only the first is always there.
+  enum Operand : uint8_t { kRows, kZeroPoint, kScale, kResidual, kOperands };
+
+  /// The last part of the epilogue that is in use; only later parts can still be added.
+  enum class Stage : uint8_t {
+    kSums,
+    kScale,
+    kBias,
+    kSnap,
+    kResidual,
+    kActivation,
+    kClamp,
+    kCodes
+  };
+
+  bool convolution = false;
+  /// [depth, columns], or for a convolution as ONNX has them.
+  Tensor weights;
+  /// One for each column. They are multiplied by operand kScale, if there is one.
+  std::vector<float> scales;
+  std::vector<float> bias;
+  /// Without its pointers.
+  kernels::Epilogue epilogue;
+  Stage stage = Stage::kScale;
+  Stage stage_before_codes = Stage::kScale;
+
+  int64_t columns() const { return weights.shape()[convolution ? 0 : 1]; }
+};
+
+}  // namespace narrowcast::cpu

@@ -1,0 +1,98 @@
+#include "cpu/weights.h"
+
+#include "cpu/matching.h"
+#include "ops/movement.h"
+#include "tensor/views.h"
+
+namespace narrowcast::cpu {
+namespace {
+
+// A scalar, or a vector along `axis`, as a view of `shape`. Absent if it is neither.
+Tensor spread(const Tensor& parameter, const Shape& shape, int64_t axis) {
+  Dims strides = Dims::filled(shape.size(), 0);
+  if (parameter.size() != 1) {
+    if (axis < 0) axis += shape.size();
+    if (axis < 0 || axis >= shape.size() || parameter.shape() != Shape{shape[axis]}) return {};
+    strides[axis] = parameter.strides()[0];
+  }
+  return parameter.view(shape, strides);
+}
+
+std::optional<Weights> behind_dequantize(const Module& module, const Node& node) {
+  const Tensor* codes = module.constant(node.inputs[0]);
+  const Tensor* scales = module.constant(node.inputs[1]);
+  const Tensor* zero_point = module.constant(node.input(2));
+  if (!codes || !scales || (node.input(2) != kAbsent && !zero_point)) return std::nullopt;
+  const int64_t axis = node.attributes.integer("axis", 1);
+  const Weights weights{centred_codes(*codes, zero_point, axis),
+                        spread(*scales, codes->shape(), axis)};
+  return weights.stored && weights.scales ? std::optional(weights) : std::nullopt;
+}
+
+std::optional<Weights> behind_cast(const Module& module, const Node& node) {
+  const Tensor* stored = module.constant(node.inputs[0]);
+  if (stored && (is_half(stored->dtype()) || stored->dtype() == DType::kI8)) return {{*stored}};
+  return std::nullopt;
+}
+
+std::optional<Weights> behind_scaling(const Rewriter& rw, const Node& node) {
+  const Node* cast = rw.producer(node.inputs[0], Op::Cast);
+  std::optional<Weights> weights = cast ? behind_cast(rw.module(), *cast) : std::nullopt;
+  const Tensor scales = weights ? small_constant(rw, node.inputs[1]) : Tensor{};
+  if (!weights || !scales || rw.module().shape(node.output()) != weights->stored.shape()) {
+    return std::nullopt;
+  }
+  weights->scales = scales;
+  return weights;
+}
+
+}  // namespace
+
+std::optional<std::vector<float>> Weights::scales_along(int64_t axis) const {
+  const Tensor all = broadcast_to(scales, stored.shape());
+  for (int64_t other = 0; other < all.rank(); ++other) {
+    if (other != axis && all.strides()[other] != 0 && all.shape()[other] > 1) return std::nullopt;
+  }
+  return all.view({all.shape()[axis]}, {all.strides()[axis]}).to_vector<float>();
+}
+
+std::optional<Weights> find_weights(const Rewriter& rw, ValueId value) {
+  const Module& module = rw.module();
+  if (module.dtype(value) != DType::kF32) return std::nullopt;
+  if (const Tensor* constant = module.constant(value)) return {{*constant}};
+  const Node* node = rw.producer(value);
+  if (!node) return std::nullopt;
+  if (node->op == Op::Cast) return behind_cast(module, *node);
+  if (node->op == Op::Mul) return behind_scaling(rw, *node);
+  if (node->op == Op::DequantizeLinear) return behind_dequantize(module, *node);
+  if (node->op != Op::Transpose || rw.producer(node->inputs[0], Op::Transpose)) return std::nullopt;
+  const std::optional<Weights> inner = find_weights(rw, node->inputs[0]);
+  if (!inner) return std::nullopt;
+  const Dims order = ops::transpose_order(node->attributes, inner->stored.rank());
+  return {{permuted(inner->stored, order),
+           permuted(broadcast_to(inner->scales, inner->stored.shape()), order)}};
+}
+
+Tensor centred_codes(const Tensor& codes, const Tensor* zero_point, int64_t axis) {
+  if (!is_byte(codes.dtype())) return {};
+  const Tensor zeros =
+      zero_point ? zero_point->contiguous(DType::kI16) : Tensor::scalar(int16_t{0});
+  const Tensor offsets = spread(zeros, codes.shape(), axis);
+  if (!offsets) return {};
+  if (codes.dtype() == DType::kI8 && zeros == Tensor::zeros(DType::kI16, zeros.shape()))
+    return codes;
+  const Tensor wide = codes.contiguous(DType::kI16);
+  const Tensor subtrahends = offsets.contiguous();
+  Tensor centred = Tensor::empty(DType::kI8, codes.shape());
+  const auto* from = wide.data<int16_t>();
+  const auto* less = subtrahends.data<int16_t>();
+  int misfits = 0;
+  for (int8_t& code : std::span(centred.mutable_data<int8_t>(), centred.size())) {
+    const int difference = *from++ - *less++;
+    code = static_cast<int8_t>(difference);
+    misfits |= code ^ difference;
+  }
+  return misfits == 0 ? centred : Tensor{};
+}
+
+}  // namespace narrowcast::cpu

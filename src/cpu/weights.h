@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "rewrite/rewriter.h"
+
+namespace narrowcast::cpu {
+
+/// Constant weights as they are stored: the real values are `stored` times `scales`.
+struct Weights {
+  /// fp32, fp16, bf16 or int8.
+  Tensor stored;
+  /// Broadcasts to `stored`.
+  Tensor scales = Tensor::scalar(1.0F);
+
+  /// One scale for each index along `axis`, unless they vary along another.
+  std::optional<std::vector<float>> scales_along(int64_t axis) const;
+};
+
+/// Finds the weights behind `value`, through the Cast, Mul, DequantizeLinear and Transpose with
+/// which files keep weights narrow.
+std::optional<Weights> find_weights(const Rewriter& rw, ValueId value);
+
+/// `codes` less their zero point, which is null or runs along `axis`, as int8. Absent if they do
+/// not fit.
+Tensor centred_codes(const Tensor& codes, const Tensor* zero_point, int64_t axis);
+
+}  // namespace narrowcast::cpu

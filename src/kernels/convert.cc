@@ -1,0 +1,142 @@
+#include "kernels/convert.h"
+
+#include <mutex>
+
+#include "tensor/views.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/convert.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace narrowcast::kernels::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+void widen_as(const void* from, float* to, int64_t count) {
+  for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR {
+    store(load_as_float(static_cast<const T*>(from) + i, lanes), to + i, lanes);
+  });
+}
+
+template <class T>
+void narrow_as(const float* from, void* to, int64_t count) {
+  for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR {
+    store(hn::DemoteTo(hn::Rebind<T, Floats>(), load(from + i, lanes)), static_cast<T*>(to) + i,
+          lanes);
+  });
+}
+
+}  // namespace
+
+void widen_run(DType dtype, const void* from, float* to, int64_t count) {
+  if (dtype == DType::kF16) widen_as<hwy::float16_t>(from, to, count);
+  if (dtype == DType::kBF16) widen_as<hwy::bfloat16_t>(from, to, count);
+  if (dtype == DType::kI8) widen_as<int8_t>(from, to, count);
+  if (dtype == DType::kU8 || dtype == DType::kBool) widen_as<uint8_t>(from, to, count);
+}
+
+void narrow_run(DType dtype, const float* from, void* to, int64_t count) {
+  if (dtype == DType::kF16) narrow_as<hwy::float16_t>(from, to, count);
+  if (dtype == DType::kBF16) narrow_as<hwy::bfloat16_t>(from, to, count);
+}
+
+void quantize_run(Quantization map, const float* from, uint8_t* to, int64_t count) {
+  const auto zero = static_cast<float>(map.zero_point);
+  for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR {
+    // A true division: a product with the reciprocal would break ties differently.
+    const VF quotient = hn::Div(load(from + i, lanes), splat(map.scale));
+    const VF above = hn::IfThenElse(hn::Gt(quotient, splat(-zero)), quotient, splat(-zero));
+    store_codes(hn::Min(above, splat(255 - zero)), hn::Set(kI, map.zero_point), to + i, lanes);
+  });
+}
+
+void dequantize_run(Quantization map, const uint8_t* from, float* to, int64_t count) {
+  for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR {
+    const VF code = load_as_float(from + i, lanes);
+    const VF centred = hn::Sub(code, splat(static_cast<float>(map.zero_point)));
+    store(hn::Mul(centred, splat(map.scale)), to + i, lanes);
+  });
+}
+
+// Zero is always inside the range.
+std::pair<float, float> range_of_run(const float* from, int64_t count) {
+  VF low[2] = {splat(0), splat(0)};
+  VF high[2] = {splat(0), splat(0)};
+  for_each_vector(count, [&](int64_t i, auto lanes) HWY_ATTR {
+    const VF x = load(from + i, lanes);
+    // Two chains of comparisons in turn, so that neither waits for the last.
+    low[0] = std::exchange(low[1], hn::Min(x, low[0]));
+    high[0] = std::exchange(high[1], hn::Max(x, high[0]));
+  });
+  return {hn::ReduceMin(kF, hn::Min(low[0], low[1])), hn::ReduceMax(kF, hn::Max(high[0], high[1]))};
+}
+
+}  // namespace narrowcast::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace narrowcast::kernels {
+
+HWY_EXPORT(widen_run);
+HWY_EXPORT(narrow_run);
+HWY_EXPORT(quantize_run);
+HWY_EXPORT(dequantize_run);
+HWY_EXPORT(range_of_run);
+
+namespace {
+
+constexpr int64_t kGrain = 8192;
+constexpr double kElementCost = 0.15;
+
+template <class From, class To, class Parameter>
+Tensor map_runs(const Tensor& x, DType dtype, ThreadPool& pool,
+                void (*run)(Parameter, const From*, To*, int64_t), Parameter parameter) {
+  const Dims order = memory_order(x);
+  const Tensor dense = dense_in_order(x, order);
+  Tensor result = empty_in_order(dtype, x.shape(), order);
+  pool.run_ranges(x.size(), kGrain, kElementCost, [&](int64_t begin, int64_t end) {
+    const void* from = dense.data() + (begin * size_of(x.dtype()));
+    void* to = result.mutable_data() + (begin * size_of(dtype));
+    run(parameter, static_cast<const From*>(from), static_cast<To*>(to), end - begin);
+  });
+  return result;
+}
+
+}  // namespace
+
+Tensor widen(const Tensor& x, ThreadPool& pool) {
+  return map_runs(x, DType::kF32, pool, HWY_DYNAMIC_POINTER(widen_run), x.dtype());
+}
+
+Tensor narrow(const Tensor& x, DType to, ThreadPool& pool) {
+  return map_runs(x, to, pool, HWY_DYNAMIC_POINTER(narrow_run), to);
+}
+
+Tensor quantize(const Tensor& x, Quantization map, ThreadPool& pool) {
+  return map_runs(x, DType::kU8, pool, HWY_DYNAMIC_POINTER(quantize_run), map);
+}
+
+Tensor dequantize(const Tensor& codes, Quantization map, ThreadPool& pool) {
+  return map_runs(codes, DType::kF32, pool, HWY_DYNAMIC_POINTER(dequantize_run), map);
+}
+
+Quantization find_quantization(const Tensor& x, ThreadPool& pool) {
+  const Tensor dense = dense_in_order(x, memory_order(x));
+  std::mutex mutex;
+  float low = 0;
+  float high = 0;
+  const int64_t share = std::max(kGrain, (x.size() / pool.size()) + 1);
+  pool.run_ranges(x.size(), share, kElementCost, [&](int64_t begin, int64_t end) {
+    const auto part = HWY_DYNAMIC_DISPATCH(range_of_run)(dense.data<float>() + begin, end - begin);
+    const std::scoped_lock lock(mutex);
+    low = std::min(low, part.first);
+    high = std::max(high, part.second);
+  });
+  return Quantization::covering(low, high);
+}
+
+}  // namespace narrowcast::kernels
+#endif

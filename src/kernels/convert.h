@@ -1,0 +1,25 @@
+#pragma once
+
+#include "base/thread_pool.h"
+#include "formats/quantization.h"
+#include "narrowcast/tensor.h"
+
+// Conversions between fp32 and the narrow formats. Each result is laid out like its operand.
+namespace narrowcast::kernels {
+
+/// From fp16, bf16, int8, uint8 or bool to fp32.
+Tensor widen(const Tensor& x, ThreadPool& pool);
+
+/// From fp32 to fp16 or bf16.
+Tensor narrow(const Tensor& x, DType to, ThreadPool& pool);
+
+/// From fp32 to uint8.
+Tensor quantize(const Tensor& x, Quantization map, ThreadPool& pool);
+
+/// From uint8 to fp32.
+Tensor dequantize(const Tensor& codes, Quantization map, ThreadPool& pool);
+
+/// The uint8 map that covers the fp32 tensor `x`.
+Quantization find_quantization(const Tensor& x, ThreadPool& pool);
+
+}  // namespace narrowcast::kernels

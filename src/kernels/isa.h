@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace narrowcast::kernels {
+
+/// The instruction sets that were compiled in and that this processor has, best first.
+std::vector<std::string> instruction_sets();
+
+/// The one that kernels use now.
+std::string instruction_set();
+
+/// Makes kernels use one of instruction_sets(). Weights that were packed for another cannot be
+/// used afterwards, so this is for start-up and for tests.
+void use_instruction_set(std::string_view name);
+
+}  // namespace narrowcast::kernels

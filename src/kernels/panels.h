@@ -1,0 +1,75 @@
+#pragma once
+
+#include "narrowcast/tensor.h"
+
+namespace narrowcast::kernels {
+
+/// How the rows of a product meet its weights.
+enum class Scheme : uint8_t {
+  /// fp32 rows. The weights are fp32, or stay fp16, bf16 or int8 until the kernel needs them.
+  kFloat,
+  /// uint8 rows and int8 weights, summed exactly in int32.
+  kInteger,
+  /// The same for weights from -64 to 64, two of whose products cannot overflow 16 bits. That
+  /// allows a faster instruction on x86 without VNNI.
+  kSmallInteger,
+  /// Column c reads only element c of each segment, which is fp32 or uint8.
+  kDepthwise,
+};
+
+constexpr bool is_integer(Scheme scheme) {
+  return scheme == Scheme::kInteger || scheme == Scheme::kSmallInteger;
+}
+
+/// Packed weights: panels of a few vectors' width, each of which the kernel reads from start to
+/// end. A step is one row of a panel, and covers one float or four bytes of the left operand.
+struct Panels {
+  const std::byte* data = nullptr;
+  DType dtype = DType::kF32;
+  Scheme scheme = Scheme::kFloat;
+  int64_t groups = 1;
+  /// In each group.
+  int64_t columns = 0;
+  int64_t segments = 1;
+  int64_t segment_length = 0;
+  /// For integer schemes, each column's sum, by which the rows' zero point is taken out.
+  const int32_t* column_sums = nullptr;
+
+  int64_t segment_steps() const {
+    return is_integer(scheme) ? (segment_length + 3) / 4 : segment_length;
+  }
+  int64_t steps() const { return segments * segment_steps(); }
+  /// Bytes for one column in one step.
+  int64_t cell_bytes() const { return is_integer(scheme) ? 4 : size_of(dtype); }
+  int64_t group_bytes() const;
+};
+
+/// For the instruction set in use: floats in a vector, and columns in a whole panel.
+struct PanelSize {
+  int64_t lanes;
+  int64_t width;
+};
+PanelSize panel_size();
+
+/// Packs one group, whose cell for a step and a column is `strides` cells into `cells`, into
+/// `target`, which has room for layout.group_bytes().
+void pack_group(const Panels& layout, const void* cells, const Dims& strides, std::byte* target);
+
+/// Weights packed once, when a model is loaded.
+class PackedWeights {
+ public:
+  /// `weights` is [groups, columns, segments, segment length]. For kInteger it must be int8, and
+  /// kSmallInteger is chosen where the values allow.
+  PackedWeights(const Tensor& weights, Scheme scheme);
+
+  const Panels& panels() const { return panels_; }
+
+ private:
+  Tensor integer_cells(const Tensor& weights);
+
+  Panels panels_;
+  Tensor storage_;
+  Tensor column_sums_;
+};
+
+}  // namespace narrowcast::kernels

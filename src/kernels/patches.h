@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "narrowcast/dtype.h"
+
+namespace narrowcast::kernels {
+
+/// The left operand of a product, read where it lies. Each row is made of segments, and segment s
+/// of row r starts `row_offset(r) + segments[s]` elements into the data. A matrix has one segment.
+/// For a convolution over a padded channels-last image, the rows are output pixels and the segments
+/// are the kernel's taps, so no patch is ever copied.
+struct Patches {
+  static constexpr int64_t kOneSegment[] = {0};
+
+  const void* data = nullptr;
+  /// fp32, or uint8 codes around `zero_point`.
+  DType dtype = DType::kF32;
+  int32_t zero_point = 0;
+  int64_t rows = 0;
+  /// Used where `row_offsets` is null.
+  int64_t row_stride = 0;
+  const int64_t* row_offsets = nullptr;
+  std::span<const int64_t> segments = kOneSegment;
+
+  int64_t row_offset(int64_t row) const {
+    return row_offsets ? row_offsets[row] : row * row_stride;
+  }
+};
+
+}  // namespace narrowcast::kernels

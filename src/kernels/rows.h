@@ -1,0 +1,26 @@
+#pragma once
+
+#include "base/thread_pool.h"
+#include "narrowcast/tensor.h"
+
+// fp32 kernels that normalise each row of a tensor.
+namespace narrowcast::kernels {
+
+/// In place, on `rows` rows that lie one after another.
+void softmax_rows(float* data, int64_t rows, int64_t length);
+
+Tensor softmax(const Tensor& x, int64_t axis, ThreadPool& pool);
+
+/// (x - mean) / sqrt(variance + epsilon) * gain + shift along the last axis.
+struct Normalization {
+  /// Without it the mean is taken as zero, as in RMSNorm.
+  bool centred = true;
+  float epsilon = 0;
+  /// Contiguous fp32 with one entry for each element of a row, or absent.
+  Tensor gain;
+  Tensor shift;
+};
+
+Tensor normalize(const Tensor& x, const Normalization& normalization, ThreadPool& pool);
+
+}  // namespace narrowcast::kernels

@@ -1,0 +1,111 @@
+// Loads, stores and conversions that the kernels share. Included once for each instruction set.
+#if defined(NARROWCAST_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef NARROWCAST_VECTOR_INL_H
+#undef NARROWCAST_VECTOR_INL_H
+#else
+#define NARROWCAST_VECTOR_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace narrowcast::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Ints = hn::RebindToSigned<Floats>;
+using VF = hn::Vec<Floats>;
+using VI = hn::Vec<Ints>;
+inline constexpr Floats kF;
+inline constexpr Ints kI;
+inline constexpr int64_t kLanes = hn::MaxLanes(kF);
+
+/// As a count of lanes, known to be all of them, so that no partial access is compiled.
+struct Whole {
+  constexpr operator int64_t() const { return kLanes; }
+};
+
+/// Calls `visit(offset, lanes)` for each vector of `count` elements.
+template <class Visit>
+HWY_INLINE void for_each_vector(int64_t count, const Visit& visit) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) visit(i, Whole{});
+  if (i < count) visit(i, count - i);
+}
+
+HWY_INLINE VF splat(float value) { return hn::Set(kF, value); }
+
+/// One element for each float lane. Lanes past `lanes` are zero, and their memory is not touched.
+template <class T, class Count = Whole>
+HWY_INLINE auto load(const T* from, Count lanes = {}) {
+  const hn::Rebind<T, Floats> tag;
+  if constexpr (std::is_same_v<Count, Whole>) {
+    return hn::LoadU(tag, from);
+  } else {
+    return hn::LoadN(tag, from, lanes);
+  }
+}
+
+template <class V, class T, class Count = Whole>
+HWY_INLINE void store(V value, T* to, Count lanes = {}) {
+  const hn::Rebind<T, Floats> tag;
+  if constexpr (std::is_same_v<Count, Whole>) {
+    hn::StoreU(value, tag, to);
+  } else {
+    hn::StoreN(value, tag, to, lanes);
+  }
+}
+
+/// Exact for each type that it is used with: the floats, and the 8-bit integers.
+template <class T, class Count = Whole>
+HWY_INLINE VF load_as_float(const T* from, Count lanes = {}) {
+  if constexpr (std::is_same_v<T, float>) {
+    return load(from, lanes);
+  } else if constexpr (std::is_integral_v<T>) {
+    return hn::ConvertTo(kF, hn::PromoteTo(kI, load(from, lanes)));
+  } else {
+    return hn::PromoteTo(kF, load(from, lanes));
+  }
+}
+
+/// `value`, with `filler` in the lanes past `lanes`.
+HWY_INLINE VF or_filler(VF value, Whole, VF) { return value; }
+HWY_INLINE VF or_filler(VF value, int64_t lanes, VF filler) {
+  return hn::IfThenElse(hn::FirstN(kF, lanes), value, filler);
+}
+
+/// NaN stays NaN, which hn::Min and hn::Max leave to the processor.
+HWY_INLINE VF clamp(VF x, VF low, VF high) {
+#if HWY_ARCH_X86
+  return hn::Min(high, hn::Max(low, x));  // x86 returns the second operand if either is NaN.
+#else
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Min(high, hn::Max(low, x)));
+#endif
+}
+
+/// NaN if either is.
+HWY_INLINE VF maximum(VF a, VF b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(b)), b, a);
+}
+HWY_INLINE VF minimum(VF a, VF b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::IsNaN(b)), b, a);
+}
+
+/// Adding this to a float below 2^22 rounds it to an integer, held in the sum's low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+
+/// Stores uint8 codes for quotients that lie from -zero_point to 255 - zero_point.
+template <class Count>
+HWY_INLINE void store_codes(VF quotient, VI zero_point, uint8_t* to, Count lanes) {
+  const VI codes = hn::Add(hn::BitCast(kI, hn::Add(quotient, splat(kRounder))), zero_point);
+  const hn::RebindToUnsigned<Floats> words;
+  store(hn::TruncateTo(hn::Rebind<uint8_t, Floats>(), hn::BitCast(words, codes)), to, lanes);
+}
+
+}  // namespace narrowcast::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

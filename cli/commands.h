@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+namespace narrowcast::cli {
+
+/// Everything that a command line can say. Each command reads its own part.
+struct Arguments {
+  std::string model;
+  std::optional<std::string> narrowed;
+  std::optional<std::string> data;
+  std::string output;
+  std::string format = "auto";
+  std::optional<std::string> budget;
+  std::string goal = "speed";
+  std::string mode = "fast";
+  std::optional<std::string> isa;
+  std::map<std::string, int64_t> sizes;
+  double seconds = 2;
+  int threads = 0;
+  bool json = false;
+  bool profile = false;
+  bool graph = false;
+};
+
+enum Status : uint8_t { kDone = 0, kOverBudget = 1, kBadInput = 2, kInternalError = 3 };
+
+Status convert_command(const Arguments& arguments);
+Status verify_command(const Arguments& arguments);
+Status run_command(const Arguments& arguments);
+Status bench_command(const Arguments& arguments);
+Status show_command(const Arguments& arguments);
+Status operators_command(const Arguments& arguments);
+
+}  // namespace narrowcast::cli

@@ -1,0 +1,146 @@
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <filesystem>
+#include <iostream>
+
+#include "commands.h"
+#include "narrowcast/error.h"
+#include "narrowcast/session.h"
+
+namespace narrowcast::cli {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "narrowcast " NARROWCAST_VERSION);
+    app_.require_subcommand(1);
+    app_.footer("Exit status: 0 done and within budget; 1 over budget; 2 bad input or usage.");
+    add_convert();
+    add_verify();
+    add_run();
+    add_bench();
+    add_show();
+    add("operators", "List the ONNX operators that models may use", "", operators_command);
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? kDone : kBadInput;
+    }
+    if (arguments_.isa) use_instruction_set(*arguments_.isa);
+    const Status status = command_(arguments_);
+    if (!std::cout.flush()) throw Error("cannot write to standard output");
+    return status;
+  }
+
+ private:
+  using Command = Status (*)(const Arguments&);
+
+  CLI::App& add(const std::string& name, const std::string& purpose, const std::string& example,
+                Command command) {
+    CLI::App& sub = *app_.add_subcommand(name, purpose);
+    sub.footer("Example: narrowcast " + name + " " + example);
+    sub.callback([this, command] { command_ = command; });
+    sub.add_flag("--json", arguments_.json, "Print the result as JSON");
+    sub.add_option("--threads", arguments_.threads, "Threads to use (default: all processors)");
+    sub.add_option("--isa", arguments_.isa, "Vector instruction set (default: the best here)");
+    if (command != operators_command) {
+      sub.add_option("model", arguments_.model, "An ONNX file")->required();
+    }
+    return sub;
+  }
+
+  CLI::Option* add_data(CLI::App& sub) {
+    return sub
+        .add_option("--data", arguments_.data,
+                    "A folder of .npz or .npy files, one such file of stacked samples, or ONNX "
+                    "test data sets")
+        ->type_name("SAMPLES");
+  }
+
+  void add_budget(CLI::App& sub) {
+    sub.add_option("--budget", arguments_.budget,
+                   "Largest error allowed, as 1% or 0.01 (default: int8 5%, bf16 3%, else 1%)");
+  }
+
+  void add_convert() {
+    CLI::App& sub =
+        add("convert", "Narrow a model as far as an error budget allows",
+            "model.onnx --data samples/ --to int8 --budget 5% -o small.onnx", convert_command);
+    add_data(sub);
+    add_budget(sub);
+    sub.add_option("--to", arguments_.format, "fp16, bf16, int8 or auto")->capture_default_str();
+    sub.add_option("--goal", arguments_.goal, "What auto seeks: speed or size")
+        ->capture_default_str();
+    sub.add_option("-o,--output", arguments_.output, "The ONNX file to write")->required();
+  }
+
+  void add_verify() {
+    CLI::App& sub = add("verify", "Measure a model's error against the FP64 reference",
+                        "model.onnx small.onnx --data more_samples/", verify_command);
+    sub.add_option("narrowed", arguments_.narrowed, "Its narrowed form, from any tool");
+    add_data(sub);
+    add_budget(sub);
+  }
+
+  void add_run() {
+    CLI::App& sub = add("run", "Run a model, and write one .npz file for each sample",
+                        "model.onnx --data samples/ -o results/", run_command);
+    add_data(sub)->required();
+    sub.add_option("--mode", arguments_.mode, "fast, strict or precise")->capture_default_str();
+    sub.add_option("-o,--output", arguments_.output, "The folder to write to")->required();
+  }
+
+  void add_bench() {
+    CLI::App& sub = add("bench", "Time a model in fast mode",
+                        "small.onnx --size sequence_length 64 --profile", bench_command);
+    sub.add_option("--size", arguments_.sizes, "The size of a dynamic dimension, without --data")
+        ->type_name("NAME N")
+        ->allow_extra_args(false)
+        ->excludes(add_data(sub));
+    sub.add_option("--seconds", arguments_.seconds, "How long to measure")
+        ->check(CLI::Range(0.0, 3600.0))
+        ->capture_default_str();
+    sub.add_flag("--profile", arguments_.profile, "Also time each node");
+  }
+
+  void add_show() {
+    CLI::App& sub = add("show", "List a model's inputs, outputs, operators, formats and sizes",
+                        "model.onnx", show_command);
+    sub.add_flag("--graph", arguments_.graph, "Print the graph in ONNX's textual syntax")
+        ->excludes("--json");
+  }
+
+  CLI::App app_{"Run neural networks in 16 and 8 bits, fast, and see what that costs.",
+                "narrowcast"};
+  Arguments arguments_;
+  Command command_ = nullptr;
+};
+
+int complain(const char* message, Status status) {
+  std::cerr << "narrowcast: " << message << '\n';
+  return status;
+}
+
+}  // namespace
+}  // namespace narrowcast::cli
+
+int main(int argc, char** argv) {
+  using namespace narrowcast::cli;
+  // A limit on file size is then an error like a full disk, and the partial file is removed.
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return CommandLine().run(argc, argv);
+  } catch (const narrowcast::Error& error) {
+    return complain(error.what(), kBadInput);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return complain(error.what(), kBadInput);
+  } catch (const std::bad_alloc&) {
+    return complain("there is not enough memory", kBadInput);
+  } catch (const std::exception& error) {
+    return complain(error.what(), kInternalError);
+  }
+}

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "narrowcast/port.h"
+
+namespace narrowcast {
+
+namespace ir {
+struct Module;
+}
+
+struct ModelSummary {
+  struct Weights {
+    int64_t elements = 0;
+    int64_t bytes = 0;
+  };
+
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  int64_t opset = 0;
+  int64_t bytes = 0;
+  /// Nodes by operator, those inside If and Loop too.
+  std::map<std::string, int64_t> operators;
+  std::map<DType, Weights> weights;
+};
+
+/// An ONNX model. It never changes, and copies are cheap.
+class Model {
+ public:
+  static Model load(const std::filesystem::path& path);
+  static Model from_bytes(std::string_view bytes);
+  /// From ONNX's textual syntax.
+  static Model from_text(const std::string& text);
+  /// `bytes` is the size of the file that the module was read from.
+  Model(ir::Module module, int64_t bytes);
+
+  std::string to_bytes() const;
+  /// Constants of more than `most_elements` are shown without their values.
+  std::string to_text(int64_t most_elements = 16) const;
+  /// Replaces `path` atomically.
+  void save(const std::filesystem::path& path) const;
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+  /// Its size on disk, with any external data.
+  int64_t bytes() const { return bytes_; }
+  ModelSummary summary() const;
+
+  const ir::Module& module() const { return *module_; }
+
+ private:
+  std::shared_ptr<const ir::Module> module_;
+  int64_t bytes_;
+};
+
+/// Fails unless `path` names a file in a folder that can be written. For use before long work.
+void check_writable(const std::filesystem::path& path);
+
+/// The ONNX operators that models may use.
+std::vector<std::string> supported_operators();
+
+}  // namespace narrowcast

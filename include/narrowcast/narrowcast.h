@@ -1,0 +1,11 @@
+#pragma once
+
+// The whole public library.
+#include "narrowcast/bench.h"
+#include "narrowcast/convert.h"
+#include "narrowcast/error.h"
+#include "narrowcast/model.h"
+#include "narrowcast/report.h"
+#include "narrowcast/samples.h"
+#include "narrowcast/session.h"
+#include "narrowcast/verify.h"

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "narrowcast/bench.h"
+#include "narrowcast/convert.h"
+#include "narrowcast/verify.h"
+
+// Results as short text for people, and as one JSON object for programs. docs/commands.md lists
+// the JSON fields.
+namespace narrowcast {
+
+std::string to_text(const Conversion& conversion);
+std::string to_text(const Verdict& verdict);
+std::string to_text(const Benchmark& benchmark);
+std::string to_text(const ModelSummary& summary);
+
+std::string to_json(const Conversion& conversion);
+std::string to_json(const Verdict& verdict);
+std::string to_json(const Benchmark& benchmark);
+std::string to_json(const ModelSummary& summary);
+/// {key: names}.
+std::string to_json(const std::string& key, const std::vector<std::string>& names);
+
+}  // namespace narrowcast

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "narrowcast/port.h"
+#include "narrowcast/tensor.h"
+
+namespace narrowcast {
+
+/// Tensors by name.
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// Inputs for one model. Files are read when a sample is asked for, so any number of them fit.
+class Samples {
+ public:
+  /// `path` is a folder of .npz or .npy files, one such file with the samples stacked on a leading
+  /// axis, or a folder in ONNX's test_data_set_N layout.
+  static Samples open(const std::filesystem::path& path, std::vector<Port> inputs);
+  static Samples of(std::vector<NamedTensors> samples, std::vector<Port> inputs);
+
+  size_t size() const { return entries_.size(); }
+  /// How messages name a sample.
+  const std::string& label(size_t index) const { return entries_[index].label; }
+  /// A file name for its results, without an extension.
+  const std::string& stem(size_t index) const { return entries_[index].stem; }
+
+  /// True if writing results to `folder` would replace a file of samples.
+  bool is_stored_in(const std::filesystem::path& folder) const;
+
+  /// The sample in the order, types and shapes of the model's inputs. Fails if it does not fit.
+  std::vector<Tensor> load(size_t index) const;
+
+ private:
+  struct Entry {
+    std::string label;
+    std::string stem;
+    std::function<NamedTensors()> read;
+    std::filesystem::path file;
+  };
+
+  Samples(std::vector<Entry> entries, std::vector<Port> inputs);
+  static std::vector<Entry> list_folder(const std::filesystem::path& folder,
+                                        const std::vector<Port>& inputs);
+
+  std::vector<Entry> entries_;
+  std::vector<Port> inputs_;
+};
+
+/// Writes a NumPy .npz file, atomically. NumPy has no bf16, so that is written as fp32.
+void save_npz(const std::filesystem::path& path, const NamedTensors& tensors);
+
+}  // namespace narrowcast

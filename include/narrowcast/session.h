@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "narrowcast/model.h"
+#include "narrowcast/progress.h"
+#include "narrowcast/samples.h"
+
+namespace narrowcast {
+
+enum class Mode : uint8_t {
+  /// The tuned engine. It may keep a value wider than declared, never narrower.
+  kFast,
+  /// Each node rounds its result once, as on a device that fuses nothing.
+  kStrict,
+  /// Every float in FP64, the outputs too.
+  kPrecise,
+};
+
+/// From "fast", "strict" or "precise".
+Mode parse_mode(std::string_view name);
+
+struct SessionOptions {
+  Mode mode = Mode::kFast;
+  /// Zero means one for each processor that the process may use.
+  int threads = 0;
+};
+
+/// A model compiled once, to run at any input sizes and from any number of threads.
+class Session {
+ public:
+  explicit Session(const Model& model, const SessionOptions& options = {});
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+
+  /// Each input must have its declared type and shape. The results are in the order of outputs().
+  std::vector<Tensor> run(std::span<const Tensor> inputs) const;
+  std::vector<Tensor> run(const NamedTensors& inputs) const;
+
+  /// Runs each sample, and writes its results to an .npz file of the same name in `folder`.
+  std::vector<std::filesystem::path> run_to_folder(const Samples& samples,
+                                                   const std::filesystem::path& folder,
+                                                   const Progress& progress = {}) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+/// The vector instruction sets that fast mode can use on this processor, best first.
+std::vector<std::string> instruction_sets();
+/// Makes it use another than the best. Sessions made before the call cannot be run after it.
+void use_instruction_set(std::string_view name);
+
+}  // namespace narrowcast

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "narrowcast/conversion.h"
+#include "narrowcast/model.h"
+#include "narrowcast/progress.h"
+#include "narrowcast/samples.h"
+
+namespace narrowcast {
+
+struct VerifyOptions {
+  /// The largest error allowed. If absent, the default for the narrowest format in the model.
+  std::optional<double> budget;
+  int threads = 0;
+  Progress progress;
+};
+
+struct Verdict {
+  struct Output {
+    std::string name;
+    ModeErrors errors;
+  };
+
+  double budget = 0;
+  /// Those of the worst output.
+  ModeErrors errors;
+  std::vector<Output> outputs;
+  size_t samples = 0;
+  int64_t original_bytes = 0;
+  int64_t narrowed_bytes = 0;
+
+  bool within_budget() const { return errors.worst() <= budget; }
+};
+
+/// Judges `narrowed`, from any tool, in strict and fast mode against `original`'s FP64 reference.
+/// They may be the same model. The samples are for `original`.
+Verdict verify(const Model& original, const Model& narrowed, const Samples& samples,
+               const VerifyOptions& options = {});
+
+}  // namespace narrowcast

@@ -1,0 +1,109 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "narrowcast/narrowcast.h"
+
+namespace nb = nanobind;
+
+namespace narrowcast {
+namespace {
+
+// Arrays cross the boundary as flat bytes, so that no element type is special.
+using InputBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using OutputBytes = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+Tensor borrow(const InputBytes& bytes, std::string_view type, const std::vector<int64_t>& shape) {
+  for (const DType dtype : kAllDTypes) {
+    if (name_of(dtype) != type) continue;
+    return Tensor::borrow(dtype, {shape.begin(), shape.end()}, bytes.data(),
+                          std::make_shared<InputBytes>(bytes));
+  }
+  throw Error("expected an array of numbers, but its type is " + std::string(type));
+}
+
+std::vector<int64_t> sizes_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
+
+// Lets Ctrl-C end long work.
+void check_signals(std::string_view, size_t, size_t) {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+template <class Result>
+nb::class_<Result> bind_result(nb::module_& module, const char* name) {
+  nb::class_<Result> bound(module, name);
+  bound.def("json", [](const Result& result) { return to_json(result); });
+  bound.def("text", [](const Result& result) { return to_text(result); });
+  return bound;
+}
+
+void bind_data(nb::module_& module) {
+  nb::class_<Tensor>(module, "Tensor")
+      .def_static("borrow", borrow)
+      .def_prop_ro("dtype", [](const Tensor& tensor) { return name_of(tensor.dtype()); })
+      .def_prop_ro("shape", [](const Tensor& tensor) { return sizes_of(tensor.shape()); })
+      .def(
+          "bytes",
+          [](const Tensor& tensor) {
+            return OutputBytes(tensor.mutable_data(), {static_cast<size_t>(tensor.bytes())});
+          },
+          nb::rv_policy::reference_internal);
+  nb::class_<Model>(module, "Model")
+      .def_static("load", Model::load, WithoutGil())
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& file) { return Model::from_bytes({file.c_str(), file.size()}); })
+      .def("summary_json", [](const Model& model) { return to_json(model.summary()); });
+  nb::class_<Samples>(module, "Samples")
+      .def_static("open", [](const std::filesystem::path& path,
+                             const Model& model) { return Samples::open(path, model.inputs()); })
+      .def_static("of", [](std::vector<NamedTensors> samples, const Model& model) {
+        return Samples::of(std::move(samples), model.inputs());
+      });
+}
+
+void bind_work(nb::module_& module) {
+  nb::class_<Session>(module, "Session")
+      .def(
+          "__init__",
+          [](Session* self, const Model& model, std::string_view mode, int threads) {
+            new (self) Session(model, {parse_mode(mode), threads});
+          },
+          WithoutGil())
+      .def("run", nb::overload_cast<const NamedTensors&>(&Session::run, nb::const_), WithoutGil());
+  bind_result<Conversion>(module, "Conversion").def("save", &Conversion::save, WithoutGil());
+  bind_result<Verdict>(module, "Verdict");
+  module.def("parse_budget", parse_budget);
+  module.def(
+      "convert",
+      [](const Model& model, const Samples& samples, std::string_view to,
+         std::optional<double> budget, std::string_view goal, int threads) {
+        return convert(model, samples,
+                       {parse_format(to), budget, parse_goal(goal), threads, check_signals});
+      },
+      WithoutGil());
+  module.def(
+      "verify",
+      [](const Model& original, const Model& narrowed, const Samples& samples,
+         std::optional<double> budget, int threads) {
+        return verify(original, narrowed, samples, {budget, threads, check_signals});
+      },
+      WithoutGil());
+}
+
+}  // namespace
+}  // namespace narrowcast
+
+NB_MODULE(_core, module) {
+  module.attr("version") = NARROWCAST_VERSION;
+  const nb::exception<narrowcast::Error> error(module, "Error", PyExc_ValueError);
+  narrowcast::bind_data(module);
+  narrowcast::bind_work(module);
+}

@@ -1,0 +1,89 @@
+#include "analysis/calibration.h"
+
+#include <cmath>
+
+#include "ops/registry.h"
+#include "tensor/reader.h"
+#include "tensor/views.h"
+
+namespace narrowcast::analysis {
+namespace {
+
+using ir::Op;
+
+void include(Statistics& statistics, const Tensor& tensor) {
+  statistics.reached = true;
+  statistics.elements += static_cast<double>(tensor.size());
+  statistics.last_shape = tensor.shape();
+  if (!is_float(tensor.dtype())) return;
+  constexpr int64_t kBlock = 1024;
+  double scratch[kBlock];
+  const Reader reader(permuted(tensor, memory_order(tensor)));
+  double low = statistics.low;
+  double high = statistics.high;
+  for (int64_t first = 0; first < tensor.size(); first += kBlock) {
+    const int64_t count = std::min(kBlock, tensor.size() - first);
+    for (const double value : std::span(reader.read(first, count, scratch), count)) {
+      if (value >= low && value <= high) continue;
+      if (std::isfinite(value)) {
+        (value < low ? low : high) = value;
+      } else {
+        statistics.all_finite = false;
+      }
+    }
+  }
+  statistics.low = low;
+  statistics.high = high;
+}
+
+}  // namespace
+
+Statistics statistics_of(const Tensor& tensor) {
+  Statistics statistics;
+  include(statistics, tensor);
+  return statistics;
+}
+
+ir::ValueId key_of(const ir::Node& node) {
+  const auto found = std::ranges::find_if(node.outputs, [](auto id) { return id != ir::kAbsent; });
+  return found == node.outputs.end() ? ir::kAbsent : *found;
+}
+
+Calibration::Calibration(const ir::Module& module)
+    : statistics_(module.values.size()), products_(module.values.size()) {
+  for (size_t id = 0; id < statistics_.size(); ++id) {
+    if (const Tensor& constant = module.values[id].constant) include(statistics_[id], constant);
+  }
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    if (ops::definition(node.op).role == ops::Role::kProduct) products_[key_of(node)] = &node;
+  });
+}
+
+void Calibration::on_value(ir::ValueId id, const Tensor& tensor) {
+  if (std::cmp_greater_equal(id, statistics_.size())) return;  // It is inside an expansion.
+  include(statistics_[id], tensor);
+  if (products_[id]) statistics_[id].multiply_adds += multiply_adds(*products_[id], tensor);
+}
+
+double Calibration::multiply_adds(const ir::Node& node, const Tensor& result) const {
+  const auto shape = [&](size_t operand) { return statistics_[node.inputs[operand]].last_shape; };
+  const auto count = [](const Shape& sizes) { return static_cast<double>(sizes.elements()); };
+  const Shape a = shape(0);
+  const Shape b = shape(node.op == Op::QLinearConv ? 3 : 1);
+  switch (node.op) {
+    case Op::LSTM:
+      return count(a.slice(0, 2)) * (count(b) + count(shape(2)));
+    case Op::Gemm:
+      return count(a) * count({result.shape().back()});
+    case Op::ConvTranspose:
+      return count(a) * count(b.from(1));
+    case Op::Conv:
+    case Op::ConvInteger:
+    case Op::QLinearConv:
+      return count(result.shape()) * count(b.from(1));
+    default:
+      return count(result.shape()) * count({a.back()});
+  }
+}
+
+}  // namespace narrowcast::analysis

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "runtime/program.h"
+
+namespace narrowcast::analysis {
+
+/// What the samples made of one value.
+struct Statistics {
+  bool reached = false;
+  /// Over its finite elements, and zero.
+  double low = 0;
+  double high = 0;
+  bool all_finite = true;
+  /// Totals over the samples. Multiply-adds are counted on a product's first result.
+  double elements = 0;
+  double multiply_adds = 0;
+  Shape last_shape;
+
+  double peak() const { return std::max(-low, high); }
+};
+
+Statistics statistics_of(const Tensor& tensor);
+
+/// The value by which a node is known: its first result.
+ir::ValueId key_of(const ir::Node& node);
+
+/// Gathers running statistics of a module's values while it runs in precise mode.
+class Calibration final : public runtime::Observer {
+ public:
+  /// `module` must outlive it.
+  explicit Calibration(const ir::Module& module);
+
+  void on_value(ir::ValueId id, const Tensor& tensor) override;
+
+  const Statistics& operator[](ir::ValueId id) const { return statistics_[id]; }
+
+ private:
+  double multiply_adds(const ir::Node& node, const Tensor& result) const;
+
+  std::vector<Statistics> statistics_;
+  std::vector<const ir::Node*> products_;
+};
+
+}  // namespace narrowcast::analysis

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+namespace narrowcast::analysis {
+
+/// The seconds that `work` takes.
+double time_once(const std::function<void()>& work);
+
+/// Warms each job up, then runs them in turn for about `seconds`, so that a machine's drift
+/// touches all alike. Returns each job's times, sorted.
+std::vector<std::vector<double>> time_in_turn(std::span<const std::function<void()>> jobs,
+                                              double seconds);
+
+inline double median(const std::vector<double>& sorted) { return sorted[sorted.size() / 2]; }
+
+}  // namespace narrowcast::analysis

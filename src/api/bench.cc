@@ -1,0 +1,90 @@
+#include "narrowcast/bench.h"
+
+#include <random>
+#include <set>
+
+#include "analysis/timing.h"
+#include "base/errors.h"
+#include "cpu/compile.h"
+#include "kernels/isa.h"
+
+namespace narrowcast {
+namespace {
+
+class Profiler final : public runtime::Observer {
+ public:
+  void on_step(const ir::Node& node, double seconds) override { totals_[node.origin] += seconds; }
+
+  std::vector<Benchmark::Node> means(size_t runs) const {
+    std::vector<Benchmark::Node> nodes;
+    nodes.reserve(totals_.size());
+    for (const auto& [origin, total] : totals_) {
+      nodes.push_back({origin, total / static_cast<double>(runs)});
+    }
+    std::ranges::stable_sort(nodes, std::greater{}, &Benchmark::Node::seconds);
+    return nodes;
+  }
+
+ private:
+  std::map<std::string, double> totals_;
+};
+
+Tensor made_up(const Port& port, const Shape& shape) {
+  std::vector<double> values(shape.elements());
+  if (is_float(port.dtype)) {
+    std::mt19937 random;  // NOLINT(*-msc*, *-random-generator-seed): the same input every time.
+    std::ranges::generate(values, [&] { return std::uniform_real_distribution()(random); });
+  } else if (port.name.find("mask") != std::string::npos) {
+    std::ranges::fill(values, 1);  // Other integers are zero, the one index that is always valid.
+  }
+  return Tensor::of(shape, values).contiguous(port.dtype);
+}
+
+}  // namespace
+
+Benchmark bench(const Model& model, const Samples& samples, const BenchOptions& options) {
+  const std::vector<Tensor> inputs = samples.load(0);
+  ThreadPool pool(options.threads);
+  Benchmark result{.instruction_set = kernels::instruction_set(), .threads = pool.size()};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    result.inputs.push_back({model.inputs()[i].name, inputs[i].dtype(), inputs[i].shape()});
+  }
+  std::unique_ptr<runtime::Program> program;
+  result.compile_seconds = analysis::time_once([&] { program = cpu::compile(model.module()); });
+  const std::function<void()> job = [&] { program->run(inputs, pool); };
+  const std::vector<double> times = with_context(
+      samples.label(0), [&] { return analysis::time_in_turn({&job, 1}, options.seconds)[0]; });
+  result.runs = times.size();
+  result.median_seconds = analysis::median(times);
+  result.fastest_seconds = times.front();
+  result.slow_seconds = times[times.size() * 9 / 10];
+  if (options.profile) {
+    Profiler profiler;
+    const size_t runs = (times.size() / 2) + 1;
+    for (size_t run = 0; run < runs; ++run) program->run(inputs, pool, &profiler);
+    result.profile = profiler.means(runs);
+  }
+  return result;
+}
+
+Samples timing_sample(const Model& model, const std::map<std::string, int64_t>& sizes) {
+  NamedTensors sample;
+  std::set<std::string> used;
+  for (const Port& port : model.inputs()) {
+    if (!port.shape) fail("input {} has no declared shape, so give a sample", in_quotes(port.name));
+    Shape shape = *port.shape;
+    for (int64_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] != kDynamic) continue;
+      const auto given = sizes.find(*used.insert(port.dimension_names[axis]).first);
+      shape[axis] = given != sizes.end() ? given->second : axis == 0 ? 1 : 128;
+      if (shape[axis] < 0) fail("a dimension cannot have size {}", shape[axis]);
+    }
+    sample[port.name] = made_up(port, shape);
+  }
+  for (const auto& [name, size] : sizes) {
+    if (!used.contains(name)) fail("no input has a dynamic dimension {}", in_quotes(name));
+  }
+  return Samples::of({sample}, model.inputs());
+}
+
+}  // namespace narrowcast

@@ -1,0 +1,60 @@
+#include "narrowcast/model.h"
+
+#include "base/files.h"
+#include "onnx_io/onnx_io.h"
+
+namespace narrowcast {
+
+Model::Model(ir::Module module, int64_t bytes)
+    : module_(std::make_shared<const ir::Module>(std::move(module))), bytes_(bytes) {}
+
+Model Model::load(const std::filesystem::path& path) {
+  ir::Module module = onnx_io::load(path);
+  const int64_t external = module.metadata.external_bytes;
+  return {std::move(module), static_cast<int64_t>(std::filesystem::file_size(path)) + external};
+}
+
+Model Model::from_bytes(std::string_view bytes) {
+  return {onnx_io::parse(bytes), std::ssize(bytes)};
+}
+
+Model Model::from_text(const std::string& text) {
+  return from_bytes(onnx_io::serialize(onnx_io::parse_text(text)));
+}
+
+std::string Model::to_bytes() const { return onnx_io::serialize(*module_); }
+
+std::string Model::to_text(int64_t most_elements) const {
+  return onnx_io::to_text(*module_, most_elements);
+}
+
+void Model::save(const std::filesystem::path& path) const { replace_file(path, to_bytes()); }
+
+const std::vector<Port>& Model::inputs() const { return module_->inputs; }
+
+const std::vector<Port>& Model::outputs() const { return module_->outputs; }
+
+ModelSummary Model::summary() const {
+  ModelSummary summary{inputs(), outputs(), module_->opset, bytes_};
+  ir::for_each_node(module_->graph, [&](const ir::Node& node) {
+    ++summary.operators[std::string(name_of(node.op))];
+  });
+  for (const ir::Value& value : module_->values) {
+    if (!value.constant) continue;
+    ModelSummary::Weights& weights = summary.weights[value.constant.dtype()];
+    weights.elements += value.constant.size();
+    weights.bytes += value.constant.bytes();
+  }
+  return summary;
+}
+
+void check_writable(const std::filesystem::path& path) { check_replaceable(path); }
+
+std::vector<std::string> supported_operators() {
+  std::vector<std::string> names;
+  for (uint8_t index = 0; is_onnx(ir::Op{index}); ++index)
+    names.emplace_back(name_of(ir::Op{index}));
+  return names;
+}
+
+}  // namespace narrowcast

@@ -1,0 +1,93 @@
+#include "narrowcast/session.h"
+
+#include "base/errors.h"
+#include "cpu/compile.h"
+#include "kernels/isa.h"
+#include "reference/reference.h"
+#include "samples/conform.h"
+
+namespace narrowcast {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::unique_ptr<runtime::Program> compile(const ir::Module& module, Mode mode) {
+  if (mode == Mode::kFast) return cpu::compile(module);
+  return mode == Mode::kStrict ? reference::compile_strict(module)
+                               : reference::compile_precise(module);
+}
+
+}  // namespace
+
+struct Session::State {
+  State(const Model& model, const SessionOptions& options)
+      : inputs(model.inputs()),
+        outputs(model.outputs()),
+        pool(options.threads),
+        program(compile(model.module(), options.mode)) {}
+
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  ThreadPool pool;
+  std::unique_ptr<runtime::Program> program;
+};
+
+Session::Session(const Model& model, const SessionOptions& options)
+    : state_(std::make_shared<State>(model, options)) {}
+
+const std::vector<Port>& Session::inputs() const { return state_->inputs; }
+
+const std::vector<Port>& Session::outputs() const { return state_->outputs; }
+
+std::vector<Tensor> Session::run(std::span<const Tensor> inputs) const {
+  const std::vector<Port>& ports = state_->inputs;
+  if (inputs.size() != ports.size()) {
+    fail("got {} inputs; expected {}", inputs.size(), list_names(ports));
+  }
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (inputs[i].dtype() != ports[i].dtype || !ports[i].admits(inputs[i].shape())) {
+      refuse_input(inputs[i], ports[i]);
+    }
+  }
+  return state_->program->run(inputs, state_->pool);
+}
+
+std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
+  const std::vector<Port>& ports = state_->inputs;
+  for (const auto& [name, tensor] : inputs) {
+    if (std::ranges::count(ports, name, &Port::name) == 0) {
+      fail("the model has no input {}; expected {}", in_quotes(name), list_names(ports));
+    }
+  }
+  std::vector<Tensor> ordered;
+  ordered.reserve(ports.size());
+  for (const Port& port : ports) ordered.push_back(find_input(inputs, port));
+  return run(ordered);
+}
+
+std::vector<fs::path> Session::run_to_folder(const Samples& samples, const fs::path& folder,
+                                             const Progress& progress) const {
+  if (samples.is_stored_in(folder)) {
+    fail("{} holds the samples, which the results would overwrite", printable(folder.string()));
+  }
+  for (size_t sample = 0; sample < samples.size(); ++sample) samples.load(sample);
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) fail("cannot create {}: {}", printable(folder.string()), error.message());
+  std::vector<fs::path> written;
+  for (size_t sample = 0; sample < samples.size(); ++sample) {
+    if (progress) progress("running", sample, samples.size());
+    const std::vector<Tensor> inputs = samples.load(sample);
+    const auto results = with_context(samples.label(sample), [&] { return run(inputs); });
+    NamedTensors named;
+    for (size_t i = 0; i < results.size(); ++i) named[outputs()[i].name] = results[i];
+    save_npz(written.emplace_back(folder / (samples.stem(sample) + ".npz")), named);
+  }
+  return written;
+}
+
+std::vector<std::string> instruction_sets() { return kernels::instruction_sets(); }
+
+void use_instruction_set(std::string_view name) { kernels::use_instruction_set(name); }
+
+}  // namespace narrowcast

@@ -1,0 +1,173 @@
+#include "planner/search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+namespace narrowcast::planner {
+namespace {
+
+// Widening one site from one rung to a later one.
+struct Step {
+  size_t site;
+  size_t from;
+  size_t to;
+  double relief;  // In squared error.
+  double cost;    // In worth.
+};
+
+class Search {
+ public:
+  Search(const std::vector<Ladder>& ladders, double budget, const Judges& judges,
+         const Progress& progress)
+      : ladders_(ladders), budget_(budget), judges_(judges), progress_(progress) {
+    for (const Ladder& ladder : ladders) {
+      wide_.push_back(ladder.size());
+      harm_.emplace_back(ladder.size() + 1);
+      rungs_ += ladder.size();
+    }
+  }
+
+  std::optional<Plan> run() {
+    Plan plan(ladders_.size(), 0);
+    if (plan == wide_) return std::nullopt;
+    const bool narrowest_fits = judges_.fits(plan);
+    if (narrowest_fits && judges_.accepts(plan)) return plan;
+    measure_harm();
+    order_steps();
+    if (narrowest_fits) {
+      widen_further(plan);
+    } else {
+      plan = fit();
+    }
+    for (; plan != wide_; widen_further(plan)) {
+      if (judges_.accepts(plan)) return plan;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  void measure_harm() {
+    for (size_t rung = 0; rung < std::ranges::max(wide_); ++rung) {
+      std::vector<size_t> sites;
+      for (size_t site = 0; site < wide_.size(); ++site) {
+        if (rung < wide_[site]) sites.push_back(site);
+      }
+      measure_group(sites, rung);
+    }
+  }
+
+  // Narrows a group alone, and looks inside it only if it does harm that matters. Errors from
+  // different sites are close to independent, so their squares add up.
+  void measure_group(std::span<const size_t> sites, size_t rung) {
+    constexpr double kWorstError = 1000;
+    constexpr double kNegligibleShare = 0.02;
+    constexpr size_t kParts = 4;
+    progress_("ranking nodes", measured_, rungs_);
+    Plan plan = wide_;
+    for (const size_t site : sites) plan[site] = rung;
+    const double harm = std::pow(std::min(judges_.probe(plan), kWorstError), 2);
+    if (sites.size() == 1 || harm <= kNegligibleShare * budget_ * budget_) {
+      for (const size_t site : sites) harm_[site][rung] = harm / static_cast<double>(sites.size());
+      measured_ += sites.size();
+      return;
+    }
+    const size_t parts = sites.size() < 2 * kParts ? sites.size() : kParts;
+    for (size_t part = 0; part < parts; ++part) {
+      const size_t first = sites.size() * part / parts;
+      measure_group(sites.subspan(first, (sites.size() * (part + 1) / parts) - first), rung);
+    }
+  }
+
+  Step step_between(size_t site, size_t from, size_t to) const {
+    const double cost = ladders_[site][from] - (to < wide_[site] ? ladders_[site][to] : 0);
+    return {site, from, to, harm_[site][from] - harm_[site][to], std::max(cost, 1e-12)};
+  }
+
+  static bool is_better(const Step& a, const Step& b) {
+    return a.relief / a.cost > b.relief / b.cost;
+  }
+
+  // Each site's steps follow its convex hull, so that sorting keeps them in order.
+  void order_steps() {
+    for (size_t site = 0; site < wide_.size(); ++site) {
+      for (size_t from = 0; from < wide_[site]; from = steps_.back().to) {
+        Step best = step_between(site, from, from + 1);
+        for (size_t to = from + 2; to <= wide_[site]; ++to) {
+          if (const Step step = step_between(site, from, to); is_better(step, best)) best = step;
+        }
+        steps_.push_back(best);
+      }
+    }
+    std::ranges::stable_sort(steps_, is_better);
+  }
+
+  Plan after_steps(size_t count) const {
+    Plan plan(wide_.size(), 0);
+    for (const Step& step : std::span(steps_).first(count)) {
+      plan[step.site] = std::max(plan[step.site], step.to);
+    }
+    return plan;
+  }
+
+  double predicted_harm(const Plan& plan) const {
+    double total = 0;
+    for (size_t site = 0; site < plan.size(); ++site) total += harm_[site][plan[site]];
+    return total;
+  }
+
+  Plan fit() const {
+    size_t too_few = 0;
+    size_t enough = steps_.size();
+    while (enough - too_few > 1) {
+      const size_t middle = (too_few + enough) / 2;
+      (judges_.fits(after_steps(middle)) ? enough : too_few) = middle;
+    }
+    Plan plan = after_steps(enough);
+    take_back(plan, std::span(steps_).first(enough), predicted_harm(after_steps(too_few)));
+    return plan;
+  }
+
+  // The last step taken may have made earlier ones needless. Tries undoing the dearest.
+  void take_back(Plan& plan, std::span<const Step> taken, double too_much_harm) const {
+    int tries = 8;
+    std::vector<Step> dearest(taken.begin(), taken.end());
+    std::ranges::stable_sort(dearest, std::greater{}, &Step::cost);
+    for (const Step& step : dearest) {
+      if (plan[step.site] != step.to) continue;
+      Plan trial = plan;
+      trial[step.site] = step.from;
+      if (predicted_harm(trial) >= too_much_harm) continue;
+      if (judges_.fits(trial)) plan = trial;
+      if (--tries == 0) return;
+    }
+  }
+
+  // Takes the best steps that are left, until they should have removed a third of the harm.
+  void widen_further(Plan& plan) const {
+    const double goal = predicted_harm(plan) * 2 / 3;
+    for (const Step& step : steps_) {
+      plan[step.site] = std::max(plan[step.site], step.to);
+      if (predicted_harm(plan) < goal) return;
+    }
+  }
+
+  const std::vector<Ladder>& ladders_;
+  double budget_;
+  const Judges& judges_;
+  const Progress& progress_;
+  Plan wide_;
+  std::vector<std::vector<double>> harm_;  // By site and rung.
+  std::vector<Step> steps_;
+  size_t rungs_ = 0;
+  size_t measured_ = 0;
+};
+
+}  // namespace
+
+std::optional<Plan> search(const std::vector<Ladder>& ladders, double budget, const Judges& judges,
+                           const Progress& progress) {
+  return Search(ladders, budget, judges, progress).run();
+}
+
+}  // namespace narrowcast::planner

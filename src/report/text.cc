@@ -1,0 +1,153 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "base/errors.h"
+#include "narrowcast/report.h"
+
+namespace narrowcast {
+namespace {
+
+std::string percent(double share) {
+  if (std::isinf(share)) return "infinite";
+  return share >= 1 ? fmt::format("{:.0f}%", 100 * share) : fmt::format("{:.3g}%", 100 * share);
+}
+
+std::string size(int64_t bytes) {
+  const auto amount = static_cast<double>(bytes);
+  if (bytes < 1000) return fmt::format("{} B", bytes);
+  if (bytes < 1000'000) return fmt::format("{:.1f} kB", amount / 1e3);
+  return fmt::format("{:.1f} MB", amount / 1e6);
+}
+
+std::string duration(double seconds) {
+  if (seconds < 1e-3) return fmt::format("{:.1f} us", seconds * 1e6);
+  return seconds < 1 ? fmt::format("{:.2f} ms", seconds * 1e3) : fmt::format("{:.2f} s", seconds);
+}
+
+std::string counted(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+// A line of a summary. An empty label continues the one before.
+std::string row(std::string_view label, std::string_view text) {
+  return fmt::format("{:<11}{}\n", label, text);
+}
+
+std::string by_mode(const ModeErrors& errors) {
+  return fmt::format("strict {}, fast {}", percent(errors.strict), percent(errors.fast));
+}
+
+std::string error_row(const ModeErrors& errors, double budget) {
+  return row("error", fmt::format("{}, {} the budget of {} ({})", percent(errors.worst()),
+                                  errors.worst() <= budget ? "within" : "OVER", percent(budget),
+                                  by_mode(errors)));
+}
+
+std::string size_row(int64_t before, int64_t after) {
+  return row("size", fmt::format("{} -> {} ({:.0f}%)", size(before), size(after),
+                                 100 * static_cast<double>(after) / static_cast<double>(before)));
+}
+
+std::string port_rows(std::string_view label, const std::vector<Port>& ports) {
+  std::string text;
+  for (const Port& port : ports) {
+    text += row(text.empty() ? label : "", printable(port.name) + ": " + port.describe_type());
+  }
+  return text;
+}
+
+// One line for each reason, with the node that does the most work as its example.
+std::string wide_rows(std::vector<WideNode> nodes) {
+  constexpr size_t kMostReasons = 6;
+  if (nodes.empty()) return row("kept wide", "nothing");
+  std::string text = row("kept wide", counted(nodes.size(), "node"));
+  std::ranges::stable_sort(nodes, std::greater{}, &WideNode::share);
+  for (size_t shown = 0; shown < kMostReasons && !nodes.empty(); ++shown) {
+    const WideNode first = nodes.front();
+    const size_t alike = std::erase_if(nodes, [&](const WideNode& node) {
+      return node.reason == first.reason && node.has_narrow_weights == first.has_narrow_weights;
+    });
+    text +=
+        row("", fmt::format("{} ({}){}: {}{}", printable(first.name), first.op,
+                            alike > 1 ? fmt::format(" and {} more", alike - 1) : "", first.reason,
+                            first.has_narrow_weights ? "; the weights are narrow" : ""));
+  }
+  return nodes.empty() ? text : text + row("", fmt::format("and {} more", nodes.size()));
+}
+
+}  // namespace
+
+std::string to_text(const Conversion& conversion) {
+  if (!conversion.model) return row("no model", conversion.failure);
+  const auto& [before, after] = std::tie(conversion.before, conversion.after);
+  const double gain = before.seconds / after.seconds;
+  const bool unchanged = conversion.format == "fp32";
+  return row("format", unchanged ? "unchanged: nothing narrower does better within the budget"
+                                 : fmt::format("{}, for {:.0f}% of the multiply-adds",
+                                               conversion.format, 100 * conversion.narrow_share)) +
+         error_row(conversion.errors, conversion.budget) +
+         row("samples", fmt::format("{} fitted, {} held out", conversion.fitted_samples,
+                                    conversion.held_out_samples)) +
+         size_row(before.bytes, after.bytes) +
+         row("speed", fmt::format("{} -> {} ({:.2f} times as fast)", duration(before.seconds),
+                                  duration(after.seconds), gain)) +
+         (unchanged ? "" : wide_rows(conversion.wide_nodes));
+}
+
+std::string to_text(const Verdict& verdict) {
+  std::string text = error_row(verdict.errors, verdict.budget);
+  for (size_t i = 0; i < verdict.outputs.size() && verdict.outputs.size() > 1; ++i) {
+    const Verdict::Output& output = verdict.outputs[i];
+    text += row(i == 0 ? "outputs" : "", printable(output.name) + ": " + by_mode(output.errors));
+  }
+  text += row("samples", std::to_string(verdict.samples));
+  if (verdict.original_bytes == verdict.narrowed_bytes) return text;
+  return text + size_row(verdict.original_bytes, verdict.narrowed_bytes);
+}
+
+std::string to_text(const Benchmark& benchmark) {
+  constexpr size_t kMostNodes = 25;
+  std::string text =
+      row("time",
+          fmt::format("{} (median of {}; fastest {}, 90% within {})",
+                      duration(benchmark.median_seconds), counted(benchmark.runs, "run"),
+                      duration(benchmark.fastest_seconds), duration(benchmark.slow_seconds))) +
+      port_rows("inputs", benchmark.inputs) +
+      row("machine", counted(benchmark.threads, "thread") + ", " + benchmark.instruction_set) +
+      row("compiling", duration(benchmark.compile_seconds));
+  double total = 0;
+  for (const Benchmark::Node& node : benchmark.profile) total += node.seconds;
+  for (size_t i = 0; i < std::min(benchmark.profile.size(), kMostNodes); ++i) {
+    const Benchmark::Node& node = benchmark.profile[i];
+    text += row(i == 0 ? "profile" : "", fmt::format("{:>9} {:5.1f}%  {}", duration(node.seconds),
+                                                     100 * node.seconds / total, node.origin));
+  }
+  if (benchmark.profile.size() <= kMostNodes) return text;
+  return text + row("", fmt::format("and {} more", benchmark.profile.size() - kMostNodes));
+}
+
+std::string to_text(const ModelSummary& summary) {
+  constexpr size_t kLineLength = 80;
+  std::string text = row("size", size(summary.bytes)) +
+                     row("opset", std::to_string(summary.opset)) +
+                     port_rows("inputs", summary.inputs) + port_rows("outputs", summary.outputs);
+  std::string_view label = "weights";
+  for (const auto& [dtype, weights] : summary.weights) {
+    text += row(std::exchange(label, ""),
+                fmt::format("{}: {}, {}", name_of(dtype), counted(weights.elements, "value"),
+                            size(weights.bytes)));
+  }
+  label = "operators";
+  std::string line;
+  for (const auto& [op, count] : summary.operators) {
+    const std::string entry = fmt::format("{} {}", count, op);
+    if (line.size() + entry.size() > kLineLength) {
+      text += row(std::exchange(label, ""), std::exchange(line, "") + ",");
+    }
+    line += (line.empty() ? "" : ", ") + entry;
+  }
+  return text + row(label, line);
+}
+
+}  // namespace narrowcast

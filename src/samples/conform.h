@@ -1,0 +1,23 @@
+#pragma once
+
+#include "narrowcast/samples.h"
+
+namespace narrowcast {
+
+/// The arrays of a sample as the model's inputs. A float may have another width, an integer another
+/// type if no value changes, and the batch axis may be left out. Other arrays are ignored.
+std::vector<Tensor> conform(const NamedTensors& arrays, const std::vector<Port>& inputs);
+
+/// The array for `port`. Fails if there is none.
+const Tensor& find_input(const NamedTensors& arrays, const Port& port);
+
+/// Fails with a message that says what `array` is and what `port` expects.
+[[noreturn]] void refuse_input(const Tensor& array, const Port& port, std::string_view detail = "");
+
+/// How many samples one file holds, stacked on a leading axis; nothing if it is a single sample.
+std::optional<int64_t> count_stacked(const NamedTensors& arrays, const std::vector<Port>& inputs);
+
+/// Such as "'a', 'b'".
+std::string list_names(const std::vector<Port>& ports);
+
+}  // namespace narrowcast

@@ -1,0 +1,98 @@
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "base/arithmetic.h"
+#include "base/errors.h"
+#include "samples/numpy_files.h"
+#include "tensor/views.h"
+
+namespace narrowcast {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+
+// NumPy's code for a type, without the byte order.
+std::string type_code(DType dtype) {
+  return fmt::format("{}{}", name_of(dtype)[0], size_of(dtype));
+}
+
+// The header is a Python dict. This is what follows `key` in it.
+std::string_view field(std::string_view header, std::string_view key) {
+  const size_t found = header.find(fmt::format("'{}':", key));
+  if (found == std::string_view::npos) fail("the .npy header has no '{}'", key);
+  header.remove_prefix(found + key.size() + 3);
+  return header.substr(std::min(header.size(), header.find_first_not_of(' ')));
+}
+
+DType parse_type(std::string_view descriptor) {
+  for (const DType dtype : kAllDTypes) {
+    if (dtype != DType::kBF16 && descriptor.size() > 2 &&
+        descriptor.substr(2).starts_with(type_code(dtype) + "'")) {
+      return dtype;
+    }
+  }
+  fail("expected an array of numbers, but its type is {}",
+       printable(descriptor.substr(0, descriptor.find(','))));
+}
+
+Shape parse_shape(std::string_view text) {
+  Shape shape;
+  text = text.substr(0, text.find(')'));
+  for (size_t at = 0; (at = text.find_first_of("0123456789", at)) != std::string_view::npos;) {
+    int64_t size = 0;
+    const auto [end, error] = std::from_chars(text.data() + at, text.data() + text.size(), size);
+    if (error != std::errc{}) fail("the array's shape is too large");
+    shape.push_back(size);
+    at = end - text.data();
+  }
+  return shape;
+}
+
+}  // namespace
+
+Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner) {
+  if (bytes.size() < 12 || !bytes.starts_with(kMagic)) fail("expected a NumPy array");
+  const size_t length_bytes = bytes[6] == 1 ? 2 : 4;
+  size_t length = 0;
+  std::memcpy(&length, bytes.data() + 8, length_bytes);
+  const std::string_view header = bytes.substr(8 + length_bytes, length);
+  const std::string_view data = bytes.substr(8 + length_bytes + header.size());
+
+  const std::string_view descriptor = field(header, "descr");
+  const DType dtype = parse_type(descriptor);
+  const Shape shape = parse_shape(field(header, "shape"));
+  const int64_t element = size_of(dtype);
+  if (std::ssize(data) < shape.elements() * element) {
+    fail("the file is truncated: {} {} takes {} bytes, but {} are there", name_of(dtype),
+         to_string(shape), shape.elements() * element, data.size());
+  }
+  Dims order = Dims::range(0, shape.size());
+  if (field(header, "fortran_order").starts_with("True")) std::ranges::reverse(order);
+  Tensor stored = Tensor::borrow(dtype == DType::kBool ? DType::kU8 : dtype, permuted(shape, order),
+                                 data.data(), std::move(owner));
+  if (descriptor[1] == '>') {
+    stored = stored.clone();
+    for (int64_t i = 0; i < stored.bytes(); i += element) {
+      std::reverse(stored.mutable_data() + i, stored.mutable_data() + i + element);
+    }
+  }
+  return permuted(stored, order).contiguous(dtype);
+}
+
+std::string format_npy(const Tensor& tensor) {
+  const Tensor dense =
+      tensor.contiguous(tensor.dtype() == DType::kBF16 ? DType::kF32 : tensor.dtype());
+  std::string sizes;
+  for (const int64_t size : dense.shape()) sizes += fmt::format("{},", size);
+  std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}",
+                                   type_code(dense.dtype()), sizes);
+  constexpr int64_t kPrefix = 10;
+  header.resize(round_up(kPrefix + std::ssize(header) + 1, 64) - kPrefix, ' ');
+  header.back() = '\n';
+  std::string file(kMagic);
+  file += {1, 0, static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)};
+  return (file + header).append(dense.data<char>(), dense.bytes());
+}
+
+}  // namespace narrowcast

@@ -1,0 +1,91 @@
+#include <miniz.h>
+
+#include <span>
+
+#include "base/errors.h"
+#include "base/files.h"
+#include "samples/numpy_files.h"
+
+namespace narrowcast {
+namespace {
+
+class Archive {
+ public:
+  Archive() = default;
+  Archive(const Archive&) = delete;
+  Archive& operator=(const Archive&) = delete;
+  ~Archive() { mz_zip_end(&zip_); }
+
+  mz_zip_archive* get() { return &zip_; }
+  void check(bool succeeded, std::string_view problem) {
+    if (!succeeded) fail("{} ({})", problem, mz_zip_get_error_string(mz_zip_get_last_error(&zip_)));
+  }
+
+ private:
+  mz_zip_archive zip_{};
+};
+
+// miniz will not write a name that starts with a slash, as PyTorch's do and as NumPy would. Such a
+// member is written under a stand-in, and its name is mended here in both of its headers.
+void restore_slashes(std::span<char> file, const NamedTensors& tensors) {
+  constexpr size_t kNameInLocalHeader = 30;
+  constexpr size_t kNameInCentralHeader = 46;
+  Archive archive;
+  mz_zip_reader_init_mem(archive.get(), file.data(), file.size(), 0);
+  mz_uint index = 0;
+  for (const auto& [name, tensor] : tensors) {
+    mz_zip_archive_file_stat member{};
+    ensure(mz_zip_reader_file_stat(archive.get(), index++, &member), "a new archive can be read");
+    if (!name.starts_with('/')) continue;
+    const size_t directory = archive.get()->m_central_directory_file_ofs;
+    file[member.m_local_header_ofs + kNameInLocalHeader] = '/';
+    file[directory + member.m_central_dir_ofs + kNameInCentralHeader] = '/';
+  }
+}
+
+}  // namespace
+
+NamedTensors parse_npz(std::string_view bytes,
+                       const std::function<bool(const std::string&)>& wanted) {
+  Archive archive;
+  archive.check(mz_zip_reader_init_mem(archive.get(), bytes.data(), bytes.size(), 0),
+                "expected a NumPy .npz file");
+  NamedTensors arrays;
+  for (mz_uint index = 0; index < mz_zip_reader_get_num_files(archive.get()); ++index) {
+    std::string name(mz_zip_reader_get_filename(archive.get(), index, nullptr, 0), '\0');
+    mz_zip_reader_get_filename(archive.get(), index, name.data(), name.size());
+    name.resize(std::strlen(name.c_str()));
+    if (name.ends_with(".npy")) name.resize(name.size() - 4);
+    Tensor& array = arrays[name];
+    if (!wanted(name)) continue;
+    size_t size = 0;
+    const std::shared_ptr<void> member(
+        mz_zip_reader_extract_to_heap(archive.get(), index, &size, 0), mz_free);
+    with_context("array " + in_quotes(name), [&] {
+      archive.check(member != nullptr, "it is damaged");
+      array = parse_npy({static_cast<const char*>(member.get()), size}, member);
+    });
+  }
+  return arrays;
+}
+
+void save_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
+  Archive archive;
+  const std::string problem = "cannot write " + printable(path.string());
+  archive.check(mz_zip_writer_init_heap(archive.get(), 0, 0), problem);
+  for (const auto& [name, tensor] : tensors) {
+    const std::string member = format_npy(tensor);
+    const std::string stored = (name.starts_with('/') ? "_" + name.substr(1) : name) + ".npy";
+    archive.check(mz_zip_writer_add_mem(archive.get(), stored.c_str(), member.data(), member.size(),
+                                        MZ_NO_COMPRESSION),
+                  problem);
+  }
+  void* bytes = nullptr;
+  size_t size = 0;
+  archive.check(mz_zip_writer_finalize_heap_archive(archive.get(), &bytes, &size), problem);
+  const std::shared_ptr<void> owner(bytes, mz_free);
+  restore_slashes({static_cast<char*>(bytes), size}, tensors);
+  replace_file(path, {static_cast<const char*>(bytes), size});
+}
+
+}  // namespace narrowcast

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+#include "narrowcast/samples.h"
+
+namespace narrowcast {
+
+/// Reads the .npy format, in either byte order and either memory order. `owner` keeps `bytes`
+/// alive.
+Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner);
+std::string format_npy(const Tensor& tensor);
+
+/// The arrays of an .npz file. One that is not `wanted` is not read, and is an absent Tensor.
+NamedTensors parse_npz(std::string_view bytes,
+                       const std::function<bool(const std::string&)>& wanted);
+
+}  // namespace narrowcast

@@ -47,9 +47,11 @@ void ErrorMeter::Ratio::add(double difference, double reference) {
 }
 
 double ErrorMeter::Ratio::upper(double deviations) const {
-  if (deviations == 0) return d;
+  if (deviations == 0 || d == 0) return d;
   const double ratio = r > 0 ? d / r : 0;
-  return d + (deviations * std::sqrt(std::max(0.0, dd - (2 * ratio * dr) + (ratio * ratio * rr))));
+  const double spread = std::sqrt(std::max(0.0, dd - (2 * ratio * dr) + (ratio * ratio * rr)));
+  // On a log scale, as squared errors are skewed far to the right.
+  return d * std::exp(deviations * std::min(spread / d, 1.0));
 }
 
 void ErrorMeter::add(const Tensor& got, const Tensor& reference) {

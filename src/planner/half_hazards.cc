@@ -19,6 +19,11 @@ using ir::ValueId;
 constexpr double kHeadroom = 2;
 constexpr double kExponentialHeadroom = 64;
 
+std::string readable(double large) {
+  if (large >= 1e9) return fmt::format("{:.2g}", large);
+  return fmt::format("{}", fmt::group_digits(static_cast<int64_t>(large)));
+}
+
 }  // namespace
 
 HalfHazards::HalfHazards(DType dtype, const ir::Module& module,
@@ -68,8 +73,8 @@ std::string HalfHazards::obstacle(const ir::Node& node) const {
     if (value == ir::kAbsent) continue;
     if (guarded_[value]) return fmt::format("it needs an epsilon that is 0 in {}", name_of(dtype_));
     if (!holds(value)) {
-      return fmt::format("values reach {:.6g}, and {} ends at {:.6g}", calibration_[value].peak(),
-                         name_of(dtype_), limits_of(dtype_).highest);
+      return fmt::format("values reach {}, and {} ends at {}", readable(calibration_[value].peak()),
+                         name_of(dtype_), readable(limits_of(dtype_).highest));
     }
   }
   return {};

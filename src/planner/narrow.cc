@@ -1,6 +1,7 @@
 #include "planner/narrow.h"
 
 #include <limits>
+#include <numbers>
 
 #include "cpu/compile.h"
 #include "narrowcast/error.h"
@@ -13,10 +14,13 @@
 namespace narrowcast::planner {
 namespace {
 
-// A plan must fit by this many standard errors, or by this share of the budget if that is more:
-// one that only just fits the samples it was chosen on misses the budget on new ones.
-constexpr double kDeviations = 2;
-constexpr double kLeastMargin = 0.1;
+// A plan that only just fits the samples it was chosen on misses the budget on new ones. This is
+// the error to expect at worst on as many new samples: two standard errors of the difference
+// between two sets.
+double cautious(const analysis::ModelError& error) {
+  constexpr double kLeastMargin = 1.1;
+  return std::max(error.error_with_margin(2 * std::numbers::sqrt2), kLeastMargin * error.error());
+}
 
 ir::Module prepare(ir::Module module, DType dtype) {
   passes::run(module, {{"fold constants", passes::fold_constants}});
@@ -129,15 +133,13 @@ class Narrower {
   double probe(const Plan& plan) {
     if (probes_.empty()) probes_ = choose_probes();
     const auto program = stand_in(plan);
-    return or_infinite([&] { return trials_.measure(*program, probes_).error(); });
+    return or_infinite([&] { return cautious(trials_.measure(*program, probes_)); });
   }
 
   bool fits(const Plan& plan) {
     const auto program = stand_in(plan);
     return or_infinite([&] {
-             const auto error = trials_.measure(*program, trials_.fitting(), "trying plans");
-             return std::max(error.error_with_margin(kDeviations),
-                             error.error() / (1 - kLeastMargin));
+             return cautious(trials_.measure(*program, trials_.fitting(), "trying plans"));
            }) <= budget_;
   }
 

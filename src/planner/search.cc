@@ -116,15 +116,30 @@ class Search {
     return total;
   }
 
+  // One run of a plan is one draw of its rounding errors, and a search that tries many finds a
+  // lucky one. The sum of the sites' harms averages many draws, so it must fit too.
+  bool fits(const Plan& plan) const {
+    return predicted_harm(plan) <= budget_ * budget_ && judges_.fits(plan);
+  }
+
+  // Such a step is taken even if the budget could do without it.
+  bool is_bargain(const Step& step) const {
+    constexpr double kBudgetsPerWorth = 20;
+    return step.relief > kBudgetsPerWorth * budget_ * budget_ * step.cost;
+  }
+
   Plan fit() const {
-    size_t too_few = 0;
+    const size_t bargains =
+        std::ranges::count_if(steps_, [this](const Step& step) { return is_bargain(step); });
+    size_t too_few = std::max<size_t>(bargains, 1) - 1;
     size_t enough = steps_.size();
     while (enough - too_few > 1) {
       const size_t middle = (too_few + enough) / 2;
-      (judges_.fits(after_steps(middle)) ? enough : too_few) = middle;
+      (fits(after_steps(middle)) ? enough : too_few) = middle;
     }
     Plan plan = after_steps(enough);
-    take_back(plan, std::span(steps_).first(enough), predicted_harm(after_steps(too_few)));
+    take_back(plan, std::span(steps_).first(enough).subspan(bargains),
+              predicted_harm(after_steps(too_few)));
     return plan;
   }
 
@@ -138,7 +153,7 @@ class Search {
       Plan trial = plan;
       trial[step.site] = step.from;
       if (predicted_harm(trial) >= too_much_harm) continue;
-      if (judges_.fits(trial)) plan = trial;
+      if (fits(trial)) plan = trial;
       if (--tries == 0) return;
     }
   }

@@ -1,0 +1,105 @@
+"""Check narrowcast against ONNX Runtime on MiniLM and ResNet-50, then time both in turn."""
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import narrowcast
+import numpy as np
+import onnxruntime
+
+import workloads
+from sentences import Feeds
+
+TOLERANCE = 1e-4
+# ONNX Runtime's idle threads spin for a while, which must not slow the engine that runs next.
+PAUSE_SECONDS = 0.15
+BURST_SECONDS = 0.15
+
+
+def peer_session(model: Path, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def difference(session: Any, peer: Any, feeds: Feeds) -> float:
+    got, expected = session.run(None, feeds)[0], peer.run(None, feeds)[0]
+    return float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
+
+
+def check_modes(workload: workloads.Workload) -> bool:
+    peer = peer_session(workload.model, 1)
+    differences = [
+        difference(narrowcast.InferenceSession(workload.model, mode=mode), peer, workload.timed)
+        for mode in ("fast", "strict", "precise")
+    ]
+    figures = ", ".join(f"{d:.1e}" for d in differences)
+    print(f"{workload.name} differs from ONNX Runtime by {figures} (fast, strict, precise)")
+    return max(differences) <= TOLERANCE
+
+
+def burst(run: Callable[[], object]) -> float:
+    """The median time of a short burst of runs, after one that warms the caches."""
+    time.sleep(PAUSE_SECONDS)
+    run()
+    times: list[float] = []
+    while sum(times) < BURST_SECONDS or len(times) < 3:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def compare(model: Path, feeds: Feeds, threads: int, rounds: int) -> str:
+    ours, peer = narrowcast.InferenceSession(model, threads=threads), peer_session(model, threads)
+    pairs = [
+        (burst(lambda: ours.run(None, feeds)), burst(lambda: peer.run(None, feeds)))
+        for _ in range(rounds)
+    ]
+    low, ratio, high = statistics.quantiles([theirs / mine for mine, theirs in pairs], n=4)
+    mine, theirs = (1e3 * statistics.median(times) for times in zip(*pairs, strict=True))
+    return (
+        f"{threads} | {mine:.2f} | {theirs:.2f} | {ratio:.2f} ({low:.2f} to {high:.2f})"
+        f" | {difference(ours, peer, feeds):.0e}"
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=Path("build/benchmark"))
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
+
+    chosen = [workloads.minilm(), workloads.resnet(args.folder)]
+    if not all(map(check_modes, chosen)):
+        print(f"The engines disagree by more than {TOLERANCE}.", file=sys.stderr)
+        return 1
+    files = [
+        (workload, kind, model)
+        for workload in chosen
+        for kind, model in {
+            "fp32": workload.model,
+            "int8, ours": workloads.int8_by_narrowcast(workload, args.folder),
+            "int8, theirs": workloads.int8_by_onnxruntime(workload, args.folder),
+        }.items()
+    ]
+    print(f"\nnarrowcast {narrowcast.__version__}, ONNX Runtime {onnxruntime.__version__}\n")
+    print("| Model | File | Threads | Ours, ms | Theirs, ms | Speed ratio (quartiles) | Difference |")
+    print("|---|---|---|---|---|---|---|")
+    for workload, kind, model in files:
+        for threads in args.threads:
+            row = compare(model, workload.timed, threads, args.rounds)
+            print(f"| {workload.name} | {kind} | {row} |", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(narrowcast VERSION 0.1.0 LANGUAGES CXX)
 
-option(NARROWCAST_PYTHON "Build the Python package" ${SKBUILD})
+option(NARROWCAST_PYTHON "Build the Python package" OFF)
 option(NARROWCAST_TESTS "Build the C++ tests" OFF)
 option(NARROWCAST_WERROR "Treat warnings as errors" OFF)
 

@@ -56,7 +56,8 @@ def burst(run: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def compare(model: Path, feeds: Feeds, threads: int, rounds: int) -> str:
+def compare(workload: workloads.Workload, model: Path, threads: int, rounds: int) -> str:
+    feeds, original = workload.timed, peer_session(workload.model, 1)
     ours, peer = narrowcast.InferenceSession(model, threads=threads), peer_session(model, threads)
     pairs = [
         (burst(lambda: ours.run(None, feeds)), burst(lambda: peer.run(None, feeds)))
@@ -66,7 +67,7 @@ def compare(model: Path, feeds: Feeds, threads: int, rounds: int) -> str:
     mine, theirs = (1e3 * statistics.median(times) for times in zip(*pairs, strict=True))
     return (
         f"{threads} | {mine:.2f} | {theirs:.2f} | {ratio:.2f} ({low:.2f} to {high:.2f})"
-        f" | {difference(ours, peer, feeds):.0e}"
+        f" | {difference(ours, original, feeds):.1%}, {difference(peer, original, feeds):.1%}"
     )
 
 
@@ -92,11 +93,11 @@ def main() -> int:
         }.items()
     ]
     print(f"\nnarrowcast {narrowcast.__version__}, ONNX Runtime {onnxruntime.__version__}\n")
-    print("| Model | File | Threads | Ours, ms | Theirs, ms | Speed ratio (quartiles) | Difference |")
+    print("| Model | File | Threads | Ours, ms | Theirs, ms | Ratio (quartiles) | Errors |")
     print("|---|---|---|---|---|---|---|")
     for workload, kind, model in files:
         for threads in args.threads:
-            row = compare(model, workload.timed, threads, args.rounds)
+            row = compare(workload, model, threads, args.rounds)
             print(f"| {workload.name} | {kind} | {row} |", flush=True)
     return 0
 

@@ -35,6 +35,9 @@ decltype(auto) with_context(std::string_view context, Work&& work) {
 /// act on a terminal.
 std::string printable(std::string_view text);
 
+/// `text` with its control characters, other than line breaks, replaced by question marks.
+std::string without_controls(std::string text);
+
 /// printable(text), in single quotes.
 std::string in_quotes(std::string_view text);
 

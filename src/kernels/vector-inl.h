@@ -59,6 +59,8 @@ HWY_INLINE void store(V value, T* to, Count lanes = {}) {
   }
 }
 
+inline constexpr int64_t kWithoutF16 = HWY_SSE2 | HWY_EMU128 | HWY_SCALAR;
+
 /// Exact for each type that it is used with: the floats, and the 8-bit integers.
 template <class T, class Count = Whole>
 HWY_INLINE VF load_as_float(const T* from, Count lanes = {}) {
@@ -67,7 +69,14 @@ HWY_INLINE VF load_as_float(const T* from, Count lanes = {}) {
   } else if constexpr (std::is_integral_v<T>) {
     return hn::ConvertTo(kF, hn::PromoteTo(kI, load(from, lanes)));
   } else {
-    return hn::PromoteTo(kF, load(from, lanes));
+    const VF x = hn::PromoteTo(kF, load(from, lanes));
+    if constexpr (std::is_same_v<T, hwy::float16_t> && (HWY_TARGET & kWithoutF16) != 0) {
+      // Highway's emulation reads infinity as 65536, and NaN as more.
+      const VF excess = hn::Sub(hn::Abs(x), splat(65536));
+      const VF special = hn::Div(x, hn::Sqrt(hn::Sub(hn::Zero(kF), excess)));
+      return hn::IfThenElse(hn::Ge(excess, hn::Zero(kF)), special, x);
+    }
+    return x;
   }
 }
 

@@ -1,4 +1,5 @@
-#include <onnx/defs/printer.h>
+#include "onnx_io/export.h"
+
 #include <onnx/onnx_pb.h>
 
 #include <unordered_map>
@@ -108,6 +109,7 @@ class Exporter {
     model_.set_ir_version(ir_version_for(opset_));
     model_.add_opset_import()->set_version(opset_);
     model_.set_producer_name("narrowcast");
+    if (text_limit_) return;
     const ir::Metadata& metadata = module_.metadata;
     if (!metadata.documentation.empty()) model_.set_doc_string(metadata.documentation);
     if (!metadata.domain.empty()) model_.set_domain(metadata.domain);
@@ -132,9 +134,9 @@ class Exporter {
 
   void write_constant(const Tensor& tensor, const std::string& name) {
     onnx::GraphProto& graph = *model_.mutable_graph();
-    if (tensor.size() > text_limit_.value_or(INT64_MAX)) {
+    if (text_limit_) {
       write_port({name, tensor.dtype(), tensor.shape()}, *graph.add_value_info());
-      return;
+      if (tensor.size() > *text_limit_) return;
     }
     onnx::TensorProto& proto = *graph.add_initializer();
     proto.set_name(name);
@@ -238,11 +240,8 @@ std::string serialize(const ir::Module& module) {
   return model.SerializeAsString();
 }
 
-std::string to_text(const ir::Module& module, int64_t most_elements) {
-  std::ostringstream text;
-  text.precision(std::numeric_limits<double>::max_digits10);
-  text << Exporter(module, most_elements).write();
-  return text.str();
+onnx::ModelProto to_printable_proto(const ir::Module& module, int64_t most_elements) {
+  return Exporter(module, most_elements).write();
 }
 
 }  // namespace narrowcast::onnx_io

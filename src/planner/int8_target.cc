@@ -42,8 +42,10 @@ class Int8Target final : public Target {
       site.obstacle = kUnreached;
     } else if (index_arithmetic_[result]) {
       site.obstacle = kComputesIndex;
-    } else if (weights.empty() || !finite) {
-      site.obstacle = "it has no finite fp32 weights";
+    } else if (weights.empty()) {
+      site.obstacle = "it has no fp32 weights";
+    } else if (!finite) {
+      site.obstacle = "its table holds NaN or infinity";
     } else {
       site.choices = product_choices(node);
       if (is_product && site.choices.empty()) site.obstacle = "ONNX has no int8 form of it";

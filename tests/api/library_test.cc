@@ -1,0 +1,45 @@
+#include "narrowcast/narrowcast.h"
+#include "support.h"
+
+namespace narrowcast {
+namespace {
+
+using testing::HasSubstr;
+
+// Its square overflows fp16 for the samples below, though its result does not.
+const char* const kHypotenuse = R"(<ir_version: 8, opset_import: ["": 17]>
+  g (float[N, 2] x) => (float[N, 1] y) <float[2, 2] w = {0.6, 0.8, -0.8, 0.6}, int64[1] last = {1}> {
+    [turn] t = MatMul(x, w) [square] s = Mul(t, t) [total] u = ReduceSum(s, last)
+    [root] y = Sqrt(u) })";
+
+TEST(Library, ConvertsVerifiesAndRuns) {
+  const Model model = Model::from_text(kHypotenuse);
+  std::vector<NamedTensors> data(16);
+  for (NamedTensors& sample : data) sample["x"] = test::random(DType::kF32, {5, 2}, -900, 900);
+  const Samples samples = Samples::of(data, model.inputs());
+
+  const Conversion conversion = convert(model, samples, {.to = Format::kFp16});
+  ASSERT_TRUE(conversion.within_budget());
+  EXPECT_EQ(conversion.narrow_share, 1);
+  ASSERT_EQ(conversion.wide_nodes.size(), 3);
+  EXPECT_EQ(conversion.wide_nodes[0].name, "square");
+  EXPECT_THAT(conversion.wide_nodes[0].reason, HasSubstr("ends at 65,504"));
+
+  const Model narrowed = conversion.model.value_or(model);
+  EXPECT_TRUE(verify(model, narrowed, samples).within_budget());
+  const NamedTensors triangle{{"x", Tensor::of<float>({1, 2}, {300, 400})}};
+  EXPECT_NEAR(Session(narrowed, {Mode::kStrict}).run(triangle)[0].to_vector<double>()[0], 500, 0.5);
+}
+
+TEST(Budgets, AreReadAsUsersWriteThem) {
+  EXPECT_DOUBLE_EQ(parse_budget("5%"), 0.05);
+  EXPECT_DOUBLE_EQ(parse_budget(" 0.5 % "), 0.005);
+  EXPECT_DOUBLE_EQ(parse_budget("1e-3"), 0.001);
+  EXPECT_THAT(test::error_of([] { parse_budget("5"); }), HasSubstr("write 5%"));
+  for (const char* text : {"", "%", "-1%", "nan", "0,5%", "five"}) {
+    EXPECT_THAT(test::error_of([&] { parse_budget(text); }), HasSubstr("is not a budget"));
+  }
+}
+
+}  // namespace
+}  // namespace narrowcast

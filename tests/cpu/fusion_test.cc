@@ -1,0 +1,159 @@
+#include "cpu/compile.h"
+#include "cpu/product_plan.h"
+#include "reference/reference.h"
+#include "support.h"
+
+namespace narrowcast::cpu {
+namespace {
+
+// A module whose inputs with names that start with 'w' have become random constants.
+ir::Module with_weights(const std::string& graph) {
+  ir::Module module = test::parse(graph);
+  for (size_t i = module.inputs.size(); i-- > 0;) {
+    const Port& port = module.inputs[i];
+    if (!port.name.starts_with('w')) continue;
+    const double largest = is_float(port.dtype) ? 1 : 127;
+    module.values[module.graph.inputs[i]].constant =
+        test::random(port.dtype, port.shape.value_or(Shape{}), -largest, largest);
+    module.graph.inputs.erase(module.graph.inputs.begin() + static_cast<int64_t>(i));
+    module.inputs.erase(module.inputs.begin() + static_cast<int64_t>(i));
+  }
+  return module;
+}
+
+std::vector<Tensor> inputs_for(const ir::Module& module) {
+  std::vector<Tensor> inputs;
+  for (const Port& port : module.inputs) {
+    Shape shape = port.shape.value_or(Shape{});
+    std::ranges::replace(shape, kDynamic, 7);
+    inputs.push_back(test::random(port.dtype, shape));
+  }
+  return inputs;
+}
+
+// Checks which nodes fast mode runs, and that they compute what the reference does.
+void expect_lowering(const std::string& graph, const std::string& operators,
+                     double tolerance = 1e-4) {
+  const ir::Module module = with_weights(graph);
+  ir::Module lowered = module;
+  lower(lowered);
+  EXPECT_EQ(test::operators_of(lowered), operators);
+  ThreadPool pool(2);
+  const std::vector<Tensor> inputs = inputs_for(module);
+  EXPECT_LE(test::distance(compile(module)->run(inputs, pool)[0],
+                           reference::compile_precise(module)->run(inputs, pool)[0]),
+            tolerance);
+}
+
+const char* const kResidualBlock = R"(
+  (float[N, 20, 9, 11] x, float[20, 20, 3, 3] w, float[20] wb, float[20, 1, 3, 3] wd)
+      => (float[] y) {
+    c = Conv<pads = [1, 1, 1, 1]>(x, w, wb) v = Abs(wb)
+    n = BatchNormalization(c, v, wb, wb, v) s = Add(n, x) r = Relu(s)
+    d = Conv<group = 20, strides = [2, 1]>(r, wd) h = HardSwish(d)
+    p = MaxPool<kernel_shape = [2, 2]>(h) y = GlobalAveragePool(p) })";
+
+FOR_EACH_INSTRUCTION_SET(Fusion);
+
+TEST_P(Fusion, ConvolutionsTakeInWhatFollowsThem) {
+  expect_lowering(kResidualBlock, "FusedProduct FusedProduct MaxPool ReduceMean");
+}
+
+TEST_P(Fusion, GeluIsFoundNamedOrSpelledOut) {
+  for (const std::string gelu : {"y = Gelu(b)", "y = Gelu<approximate = \"tanh\">(b)",
+                                 "d = Div(b, root) e = Erf(d) o = Add(e, one) p = Mul(b, o)"
+                                 "y = Mul(p, half)"}) {
+    expect_lowering(R"((float[N, 40] x, float[40, 70] w, float[70] wb) => (float[] y)
+        <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+        m = MatMul(x, w) b = Add(wb, m) )" +
+                        gelu + "}",
+                    "FusedProduct");
+  }
+}
+
+TEST_P(Fusion, SomethingLikeGeluIsNotMistakenForIt) {
+  expect_lowering(R"((float[N, 40] x) => (float[] y)
+      <float root = {1.5}, float one = {1}, float half = {0.5}> {
+      d = Div(x, root) e = Erf(d) o = Add(e, one) p = Mul(x, o) y = Mul(p, half) })",
+                  "FusedChain");
+}
+
+TEST_P(Fusion, NormalizationsAreOneKernel) {
+  expect_lowering(R"((float[N, 3, 50] x, float[50] wg, float[50] wb) => (float[] y) {
+      y = LayerNormalization(x, wg, wb) })",
+                  "FusedNorm");
+  expect_lowering(R"((float[N, 50] x, float[50] wg) => (float[] y)
+      <float two = {2}, float eps = {1e-6}, int64[1] last = {1}> {
+      s = Pow(x, two) m = ReduceMean(s, last) g = Add(m, eps) r = Sqrt(g) i = Reciprocal(r)
+      n = Mul(x, i) y = Mul(wg, n) })",
+                  "FusedNorm");
+}
+
+TEST_P(Fusion, AttentionIsOneKernel) {
+  expect_lowering(R"((float[2, 3, 29, 8] q, float[2, 3, N, 8] k, float[2, 3, N, 20] v,
+                      float[2, 1, 1, N] mask) => (float[] y) <float root = {2.8}> {
+      t = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, t) d = Div(s, root) m = Add(d, mask)
+      p = Softmax(m) y = MatMul(p, v) })",
+                  "Transpose FusedAttention");
+}
+
+TEST_P(Fusion, AChainStopsAtAValueThatIsReadOutsideIt) {
+  expect_lowering(R"((float[N, 600] x, float[600] b) => (float[] y) <int64[1] last = {1}> {
+      s = Add(x, b) e = Exp(s) total = ReduceSum(e, last) q = Div(e, total) y = Tanh(q) })",
+                  "FusedChain ReduceSum FusedChain");
+}
+
+TEST_P(Fusion, QuantisedConvolutionsStayInCodes) {
+  expect_lowering(R"((float[1, 6, 8, 8] x, int8[6, 6, 3, 3] w) => (uint8[] y)
+      <float s = {0.0078125}, int8 z = {3}, float t = {0.0625}, uint8 u = {90}> {
+      q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) f = DequantizeLinear(w, s)
+      c = Conv<pads = [1, 1, 1, 1]>(d, f) cq = QuantizeLinear(c, t, u)
+      cd = DequantizeLinear(cq, t, u) a = Add(cd, d) r = Relu(a)
+      p = MaxPool<kernel_shape = [2, 2]>(r) y = QuantizeLinear(p, t, u) })",
+                  "QuantizeLinear FusedProduct MaxPool", 0);
+}
+
+TEST_P(Fusion, PerCallQuantisationFeedsTheIntegerKernel) {
+  expect_lowering(R"((float[N, 30] x, int8[30, 20] w, float[20] ws, float[20] wb) => (float[] y) {
+      q, s, z = DynamicQuantizeLinear(x) m = MatMulInteger(q, w, z) f = Cast<to = 1>(m)
+      scales = Mul(s, ws) r = Mul(f, scales) y = Add(r, wb) })",
+                  "DynamicQuantizeLinear FusedChain FusedProduct", 1e-3);
+}
+
+TEST(Lowering, NarrowWeightsStayNarrow) {
+  const std::pair<DType, const char*> cases[] = {
+      {DType::kF16,
+       "(float16[N, 30] x, float16[40, 30] w) => (float16[] y) { y = Gemm<transB = 1>(x, w) }"},
+      {DType::kBF16,
+       "(bfloat16[N, 30] x, bfloat16[30, 40] w) => (bfloat16[] y) { y = MatMul(x, w) }"},
+      {DType::kI8, R"((float[N, 30] x, int8[30, 40] w, float[40] ws) => (float[] y) {
+           f = Cast<to = 1>(w) r = Mul(f, ws) y = MatMul(x, r) })"}};
+  for (const auto& [dtype, graph] : cases) {
+    ir::Module module = with_weights(graph);
+    lower(module);
+    const auto product = std::ranges::find(module.graph.nodes, ir::Op::FusedProduct, &ir::Node::op);
+    ASSERT_NE(product, module.graph.nodes.end());
+    EXPECT_EQ(std::any_cast<ProductPlan>(product->plan).weights.dtype(), dtype);
+  }
+}
+
+TEST(Memory, AWarmRunTakesNoMoreAndADeepModelNoMoreThanAShallowOne) {
+  const auto workspace = [](int depth, int runs) {
+    std::string nodes = "v0 = MatMul(x, w)";
+    for (int i = 0; i < depth; ++i) {
+      nodes += " v" + std::to_string(i + 1) + " = MatMul(v" + std::to_string(i) + ", w)";
+    }
+    const ir::Module module = with_weights("(float[N, 64] x, float[64, 64] w) => (float[] v" +
+                                           std::to_string(depth) + ") {" + nodes + "}");
+    const auto program = compile(module);
+    ThreadPool pool(1);
+    for (int run = 0; run < runs; ++run) program->run(inputs_for(module), pool);
+    return program->workspace_bytes();
+  };
+  EXPECT_GT(workspace(2, 1), 0);
+  EXPECT_EQ(workspace(2, 5), workspace(2, 1));
+  EXPECT_EQ(workspace(20, 1), workspace(2, 1));
+}
+
+}  // namespace
+}  // namespace narrowcast::cpu

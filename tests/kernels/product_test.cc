@@ -1,0 +1,123 @@
+#include "kernels/product.h"
+
+#include <cmath>
+
+#include "kernels/gemm_f64.h"
+#include "support.h"
+#include "tensor/views.h"
+
+namespace narrowcast::kernels {
+namespace {
+
+using test::distance;
+using test::random;
+
+// Around the sizes of a tile, a vector, a panel and a slice.
+constexpr GemmSize kSizes[] = {{1, 1, 1},    {1, 70, 131}, {2, 17, 8},     {3, 33, 4},
+                               {5, 64, 516}, {13, 7, 20},  {151, 130, 36}, {7, 49, 1100}};
+
+// (a - zero_point) times b, which is [columns, depth].
+Tensor by_definition(const Tensor& a, const Tensor& b, double zero_point = 0) {
+  const std::vector<double> x = a.to_vector<double>();
+  const std::vector<double> w = b.to_vector<double>();
+  const int64_t depth = a.shape()[1];
+  std::vector<double> sums;
+  for (int64_t row = 0; row < a.shape()[0]; ++row) {
+    for (int64_t column = 0; column < b.shape()[0]; ++column) {
+      double& sum = sums.emplace_back();
+      for (int64_t k = 0; k < depth; ++k) {
+        sum += (x[(row * depth) + k] - zero_point) * w[(column * depth) + k];
+      }
+    }
+  }
+  return Tensor::of({a.shape()[0], b.shape()[0]}, sums);
+}
+
+Tensor product(const Tensor& a, const Tensor& b, Epilogue epilogue = {}, int32_t zero_point = 0,
+               int threads = 2) {
+  const int64_t rows = a.shape()[0];
+  const int64_t depth = a.shape()[1];
+  const int64_t columns = b.shape()[0];
+  const PackedWeights weights(reshaped(b, {1, columns, 1, depth}),
+                              a.dtype() == DType::kU8 ? Scheme::kInteger : Scheme::kFloat);
+  Tensor result = Tensor::empty(epilogue.dtype, {rows, columns});
+  epilogue.result = result.mutable_data();
+  epilogue.result_stride = epilogue.residual_stride = columns;
+  ThreadPool pool(threads);
+  multiply({a.data(), a.dtype(), zero_point, rows, depth}, weights.panels(), epilogue, pool);
+  return result;
+}
+
+FOR_EACH_INSTRUCTION_SET(Product);
+
+TEST_P(Product, MatchesItsDefinitionForEachWeightFormat) {
+  for (const auto [rows, columns, depth] : kSizes) {
+    for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16, DType::kI8}) {
+      const Tensor a = random(DType::kF32, {rows, depth});
+      const Tensor b = random(dtype, {columns, depth}, -2, 2);
+      EXPECT_LT(distance(product(a, b), by_definition(a, b)), 2e-4) << name_of(dtype) << depth;
+      EXPECT_EQ(product(a, b, {}, 0, 1), product(a, b, {}, 0, 3));
+    }
+  }
+}
+
+TEST_P(Product, IntegersAreExact) {
+  for (const auto [rows, columns, depth] : kSizes) {
+    for (const double largest : {64, 127}) {
+      const Tensor a = random(DType::kU8, {rows, (depth + 3) / 4 * 4}, 0, 255);
+      const Tensor b = random(DType::kI8, {columns, a.shape()[1]}, -largest, largest);
+      EXPECT_EQ(distance(product(a, b, {.dtype = DType::kI32}, 77), by_definition(a, b, 77)), 0);
+    }
+  }
+}
+
+TEST_P(Product, IntegersNeverSaturate) {
+  for (const double weight : {-128, -65, -64, 64, 65, 127}) {
+    const Tensor a = random(DType::kU8, {7, 64}, 255, 255);
+    const Tensor b = random(DType::kI8, {40, 64}, weight, weight);
+    EXPECT_THAT(product(a, b, {.dtype = DType::kI32}).to_vector<double>(),
+                testing::Each(64 * 255 * weight));
+  }
+}
+
+TEST_P(Product, EpilogueAppliesItsStagesInOrder) {
+  constexpr int64_t kColumns = 37;
+  const Tensor a = random(DType::kU8, {9, 8}, 0, 9);
+  const Tensor b = random(DType::kI8, {kColumns, 8}, -9, 9);
+  const Tensor bias = random(DType::kI8, {kColumns}, -9, 9).contiguous(DType::kF32);
+  const Tensor residual = random(DType::kU8, {9, kColumns}, 0, 255);
+  // Powers of two, so that fp32 computes each stage exactly.
+  const Tensor got = product(a, b,
+                             {.scale = 0.25F,
+                              .bias = bias.data<float>(),
+                              .snap = Quantization{0.5F, 31},
+                              .residual = residual.data(),
+                              .residual_map = Quantization{0.125F, 100},
+                              .activation = Unary::kNegate,
+                              .high = 20,
+                              .dtype = DType::kU8,
+                              .result_map = {0.25F, 77}},
+                             3);
+  std::vector<double> expected = by_definition(a, b, 3).to_vector<double>();
+  for (size_t i = 0; i < expected.size(); ++i) {
+    double x = (expected[i] / 4) + bias.data<float>()[i % kColumns];
+    x = std::clamp(std::nearbyint(x * 2), -31.0, 224.0) / 2;
+    x = std::min(-(x + ((residual.data<uint8_t>()[i] - 100) / 8.0)), 20.0);
+    expected[i] = std::clamp(std::nearbyint(x * 4) + 77, 0.0, 255.0);
+  }
+  EXPECT_EQ(got.to_vector<double>(), expected);
+}
+
+TEST_P(Product, TheReferencesGemmMatchesItsDefinition) {
+  ThreadPool pool(2);
+  for (const GemmSize size : kSizes) {
+    const Tensor a = random(DType::kF64, {size.rows, size.depth});
+    const Tensor b = random(DType::kF64, {size.depth, size.columns});
+    const Tensor c = Tensor::empty(DType::kF64, {size.rows, size.columns});
+    gemm_f64(a.data<double>(), b.data<double>(), c.mutable_data<double>(), size, pool);
+    EXPECT_LT(distance(c, by_definition(a, permuted(b, {1, 0}))), 1e-12);
+  }
+}
+
+}  // namespace
+}  // namespace narrowcast::kernels

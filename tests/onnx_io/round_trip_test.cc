@@ -1,0 +1,69 @@
+#include "onnx_io/onnx_io.h"
+#include "ops/builder.h"
+#include "support.h"
+
+namespace narrowcast::onnx_io {
+namespace {
+
+using test::same_graph;
+
+const char* const kLooping = R"(
+  (float16[N] x, int64 n) => (float16[] last, float16[] all) <float16 step = {15360}> {
+    last, all = Loop(n, "", x) <body = b (int64 i, bool go, float16[] v)
+                                      => (bool more, float16[] next, float16[] seen) {
+      more = Identity(go) next = Add(v, step) seen = LeakyRelu<alpha = 0.3>(next) }> })";
+
+TEST(RoundTrip, BytesAndTextKeepTheGraph) {
+  const ir::Module module = test::parse(kLooping);
+  EXPECT_TRUE(same_graph(parse(serialize(module)), module));
+  EXPECT_TRUE(same_graph(parse_text(to_text(module)), module));
+}
+
+TEST(Versions, OldFormsAreReadAsTheNewestAndWrittenAsTheyWere) {
+  const ir::Module old = test::parse(R"((float[4, 1] x) => (float[] y) {
+    a = Slice<starts = [1], ends = [3]>(x) b = Clip<min = 0.5>(a) y = Squeeze<axes = [1]>(b) })",
+                                     9);
+  EXPECT_TRUE(same_graph(old, test::parse(R"((float[4, 1] x) => (float[] y)
+    <int64[1] one = {1}, int64[1] three = {3}, float low = {0.5}> {
+    a = Slice(x, one, three) b = Clip(a, low) y = Squeeze(b, one) })")));
+  const ir::Module again = parse(serialize(old));
+  EXPECT_EQ(again.opset, 9);
+  EXPECT_TRUE(same_graph(again, old));
+}
+
+// The opset of a file that holds one node on bf16, made from a model of opset 11.
+int64_t opset_for_bf16(ir::Op op) {
+  ir::Module module{.opset = 11};
+  ops::Builder builder(module);
+  const ir::ValueId x = builder.add_input({"x", DType::kBF16, Shape{1, 1, 4}});
+  builder.add_output("y", builder.add(op, {x, x}));
+  return parse(serialize(module)).opset;
+}
+
+TEST(Versions, ExportPicksTheLowestOpsetThatHoldsTheModel) {
+  EXPECT_EQ(opset_for_bf16(ir::Op::Add), 13);
+  EXPECT_EQ(opset_for_bf16(ir::Op::Conv), 22);
+}
+
+TEST(Import, SortsNodesThatAreOutOfOrder) {
+  EXPECT_EQ(test::operators_of(test::parse("(float x) => (float y) { y = Neg(h) h = Abs(x) }")),
+            "Abs Neg");
+}
+
+TEST(Import, RefusesOperandsOfDifferentTypes) {
+  EXPECT_THAT(
+      test::error_of([] { test::parse("(float a, float16 b) => (float y) { y = Add(a, b) }"); }),
+      testing::HasSubstr("input 1 is float16; expected float32"));
+}
+
+TEST(Export, GivesEachOutputItsDeclaredName) {
+  ir::Module module = test::parse("(float x) => (float y, float z) { y = Neg(x) z = Abs(x) }");
+  module.graph.outputs = {module.graph.inputs[0], module.graph.inputs[0]};
+  module.graph.nodes.clear();
+  EXPECT_TRUE(same_graph(
+      parse(serialize(module)),
+      test::parse("(float x) => (float y, float z) { y = Identity(x) z = Identity(x) }")));
+}
+
+}  // namespace
+}  // namespace narrowcast::onnx_io

@@ -1,0 +1,74 @@
+#include "planner/search.h"
+
+#include <cmath>
+
+#include "support.h"
+
+namespace narrowcast::planner {
+namespace {
+
+// Sites whose errors, given for each rung, add up in squares. New samples show `surprise` times
+// as much.
+struct World {
+  std::vector<Ladder> worth;
+  std::vector<std::vector<double>> errors;
+  double surprise = 1;
+  int probes = 0;
+
+  double error(const Plan& plan) const {
+    double squared = 0;
+    for (size_t site = 0; site < plan.size(); ++site) {
+      if (plan[site] < errors[site].size()) squared += std::pow(errors[site][plan[site]], 2);
+    }
+    return std::sqrt(squared);
+  }
+
+  std::optional<Plan> solve(double budget) {
+    return search(worth, budget,
+                  {[&](const Plan& plan) {
+                     ++probes;
+                     return error(plan);
+                   },
+                   [&](const Plan& plan) { return error(plan) <= budget; },
+                   [&](const Plan& plan) { return surprise * error(plan) <= budget; }},
+                  [](auto...) {});
+  }
+};
+
+TEST(Search, RanksNothingWhenEverythingFits) {
+  World world{{{0.5}, {0.5}}, {{1}, {1}}};
+  EXPECT_EQ(world.solve(2), (Plan{0, 0}));
+  EXPECT_EQ(world.probes, 0);
+}
+
+TEST(Search, WidensOnlyAsFarUpALadderAsItMust) {
+  World world{{{0.5, 0.45, 0.1}, {0.5}}, {{10, 1, 0.5}, {1}}};
+  EXPECT_EQ(world.solve(2), (Plan{1, 0}));
+}
+
+TEST(Search, GivesUpTheSiteThatIsWorthLeast) {
+  World world{{{0.7}, {0.3}}, {{1}, {1}}};
+  EXPECT_EQ(world.solve(1.2), (Plan{0, 1}));
+}
+
+TEST(Search, FindsOneBrokenSiteAmongManyInFewProbes) {
+  World world{std::vector<Ladder>(1000, {0.001}), std::vector(1000, std::vector{0.001})};
+  world.errors[617] = {INFINITY};
+  Plan expected(1000, 0);
+  expected[617] = 1;
+  EXPECT_EQ(world.solve(1), expected);
+  EXPECT_LT(world.probes, 30);
+}
+
+TEST(Search, WidensFurtherWhenHeldOutSamplesMissTheBudget) {
+  World world{{{0.4}, {0.3}, {0.3}}, {{0.1}, {0.9}, {0.1}}, 2};
+  EXPECT_EQ(world.solve(1), (Plan{0, 1, 0}));
+}
+
+TEST(Search, SaysWhenNothingCanBeNarrowed) {
+  World world{{{0.5}, {0.5}}, {{3}, {4}}};
+  EXPECT_EQ(world.solve(1), std::nullopt);
+}
+
+}  // namespace
+}  // namespace narrowcast::planner

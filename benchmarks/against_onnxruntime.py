@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import narrowcast
 import numpy as np
 import onnxruntime
 
+import narrowcast
 import workloads
 from sentences import Feeds
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import narrowcast
 import numpy as np
 from onnxruntime import quantization
 
+import narrowcast
 import sentences
 from sentences import Feeds
 

@@ -4,12 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
-import narrowcast
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+import narrowcast
 import sentences
 from sentences import Feeds
 

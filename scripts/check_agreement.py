@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import narrowcast
 import numpy as np
 import onnx
 import onnxruntime
@@ -16,6 +15,8 @@ from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+
+import narrowcast
 
 TOLERANCE = 1e-4
 Outputs = list[NDArray[Any]]

@@ -1,4 +1,4 @@
-"""Check that each folder of src/ includes only the folders before it, and only its own libraries."""
+"""Check that each folder of src/ includes only earlier folders, and only its own libraries."""
 
 import re
 import sys

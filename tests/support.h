@@ -38,7 +38,9 @@ std::vector<std::string> instruction_sets();
 
 }  // namespace narrowcast::test
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define FOR_EACH_INSTRUCTION_SET(Suite)                                                         \
   class Suite : public narrowcast::test::EachInstructionSet {};                                 \
   INSTANTIATE_TEST_SUITE_P(All, Suite, testing::ValuesIn(narrowcast::test::instruction_sets()), \
                            [](const auto& test_info) { return test_info.param; })
+// NOLINTEND(bugprone-macro-parentheses)

@@ -39,9 +39,9 @@ class ThreadPool {
                   FunctionRef<void(int64_t begin, int64_t end)> range);
 
  private:
-  enum State : int { kIdle, kPosted, kWorking, kStopped };
+  enum State : uint8_t { kIdle, kPosted, kWorking, kStopped };
   struct alignas(128) Lane {
-    std::atomic<int> state = kIdle;
+    std::atomic<int> state = kIdle;  // An int, which is what a futex waits on.
     alignas(64) std::atomic<int64_t> next = 0;
     int64_t end = 0;
   };

@@ -14,8 +14,8 @@ using Stage = ProductPlan::Stage;
 // A copy of a FusedProduct, which tries to take in the node that reads it.
 class Absorber {
  public:
-  Absorber(const Rewriter& rw, const Node& product)
-      : rw_(rw), fused_(product), plan_(std::any_cast<ProductPlan&>(fused_.plan)) {
+  Absorber(const Rewriter& rw, Node product)
+      : rw_(rw), fused_(std::move(product)), plan_(std::any_cast<ProductPlan&>(fused_.plan)) {
     fused_.inputs.resize(ProductPlan::kOperands, kAbsent);
   }
 

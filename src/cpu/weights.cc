@@ -83,7 +83,7 @@ Tensor centred_codes(const Tensor& codes, const Tensor* zero_point, int64_t axis
     return codes;
   const Tensor wide = codes.contiguous(DType::kI16);
   const Tensor subtrahends = offsets.contiguous();
-  Tensor centred = Tensor::empty(DType::kI8, codes.shape());
+  const Tensor centred = Tensor::empty(DType::kI8, codes.shape());
   const auto* from = wide.data<int16_t>();
   const auto* less = subtrahends.data<int16_t>();
   int misfits = 0;

@@ -28,7 +28,7 @@ class Half {
     uint64_t magnitude = (code + kRebias) << kDropped;
     if (code >= kInfinity) magnitude |= kDoubleInfinity;
     if (code < kSmallestNormal) {
-      const double shifted = std::bit_cast<double>(kSubnormalAnchor + code);
+      const auto shifted = std::bit_cast<double>(kSubnormalAnchor + code);
       magnitude = std::bit_cast<uint64_t>(shifted - std::bit_cast<double>(kSubnormalAnchor));
     }
     return std::bit_cast<double>(magnitude | (uint64_t{bits_} >> 15 << 63));

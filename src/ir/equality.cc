@@ -18,7 +18,8 @@ class Comparison {
  private:
   template <class Range>
   bool all_same(const Range& a, const Range& b) {
-    return std::ranges::equal(a, b, [this](const auto& x, const auto& y) { return same(x, y); });
+    return std::ranges::equal(a, b,
+                              [this](const auto& x, const auto& y) { return this->same(x, y); });
   }
 
   bool same(const Node& a, const Node& b) {

@@ -31,7 +31,8 @@ HWY_INLINE VF polynomial(VF x, float first, Rest... rest) {
 }
 
 HWY_INLINE VF exp(VF x) {
-  constexpr float kLn2High = 0x1.62e4p-1F;  // Its products with the exponents are exact.
+  // NOLINTNEXTLINE(modernize-use-std-numbers): cut short, so that its products are exact.
+  constexpr float kLn2High = 0x1.62e4p-1F;
   constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
   x = clamp(x, splat(-104), splat(89));
   const VF shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kRounder));

@@ -174,9 +174,10 @@ void multiply_depthwise(const Tile& tile, int64_t columns, int64_t width) {
       const int64_t offset = tile.segment[tap] + i;
 #pragma GCC unroll 8
       for (int row = 0; row < kTileRows; ++row) {
-        VF x = load_as_float(reinterpret_cast<const Element*>(tile.rows[row]) + offset, lanes);
-        if constexpr (std::is_integral_v<Element>) x = hn::Sub(x, zero_point);
-        sums[row] = hn::MulAdd(x, weight, sums[row]);
+        const VF x =
+            load_as_float(reinterpret_cast<const Element*>(tile.rows[row]) + offset, lanes);
+        const VF centred = std::is_integral_v<Element> ? hn::Sub(x, zero_point) : x;
+        sums[row] = hn::MulAdd(centred, weight, sums[row]);
       }
     }
 #pragma GCC unroll 8

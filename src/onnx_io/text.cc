@@ -45,7 +45,7 @@ std::string to_text(const ir::Module& module, int64_t most_elements) {
   graph.clear_initializer();
   graph.clear_value_info();
   std::string text = print(model);
-  if (!constants.empty()) text.insert(std::min(text.size(), text.find("\n{\n")), constants + "\n>");
+  if (!constants.empty()) text.insert(std::min(text.size(), text.find("{\n")), constants + "\n> ");
   // A model's names may hold anything, and this text goes to terminals.
   return without_controls(text);
 }

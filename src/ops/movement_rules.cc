@@ -22,7 +22,7 @@ Type shaped_by(const Query& q, size_t index, DType dtype) {
   for (const int64_t size : *sizes) {
     if (size < 0) fail("a size cannot be {}", size);
   }
-  return {dtype, *sizes};
+  return {dtype, sizes};
 }
 
 Type identity(const Query& q, size_t) {

@@ -91,7 +91,7 @@ Samples Samples::open(const fs::path& path, std::vector<Port> inputs) {
     map_file(path);  // A missing file is reported without the context below, which would repeat it.
     const NamedTensors arrays = with_context(label, [&] { return read_numpy(path, inputs); });
     const std::optional<int64_t> count = count_stacked(arrays, inputs);
-    if (!count) entries.push_back({label, path.stem(), [=] { return arrays; }, path});
+    if (!count) entries.push_back({label, path.stem(), [=] { return NamedTensors(arrays); }, path});
     for (int64_t index = 0; index < count.value_or(0); ++index) {
       entries.push_back({fmt::format("{}, sample {}", label, index), fmt::format("{:03}", index),
                          [arrays, index] {

@@ -1,5 +1,7 @@
 #include "narrowcast/tensor.h"
 
+#include <utility>
+
 #include "base/errors.h"
 #include "tensor/arena.h"
 #include "tensor/copy.h"
@@ -30,7 +32,7 @@ Tensor Tensor::zeros(DType dtype, const Shape& shape) {
 
 Tensor Tensor::copy_of(DType dtype, const Shape& shape, const void* data, size_t bytes) {
   const int64_t needed = Tensor(dtype, shape).bytes();
-  if (needed != static_cast<int64_t>(bytes)) {
+  if (std::cmp_not_equal(needed, bytes)) {
     fail("{} {} takes {} bytes, but {} are given", name_of(dtype), to_string(shape), needed, bytes);
   }
   Tensor tensor = empty(dtype, shape);

@@ -50,7 +50,7 @@ TEST_P(Elementwise, FunctionsAreAccurateOverAllFloats) {
 }
 
 TEST_P(Elementwise, ActivationsMatchTheirFormulas) {
-  const auto gelu = [](double x) { return x / 2 * (1 + std::erf(x / std::sqrt(2))); };
+  const auto gelu = [](double x) { return x / 2 * (1 + std::erf(x / M_SQRT2)); };
   const auto gelu_tanh = [](double x) {
     return x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + (0.044715 * x * x * x))));
   };

@@ -1,0 +1,174 @@
+"""The `narrowcast` command: what it prints, writes and exits with."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import narrowcast
+from support import (
+    MODES,
+    assert_close,
+    build,
+    command,
+    mlp,
+    mlp_samples,
+    normal,
+    peer,
+    save,
+    save_samples,
+)
+
+
+@pytest.fixture(autouse=True)
+def _workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(mlp(), "mlp.onnx")
+    save_samples(mlp_samples(), Path("data"))
+
+
+def call(line, status=0):
+    return command(*line.split(), status=status)
+
+
+def report(line, status=0):
+    return json.loads(call(f"{line} --json", status).stdout)
+
+
+def test_convert_then_verify():
+    converted = report("convert mlp.onnx --data data --to int8 --budget 4% -o small.onnx")
+    assert converted["within_budget"]
+    assert 0 < converted["error"] <= converted["budget"] == 0.04
+    assert report("verify mlp.onnx small.onnx --data data --budget 0.04")["within_budget"]
+    missed = report("verify mlp.onnx small.onnx --data data --budget 0.01%", status=1)
+    assert not missed["within_budget"]
+    assert missed["error"] > missed["budget"]
+
+
+def test_results_go_to_standard_output_and_warnings_to_standard_error():
+    result = call("convert mlp.onnx --data data/0.npz --to fp16 -o small.onnx")
+    assert "budget" in result.stdout
+    assert "too few" in result.stderr
+    assert "too few" not in result.stdout
+
+
+def test_an_infinite_error_is_null():
+    save(build("h = Cast<to=10>(x) y = Exp(h)", "float[1] x"), "overflows.onnx")
+    np.save("x.npy", np.float32([20]))
+    assert report("verify overflows.onnx --data x.npy", status=1)["error"] is None
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_run(mode):
+    call(f"run mlp.onnx --data data -o out --mode {mode} --threads 1")
+    theirs = peer(mlp())
+    for index, sample in enumerate(mlp_samples()):
+        assert_close([np.load(f"out/{index}.npz")["y"]], theirs.run(None, sample), mode)
+
+
+def test_output_names_may_start_with_a_slash():
+    save(build('"/head/out" = Neg(x)', "float[4, 32] x", '"/head/out"'), "slash.onnx")
+    call("run slash.onnx --data data -o out")
+    np.testing.assert_array_equal(np.load("out/0.npz")["/head/out"], -mlp_samples()[0]["x"])
+
+
+def test_bench():
+    result = report("bench mlp.onnx --size batch 3 --seconds 0.01 --threads 1 --profile")
+    assert result["inputs"][0]["shape"] == [3, 32]
+    assert result["threads"] == 1
+    assert result["profile"]
+    assert report("bench mlp.onnx --data data --seconds 0.01")["inputs"][0]["shape"] == [4, 32]
+
+
+def test_show():
+    summary = report("show mlp.onnx")
+    assert summary["inputs"] == [{"name": "x", "type": "float32", "shape": ["batch", 32]}]
+    assert summary["operators"] == {"Add": 1, "Gemm": 1, "MatMul": 1, "Relu": 1}
+    assert summary["bytes"] == Path("mlp.onnx").stat().st_size
+    assert "Gemm" in call("show mlp.onnx").stdout
+
+
+def test_version_and_operators():
+    assert narrowcast.__version__ in call("--version").stdout
+    assert report("operators")["operators"] == call("operators").stdout.split()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("", "subcommand"),
+        ("show absent.onnx", "absent.onnx"),
+        ("show data/0.npz", "0.npz ONNX"),
+        ("show empty.onnx", "empty.onnx ONNX"),
+        ("show cut.onnx", "cut.onnx ONNX"),
+        ("run det.onnx --data data -o out", "det.onnx Det volume supported"),
+        ("verify mlp.onnx --data absent", "absent"),
+        ("verify mlp.onnx --data data --budget lots", "lots 1%"),
+        ("run mlp.onnx --data data -o out --mode quick", "quick strict"),
+        ("convert mlp.onnx -o out.onnx", "--data"),
+        ("convert mlp.onnx --data data --to int3 -o out.onnx", "int3 int8"),
+        ("convert mlp.onnx --data data -o absent/out.onnx", "absent"),
+        ("convert mlp.onnx --data data -o mlp.onnx", "original"),
+    ],
+)
+def test_bad_input_is_named(line, words):
+    Path("empty.onnx").touch()
+    Path("cut.onnx").write_bytes(Path("mlp.onnx").read_bytes()[:5000])
+    save(build("volume = Det(x)", "float[2, 2] x", "volume"), "det.onnx")
+    result = call(line, status=2)
+    assert not result.stdout
+    assert [word for word in words.split() if word not in result.stderr] == []
+
+
+@pytest.mark.parametrize("verb", ["convert -o out", "verify", "run -o out"])
+@pytest.mark.parametrize(
+    ("sample", "found"),
+    [
+        ({"image": normal(4, 32)}, "image"),
+        ({"x": np.ones((4, 32), np.uint8)}, "uint8"),
+        ({"x": normal(4, 31)}, "31"),
+    ],
+    ids=["name", "type", "shape"],
+)
+def test_bad_sample_is_named(verb, sample, found):
+    np.savez("data/7.npz", **sample)
+    message = call(f"{verb} mlp.onnx --data data", status=2).stderr
+    assert [word for word in ("7.npz", "'x'", "float32", "32]", found) if word not in message] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("convert mlp.onnx --data data --to int8 --budget 1e-5 -o out/0.npz", 1),
+        ("convert mlp.onnx --data spoilt -o out/0.npz", 2),
+        ("run mlp.onnx --data spoilt -o out", 2),
+    ],
+)
+def test_failure_leaves_the_output_as_it_was(line, status):
+    save_samples([*mlp_samples(), {"x": normal(4, 31)}], Path("spoilt"))
+    Path("out").mkdir()
+    Path("out/0.npz").write_bytes(b"old")
+    call(line, status)
+    assert {path.name: path.read_bytes() for path in Path("out").iterdir()} == {"0.npz": b"old"}
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("show odd.onnx", 0),
+        ("show odd.onnx --graph", 0),
+        ("bench odd.onnx --seconds 0.01 --profile", 0),
+        ("verify odd.onnx --data x.npy", 0),
+        ("convert odd.onnx --data x.npy --to fp16 -o out.onnx", 0),
+        ("run odd.onnx --data data -o out", 2),
+    ],
+)
+def test_control_characters_do_not_reach_the_terminal(line, status):
+    body = "m_AAAA = MatMul(x_AAAA, w_AAAA) y_AAAA = Mul(m_AAAA, big)"
+    model = build(body, "float[n_AAAA, 32] x_AAAA", "y_AAAA", w_AAAA=normal(32, 32), big=1e6)
+    save(onnx.load_from_string(model.SerializeToString().replace(b"AAAA", b"\x1b[J\a")), "odd.onnx")
+    np.save("x.npy", normal(20, 32))
+    result = call(line, status)
+    assert not set(result.stdout + result.stderr) & set("\x1b\a")

@@ -1,0 +1,184 @@
+"""Narrowed files, judged by onnx's checker and by ONNX Runtime."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, numpy_helper
+
+import narrowcast
+from support import build, codes, mlp, mlp_samples, normal, peer, relative_error
+
+BUDGETS = {"fp16": 0.01, "bf16": 0.03, "int8": 0.05, "auto": 0.01}
+
+
+def cnn(opset=17):
+    body = """c = Conv<pads=[1, 1, 1, 1]>(x, w1) n = BatchNormalization(c, g, b, b, g) r = Relu(n)
+        d = Conv<pads=[1, 1, 1, 1], group=24>(r, w2, b) e = Conv(d, w3, b) s = Add(e, r)
+        t = Relu(s) p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(t) f = Flatten(p)
+        y = Gemm(f, w4, b)"""
+    weights = {"w1": normal(24, 3, 3, 3, scale=0.2), "w2": normal(24, 1, 3, 3, scale=0.3)}
+    weights |= {"w3": normal(24, 24, 1, 1, scale=0.2), "w4": normal(384, 24, scale=0.05)}
+    weights |= {"g": np.exp(normal(24, scale=0.2)), "b": normal(24, scale=0.1)}
+    model = build(body, "float[n, 3, 8, 8] x", opset=opset, **weights)
+    return model, lambda seed: {"x": normal(2, 3, 8, 8, seed=seed)}
+
+
+def transformer():
+    body = """n = LayerNormalization(x, g) q = MatMul(n, wq) k = MatMul(n, wk) v = MatMul(n, wv)
+        t = Transpose<perm=[0, 2, 1]>(k) s = MatMul(q, t) d = Div(s, seven) m = Add(d, mask)
+        p = Softmax(m) a = MatMul(p, v) r = Add(a, x) u = MatMul(r, wu) h = Gelu(u)
+        o = MatMul(h, wo) y = Add(o, r)"""
+    weights = {f"w{name}": normal(48, 48, scale=0.14, seed=ord(name)) for name in "qkvuo"}
+    inputs = "float[1, length, 48] x, float[length] mask"
+    model = build(body, inputs, opset=20, g=np.ones(48, np.float32), seven=7.0, **weights)
+
+    def sample(seed):
+        mask = np.zeros(5 + seed % 7, np.float32)
+        mask[-2:] = np.finfo(np.float32).min
+        return {"x": normal(1, len(mask), 48, seed=seed), "mask": mask}
+
+    return model, sample
+
+
+def embedding():
+    body = "e = Gather(table, ids) y = MatMul(e, w)"
+    model = build(body, "int64[n] ids", table=normal(256, 32), w=normal(32, 16))
+    return model, lambda seed: {"ids": codes(np.uint8, 5 + seed % 50).astype(np.int64)}
+
+
+def lstm():
+    weights = {"w": normal(1, 128, 16, scale=0.2), "r": normal(1, 128, 32, scale=0.1)}
+    model = build("y, h = LSTM<hidden_size=32>(x, w, r)", "float[t, 1, 16] x", "y, h", **weights)
+    return model, lambda seed: {"x": normal(6, 1, 16, seed=seed)}
+
+
+def branches():
+    body = """y = If(flag) <then_branch = t () => (float[4, 32] p) { p = MatMul(x, taken) },
+                            else_branch = e () => (float[4, 32] q) { q = MatMul(x, other) }>"""
+    weights = {"taken": normal(32, 32), "other": normal(32, 32, seed=1)}
+    model = build(body, "float[4, 32] x, bool flag", **weights)
+    return model, lambda seed: {"x": normal(4, 32, seed=seed), "flag": np.array(seed % 3 > 0)}
+
+
+MODELS = {
+    "mlp": lambda: (mlp(), lambda seed: {"x": normal(4, 32, seed=seed)}),
+    "cnn": cnn,
+    "opset 8 cnn": lambda: cnn(8),
+    **{make.__name__: make for make in (transformer, embedding, lstm, branches)},
+}
+
+
+def convert(model, samples, folder, **options):
+    result = narrowcast.convert(model.SerializeToString(), samples, **options)
+    result.save(folder / "narrow.onnx")
+    narrowed = onnx.load(folder / "narrow.onnx")
+    onnx.checker.check_model(narrowed, full_check=True)
+    return result, narrowed
+
+
+def error_in_peer(model, narrowed, samples):
+    expected, got = (
+        zip(*(session.run(None, sample) for sample in samples), strict=True)
+        for session in (peer(model), peer(narrowed, optimize=True))
+    )
+    return max(
+        relative_error(np.concatenate(ours, None), np.concatenate(theirs, None))
+        for ours, theirs in zip(got, expected, strict=True)
+    )
+
+
+@pytest.mark.parametrize("to", BUDGETS)
+@pytest.mark.parametrize("name", MODELS)
+def test_file_is_standard_smaller_and_within_budget(name, to, tmp_path):
+    model, sample = MODELS[name]()
+    # With the default goal, what auto picks depends on timing.
+    result, narrowed = convert(model, map(sample, range(32)), tmp_path, to=to, goal="size")
+    assert result.error <= result.budget == BUDGETS[to]
+    assert narrowed.graph.input == model.graph.input
+    assert [(port.name, port.type.tensor_type.elem_type) for port in narrowed.graph.output] == [
+        (port.name, TensorProto.FLOAT) for port in model.graph.output
+    ]
+    assert result.bytes_after == (tmp_path / "narrow.onnx").stat().st_size
+    assert result.bytes_after < 0.65 * model.ByteSize()
+    fresh = [sample(seed) for seed in range(100, 116)]
+    files = model.SerializeToString(), tmp_path / "narrow.onnx"
+    assert narrowcast.verify(*files, fresh, budget=BUDGETS[to]).within_budget
+    if to != "bf16":  # ONNX Runtime has no bf16 arithmetic on a CPU.
+        assert error_in_peer(model, narrowed, fresh) <= BUDGETS[to]
+
+
+def test_auto_for_speed_is_within_budget(tmp_path):
+    _, narrowed = convert(mlp(), mlp_samples(), tmp_path)
+    assert error_in_peer(mlp(), narrowed, mlp_samples(seed=1)) <= 0.01
+
+
+@pytest.mark.parametrize("name", ["mlp", "cnn", "transformer"])
+def test_int8_products_cannot_saturate(name, tmp_path):
+    model, sample = MODELS[name]()
+    graph = convert(model, map(sample, range(32)), tmp_path, to="int8")[1].graph
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    operands = [n.input[1] for n in graph.node if n.op_type in ("MatMulInteger", "ConvInteger")]
+    operands += [n.input[0] for n in graph.node if n.op_type == "DequantizeLinear"]
+    weights = [constants[name] for name in operands if np.ndim(constants.get(name)) > 1]
+    assert weights
+    for array in weights:
+        assert array.dtype == np.uint8 or np.abs(array.astype(int)).max() <= 64
+
+
+def test_nodes_that_would_overflow_stay_wide(tmp_path):
+    body = "m = MatMul(x, w) big = Mul(m, gain) square = Mul(big, big) y = Sqrt(square)"
+    model = build(body, "float[4, 32] x", w=normal(32, 32), gain=100.0)
+    result, narrowed = convert(model, mlp_samples(), tmp_path, to="fp16")
+    assert {node.name for node in result.wide_nodes} == {"square", "y"}
+    assert error_in_peer(model, narrowed, mlp_samples(seed=1)) <= 0.01
+
+
+def test_index_arithmetic_stays_wide(tmp_path):
+    body = """m = MatMul(x, w) n = Shape<end=1>(x) f = Cast<to=1>(n) part = Mul(f, share)
+        end = Cast<to=7>(part) y = Slice(m, start, end)"""
+    model = build(body, "float[n, 32] x", w=normal(32, 32), share=0.5, start=[0])
+    _, narrowed = convert(model, mlp_samples(), tmp_path, to="fp16")
+    # No sample is this long, and fp16 cannot count that far.
+    assert peer(narrowed).run(None, {"x": normal(4102, 32)})[0].shape == (2051, 32)
+
+
+@pytest.mark.parametrize("to", ["fp16", "int8"])
+def test_unreached_branches_stay_wide(to, tmp_path):
+    model, sample = branches()
+    samples = [sample(seed) | {"flag": np.array(True)} for seed in range(24)]
+    result, narrowed = convert(model, samples, tmp_path, to=to)
+    assert [node.name for node in result.wide_nodes] == ["q"]
+    assert error_in_peer(model, narrowed, [sample(0) | {"flag": np.array(False)}]) < 1e-6
+
+
+@pytest.mark.parametrize("to", ["fp16", "int8"])
+def test_a_weight_that_one_reader_needs_wide_does_not_grow_the_file(to):
+    model, sample = branches()
+    for attribute in model.graph.node[0].attribute:
+        attribute.g.node[0].input[1] = "taken"
+    del model.graph.initializer[1]
+    samples = [sample(seed) | {"flag": np.array(True)} for seed in range(24)]
+    result = narrowcast.convert(model.SerializeToString(), samples, to=to)
+    assert result.failure or result.bytes_after <= 1.1 * result.bytes_before
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "failure"),
+    [
+        (mlp(), {"to": "int8", "budget": 1e-5}, "no node can be narrowed"),
+        (mlp(), {"to": "fp16", "budget": 1e-12}, "original's own error"),
+        (build("y = Relu(x)", "float[4, 32] x"), {"to": "int8"}, "no node can be narrowed"),
+    ],
+)
+def test_failure_says_why_and_saves_nothing(model, options, failure, tmp_path):
+    result = narrowcast.convert(model.SerializeToString(), mlp_samples(), **options)
+    assert not result.within_budget
+    with pytest.raises(narrowcast.Error, match=failure):
+        result.save(tmp_path / "narrow.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_few_samples_give_a_warning(count):
+    with pytest.warns(UserWarning, match="too few"):
+        narrowcast.convert(mlp().SerializeToString(), mlp_samples(count), to="fp16")

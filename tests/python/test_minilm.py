@@ -1,0 +1,48 @@
+"""A real model, and the demo that converts it. Only these tests use the network."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import narrowcast
+import sentences
+from support import MODES, peer, relative_error
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    try:
+        return sentences.fetch_minilm()
+    except Exception as error:  # The hub's client raises many kinds.
+        pytest.skip(f"cannot download {sentences.REPOSITORY}: {error}")
+
+
+def demo(folder, **environment):
+    script = Path(sentences.__file__).with_name("demo.py")
+    arguments = [sys.executable, script, folder]
+    return subprocess.check_output(arguments, env=os.environ | environment, text=True)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_agrees_with_onnxruntime(minilm, mode):
+    path, tokenizer = minilm
+    ours, theirs = narrowcast.InferenceSession(path, mode=mode), peer(path)
+    for batch, length in [(1, None), (3, None), (1, 1), (2, 37), (1, 128)]:
+        feeds = sentences.encode(tokenizer, sentences.FOR_VERIFYING[:batch], length)
+        [got], [expected] = ours.run(None, feeds), theirs.run(None, feeds)
+        assert got.shape == expected.shape
+        assert relative_error(got, expected) <= 1e-4
+
+
+def test_demo(minilm, tmp_path):
+    assert f"Model: {sentences.REPOSITORY}" in demo(tmp_path)
+    assert (tmp_path / "model.int8.onnx").stat().st_size <= 0.4 * minilm[0].stat().st_size
+
+
+def test_demo_without_a_network(tmp_path):
+    cache = str(tmp_path / "empty")
+    assert "no network" in demo(tmp_path, HF_HUB_OFFLINE="1", HF_HOME=cache, HF_HUB_CACHE=cache)
+    assert (tmp_path / "model.int8.onnx").stat().st_size < (tmp_path / "small.onnx").stat().st_size

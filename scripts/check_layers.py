@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 LAYERS = [
     *("base", "formats", "tensor", "kernels", "ir", "ops", "rewrite", "onnx_io", "runtime"),
-    *("reference", "passes", "cpu", "samples", "analysis", "planner", "api", "report"),
+    *("reference", "passes", "cpu", "samples", "analysis", "repairs", "planner", "api", "report"),
 ]
 # A public header belongs to the layer that implements it.
 PUBLIC_HEADERS = {
@@ -17,8 +17,9 @@ PUBLIC_HEADERS = {
     **dict.fromkeys(("shape", "tensor"), "tensor"),
     "port": "ir",
     "samples": "samples",
+    "findings": "analysis",
     "conversion": "planner",
-    **dict.fromkeys(("model", "session", "convert", "verify", "bench"), "api"),
+    **dict.fromkeys(("model", "session", "convert", "verify", "explain", "bench"), "api"),
     **dict.fromkeys(("report", "narrowcast"), "report"),
 }
 LIBRARIES = {"hwy": "kernels", "onnx": "onnx_io", "miniz.h": "samples", "nlohmann": "report"}

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "narrowcast/conversion.h"
+#include "narrowcast/findings.h"
 #include "narrowcast/model.h"
 #include "narrowcast/progress.h"
 #include "narrowcast/samples.h"
@@ -18,6 +19,9 @@ struct Verdict {
   struct Output {
     std::string name;
     ModeErrors errors;
+    /// In the mode with the larger error.
+    OutputDetails details;
+    std::string worst_sample_label;
   };
 
   double budget = 0;

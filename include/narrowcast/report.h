@@ -1,9 +1,11 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "narrowcast/bench.h"
 #include "narrowcast/convert.h"
+#include "narrowcast/explain.h"
 #include "narrowcast/verify.h"
 
 // Results as short text for people, and as one JSON object for programs. docs/commands.md lists
@@ -12,14 +14,19 @@ namespace narrowcast {
 
 std::string to_text(const Conversion& conversion);
 std::string to_text(const Verdict& verdict);
+std::string to_text(const Explanation& explanation);
 std::string to_text(const Benchmark& benchmark);
 std::string to_text(const ModelSummary& summary);
 
 std::string to_json(const Conversion& conversion);
 std::string to_json(const Verdict& verdict);
+std::string to_json(const Explanation& explanation);
 std::string to_json(const Benchmark& benchmark);
 std::string to_json(const ModelSummary& summary);
 /// {key: names}.
 std::string to_json(const std::string& key, const std::vector<std::string>& names);
+
+/// One page that needs no other file and no network. `title` is the model's file name.
+std::string to_html(const Explanation& explanation, std::string_view title);
 
 }  // namespace narrowcast

@@ -1,15 +1,18 @@
 #include <nlohmann/json.hpp>
 
 #include "narrowcast/report.h"
+#include "report/page.h"
 
 namespace narrowcast {
 namespace {
 
-// It writes an infinite number as null.
+// It writes an infinite number as null, so a figure that does not apply is left out instead.
 using Json = nlohmann::ordered_json;
 
-std::string dump(const Json& object) {
-  return object.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+constexpr int kOneLine = -1;
+
+std::string dump(const Json& object, int indent = 2) {
+  return object.dump(indent, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
 Json errors_of(const ModeErrors& errors) {
@@ -31,6 +34,68 @@ Json ports_of(const std::vector<Port>& ports) {
     list.push_back({{"name", port.name}, {"type", name_of(port.dtype)}, {"shape", shape}});
   }
   return list;
+}
+
+Json object_of(const Verdict::Output& output) {
+  const OutputDetails& details = output.details;
+  Json object = errors_of(output.errors);
+  object.update({{"max_absolute_error", details.max_absolute_error},
+                 {"cosine", details.cosine},
+                 {"worst_sample", details.worst_sample},
+                 {"worst_sample_label", output.worst_sample_label},
+                 {"worst_sample_error", details.worst_sample_error}});
+  if (details.worst_channel) {
+    object["worst_channel"] = *details.worst_channel;
+    object["worst_channel_error"] = details.worst_channel_error;
+  }
+  if (details.top1_agreement) object["top1_agreement"] = *details.top1_agreement;
+  return object;
+}
+
+Json object_of(const Verdict& verdict) {
+  Json outputs = Json::object();
+  for (const Verdict::Output& output : verdict.outputs) outputs[output.name] = object_of(output);
+  Json object = errors_of(verdict.errors);
+  object.update({{"budget", verdict.budget},
+                 {"within_budget", verdict.within_budget()},
+                 {"samples", verdict.samples},
+                 {"bytes_before", verdict.original_bytes},
+                 {"bytes_after", verdict.narrowed_bytes},
+                 {"outputs", outputs}});
+  return object;
+}
+
+Json blame_of(const NodeFinding& node) {
+  return {{"tensor", node.tensor},
+          {"name", node.name},
+          {"op", node.op},
+          {"share", node.share},
+          {"cause", name_of(node.cause)},
+          {"detail", node.detail}};
+}
+
+Json object_of(const NodeFinding& node) {
+  Json object = blame_of(node);
+  object.update({{"format", node.format},
+                 {"reason", node.reason},
+                 {"largest", node.largest},
+                 {"smallest", node.smallest}});
+  if (node.error) object["error"] = *node.error;
+  return object;
+}
+
+Json object_of(const Explanation& explanation) {
+  Json causes = Json::array();
+  for (const size_t position : explanation.causes) {
+    causes.push_back(blame_of(explanation.nodes.at(position)));
+  }
+  Json repairs = Json::array();
+  for (const Repair& repair : explanation.repairs) {
+    repairs.push_back({{"tensor", repair.tensor}, {"description", repair.description}});
+  }
+  Json object = object_of(explanation.verdict);
+  object.update({{"format", explanation.format}, {"causes", causes}, {"repairs", repairs}});
+  return object;
 }
 
 }  // namespace
@@ -65,18 +130,18 @@ std::string to_json(const Conversion& conversion) {
   return dump(object);
 }
 
-std::string to_json(const Verdict& verdict) {
-  Json outputs = Json::object();
-  for (const Verdict::Output& output : verdict.outputs)
-    outputs[output.name] = errors_of(output.errors);
-  Json object = errors_of(verdict.errors);
-  object.update({{"budget", verdict.budget},
-                 {"within_budget", verdict.within_budget()},
-                 {"samples", verdict.samples},
-                 {"bytes_before", verdict.original_bytes},
-                 {"bytes_after", verdict.narrowed_bytes},
-                 {"outputs", outputs}});
-  return dump(object);
+std::string to_json(const Verdict& verdict) { return dump(object_of(verdict)); }
+
+std::string to_json(const Explanation& explanation) { return dump(object_of(explanation)); }
+
+std::string page_data(const Explanation& explanation, std::string_view title) {
+  Json nodes = Json::array();
+  for (const NodeFinding& node : explanation.nodes) nodes.push_back(object_of(node));
+  Json object = object_of(explanation);
+  object["title"] = title;
+  object["nodes"] = std::move(nodes);
+  object["causes"] = explanation.causes;
+  return dump(object, kOneLine);
 }
 
 std::string to_json(const Benchmark& benchmark) {

@@ -76,6 +76,78 @@ std::string wide_rows(std::vector<WideNode> nodes) {
   return nodes.empty() ? text : text + row("", fmt::format("and {} more", nodes.size()));
 }
 
+std::string detail_rows(const Verdict::Output& output) {
+  const OutputDetails& details = output.details;
+  std::string overall = "  maximum absolute error ";
+  overall += std::isfinite(details.max_absolute_error)
+                 ? fmt::format("{:.3g}", details.max_absolute_error)
+                 : "infinite";
+  if (std::isfinite(details.cosine)) overall += fmt::format(", cosine {:.6g}", details.cosine);
+  if (details.top1_agreement) overall += ", top-1 agreement " + percent(*details.top1_agreement);
+  const std::string sample = output.worst_sample_label.empty()
+                                 ? std::to_string(details.worst_sample)
+                                 : without_controls(output.worst_sample_label);
+  std::string worst =
+      fmt::format("  worst sample {} ({})", sample, percent(details.worst_sample_error));
+  if (details.worst_channel) {
+    worst += fmt::format(", worst channel {} ({})", *details.worst_channel,
+                         percent(details.worst_channel_error));
+  }
+  return row("", overall) + row("", worst);
+}
+
+// Worst first, and details for only a few: a decoder has dozens of outputs.
+std::string output_rows(std::vector<Verdict::Output> outputs) {
+  constexpr size_t kMostDetailed = 3;
+  std::ranges::stable_sort(outputs, std::greater{},
+                           [](const Verdict::Output& output) { return output.errors.worst(); });
+  std::string text;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Verdict::Output& output = outputs[i];
+    text += row(i == 0 ? "outputs" : "", printable(output.name) + ": " + by_mode(output.errors));
+    if (i < kMostDetailed) text += detail_rows(output);
+  }
+  return text;
+}
+
+std::string in_words(Cause cause) {
+  std::string words(name_of(cause));
+  std::ranges::replace(words, '_', ' ');
+  return words;
+}
+
+std::string cause_rows(const Explanation& explanation) {
+  constexpr size_t kMostCauses = 8;
+  const std::vector<size_t>& causes = explanation.causes;
+  if (causes.empty()) return row("causes", "no node stands out");
+  std::string text;
+  for (size_t i = 0; i < std::min(causes.size(), kMostCauses); ++i) {
+    const NodeFinding& node = explanation.nodes.at(causes[i]);
+    text += row(i == 0 ? "causes" : "",
+                fmt::format("{:5.1f}%  {} ({}): {}", 100 * node.share, printable(node.tensor),
+                            printable(node.op), in_words(node.cause)));
+    if (!node.detail.empty()) text += row("", "        " + without_controls(node.detail));
+  }
+  if (causes.size() <= kMostCauses) return text;
+  return text + row("", fmt::format("and {} more", causes.size() - kMostCauses));
+}
+
+// One line for each kind, since a repair tends to recur in every layer.
+std::string repair_rows(std::vector<Repair> repairs) {
+  constexpr size_t kMostKinds = 8;
+  std::string text;
+  for (size_t shown = 0; shown < kMostKinds && !repairs.empty(); ++shown) {
+    const Repair first = repairs.front();
+    const size_t alike = std::erase_if(
+        repairs, [&](const Repair& repair) { return repair.description == first.description; });
+    text += row(shown == 0 ? "repairs" : "",
+                fmt::format("{}{}: {}", printable(first.tensor),
+                            alike > 1 ? fmt::format(" and {} more", alike - 1) : "",
+                            without_controls(first.description)));
+  }
+  return repairs.empty() ? text : text + row("", fmt::format("and {} more", repairs.size()));
+}
+
 }  // namespace
 
 std::string to_text(const Conversion& conversion) {
@@ -96,14 +168,14 @@ std::string to_text(const Conversion& conversion) {
 }
 
 std::string to_text(const Verdict& verdict) {
-  std::string text = error_row(verdict.errors, verdict.budget);
-  for (size_t i = 0; i < verdict.outputs.size() && verdict.outputs.size() > 1; ++i) {
-    const Verdict::Output& output = verdict.outputs[i];
-    text += row(i == 0 ? "outputs" : "", printable(output.name) + ": " + by_mode(output.errors));
-  }
-  text += row("samples", std::to_string(verdict.samples));
+  std::string text = error_row(verdict.errors, verdict.budget) + output_rows(verdict.outputs) +
+                     row("samples", std::to_string(verdict.samples));
   if (verdict.original_bytes == verdict.narrowed_bytes) return text;
   return text + size_row(verdict.original_bytes, verdict.narrowed_bytes);
+}
+
+std::string to_text(const Explanation& explanation) {
+  return to_text(explanation.verdict) + cause_rows(explanation) + repair_rows(explanation.repairs);
 }
 
 std::string to_text(const Benchmark& benchmark) {

@@ -1,0 +1,123 @@
+"""The HTML report, as headless Chromium renders it."""
+
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+from html.parser import HTMLParser
+
+import numpy as np
+
+from support import COMMAND, build, normal, save, save_samples
+
+MARKUP = "</script><img src=x onerror=\"document.title='injected'\"><!--<script>"
+MOST_ROWS = 100
+
+
+@dataclass
+class Element:
+    tag: str
+    attributes: dict
+    text: str = ""
+    descendants: list = field(default_factory=list)
+
+    def all(self, tag):
+        return [element for element in self.descendants if element.tag == tag]
+
+    def by_id(self, name):
+        return next(element for element in self.descendants if element.attributes.get("id") == name)
+
+
+class DomParser(HTMLParser):
+    VOID_TAGS = ("meta", "input", "img")
+
+    def __init__(self):
+        super().__init__()
+        self.open = [Element("document", {})]
+
+    def handle_starttag(self, tag, attrs):
+        element = Element(tag, dict(attrs))
+        for ancestor in self.open:
+            ancestor.descendants.append(element)
+        if tag not in self.VOID_TAGS:
+            self.open.append(element)
+
+    def handle_endtag(self, tag):
+        assert self.open.pop().tag == tag
+
+    def handle_data(self, data):
+        for element in self.open:
+            element.text += data
+
+
+def render(path):
+    chromium = shutil.which("chromium")
+    assert chromium, "these tests need chromium on the PATH"
+    options = ["--headless", "--no-sandbox", "--enable-logging=stderr", "--dump-dom"]
+    result = subprocess.run(
+        [chromium, *options, f"--user-data-dir={path.parent / 'profile'}", path.as_uri()],
+        capture_output=True,
+        encoding="utf-8",
+        timeout=120,
+        check=True,
+    )
+    # A script's exception and a breach of the page's policy both go to the console.
+    assert ":CONSOLE" not in result.stderr
+    parser = DomParser()
+    parser.feed(result.stdout)
+    return parser.open[0]
+
+
+def explain(model, samples, folder):
+    path, page = save(model, folder / "model.onnx"), folder / "out.html"
+    data = save_samples(samples, folder / "samples")
+    result = subprocess.run(
+        [COMMAND, "explain", path, "--as", "fp16", "--data", data, "--report", page],
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode in (0, 1), result.stderr
+    return render(page)
+
+
+def overflowing():
+    return build("square = Mul(x, x) y = Div(square, x)", "float[2, 8] x")
+
+
+def large_samples():
+    return [{"x": np.abs(x) + 300} for x in normal(4, 2, 8)]
+
+
+def test_an_overflow_is_named_as_the_first_cause(tmp_path):
+    page = explain(overflowing(), large_samples(), tmp_path)
+    assert page.by_id("title").text == "model.onnx"
+    assert page.by_id("status").text == "Over budget"
+    assert "infinite" in page.by_id("figures").text
+    cause = page.by_id("causes").all("li")[0].text
+    assert "Overflow" in cause
+    assert "square" in cause
+    assert "65,504" in cause
+    # A canvas gets its size when it is drawn.
+    assert [int(canvas.attributes["width"]) > 0 for canvas in page.all("canvas")] == [True, True]
+
+
+def test_names_from_the_model_stay_text(tmp_path):
+    model = overflowing()
+    square, divide = model.graph.node
+    square.name = square.output[0] = divide.input[0] = MARKUP
+    divide.output[0] = model.graph.output[0].name = f"{MARKUP}\u202e"
+    page = explain(model, large_samples(), tmp_path)
+    assert MARKUP in page.by_id("causes").text
+    assert MARKUP in page.by_id("node-rows").text
+    assert MARKUP + r"\u{202e}" in page.by_id("outputs").text
+    assert not page.all("img")
+    assert len(page.all("script")) == 2
+    assert "injected" not in page.all("title")[0].text
+
+
+def test_five_thousand_nodes_are_shown_a_page_at_a_time(tmp_path):
+    names = ["x", *(f"t{index}" for index in range(4999)), "y"]
+    body = " ".join(f"{names[index + 1]} = Tanh({names[index]})" for index in range(5000))
+    page = explain(build(body, "float[2, 8] x"), [{"x": x} for x in normal(4, 2, 8)], tmp_path)
+    assert page.by_id("node-count").text == "5,000 nodes"
+    assert 0 < len(page.by_id("node-rows").all("tr")) <= MOST_ROWS
+    assert len(page.descendants) < 2000

@@ -39,10 +39,11 @@ TEST(AddedMask, StillLeavesThemWhereItIsTooSmallToAbsorbThem) {
 
 TEST(AddedMask, IsFoundBehindAWhere) {
   const std::string test = "c = Cast<to = 9>(hidden) ";
-  for (const std::string visible : {"zero", "hidden"}) {
+  for (const char* const visible : {"zero", "hidden"}) {
     EXPECT_TRUE(cures(
         graph("-3.4e38", test + "p = Where(c, huge, " + visible + ") s = Add(p, x) y = Softmax(s)"),
-        graph("0", test + small_mask("u = Where(c, unit, " + visible + ")") + kAbsorbed),
+        graph("0",
+              test + small_mask(std::string("u = Where(c, unit, ") + visible + ")") + kAbsorbed),
         scores_from(-20)));
   }
 }

@@ -1,5 +1,6 @@
 #include "commands.h"
 
+#include <charconv>
 #include <iostream>
 
 #include "narrowcast/narrowcast.h"
@@ -13,32 +14,62 @@ void print(const Result& result, const Arguments& arguments) {
   std::cout << (arguments.json ? to_json(result) : to_text(result));
 }
 
-std::optional<double> budget_of(const Arguments& arguments) {
-  return arguments.budget ? std::optional(parse_budget(*arguments.budget)) : std::nullopt;
+Judging judging_of(const Arguments& arguments, const Progress& progress) {
+  return {arguments.budget ? std::optional(parse_budget(*arguments.budget)) : std::nullopt,
+          parse_metric(arguments.metric), arguments.threads, progress};
+}
+
+std::pair<std::string, std::string> split_pair(const std::string& text, const std::string& form) {
+  const size_t sign = text.rfind('=');
+  if (sign == std::string::npos) throw Error("expected " + form + ", but got " + text);
+  return {text.substr(0, sign), text.substr(sign + 1)};
 }
 
 Samples samples_for(const Model& model, const Arguments& arguments) {
   if (!arguments.data) {
     throw Error("give real inputs with --data SAMPLES; made-up ones would give false assurance");
   }
-  return Samples::open(*arguments.data, model.inputs());
+  Feeding feeding;
+  for (const std::string& link : arguments.carry)
+    feeding.carry.insert(split_pair(link, "--carry OUTPUT=INPUT"));
+  for (const std::string& setting : arguments.fixed) {
+    const auto [name, number] = split_pair(setting, "--set INPUT=NUMBER");
+    const char* end = number.data() + number.size();
+    if (number.empty() || std::from_chars(number.data(), end, feeding.fixed[name]).ptr != end) {
+      throw Error("expected --set INPUT=NUMBER, but got " + setting);
+    }
+  }
+  return Samples::open(*arguments.data, model.inputs(), std::move(feeding));
+}
+
+void save_report(const Explanation& explanation, const Arguments& arguments) {
+  const std::string title = std::filesystem::path(arguments.model).filename();
+  if (arguments.report) save_html(explanation, title, *arguments.report);
 }
 
 }  // namespace
 
 Status convert_command(const Arguments& arguments) {
-  ConvertOptions options{parse_format(arguments.format), budget_of(arguments),
-                         parse_goal(arguments.goal), arguments.threads};
+  const Request request{parse_format(arguments.format), parse_goal(arguments.goal),
+                        arguments.weights_only, arguments.keep};
   const Model model = Model::load(arguments.model);
   const Samples samples = samples_for(model, arguments);
-  if (std::error_code absent;
-      std::filesystem::equivalent(arguments.model, arguments.output, absent)) {
-    throw Error("-o names the original model, which would be lost; choose another file");
+  const auto sources = source_files({&model, 1}, samples);
+  check_writable(arguments.output, sources);
+  if (arguments.report) {
+    check_writable(*arguments.report, sources);
+    using std::filesystem::weakly_canonical;
+    if (weakly_canonical(absolute(std::filesystem::path(*arguments.report))) ==
+        weakly_canonical(absolute(std::filesystem::path(arguments.output)))) {
+      throw Error("-o and --report name the same file");
+    }
   }
-  check_writable(arguments.output);
   const Conversion conversion = with_progress([&](const Progress& progress) {
-    options.progress = progress;
-    return convert(model, samples, options);
+    const Judging judging = judging_of(arguments, progress);
+    Conversion result = convert(model, samples, request, judging);
+    if (result.model && arguments.report)
+      save_report(explain(model, result, samples, judging), arguments);
+    return result;
   });
   if (conversion.model) conversion.save(arguments.output);
   for (const std::string& warning : conversion.warnings)
@@ -49,15 +80,32 @@ Status convert_command(const Arguments& arguments) {
 }
 
 Status verify_command(const Arguments& arguments) {
-  const std::optional<double> budget = budget_of(arguments);
   const Model original = Model::load(arguments.model);
   const Model narrowed = arguments.narrowed ? Model::load(*arguments.narrowed) : original;
   const Samples samples = samples_for(original, arguments);
   const Verdict verdict = with_progress([&](const Progress& progress) {
-    return verify(original, narrowed, samples, {budget, arguments.threads, progress});
+    return verify(original, narrowed, samples, judging_of(arguments, progress));
   });
   print(verdict, arguments);
   return verdict.within_budget() ? kDone : kOverBudget;
+}
+
+Status explain_command(const Arguments& arguments) {
+  if (arguments.narrowed.has_value() == arguments.as.has_value()) {
+    throw Error("give either a narrowed model, or --as FORMAT to see what converting would do");
+  }
+  std::vector models{Model::load(arguments.model)};
+  if (arguments.narrowed) models.push_back(Model::load(*arguments.narrowed));
+  const Samples samples = samples_for(models[0], arguments);
+  if (arguments.report) check_writable(*arguments.report, source_files(models, samples));
+  const Explanation explanation = with_progress([&](const Progress& progress) {
+    const Judging judging = judging_of(arguments, progress);
+    return arguments.as ? explain(models[0], parse_format(*arguments.as), samples, judging)
+                        : explain(models[0], models[1], samples, judging);
+  });
+  save_report(explanation, arguments);
+  print(explanation, arguments);
+  return explanation.verdict.within_budget() ? kDone : kOverBudget;
 }
 
 Status run_command(const Arguments& arguments) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace narrowcast::cli {
 
@@ -14,6 +15,12 @@ struct Arguments {
   std::string output;
   std::string format = "auto";
   std::optional<std::string> budget;
+  std::optional<std::string> as;
+  std::optional<std::string> report;
+  std::vector<std::string> keep;
+  std::vector<std::string> carry;
+  std::vector<std::string> fixed;
+  std::string metric = "l2";
   std::string goal = "speed";
   std::string mode = "fast";
   std::optional<std::string> isa;
@@ -21,6 +28,7 @@ struct Arguments {
   double seconds = 2;
   int threads = 0;
   bool json = false;
+  bool weights_only = false;
   bool profile = false;
   bool graph = false;
 };
@@ -29,6 +37,7 @@ enum Status : uint8_t { kDone = 0, kOverBudget = 1, kBadInput = 2, kInternalErro
 
 Status convert_command(const Arguments& arguments);
 Status verify_command(const Arguments& arguments);
+Status explain_command(const Arguments& arguments);
 Status run_command(const Arguments& arguments);
 Status bench_command(const Arguments& arguments);
 Status show_command(const Arguments& arguments);

@@ -14,10 +14,11 @@ class CommandLine {
  public:
   CommandLine() {
     app_.set_version_flag("--version", "narrowcast " NARROWCAST_VERSION);
-    app_.require_subcommand(1);
+    app_.require_subcommand(0, 1);
     app_.footer("Exit status: 0 done and within budget; 1 over budget; 2 bad input or usage.");
     add_convert();
     add_verify();
+    add_explain();
     add_run();
     add_bench();
     add_show();
@@ -30,6 +31,7 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? kDone : kBadInput;
     }
+    if (!command_) throw Error("name a command; `narrowcast --help` lists them");
     if (arguments_.isa) use_instruction_set(*arguments_.isa);
     const Status status = command_(arguments_);
     if (!std::cout.flush()) throw Error("cannot write to standard output");
@@ -53,17 +55,35 @@ class CommandLine {
     return sub;
   }
 
+  // An option that takes one value each time that it is given.
+  static void add_repeatable(CLI::App& sub, const std::string& name,
+                             std::vector<std::string>& values, const std::string& form,
+                             const std::string& purpose) {
+    sub.add_option(name, values, purpose)->type_name(form)->allow_extra_args(false);
+  }
+
   CLI::Option* add_data(CLI::App& sub) {
-    return sub
-        .add_option("--data", arguments_.data,
-                    "A folder of .npz or .npy files, one such file of stacked samples, or ONNX "
-                    "test data sets")
-        ->type_name("SAMPLES");
+    CLI::Option* data = sub.add_option(
+        "--data", arguments_.data,
+        "A folder of .npz or .npy files, one such file of stacked samples, or ONNX test data sets");
+    add_repeatable(sub, "--carry", arguments_.carry, "OUTPUT=INPUT",
+                   "Feed an output back as the next sample's input");
+    add_repeatable(sub, "--set", arguments_.fixed, "INPUT=NUMBER",
+                   "Give an input one value in every sample");
+    return data->type_name("SAMPLES");
   }
 
   void add_budget(CLI::App& sub) {
     sub.add_option("--budget", arguments_.budget,
-                   "Largest error allowed, as 1% or 0.01 (default: int8 5%, bf16 3%, else 1%)");
+                   "Largest error allowed, as 1% or 0.01 (default: int4 10%, int8 and fp8 5%, bf16 "
+                   "3%, else 1%)");
+    sub.add_option("--metric", arguments_.metric,
+                   "What the budget limits: l2, or top1 for disagreement")
+        ->capture_default_str();
+  }
+
+  void add_report(CLI::App& sub) {
+    sub.add_option("--report", arguments_.report, "An HTML page to write")->type_name("FILE");
   }
 
   void add_convert() {
@@ -72,10 +92,15 @@ class CommandLine {
             "model.onnx --data samples/ --to int8 --budget 5% -o small.onnx", convert_command);
     add_data(sub);
     add_budget(sub);
-    sub.add_option("--to", arguments_.format, "fp16, bf16, int8 or auto")->capture_default_str();
+    sub.add_option("--to", arguments_.format, "fp16, bf16, int8, fp8, int4 or auto")
+        ->capture_default_str();
     sub.add_option("--goal", arguments_.goal, "What auto seeks: speed or size")
         ->capture_default_str();
+    sub.add_flag("--weights-only", arguments_.weights_only, "Leave all arithmetic wide");
+    add_repeatable(sub, "--keep", arguments_.keep, "PATTERN",
+                   "Leave the nodes whose name, output or operator matches");
     sub.add_option("-o,--output", arguments_.output, "The ONNX file to write")->required();
+    add_report(sub);
   }
 
   void add_verify() {
@@ -84,6 +109,17 @@ class CommandLine {
     sub.add_option("narrowed", arguments_.narrowed, "Its narrowed form, from any tool");
     add_data(sub);
     add_budget(sub);
+  }
+
+  void add_explain() {
+    CLI::App& sub = add("explain", "Say which nodes the error comes from, and why",
+                        "model.onnx --as fp16 --data samples/ --report why.html", explain_command);
+    sub.add_option("narrowed", arguments_.narrowed, "Its narrowed form, from any tool");
+    sub.add_option("--as", arguments_.as, "Explain converting every node to this format")
+        ->type_name("FORMAT");
+    add_data(sub);
+    add_budget(sub);
+    add_report(sub);
   }
 
   void add_run() {
@@ -114,7 +150,7 @@ class CommandLine {
         ->excludes("--json");
   }
 
-  CLI::App app_{"Run neural networks in 16 and 8 bits, fast, and see what that costs.",
+  CLI::App app_{"Run neural networks in 16, 8 and 4 bits, fast, and see what that costs.",
                 "narrowcast"};
   Arguments arguments_;
   Command command_ = nullptr;

@@ -1,10 +1,12 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "narrowcast/narrowcast.h"
@@ -36,6 +38,18 @@ void check_signals(std::string_view, size_t, size_t) {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
+// A metric's name, or a function of two lists of tensors.
+using MetricSource =
+    std::variant<std::string, std::function<double(std::vector<Tensor>, std::vector<Tensor>)>>;
+
+Metric metric_of(const MetricSource& source) {
+  if (const auto* name = std::get_if<std::string>(&source)) return parse_metric(*name);
+  return [function = std::get<1>(source)](std::span<const Tensor> got,
+                                          std::span<const Tensor> reference) {
+    return function({got.begin(), got.end()}, {reference.begin(), reference.end()});
+  };
+}
+
 template <class Result>
 nb::class_<Result> bind_result(nb::module_& module, const char* name) {
   nb::class_<Result> bound(module, name);
@@ -61,12 +75,18 @@ void bind_data(nb::module_& module) {
           "from_bytes",
           [](const nb::bytes& file) { return Model::from_bytes({file.c_str(), file.size()}); })
       .def("summary_json", [](const Model& model) { return to_json(model.summary()); });
+  nb::class_<Feeding>(module, "Feeding")
+      .def(nb::init<std::map<std::string, std::string>, std::map<std::string, double>>());
   nb::class_<Samples>(module, "Samples")
-      .def_static("open", [](const std::filesystem::path& path,
-                             const Model& model) { return Samples::open(path, model.inputs()); })
-      .def_static("of", [](std::vector<NamedTensors> samples, const Model& model) {
-        return Samples::of(std::move(samples), model.inputs());
-      });
+      .def_static(
+          "open",
+          [](const std::filesystem::path& path, const Model& model, const Feeding& feeding) {
+            return Samples::open(path, model.inputs(), feeding);
+          })
+      .def_static(
+          "of", [](std::vector<NamedTensors> samples, const Model& model, const Feeding& feeding) {
+            return Samples::of(std::move(samples), model.inputs(), feeding);
+          });
 }
 
 void bind_work(nb::module_& module) {
@@ -80,21 +100,33 @@ void bind_work(nb::module_& module) {
       .def("run", nb::overload_cast<const NamedTensors&>(&Session::run, nb::const_), WithoutGil());
   bind_result<Conversion>(module, "Conversion").def("save", &Conversion::save, WithoutGil());
   bind_result<Verdict>(module, "Verdict");
+  bind_result<Explanation>(module, "Explanation").def("save_html", save_html, WithoutGil());
+  nb::class_<Judging>(module, "Judging")
+      .def("__init__", [](Judging* self, std::optional<double> budget, const MetricSource& metric,
+                          int threads) {
+        new (self) Judging{budget, metric_of(metric), threads, check_signals};
+      });
   module.def("parse_budget", parse_budget);
   module.def(
       "convert",
-      [](const Model& model, const Samples& samples, std::string_view to,
-         std::optional<double> budget, std::string_view goal, int threads) {
+      [](const Model& model, const Samples& samples, std::string_view to, std::string_view goal,
+         bool weights_only, std::vector<std::string> keep, const Judging& judging) {
         return convert(model, samples,
-                       {parse_format(to), budget, parse_goal(goal), threads, check_signals});
+                       {parse_format(to), parse_goal(goal), weights_only, std::move(keep)},
+                       judging);
       },
       WithoutGil());
+  module.def("verify", verify, WithoutGil());
+  module.def("explain",
+             nb::overload_cast<const Model&, const Model&, const Samples&, const Judging&>(explain),
+             WithoutGil());
+  module.def("explain",
+             nb::overload_cast<const Model&, const Conversion&, const Samples&, Judging>(explain),
+             WithoutGil());
   module.def(
-      "verify",
-      [](const Model& original, const Model& narrowed, const Samples& samples,
-         std::optional<double> budget, int threads) {
-        return verify(original, narrowed, samples, {budget, threads, check_signals});
-      },
+      "explain",
+      [](const Model& model, std::string_view format, const Samples& samples,
+         const Judging& judging) { return explain(model, parse_format(format), samples, judging); },
       WithoutGil());
 }
 

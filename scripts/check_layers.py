@@ -17,7 +17,7 @@ PUBLIC_HEADERS = {
     **dict.fromkeys(("shape", "tensor"), "tensor"),
     "port": "ir",
     "samples": "samples",
-    "findings": "analysis",
+    **dict.fromkeys(("findings", "metric"), "analysis"),
     "conversion": "planner",
     **dict.fromkeys(("model", "session", "convert", "verify", "explain", "bench"), "api"),
     **dict.fromkeys(("report", "narrowcast"), "report"),

@@ -3,21 +3,38 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "narrowcast/dtype.h"
+#include "narrowcast/findings.h"
 
 // The terms in which conversions are asked for and reported.
 namespace narrowcast {
 
 enum class Format : uint8_t {
-  /// Whichever of fp32, fp16 and int8 best serves the Goal within the budget.
+  /// For each node, whichever form best serves the Goal within the budget.
   kAuto,
   kFp16,
   kBf16,
   kInt8,
+  kFp8,
+  kInt4,
 };
+
+inline constexpr std::string_view kFormatNames[] = {"auto", "fp16", "bf16", "int8", "fp8", "int4"};
+constexpr std::string_view name_of(Format format) {
+  return kFormatNames[static_cast<size_t>(format)];
+}
+
+/// The 16-bit float that a format is, if it is one.
+constexpr DType half_of(Format format) {
+  if (format == Format::kFp16) return DType::kF16;
+  return format == Format::kBf16 ? DType::kBF16 : DType::kNone;
+}
 
 enum class Goal : uint8_t { kSpeed, kSize };
 
-/// From "auto", "fp16", "bf16" or "int8".
+/// From one of kFormatNames.
 Format parse_format(std::string_view name);
 /// From "speed" or "size".
 Goal parse_goal(std::string_view name);
@@ -25,6 +42,17 @@ Goal parse_goal(std::string_view name);
 /// From "1%" or "0.01".
 double parse_budget(std::string_view text);
 double default_budget(Format format);
+
+/// What a conversion may do.
+struct Request {
+  Format to = Format::kAuto;
+  /// For Format::kAuto.
+  Goal goal = Goal::kSpeed;
+  /// Leaves all arithmetic wide.
+  bool weights_only = false;
+  /// Shell patterns. A node stays as it is if its name, first output or operator matches one.
+  std::vector<std::string> keep;
+};
 
 /// Errors against the FP64 reference. A budget must hold in both modes.
 struct ModeErrors {
@@ -36,13 +64,25 @@ struct ModeErrors {
 
 /// A node whose arithmetic was not narrowed.
 struct WideNode {
-  /// Its name in the user's model, or its first output's.
+  /// Its first output in the user's model.
+  std::string tensor;
+  /// Its name, or else that output's.
   std::string name;
   std::string op;
   std::string reason;
   bool has_narrow_weights = false;
   /// Its share of the model's multiply-adds.
   double share = 0;
+};
+
+/// What a conversion did.
+struct Narrowing {
+  /// The share of multiply-adds that have two narrow operands.
+  double narrow_share = 0;
+  /// The share of weights that are stored narrow.
+  double weight_share = 0;
+  std::vector<WideNode> wide_nodes;
+  std::vector<Repair> repairs;
 };
 
 }  // namespace narrowcast

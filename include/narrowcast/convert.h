@@ -2,22 +2,9 @@
 
 #include <optional>
 
-#include "narrowcast/conversion.h"
-#include "narrowcast/model.h"
-#include "narrowcast/progress.h"
-#include "narrowcast/samples.h"
+#include "narrowcast/verify.h"
 
 namespace narrowcast {
-
-struct ConvertOptions {
-  Format to = Format::kAuto;
-  /// The largest error allowed; default_budget(to) if absent.
-  std::optional<double> budget;
-  /// For Format::kAuto.
-  Goal goal = Goal::kSpeed;
-  int threads = 0;
-  Progress progress;
-};
 
 struct Conversion {
   struct Cost {
@@ -29,22 +16,24 @@ struct Conversion {
   /// Absent if nothing could be narrowed within the budget; `failure` then says why.
   std::optional<Model> model;
   std::string failure;
-  /// "fp16", "bf16" or "int8", or "fp32" where kAuto found the original best.
+  /// The narrowest in the model, or "fp32" where Format::kAuto found the original best.
   std::string format;
 
   double budget = 0;
-  /// On the held-out samples. Without a model, they are the original's.
+  /// On the held-out samples. Infinite if there is no model.
   ModeErrors errors;
   ModeErrors original_errors;
   size_t fitted_samples = 0;
   size_t held_out_samples = 0;
+  /// How many times its measured error a plan was taken to have, for want of more samples.
+  double margin = 1;
 
   Cost before;
   Cost after;
-  /// The share of multiply-adds that have two narrow operands.
-  double narrow_share = 0;
-  std::vector<WideNode> wide_nodes;
+  Narrowing narrowing;
   std::vector<std::string> warnings;
+  /// The files that it was made from, which save() will not replace.
+  std::vector<std::filesystem::path> sources;
 
   bool within_budget() const { return model.has_value(); }
   /// Replaces `path` atomically. Fails if there is no model.
@@ -52,6 +41,8 @@ struct Conversion {
 };
 
 /// Narrows as much of `model` as the budget allows on samples that were not used to fit it.
-Conversion convert(const Model& model, const Samples& samples, const ConvertOptions& options = {});
+/// Without a budget, that is default_budget(request.to).
+Conversion convert(const Model& model, const Samples& samples, const Request& request = {},
+                   const Judging& judging = {});
 
 }  // namespace narrowcast

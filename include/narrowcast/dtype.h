@@ -21,11 +21,17 @@ enum class DType : uint8_t {
   kU32 = 12,
   kU64 = 13,
   kBF16 = 16,
+  /// E4M3FN. Like the 4-bit types it holds quantised codes, so it does not count as a float.
+  kF8 = 17,
+  /// In memory these take a byte each. Files pack them.
+  kU4 = 21,
+  kI4 = 22,
 };
 
 inline constexpr DType kAllDTypes[] = {
-    DType::kF32,  DType::kU8,  DType::kI8,  DType::kU16, DType::kI16, DType::kI32,  DType::kI64,
-    DType::kBool, DType::kF16, DType::kF64, DType::kU32, DType::kU64, DType::kBF16,
+    DType::kF32,  DType::kU8,   DType::kI8,  DType::kU16, DType::kI16, DType::kI32,
+    DType::kI64,  DType::kBool, DType::kF16, DType::kF64, DType::kU32, DType::kU64,
+    DType::kBF16, DType::kF8,   DType::kU4,  DType::kI4,
 };
 
 /// NumPy's name for the type, such as "float32".
@@ -36,6 +42,7 @@ int64_t size_of(DType dtype);
 
 constexpr bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 constexpr bool is_byte(DType dtype) { return dtype == DType::kU8 || dtype == DType::kI8; }
+constexpr bool is_nibble(DType dtype) { return dtype == DType::kU4 || dtype == DType::kI4; }
 constexpr bool is_float(DType dtype) {
   return is_half(dtype) || dtype == DType::kF32 || dtype == DType::kF64;
 }

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "narrowcast/findings.h"
-#include "narrowcast/verify.h"
+#include "narrowcast/convert.h"
 
 namespace narrowcast {
 
@@ -16,5 +15,17 @@ struct Explanation {
   /// Those of the conversion that made the model, if that is known.
   std::vector<Repair> repairs;
 };
+
+/// Says where the error of `narrowed`, from any tool, comes from.
+Explanation explain(const Model& original, const Model& narrowed, const Samples& samples,
+                    const Judging& judging = {});
+
+/// Says what converting every node to `format`, with no repair, would do.
+Explanation explain(const Model& original, Format format, const Samples& samples,
+                    Judging judging = {});
+
+/// Explains a conversion's model, with its repairs and its reasons.
+Explanation explain(const Model& original, const Conversion& conversion, const Samples& samples,
+                    Judging judging = {});
 
 }  // namespace narrowcast

@@ -3,11 +3,12 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "narrowcast/port.h"
+#include "narrowcast/samples.h"
 
 namespace narrowcast {
 
@@ -59,8 +60,13 @@ class Model {
   int64_t bytes_;
 };
 
-/// Fails unless `path` names a file in a folder that can be written. For use before long work.
-void check_writable(const std::filesystem::path& path);
+/// The files that `models` and `samples` are read from.
+std::vector<std::filesystem::path> source_files(std::span<const Model> models,
+                                                const Samples& samples);
+
+/// Fails unless `path` names a file that can be written and is none of `sources`.
+void check_writable(const std::filesystem::path& path,
+                    std::span<const std::filesystem::path> sources);
 
 /// The ONNX operators that models may use.
 std::vector<std::string> supported_operators();

@@ -4,6 +4,7 @@
 #include "narrowcast/bench.h"
 #include "narrowcast/convert.h"
 #include "narrowcast/error.h"
+#include "narrowcast/explain.h"
 #include "narrowcast/model.h"
 #include "narrowcast/report.h"
 #include "narrowcast/samples.h"

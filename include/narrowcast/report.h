@@ -28,5 +28,8 @@ std::string to_json(const std::string& key, const std::vector<std::string>& name
 
 /// One page that needs no other file and no network. `title` is the model's file name.
 std::string to_html(const Explanation& explanation, std::string_view title);
+/// Replaces `path` with that page, atomically.
+void save_html(const Explanation& explanation, std::string_view title,
+               const std::filesystem::path& path);
 
 }  // namespace narrowcast

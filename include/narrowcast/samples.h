@@ -14,13 +14,24 @@ namespace narrowcast {
 /// Tensors by name.
 using NamedTensors = std::map<std::string, Tensor>;
 
+/// Where inputs come from, other than the samples themselves.
+struct Feeding {
+  /// By an output's name, the input that it becomes for the next sample. The samples are then a
+  /// stream, which starts from the first one's value for that input, or else from zeros.
+  std::map<std::string, std::string> carry;
+  /// Inputs whose elements all have one value, in every sample.
+  std::map<std::string, double> fixed;
+};
+
 /// Inputs for one model. Files are read when a sample is asked for, so any number of them fit.
 class Samples {
  public:
   /// `path` is a folder of .npz or .npy files, one such file with the samples stacked on a leading
   /// axis, or a folder in ONNX's test_data_set_N layout.
-  static Samples open(const std::filesystem::path& path, std::vector<Port> inputs);
-  static Samples of(std::vector<NamedTensors> samples, std::vector<Port> inputs);
+  static Samples open(const std::filesystem::path& path, std::vector<Port> inputs,
+                      Feeding feeding = {});
+  static Samples of(std::vector<NamedTensors> samples, std::vector<Port> inputs,
+                    Feeding feeding = {});
 
   size_t size() const { return entries_.size(); }
   /// How messages name a sample.
@@ -28,8 +39,11 @@ class Samples {
   /// A file name for its results, without an extension.
   const std::string& stem(size_t index) const { return entries_[index].stem; }
 
-  /// True if writing results to `folder` would replace a file of samples.
-  bool is_stored_in(const std::filesystem::path& folder) const;
+  const std::vector<Port>& inputs() const { return inputs_; }
+  const Feeding& feeding() const { return feeding_; }
+  bool is_stream() const { return !feeding_.carry.empty(); }
+  /// The files that they are read from.
+  std::vector<std::filesystem::path> files() const;
 
   /// The sample in the order, types and shapes of the model's inputs. Fails if it does not fit.
   std::vector<Tensor> load(size_t index) const;
@@ -42,12 +56,13 @@ class Samples {
     std::filesystem::path file;
   };
 
-  Samples(std::vector<Entry> entries, std::vector<Port> inputs);
+  Samples(std::vector<Entry> entries, std::vector<Port> inputs, Feeding feeding);
   static std::vector<Entry> list_folder(const std::filesystem::path& folder,
-                                        const std::vector<Port>& inputs);
+                                        const std::vector<Port>& inputs, const Feeding& feeding);
 
   std::vector<Entry> entries_;
   std::vector<Port> inputs_;
+  Feeding feeding_;
 };
 
 /// Writes a NumPy .npz file, atomically. NumPy has no bf16, so that is written as fp32.

@@ -54,6 +54,9 @@ class Tensor {
     return static_cast<T*>(data_);
   }
 
+  /// Tensors for which this is the same, and not null, share their storage.
+  const void* storage() const { return owner_.get(); }
+
   /// Another view of the same storage, starting `offset` elements after this one.
   Tensor view(const Shape& shape, const Dims& strides, int64_t offset = 0) const;
 

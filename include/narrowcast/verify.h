@@ -2,15 +2,19 @@
 
 #include "narrowcast/conversion.h"
 #include "narrowcast/findings.h"
+#include "narrowcast/metric.h"
 #include "narrowcast/model.h"
 #include "narrowcast/progress.h"
 #include "narrowcast/samples.h"
 
 namespace narrowcast {
 
-struct VerifyOptions {
+/// How a model is measured.
+struct Judging {
   /// The largest error allowed. If absent, the default for the narrowest format in the model.
   std::optional<double> budget;
+  Metric metric;
+  /// Zero means one for each processor that the process may use.
   int threads = 0;
   Progress progress;
 };
@@ -25,7 +29,7 @@ struct Verdict {
   };
 
   double budget = 0;
-  /// Those of the worst output.
+  /// Those of the worst output, or of the metric if there is one.
   ModeErrors errors;
   std::vector<Output> outputs;
   size_t samples = 0;
@@ -38,6 +42,6 @@ struct Verdict {
 /// Judges `narrowed`, from any tool, in strict and fast mode against `original`'s FP64 reference.
 /// They may be the same model. The samples are for `original`.
 Verdict verify(const Model& original, const Model& narrowed, const Samples& samples,
-               const VerifyOptions& options = {});
+               const Judging& judging = {});
 
 }  // namespace narrowcast

@@ -1,18 +1,32 @@
-"""Run neural networks in 16 and 8 bits, fast, and see what that costs."""
+"""Run neural networks in 16, 8 and 4 bits, fast, and see what that costs."""
 
 from narrowcast import _core
-from narrowcast._accuracy import Conversion, Verdict, WideNode, convert, verify
+from narrowcast._accuracy import convert, explain, verify
 from narrowcast._core import Error
+from narrowcast._results import (
+    Cause,
+    Conversion,
+    Explanation,
+    OutputErrors,
+    Repair,
+    Verdict,
+    WideNode,
+)
 from narrowcast._session import InferenceSession, NodeArg
 
 __version__: str = _core.version
 __all__ = [
+    "Cause",
     "Conversion",
     "Error",
+    "Explanation",
     "InferenceSession",
     "NodeArg",
+    "OutputErrors",
+    "Repair",
     "Verdict",
     "WideNode",
     "convert",
+    "explain",
     "verify",
 ]

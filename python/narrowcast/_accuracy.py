@@ -1,91 +1,51 @@
-"""Narrowing a model, and measuring what that cost."""
+"""Narrowing a model, measuring what that cost, and saying why.
 
-import json
-import math
+`samples` is a path, or dicts of arrays keyed by input name. A `budget` is 0.01 or "1%". A `metric`
+function gets one sample's outputs and the reference's, by name, and returns an error of zero or
+more. `carry` maps an output to the input that it becomes for the next sample, and `fixed` gives an
+input one value throughout.
+"""
+
+import os
+import pathlib
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from narrowcast import _core
-from narrowcast._arguments import ModelSource, Path, SampleSource, to_budget, to_model, to_samples
+from narrowcast._arguments import (
+    Metric,
+    ModelSource,
+    SampleSource,
+    to_judging,
+    to_model,
+    to_samples,
+)
+from narrowcast._results import Conversion, Explanation, Verdict
 
-
-def _error(value: float | None) -> float:
-    return math.inf if value is None else value
-
-
-@dataclass(frozen=True)
-class WideNode:
-    """A node whose arithmetic was not narrowed. `share` is of the model's multiply-adds."""
-
-    name: str
-    op: str
-    reason: str
-    narrow_weights: bool
-    share: float
-
-
-class _Result:
-    def __init__(self, result: _core.Conversion | _core.Verdict) -> None:
-        self._text = result.text()
-        self._fields = json.loads(result.json())
-        self.error: float = _error(self._fields["error"])
-        self.strict_error: float = _error(self._fields["strict_error"])
-        self.fast_error: float = _error(self._fields["fast_error"])
-        self.budget: float = self._fields["budget"]
-        self.within_budget: bool = self._fields["within_budget"]
-
-    def __repr__(self) -> str:
-        return self._text.rstrip()
-
-
-class Verdict(_Result):
-    """The result of `verify`. Printing it gives the command's summary."""
-
-    def __init__(self, result: _core.Verdict) -> None:
-        super().__init__(result)
-        self.samples: int = self._fields["samples"]
-        self.output_errors: dict[str, float] = {
-            name: _error(output["error"]) for name, output in self._fields["outputs"].items()
-        }
-
-
-class Conversion(_Result):
-    """The result of `convert`. Unless it is `within_budget`, `failure` says why it has no model."""
-
-    def __init__(self, result: _core.Conversion) -> None:
-        super().__init__(result)
-        self._result = result
-        fields = self._fields
-        self.failure: str | None = fields.get("failure")
-        self.format: str | None = fields.get("format")
-        self.bytes_before: int | None = fields.get("bytes_before")
-        self.bytes_after: int | None = fields.get("bytes_after")
-        self.narrow_share: float = fields.get("narrow_share", 0.0)
-        self.wide_nodes: list[WideNode] = [WideNode(**n) for n in fields.get("wide_nodes", ())]
-        self.warnings: list[str] = fields["warnings"]
-
-    def save(self, path: Path) -> None:
-        """Write the model as a standard ONNX file, replacing `path` atomically."""
-        self._result.save(path)
+Format = Literal["fp16", "bf16", "int8", "fp8", "int4"]
 
 
 def convert(
     model: ModelSource,
     samples: SampleSource,
     *,
-    to: Literal["auto", "fp16", "bf16", "int8"] = "auto",
+    to: Format | Literal["auto"] = "auto",
     budget: float | str | None = None,
     goal: Literal["speed", "size"] = "speed",
+    weights_only: bool = False,
+    keep: str | Iterable[str] = (),
+    metric: Metric = "l2",
+    carry: Mapping[str, str] | None = None,
+    fixed: Mapping[str, float] | None = None,
     threads: int = 0,
 ) -> Conversion:
-    """Narrow as much of `model` as `budget` (0.01 or "1%") allows on held-out samples.
-
-    `samples` is a path, or dicts of arrays keyed by input name.
-    """
+    """Narrow as much of `model` as `budget` allows, but no node that matches `keep`."""
     loaded = to_model(model)
-    data = to_samples(samples, loaded)
-    result = Conversion(_core.convert(loaded, data, to, to_budget(budget), goal, threads))
+    data = to_samples(samples, loaded, carry, fixed)
+    patterns = [keep] if isinstance(keep, str) else list(keep)
+    judging = to_judging(loaded, budget, metric, threads)
+    result = Conversion(_core.convert(loaded, data, to, goal, weights_only, patterns, judging))
     for warning in result.warnings:
         warnings.warn(warning, stacklevel=2)
     return result
@@ -97,12 +57,41 @@ def verify(
     samples: SampleSource | None = None,
     *,
     budget: float | str | None = None,
+    metric: Metric = "l2",
+    carry: Mapping[str, str] | None = None,
+    fixed: Mapping[str, float] | None = None,
     threads: int = 0,
 ) -> Verdict:
     """Judge `narrowed`, or else `model` itself, against `model`'s FP64 reference."""
-    if samples is None:
-        raise _core.Error("verify needs real inputs: pass samples=")
     original = to_model(model)
+    data = to_samples(samples, original, carry, fixed)
     candidate = original if narrowed is None else to_model(narrowed)
-    data = to_samples(samples, original)
-    return Verdict(_core.verify(original, candidate, data, to_budget(budget), threads))
+    judging = to_judging(original, budget, metric, threads)
+    return Verdict(_core.verify(original, candidate, data, judging))
+
+
+def explain(
+    model: ModelSource,
+    narrowed: ModelSource | Conversion | None = None,
+    samples: SampleSource | None = None,
+    *,
+    as_format: Format | None = None,
+    budget: float | str | None = None,
+    metric: Metric = "l2",
+    carry: Mapping[str, str] | None = None,
+    fixed: Mapping[str, float] | None = None,
+    threads: int = 0,
+) -> Explanation:
+    """Say where the error of `narrowed` comes from, or that of a plain `as_format` copy."""
+    original = to_model(model)
+    data = to_samples(samples, original, carry, fixed)
+    subject: _core.Model | _core.Conversion | str
+    if narrowed is None and as_format is not None:
+        subject = as_format
+    elif narrowed is not None and as_format is None:
+        subject = narrowed._result if isinstance(narrowed, Conversion) else to_model(narrowed)
+    else:
+        raise _core.Error("give either a narrowed model or as_format")
+    judging = to_judging(original, budget, metric, threads)
+    title = "model" if isinstance(model, bytes) else pathlib.Path(os.fspath(model)).name
+    return Explanation(_core.explain(original, subject, data, judging), title)

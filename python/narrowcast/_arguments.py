@@ -1,9 +1,10 @@
 """Turns what callers pass into the library's types, and tensors back into arrays."""
 
 import importlib
+import json
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +15,8 @@ Path = str | os.PathLike[str]
 ModelSource = Path | bytes
 Feeds = Mapping[str, ArrayLike]
 SampleSource = Path | Feeds | Iterable[Feeds]
+Outputs = dict[str, NDArray[Any]]
+Metric = Literal["l2", "top1"] | Callable[[Outputs, Outputs], float]
 
 
 def to_tensor(name: str, value: ArrayLike) -> _core.Tensor:
@@ -26,25 +29,50 @@ def to_tensor(name: str, value: ArrayLike) -> _core.Tensor:
 
 
 def to_array(tensor: _core.Tensor) -> NDArray[Any]:
-    if tensor.dtype == "bfloat16":
+    if tensor.dtype not in np.sctypeDict:
         importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
     return tensor.bytes().view(tensor.dtype).reshape(tensor.shape)
 
 
 def to_model(source: ModelSource) -> _core.Model:
-    return _core.Model.from_bytes(source) if isinstance(source, bytes) else _core.Model.load(source)
+    if isinstance(source, bytes):
+        return _core.Model.from_bytes(source)
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"a model is a path or the bytes of a file, not {type(source).__name__}")
+    return _core.Model.load(source)
 
 
-def to_samples(source: SampleSource, model: _core.Model) -> _core.Samples:
-    if isinstance(source, str | os.PathLike):
-        return _core.Samples.open(source, model)
+def _to_sample(feeds: Feeds) -> dict[str, _core.Tensor]:
+    if not isinstance(feeds, Mapping):
+        raise TypeError(f"a sample is a dict of arrays by input name, not {type(feeds).__name__}")
     # Copied, as a generator may fill the same arrays again for its next sample.
-    samples = [
-        {name: to_tensor(name, np.array(value)) for name, value in feeds.items()}
-        for feeds in ([source] if isinstance(source, Mapping) else source)
-    ]
-    return _core.Samples.of(samples, model)
+    return {name: to_tensor(name, np.array(value)) for name, value in feeds.items()}
 
 
-def to_budget(budget: float | str | None) -> float | None:
-    return None if budget is None else _core.parse_budget(str(budget))
+def to_samples(
+    source: SampleSource | None,
+    model: _core.Model,
+    carry: Mapping[str, str] | None,
+    fixed: Mapping[str, float] | None,
+) -> _core.Samples:
+    if source is None:
+        raise _core.Error("real inputs are needed: pass them by keyword, as samples=")
+    feeding = _core.Feeding(dict(carry or {}), dict(fixed or {}))
+    if isinstance(source, str | os.PathLike):
+        return _core.Samples.open(source, model, feeding)
+    samples = [source] if isinstance(source, Mapping) else source
+    return _core.Samples.of([_to_sample(feeds) for feeds in samples], model, feeding)
+
+
+def to_judging(
+    model: _core.Model, budget: float | str | None, metric: Metric, threads: int
+) -> _core.Judging:
+    limit = None if budget is None else _core.parse_budget(str(budget))
+    if isinstance(metric, str):
+        return _core.Judging(limit, metric, threads)
+    names = [port["name"] for port in json.loads(model.summary_json())["outputs"]]
+
+    def named(tensors: list[_core.Tensor]) -> Outputs:
+        return {name: to_array(t).copy() for name, t in zip(names, tensors, strict=True)}
+
+    return _core.Judging(limit, lambda got, right: float(metric(named(got), named(right))), threads)

@@ -21,9 +21,11 @@ void include(Statistics& statistics, const Tensor& tensor) {
   const Reader reader(permuted(tensor, memory_order(tensor)));
   double low = statistics.low;
   double high = statistics.high;
+  double smallest = statistics.smallest > 0 ? statistics.smallest : INFINITY;
   for (int64_t first = 0; first < tensor.size(); first += kBlock) {
     const int64_t count = std::min(kBlock, tensor.size() - first);
     for (const double value : std::span(reader.read(first, count, scratch), count)) {
+      smallest = std::min(smallest, value == 0 ? smallest : std::abs(value));
       if (value >= low && value <= high) continue;
       if (std::isfinite(value)) {
         (value < low ? low : high) = value;
@@ -34,6 +36,7 @@ void include(Statistics& statistics, const Tensor& tensor) {
   }
   statistics.low = low;
   statistics.high = high;
+  statistics.smallest = std::isfinite(smallest) ? smallest : 0;
 }
 
 }  // namespace
@@ -59,7 +62,7 @@ Calibration::Calibration(const ir::Module& module)
   });
 }
 
-void Calibration::on_value(ir::ValueId id, const Tensor& tensor) {
+void Calibration::on_value(ir::ValueId id, Tensor& tensor) {
   if (std::cmp_greater_equal(id, statistics_.size())) return;  // It is inside an expansion.
   include(statistics_[id], tensor);
   if (products_[id]) statistics_[id].multiply_adds += multiply_adds(*products_[id], tensor);

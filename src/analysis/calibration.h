@@ -10,6 +10,8 @@ struct Statistics {
   /// Over its finite elements, and zero.
   double low = 0;
   double high = 0;
+  /// The smallest magnitude other than zero, or zero if there is none.
+  double smallest = 0;
   bool all_finite = true;
   /// Totals over the samples. Multiply-adds are counted on a product's first result.
   double elements = 0;
@@ -30,7 +32,7 @@ class Calibration final : public runtime::Observer {
   /// `module` must outlive it.
   explicit Calibration(const ir::Module& module);
 
-  void on_value(ir::ValueId id, const Tensor& tensor) override;
+  void on_value(ir::ValueId id, Tensor& tensor) override;
 
   const Statistics& operator[](ir::ValueId id) const { return statistics_[id]; }
 

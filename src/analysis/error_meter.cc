@@ -3,12 +3,10 @@
 #include <cmath>
 #include <limits>
 
+#include "base/errors.h"
+
 namespace narrowcast::analysis {
 namespace {
-
-// Rows this long are also measured without their mean: a language model's logits share an offset
-// that can dwarf the signal.
-constexpr size_t kLongRow = 1000;
 
 // The sums of squares of the differences and of the reference, around the given means.
 std::pair<double, double> squares(std::span<const double> got, std::span<const double> reference,
@@ -38,20 +36,20 @@ double finite_mean(std::span<const double> row) {
 
 }  // namespace
 
-void ErrorMeter::Ratio::add(double difference, double reference) {
-  d += difference;
-  r += reference;
-  dd += difference * difference;
-  dr += difference * reference;
-  rr += reference * reference;
+void Ratio::add(double numerator, double denominator) {
+  d_ += numerator;
+  r_ += denominator;
+  dd_ += numerator * numerator;
+  dr_ += numerator * denominator;
+  rr_ += denominator * denominator;
 }
 
-double ErrorMeter::Ratio::upper(double deviations) const {
-  if (deviations == 0 || d == 0) return d;
-  const double ratio = r > 0 ? d / r : 0;
-  const double spread = std::sqrt(std::max(0.0, dd - (2 * ratio * dr) + (ratio * ratio * rr)));
+double Ratio::numerator(double deviations) const {
+  if (deviations == 0 || d_ == 0 || std::isinf(d_)) return d_;
+  const double ratio = r_ > 0 ? d_ / r_ : 0;
+  const double spread = std::sqrt(std::max(0.0, dd_ - (2 * ratio * dr_) + (ratio * ratio * rr_)));
   // On a log scale, as squared errors are skewed far to the right.
-  return d * std::exp(deviations * std::min(spread / d, 1.0));
+  return d_ * std::exp(deviations * std::min(spread / d_, 1.0));
 }
 
 void ErrorMeter::add(const Tensor& got, const Tensor& reference) {
@@ -74,7 +72,7 @@ void ErrorMeter::add(const Tensor& got, const Tensor& reference) {
 }
 
 void ErrorMeter::add_floats(std::span<const double> got, std::span<const double> reference,
-                            size_t row) {
+                            int64_t row) {
   for (size_t i = 0; i < got.size(); ++i) {
     if (std::isfinite(got[i]) && std::isfinite(reference[i])) continue;
     mismatched_ |= got[i] != reference[i] && !(std::isnan(got[i]) && std::isnan(reference[i]));
@@ -94,30 +92,53 @@ void ErrorMeter::add_floats(std::span<const double> got, std::span<const double>
   centred_.add(centred_difference, centred_size);
 }
 
-double ErrorMeter::error_with_margin(double deviations) const {
+// Of a constant row nothing is left but the rounding of its mean, which is no signal.
+bool ErrorMeter::has_centred_signal() const {
+  return centred_.denominator() > 1e-20 * plain_.denominator();
+}
+
+double ErrorMeter::error(double deviations) const {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (mismatched_) return kInfinity;
   if (elements_ == 0) return 0;
-  if (discrete_) return plain_.upper(deviations) / elements_;
-  double squared = plain_.upper(deviations) / (plain_.r > 0 ? plain_.r : elements_);
-  // Of a constant row nothing is left but the rounding of its mean, which is no signal.
-  if (centred_.r > 1e-20 * plain_.r) {
-    squared = std::max(squared, centred_.upper(deviations) / centred_.r);
+  if (discrete_) return plain_.numerator(deviations) / elements_;
+  const double size = plain_.denominator();
+  double squared = plain_.numerator(deviations) / (size > 0 ? size : elements_);
+  if (has_centred_signal()) {
+    squared = std::max(squared, centred_.numerator(deviations) / centred_.denominator());
   }
   return std::isnan(squared) ? kInfinity : std::sqrt(squared);
+}
+
+double ErrorMeter::reference_norm() const {
+  if (has_centred_signal()) return std::sqrt(centred_.denominator());
+  return std::sqrt(plain_.denominator() > 0 ? plain_.denominator() : std::max(elements_, 1.0));
 }
 
 void ModelError::add(std::span<const Tensor> got, std::span<const Tensor> reference) {
   outputs_.resize(reference.size());
   for (size_t i = 0; i < reference.size(); ++i) outputs_[i].add(got[i], reference[i]);
+  if (!metric_) return;
+  const double error = metric_(got, reference);
+  if (error < 0) fail("the metric gave {}; expected an error of zero or more", error);
+  metric_mean_.add(std::isnan(error) ? std::numeric_limits<double>::infinity() : error, 1);
 }
 
-double ModelError::error_with_margin(double deviations) const {
+double ModelError::error(double deviations) const {
+  if (!metric_) return l2_error(deviations);
+  return metric_mean_.numerator(deviations) / std::max(metric_mean_.denominator(), 1.0);
+}
+
+double ModelError::l2_error(double deviations) const {
   double worst = 0;
-  for (const ErrorMeter& output : outputs_) {
-    worst = std::max(worst, output.error_with_margin(deviations));
-  }
+  for (const ErrorMeter& output : outputs_) worst = std::max(worst, output.error(deviations));
   return worst;
+}
+
+std::vector<double> ModelError::output_weights() const {
+  std::vector<double> weights(outputs_.size());
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] = 1 / outputs_[i].reference_norm();
+  return weights;
 }
 
 }  // namespace narrowcast::analysis

@@ -3,9 +3,31 @@
 #include <span>
 #include <vector>
 
-#include "narrowcast/tensor.h"
+#include "narrowcast/metric.h"
 
 namespace narrowcast::analysis {
+
+/// Rows this long are also measured without their mean: a language model's logits share an offset
+/// that can dwarf the signal.
+inline constexpr int64_t kLongRow = 1000;
+
+/// The ratio of two sums over samples, and how far other samples could take it.
+class Ratio {
+ public:
+  void add(double numerator, double denominator);
+  double denominator() const { return r_; }
+
+  /// The numerator's sum, raised by `deviations` standard errors of the ratio. Where a few samples
+  /// hold most of it, that is much more than the sum itself.
+  double numerator(double deviations = 0) const;
+
+ private:
+  double d_ = 0;
+  double r_ = 0;
+  double dd_ = 0;
+  double dr_ = 0;
+  double rr_ = 0;
+};
 
 /// One output's error against the reference over any number of samples, as docs/accuracy.md
 /// defines it. It keeps sums, not samples.
@@ -13,26 +35,15 @@ class ErrorMeter {
  public:
   void add(const Tensor& got, const Tensor& reference);
 
-  double error() const { return error_with_margin(0); }
+  /// With a margin of `deviations` standard errors.
+  double error(double deviations = 0) const;
 
-  /// The error if its sum over the samples were `deviations` standard errors higher. Where a few
-  /// samples hold most of the error, that is much more than error().
-  double error_with_margin(double deviations) const;
+  /// The norm by which differences are divided.
+  double reference_norm() const;
 
  private:
-  /// Sums over samples of a squared difference d, and of the squared reference r.
-  struct Ratio {
-    double d = 0;
-    double r = 0;
-    double dd = 0;
-    double dr = 0;
-    double rr = 0;
-
-    void add(double difference, double reference);
-    double upper(double deviations) const;
-  };
-
-  void add_floats(std::span<const double> got, std::span<const double> reference, size_t row);
+  void add_floats(std::span<const double> got, std::span<const double> reference, int64_t row);
+  bool has_centred_signal() const;
 
   Ratio plain_;
   Ratio centred_;
@@ -41,15 +52,22 @@ class ErrorMeter {
   bool mismatched_ = false;
 };
 
-/// A meter for each output of a model, whose error is that of its worst.
+/// A model's error: that of its worst output, or else the mean of a metric over the samples.
 class ModelError {
  public:
+  explicit ModelError(Metric metric = {}) : metric_(std::move(metric)) {}
+
   void add(std::span<const Tensor> got, std::span<const Tensor> reference);
-  double error() const { return error_with_margin(0); }
-  double error_with_margin(double deviations) const;
-  double output_error(size_t output) const { return outputs_[output].error(); }
+  double error(double deviations = 0) const;
+  /// The worst output's error, whatever the metric.
+  double l2_error(double deviations = 0) const;
+  const std::vector<ErrorMeter>& outputs() const { return outputs_; }
+  /// For each output, what turns a norm of differences into an error.
+  std::vector<double> output_weights() const;
 
  private:
+  Metric metric_;
+  Ratio metric_mean_;
   std::vector<ErrorMeter> outputs_;
 };
 

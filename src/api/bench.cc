@@ -11,24 +11,6 @@
 namespace narrowcast {
 namespace {
 
-class Profiler final : public runtime::Observer {
- public:
-  void on_step(const ir::Node& node, double seconds) override { totals_[node.origin] += seconds; }
-
-  std::vector<Benchmark::Node> means(size_t runs) const {
-    std::vector<Benchmark::Node> nodes;
-    nodes.reserve(totals_.size());
-    for (const auto& [origin, total] : totals_) {
-      nodes.push_back({origin, total / static_cast<double>(runs)});
-    }
-    std::ranges::stable_sort(nodes, std::greater{}, &Benchmark::Node::seconds);
-    return nodes;
-  }
-
- private:
-  std::map<std::string, double> totals_;
-};
-
 Tensor made_up(const Port& port, const Shape& shape) {
   std::vector<double> values(shape.elements());
   if (is_float(port.dtype)) {
@@ -59,10 +41,13 @@ Benchmark bench(const Model& model, const Samples& samples, const BenchOptions& 
   result.fastest_seconds = times.front();
   result.slow_seconds = times[times.size() * 9 / 10];
   if (options.profile) {
-    Profiler profiler;
+    analysis::Profiler profiler;
     const size_t runs = (times.size() / 2) + 1;
     for (size_t run = 0; run < runs; ++run) program->run(inputs, pool, &profiler);
-    result.profile = profiler.means(runs);
+    for (const auto& [origin, total] : profiler.totals()) {
+      result.profile.push_back({origin, total / static_cast<double>(runs)});
+    }
+    std::ranges::stable_sort(result.profile, std::greater{}, &Benchmark::Node::seconds);
   }
   return result;
 }

@@ -2,8 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "analysis/calibration.h"
+#include "analysis/counterparts.h"
 #include "analysis/timing.h"
+#include "api/judge.h"
 #include "base/errors.h"
 #include "cpu/compile.h"
 #include "ops/registry.h"
@@ -11,19 +15,6 @@
 
 namespace narrowcast {
 namespace {
-
-struct Candidate {
-  std::string format;
-  planner::Narrowed narrowed;
-  Conversion::Cost cost;
-};
-
-std::vector<std::pair<std::string, DType>> formats_to_try(Format to) {
-  if (to == Format::kFp16) return {{"fp16", DType::kF16}};
-  if (to == Format::kBf16) return {{"bf16", DType::kBF16}};
-  if (to == Format::kInt8) return {{"int8", DType::kI8}};
-  return {{"fp16", DType::kF16}, {"int8", DType::kI8}};
-}
 
 void refuse_broken_weights(const ir::Module& module) {
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
@@ -38,102 +29,106 @@ void refuse_broken_weights(const ir::Module& module) {
   });
 }
 
-std::vector<std::string> sample_warnings(size_t count) {
+std::vector<std::string> sample_warnings(const planner::Trials& trials, size_t given,
+                                         double budget) {
   constexpr size_t kFewestTrusted = 16;
+  const size_t count = trials.distinct_samples();
+  std::vector<std::string> warnings;
+  if (count < given)
+    warnings.push_back(fmt::format("{} samples repeat others, and were left out", given - count));
   if (count == 1) {
-    return {
-        "one sample is too few to trust: none could be held out, so the error was measured on "
-        "the sample that the model was fitted to"};
+    warnings.emplace_back(
+        "one sample is too few to trust: none could be held out, so the error was measured on the "
+        "sample that the model was fitted to");
+  } else if (count < kFewestTrusted) {
+    warnings.push_back(
+        fmt::format("{} samples are too few to trust the error on new data; give at least {}",
+                    count, kFewestTrusted));
+  } else if (trials.has_metric() && budget > 0 && static_cast<double>(count) * budget < 3) {
+    // With no failure in n trials, the rate may still be 3 / n.
+    warnings.push_back(fmt::format(
+        "{} samples are too few to rule out rare failures at a rate of {:g}%; give at least {}",
+        count, 100 * budget, std::ceil(3 / budget)));
   }
-  if (count >= kFewestTrusted) return {};
-  return {fmt::format("{} samples are too few to trust the error on new data; give at least {}",
-                      count, kFewestTrusted)};
+  return warnings;
 }
 
-// Sets the time of the original, which is `before`, and of each candidate.
-void time_all(const Model& model, const Samples& samples, ThreadPool& pool,
-              Conversion::Cost& before, std::vector<Candidate>& candidates) {
+// Sets the times of the original and of the narrowed module, measured in turn.
+void time_both(const ir::Module& original, const ir::Module& narrowed,
+               const planner::Trials& trials, Conversion& result) {
   constexpr double kSeconds = 0.3;
-  const std::vector<Tensor> inputs = samples.load(0);
-  std::vector<std::function<void()>> jobs;
-  const auto add_job = [&](const ir::Module& module) {
-    jobs.emplace_back(
-        [&, program = std::shared_ptr(cpu::compile(module))] { program->run(inputs, pool); });
-  };
-  add_job(model.module());
-  for (const Candidate& candidate : candidates) add_job(candidate.narrowed.module);
+  trials.progress()("timing", 0, 0);
+  const std::vector<Tensor> inputs = trials.inputs(0);
+  const auto before = cpu::compile(original);
+  const auto after = cpu::compile(narrowed);
+  const std::array<std::function<void()>, 2> jobs{[&] { before->run(inputs, trials.pool()); },
+                                                  [&] { after->run(inputs, trials.pool()); }};
   const auto times = analysis::time_in_turn(jobs, kSeconds);
-  before.seconds = analysis::median(times[0]);
-  for (size_t i = 0; i < candidates.size(); ++i) {
-    candidates[i].cost.seconds = analysis::median(times[i + 1]);
-  }
+  result.before.seconds = analysis::median(times[0]);
+  result.after.seconds = analysis::median(times[1]);
 }
 
-Candidate& best_of(std::vector<Candidate>& candidates, Goal goal) {
-  // Times this close are a tie, which the smaller file wins.
-  constexpr double kTie = 1.03;
-  double fastest = candidates[0].cost.seconds;
-  for (const Candidate& candidate : candidates) fastest = std::min(fastest, candidate.cost.seconds);
-  return *std::ranges::min_element(candidates, {}, [&](const Candidate& candidate) {
-    return std::pair(goal == Goal::kSpeed && candidate.cost.seconds > kTie * fastest,
-                     candidate.cost.bytes);
-  });
-}
-
-void adopt(Candidate& candidate, Conversion& result) {
-  result.format = candidate.format;
-  result.errors = candidate.narrowed.errors;
-  result.after = candidate.cost;
-  result.narrow_share = candidate.narrowed.narrow_share;
-  result.wide_nodes = std::move(candidate.narrowed.wide_nodes);
-  result.model.emplace(std::move(candidate.narrowed.module), candidate.cost.bytes);
+void keep_original(const Model& model, Conversion& result) {
+  result.model = model;
+  result.format = "fp32";
+  result.errors = result.original_errors;
+  result.after = result.before;
+  result.narrowing = {};
+  result.margin = 1;
 }
 
 }  // namespace
 
-Conversion convert(const Model& model, const Samples& samples, const ConvertOptions& options) {
-  const Progress progress = options.progress ? options.progress : [](auto...) {};
-  const double budget = options.budget.value_or(default_budget(options.to));
-  if (!(budget >= 0)) fail("a budget cannot be {}", budget);
+Conversion convert(const Model& model, const Samples& samples, const Request& request,
+                   const Judging& judging) {
+  const Progress progress = progress_of(judging);
+  const double budget = budget_of(judging, request.to);
   refuse_broken_weights(model.module());
-  ThreadPool pool(options.threads);
-  const planner::Trials trials(model.module(), samples, pool, progress);
+  ThreadPool pool(judging.threads);
+  const planner::Trials trials(model.module(), samples, judging.metric, pool, progress);
 
   Conversion result{.budget = budget,
+                    .errors = {INFINITY, INFINITY},
+                    .original_errors = planner::measure_held_out(model.module(), trials),
                     .fitted_samples = trials.fitting().size(),
-                    .held_out_samples = samples.size() - trials.fitting().size(),
+                    .held_out_samples = trials.distinct_samples() - trials.fitting().size(),
                     .before = {model.bytes()},
-                    .warnings = sample_warnings(samples.size())};
-  result.errors = result.original_errors = planner::measure_held_out(model.module(), trials);
-  if (result.errors.worst() > budget) {
+                    .warnings = sample_warnings(trials, samples.size(), budget),
+                    .sources = source_files({&model, 1}, samples)};
+  if (result.original_errors.worst() > budget) {
     result.failure = fmt::format("the original's own error, {:.3g}%, is over the budget of {:g}%",
-                                 100 * result.errors.worst(), 100 * budget);
+                                 100 * result.original_errors.worst(), 100 * budget);
     return result;
   }
 
-  std::vector<Candidate> candidates;
-  for (const auto& [name, dtype] : formats_to_try(options.to)) {
-    if (auto narrowed = planner::narrow(model.module(), dtype, budget, trials, progress)) {
-      const Conversion::Cost cost{narrowed->bytes};
-      candidates.push_back({name, std::move(*narrowed), cost});
-    } else if (options.to != Format::kAuto) {
-      result.failure =
-          fmt::format("no node can be narrowed to {} within {:g}%", name, 100 * budget);
-      return result;
-    }
+  auto outcome = planner::narrow(model.module(), request, budget, trials);
+  auto* narrowed = std::get_if<planner::Narrowed>(&outcome);
+  if (!narrowed && request.to != Format::kAuto) {
+    result.failure = std::get<std::string>(outcome);
+    return result;
   }
-  progress("timing", 0, 0);
-  time_all(model, samples, pool, result.before, candidates);
-  if (options.to == Format::kAuto) {
-    candidates.push_back(
-        {"fp32", {.module = model.module(), .errors = result.errors}, result.before});
+  time_both(model.module(), narrowed ? narrowed->module : model.module(), trials, result);
+  const bool gains =
+      narrowed && (request.goal == Goal::kSize ? narrowed->bytes < result.before.bytes
+                                               : result.after.seconds < result.before.seconds);
+  if (!narrowed || (request.to == Format::kAuto && !gains)) {
+    keep_original(model, result);
+    return result;
   }
-  adopt(best_of(candidates, options.goal), result);
+  result.format = request.to == Format::kAuto
+                      ? analysis::format_name(analysis::narrowest_type(narrowed->module))
+                      : name_of(request.to);
+  result.errors = narrowed->errors;
+  result.margin = narrowed->margin;
+  result.after.bytes = narrowed->bytes;
+  result.narrowing = std::move(narrowed->narrowing);
+  result.model.emplace(std::move(narrowed->module), narrowed->bytes);
   return result;
 }
 
 void Conversion::save(const std::filesystem::path& path) const {
   if (!model) fail("there is no model to save: {}", failure);
+  check_writable(path, sources);
   model->save(path);
 }
 

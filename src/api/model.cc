@@ -43,12 +43,26 @@ ModelSummary Model::summary() const {
     if (!value.constant) continue;
     ModelSummary::Weights& weights = summary.weights[value.constant.dtype()];
     weights.elements += value.constant.size();
-    weights.bytes += value.constant.bytes();
+    weights.bytes += onnx_io::stored_bytes(value.constant.dtype(), value.constant.shape());
   }
   return summary;
 }
 
-void check_writable(const std::filesystem::path& path) { check_replaceable(path); }
+std::vector<std::filesystem::path> source_files(std::span<const Model> models,
+                                                const Samples& samples) {
+  std::vector<std::filesystem::path> files = samples.files();
+  for (const Model& model : models) {
+    const std::vector<std::string>& own = model.module().metadata.files;
+    files.insert(files.end(), own.begin(), own.end());
+  }
+  return files;
+}
+
+void check_writable(const std::filesystem::path& path,
+                    std::span<const std::filesystem::path> sources) {
+  check_replaceable(path);
+  check_distinct({&path, 1}, sources);
+}
 
 std::vector<std::string> supported_operators() {
   std::vector<std::string> names;

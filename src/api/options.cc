@@ -14,8 +14,8 @@ namespace {
 // `names` are in the order of the enumerators.
 template <class Enum>
 Enum parse_name(std::string_view what, std::string_view name,
-                std::initializer_list<std::string_view> names) {
-  const auto* found = std::ranges::find(names, name);
+                std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, name);
   if (found == names.end()) {
     fail("there is no {} {}; expected one of {}", what, in_quotes(name),
          fmt::join(names.begin(), names.end(), ", "));
@@ -31,13 +31,16 @@ std::string_view trimmed(std::string_view text) {
 }  // namespace
 
 Format parse_format(std::string_view name) {
-  return parse_name<Format>("format", name, {"auto", "fp16", "bf16", "int8"});
+  return parse_name<Format>("format", name, kFormatNames);
 }
 
-Goal parse_goal(std::string_view name) { return parse_name<Goal>("goal", name, {"speed", "size"}); }
+Goal parse_goal(std::string_view name) {
+  return parse_name<Goal>("goal", name, std::to_array<std::string_view>({"speed", "size"}));
+}
 
 Mode parse_mode(std::string_view name) {
-  return parse_name<Mode>("mode", name, {"fast", "strict", "precise"});
+  return parse_name<Mode>("mode", name,
+                          std::to_array<std::string_view>({"fast", "strict", "precise"}));
 }
 
 double parse_budget(std::string_view text) {
@@ -59,7 +62,8 @@ double parse_budget(std::string_view text) {
 }
 
 double default_budget(Format format) {
-  if (format == Format::kInt8) return 0.05;
+  if (format == Format::kInt4) return 0.1;
+  if (format == Format::kInt8 || format == Format::kFp8) return 0.05;
   return format == Format::kBf16 ? 0.03 : 0.01;
 }
 

@@ -1,9 +1,11 @@
 #include "narrowcast/session.h"
 
 #include "base/errors.h"
+#include "base/files.h"
 #include "cpu/compile.h"
 #include "kernels/isa.h"
 #include "reference/reference.h"
+#include "samples/carrier.h"
 #include "samples/conform.h"
 
 namespace narrowcast {
@@ -54,11 +56,7 @@ std::vector<Tensor> Session::run(std::span<const Tensor> inputs) const {
 
 std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
   const std::vector<Port>& ports = state_->inputs;
-  for (const auto& [name, tensor] : inputs) {
-    if (std::ranges::count(ports, name, &Port::name) == 0) {
-      fail("the model has no input {}; expected {}", in_quotes(name), list_names(ports));
-    }
-  }
+  for (const auto& [name, tensor] : inputs) position_of(name, ports, "the model has no input");
   std::vector<Tensor> ordered;
   ordered.reserve(ports.size());
   for (const Port& port : ports) ordered.push_back(find_input(inputs, port));
@@ -67,23 +65,26 @@ std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
 
 std::vector<fs::path> Session::run_to_folder(const Samples& samples, const fs::path& folder,
                                              const Progress& progress) const {
-  if (samples.is_stored_in(folder)) {
-    fail("{} holds the samples, which the results would overwrite", printable(folder.string()));
+  std::vector<fs::path> paths;
+  for (size_t sample = 0; sample < samples.size(); ++sample) {
+    samples.load(sample);  // A bad file is reported before any is written.
+    paths.push_back(folder / (samples.stem(sample) + ".npz"));
   }
-  for (size_t sample = 0; sample < samples.size(); ++sample) samples.load(sample);
+  check_distinct(paths, samples.files());
+  Carrier carrier(samples, outputs());
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) fail("cannot create {}: {}", printable(folder.string()), error.message());
-  std::vector<fs::path> written;
   for (size_t sample = 0; sample < samples.size(); ++sample) {
     if (progress) progress("running", sample, samples.size());
-    const std::vector<Tensor> inputs = samples.load(sample);
+    const std::vector<Tensor> inputs = carrier.feed(samples.load(sample));
     const auto results = with_context(samples.label(sample), [&] { return run(inputs); });
+    carrier.keep(results);
     NamedTensors named;
     for (size_t i = 0; i < results.size(); ++i) named[outputs()[i].name] = results[i];
-    save_npz(written.emplace_back(folder / (samples.stem(sample) + ".npz")), named);
+    save_npz(paths[sample], named);
   }
-  return written;
+  return paths;
 }
 
 std::vector<std::string> instruction_sets() { return kernels::instruction_sets(); }

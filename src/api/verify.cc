@@ -1,92 +1,153 @@
 #include "narrowcast/verify.h"
 
-#include "analysis/error_meter.h"
+#include "analysis/counterparts.h"
+#include "analysis/output_details.h"
+#include "api/judge.h"
 #include "base/errors.h"
 #include "cpu/compile.h"
 #include "reference/reference.h"
+#include "samples/carrier.h"
 #include "samples/conform.h"
 
 namespace narrowcast {
 namespace {
 
-// For each of `wanted`, its position among `offered`.
-std::vector<size_t> match_ports(const std::vector<Port>& wanted, const std::vector<Port>& offered,
-                                std::string_view complaint) {
-  std::vector<size_t> positions;
-  for (const Port& port : wanted) {
-    const auto found = std::ranges::find(offered, port.name, &Port::name);
-    if (found == offered.end()) {
-      fail("{} {}; it has {}", complaint, in_quotes(port.name), list_names(offered));
+// Runs a narrowed model on the original's inputs, and gives its results in the original's order.
+class Adapter {
+ public:
+  Adapter(const Model& original, const Model& narrowed) : ports_(narrowed.inputs()) {
+    for (const Port& port : ports_) {
+      inputs_.push_back(position_of(port.name, original.inputs(), "the original has no input"));
     }
-    positions.push_back(found - offered.begin());
-  }
-  return positions;
-}
-
-Format narrowest_format(const ir::Module& module) {
-  bool has_int8 = false;
-  bool has_bf16 = false;
-  for (const ir::Value& value : module.values) {
-    has_int8 |= value.constant && is_byte(value.type.dtype);
-    has_bf16 |= value.type.dtype == DType::kBF16;
-  }
-  if (has_int8) return Format::kInt8;
-  return has_bf16 ? Format::kBf16 : Format::kFp16;
-}
-
-// Some converters narrow a model's inputs too, and then that rounding is part of the error.
-std::vector<Tensor> inputs_for(const std::vector<Port>& ports, const std::vector<size_t>& positions,
-                               const std::vector<Tensor>& sample) {
-  std::vector<Tensor> inputs;
-  for (size_t i = 0; i < ports.size(); ++i) {
-    const Tensor& given = sample[positions[i]];
-    if (!ports[i].admits(given.shape()) || is_float(given.dtype()) != is_float(ports[i].dtype)) {
-      refuse_input(given, ports[i]);
+    for (const Port& port : original.outputs()) {
+      outputs_.push_back(
+          position_of(port.name, narrowed.outputs(), "the narrowed model has no output"));
     }
-    inputs.push_back(given.contiguous(ports[i].dtype));
   }
-  return inputs;
+
+  // Some converters narrow a model's inputs too, and then that rounding is part of the error.
+  std::vector<Tensor> inputs(const std::vector<Tensor>& sample) const {
+    std::vector<Tensor> inputs;
+    for (size_t i = 0; i < ports_.size(); ++i) {
+      const Tensor& given = sample[inputs_[i]];
+      if (!ports_[i].admits(given.shape()) ||
+          is_float(given.dtype()) != is_float(ports_[i].dtype)) {
+        refuse_input(given, ports_[i]);
+      }
+      inputs.push_back(given.contiguous(ports_[i].dtype));
+    }
+    return inputs;
+  }
+
+  std::vector<Tensor> outputs(const std::vector<Tensor>& results) const {
+    std::vector<Tensor> matched(outputs_.size());
+    std::ranges::transform(outputs_, matched.begin(), [&](size_t at) { return results[at]; });
+    return matched;
+  }
+
+ private:
+  const std::vector<Port>& ports_;
+  std::vector<size_t> inputs_;
+  std::vector<size_t> outputs_;
+};
+
+// The narrowed model in one mode, with its own state and its errors so far.
+struct Contestant {
+  std::unique_ptr<runtime::Program> program;
+  Carrier carrier;
+  analysis::ModelError error;
+  std::vector<analysis::DetailMeter> details;
+
+  // Returns this sample's error.
+  double run(const Adapter& adapter, const std::vector<Tensor>& sample,
+             const std::vector<Tensor>& expected, bool may_fail, ThreadPool& pool) {
+    const std::vector<Tensor> inputs = adapter.inputs(carrier.feed(sample));
+    // No output has this shape.
+    std::vector results(expected.size(),
+                        Tensor::empty(DType::kF32, Shape::filled(Shape::kMaxRank, 0)));
+    try {
+      results = adapter.outputs(program->run(inputs, pool));
+      carrier.keep(results);
+    } catch (const Error&) {
+      if (!may_fail) throw;
+    }
+    error.add(results, expected);
+    details.resize(results.size());
+    for (size_t i = 0; i < results.size(); ++i) details[i].add(results[i], expected[i]);
+    analysis::ModelError alone;
+    alone.add(results, expected);
+    return alone.error();
+  }
+};
+
+Format format_of(const Model& model) {
+  const DType narrowest = analysis::narrowest_type(model.module());
+  return narrowest == DType::kF32 ? Format::kAuto : parse_format(analysis::format_name(narrowest));
 }
 
 }  // namespace
 
-Verdict verify(const Model& original, const Model& narrowed, const Samples& samples,
-               const VerifyOptions& options) {
-  const double budget =
-      options.budget.value_or(default_budget(narrowest_format(narrowed.module())));
+double budget_of(const Judging& judging, Format format) {
+  const double budget = judging.budget.value_or(default_budget(format));
   if (!(budget >= 0)) fail("a budget cannot be {}", budget);
-  const auto inputs =
-      match_ports(narrowed.inputs(), original.inputs(), "the original has no input");
-  const auto outputs =
-      match_ports(original.outputs(), narrowed.outputs(), "the narrowed model has no output");
-  ThreadPool pool(options.threads);
+  return budget;
+}
+
+Progress progress_of(const Judging& judging) {
+  return judging.progress ? judging.progress : [](auto...) {};
+}
+
+Verdict judge(const Model& original, const Model& narrowed, const Samples& samples,
+              const Judging& judging, ThreadPool& pool, Inquest* inquest) {
+  constexpr size_t kWorstKept = 4;
+  const double budget = budget_of(judging, format_of(narrowed));
+  const Adapter adapter(original, narrowed);
   const auto precise = reference::compile_precise(original.module());
-  const std::array programs{reference::compile_strict(narrowed.module()),
-                            cpu::compile(narrowed.module())};
-  std::array<analysis::ModelError, 2> errors;
+  Carrier carrier(samples, original.outputs());
+  const analysis::ModelError none(judging.metric);
+  Contestant strict{reference::compile_strict(narrowed.module()), carrier, none};
+  Contestant fast{cpu::compile(narrowed.module()), carrier, none};
+  std::multimap<double, analysis::Evidence, std::greater<>> worst;
+  int64_t elements = 0;
   for (size_t index = 0; index < samples.size(); ++index) {
-    if (options.progress) options.progress("verifying", index, samples.size());
+    progress_of(judging)("verifying", index, samples.size());
     const std::vector<Tensor> sample = samples.load(index);
     with_context(samples.label(index), [&] {
-      const std::vector<Tensor> expected = precise->run(sample, pool);
-      const std::vector<Tensor> given = inputs_for(narrowed.inputs(), inputs, sample);
-      for (size_t mode = 0; mode < programs.size(); ++mode) {
-        const std::vector<Tensor> results = programs[mode]->run(given, pool);
-        std::vector<Tensor> matched(outputs.size());
-        std::ranges::transform(outputs, matched.begin(), [&](size_t at) { return results[at]; });
-        errors[mode].add(matched, expected);
-      }
+      const std::vector<Tensor> inputs = carrier.feed(sample);
+      const auto expected = precise->run(inputs, pool, inquest ? &inquest->ranges : nullptr);
+      carrier.keep(expected);
+      for (const Tensor& output : expected) elements += output.size();
+      const double error = strict.run(adapter, sample, expected, inquest != nullptr, pool);
+      fast.run(adapter, sample, expected, inquest != nullptr, pool);
+      if (inquest)
+        worst.emplace(error, analysis::Evidence{inputs, adapter.inputs(inputs), expected});
+      if (worst.size() > kWorstKept) worst.erase(std::prev(worst.end()));
     });
   }
-  const auto& [strict, fast] = errors;
-  Verdict verdict{
-      budget,          {strict.error(), fast.error()}, {}, samples.size(), original.bytes(),
-      narrowed.bytes()};
-  for (size_t i = 0; i < outputs.size(); ++i) {
+  if (elements == 0)
+    fail("every output is empty for these samples, so there is nothing to measure");
+  for (auto& [error, evidence] : worst) inquest->worst.push_back(std::move(evidence));
+
+  Verdict verdict{budget,
+                  {strict.error.error(), fast.error.error()},
+                  {},
+                  samples.size(),
+                  original.bytes(),
+                  narrowed.bytes()};
+  for (size_t i = 0; i < original.outputs().size(); ++i) {
+    const ModeErrors errors{strict.error.outputs()[i].error(), fast.error.outputs()[i].error()};
+    const OutputDetails details =
+        (errors.fast > errors.strict ? fast : strict).details[i].details();
     verdict.outputs.push_back(
-        {original.outputs()[i].name, {strict.output_error(i), fast.output_error(i)}});
+        {original.outputs()[i].name, errors, details, samples.label(details.worst_sample)});
   }
   return verdict;
+}
+
+Verdict verify(const Model& original, const Model& narrowed, const Samples& samples,
+               const Judging& judging) {
+  ThreadPool pool(judging.threads);
+  return judge(original, narrowed, samples, judging, pool);
 }
 
 }  // namespace narrowcast

@@ -8,6 +8,7 @@
 
 #include <cerrno>
 #include <random>
+#include <set>
 #include <system_error>
 
 #include "base/errors.h"
@@ -70,6 +71,20 @@ void check_replaceable(const fs::path& path) {
     fail("cannot write {}: it exists and is not a file", printable(path.string()));
   }
   if (access(folder_of(path).c_str(), W_OK) != 0) fail_to("write", path);
+}
+
+void check_distinct(std::span<const fs::path> outputs, std::span<const fs::path> inputs) {
+  std::set<std::pair<dev_t, ino_t>> read;
+  struct stat status{};
+  for (const fs::path& input : inputs) {
+    if (stat(input.c_str(), &status) == 0) read.emplace(status.st_dev, status.st_ino);
+  }
+  for (const fs::path& output : outputs) {
+    if (stat(output.c_str(), &status) == 0 && read.contains({status.st_dev, status.st_ino})) {
+      fail("{} belongs to the original model or the samples, which writing it would overwrite",
+           printable(output.string()));
+    }
+  }
 }
 
 void replace_file(const fs::path& path, std::string_view bytes) {

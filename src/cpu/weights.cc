@@ -23,6 +23,7 @@ std::optional<Weights> behind_dequantize(const Module& module, const Node& node)
   const Tensor* scales = module.constant(node.inputs[1]);
   const Tensor* zero_point = module.constant(node.input(2));
   if (!codes || !scales || (node.input(2) != kAbsent && !zero_point)) return std::nullopt;
+  if (node.attributes.integer("block_size", 0) != 0) return std::nullopt;
   const int64_t axis = node.attributes.integer("axis", 1);
   const Weights weights{centred_codes(*codes, zero_point, axis),
                         spread(*scales, codes->shape(), axis)};

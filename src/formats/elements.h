@@ -4,7 +4,9 @@
 #include <stdexcept>
 #include <type_traits>
 
+#include "formats/float8.h"
 #include "formats/half.h"
+#include "formats/nibble.h"
 #include "narrowcast/dtype.h"
 
 namespace narrowcast {
@@ -27,6 +29,9 @@ decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
     case DType::kU16: return visitor.template operator()<uint16_t>();
     case DType::kU32: return visitor.template operator()<uint32_t>();
     case DType::kU64: return visitor.template operator()<uint64_t>();
+    case DType::kF8: return visitor.template operator()<Float8>();
+    case DType::kI4: return visitor.template operator()<Int4>();
+    case DType::kU4: return visitor.template operator()<UInt4>();
     case DType::kNone: break;
       // clang-format on
   }
@@ -39,9 +44,9 @@ template <class To, class From>
 constexpr To convert_element(From value) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
-  } else if constexpr (is_half(kDTypeOf<From>)) {
+  } else if constexpr (std::is_class_v<From>) {
     return convert_element<To>(static_cast<double>(value));
-  } else if constexpr (is_half(kDTypeOf<To>)) {
+  } else if constexpr (std::is_class_v<To>) {
     return To(static_cast<double>(value));
   } else if constexpr (std::is_same_v<To, bool>) {
     return value != 0;

@@ -19,7 +19,7 @@ class Half {
   constexpr explicit Half(double value) : bits_(encode(value)) {}
   static constexpr Half from_bits(uint16_t bits) { return std::bit_cast<Half>(bits); }
   static constexpr Half largest() { return from_bits(kInfinity - 1); }
-  static constexpr Half smallest_normal() { return from_bits(kSmallestNormal); }
+  static constexpr Half lowest() { return from_bits(0x8000 | (kInfinity - 1)); }
 
   constexpr uint16_t bits() const { return bits_; }
 

@@ -53,8 +53,8 @@ DType dtype_numbered(int64_t number) {
     if (number_of(dtype) == number) return dtype;
   }
   fail(
-      "ONNX element type {} is not supported; expected bool, an integer of 8 to 64 bits or a "
-      "float of 16 to 64 bits",
+      "ONNX element type {} is not supported; expected bool, an integer of 4 to 64 bits, a "
+      "float of 16 to 64 bits or float8e4m3fn",
       number);
 }
 

@@ -60,6 +60,12 @@ struct Graph {
   ValueIds inputs;
   ValueIds outputs;
   std::deque<Node> nodes;
+  /// What a file says of a body's outputs. It shapes the results of a Loop that never iterates.
+  std::vector<std::optional<Shape>> declared_shapes;
+
+  std::optional<Shape> declared_shape(size_t output) const {
+    return output < declared_shapes.size() ? declared_shapes[output] : std::nullopt;
+  }
 };
 
 /// The parts of an ONNX file that do not bear on its results but must survive conversion.
@@ -69,7 +75,8 @@ struct Metadata {
   std::string domain;
   int64_t version = 0;
   std::vector<std::pair<std::string, std::string>> properties;
-  /// The size of the external data that it was read with.
+  /// The files that it was read from, and the size of the external data among them.
+  std::vector<std::string> files;
   int64_t external_bytes = 0;
 };
 

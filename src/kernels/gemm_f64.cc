@@ -49,11 +49,13 @@ int64_t strip_width() { return kWidth; }
 
 // `rows` rows of the first `width` columns of c.
 void multiply_strip(const double* a, const double* b, double* c, int64_t rows, int64_t width,
-                    GemmSize size) {
+                    GemmSize size, Into into) {
   constexpr int64_t kDepth = 128;
   constexpr int kRows = HWY_REGISTERS >= 32 ? 6 : 4;
   HWY_ALIGN double strip[kDepth * kWidth];
-  for (int64_t row = 0; row < rows; ++row) std::fill_n(c + (row * size.columns), width, 0);
+  for (int64_t row = 0; row < rows && into == Into::kReplace; ++row) {
+    std::fill_n(c + (row * size.columns), width, 0);
+  }
   for (int64_t first = 0; first < size.depth; first += kDepth) {
     const int64_t depth = std::min(kDepth, size.depth - first);
     for (int64_t k = 0; k < depth; ++k) {
@@ -81,7 +83,8 @@ namespace narrowcast::kernels {
 HWY_EXPORT(strip_width);
 HWY_EXPORT(multiply_strip);
 
-void gemm_f64(const double* a, const double* b, double* c, GemmSize size, ThreadPool& pool) {
+void gemm_f64(const double* a, const double* b, double* c, GemmSize size, ThreadPool& pool,
+              Into into) {
   constexpr int64_t kBlockRows = 144;
   const int64_t width = HWY_DYNAMIC_DISPATCH(strip_width)();
   const int64_t strips = divide_up(size.columns, width);
@@ -91,7 +94,7 @@ void gemm_f64(const double* a, const double* b, double* c, GemmSize size, Thread
     const int64_t column = task % strips * width;
     HWY_DYNAMIC_DISPATCH(multiply_strip)
     (a + (row * size.depth), b + column, c + (row * size.columns) + column,
-     std::min(kBlockRows, size.rows - row), std::min(width, size.columns - column), size);
+     std::min(kBlockRows, size.rows - row), std::min(width, size.columns - column), size, into);
   });
 }
 

@@ -10,6 +10,7 @@
 #include "onnx_io/schemas.h"
 #include "onnx_io/tensors.h"
 #include "onnx_io/versions.h"
+#include "tensor/views.h"
 
 namespace narrowcast::onnx_io {
 namespace {
@@ -94,6 +95,7 @@ class Exporter {
       if (names_[id].empty() && !module_.constant(id)) names_[id] = module_.outputs[i].name;
       write_port(module_.outputs[i], *graph.add_output());
     }
+    write_shared_weights(graph);
     for (const ir::Node& node : module_.graph.nodes) write_node(node, *graph.add_node());
     std::unordered_set<std::string> written;
     for (size_t i = 0; i < module_.outputs.size(); ++i) {
@@ -118,6 +120,26 @@ class Exporter {
       auto& entry = *model_.add_metadata_props();
       entry.set_key(key);
       entry.set_value(value);
+    }
+  }
+
+  // Constants that are one matrix, as it is or transposed, are stored once. Tied embeddings are.
+  void write_shared_weights(onnx::GraphProto& graph) {
+    constexpr int64_t kFewestShared = 1024;
+    const std::vector<int> uses = ir::count_uses(module_);
+    std::unordered_map<const void*, ValueId> first_at;
+    for (ValueId id = 0; std::cmp_less(id, uses.size()); ++id) {
+      const Tensor& matrix = module_.values[id].constant;
+      if (uses[id] == 0 || matrix.rank() != 2 || matrix.size() < kFewestShared) continue;
+      const ValueId first = first_at.try_emplace(matrix.data(), id).first->second;
+      const Tensor transposed = permuted(module_.values[first].constant, {1, 0});
+      if (first == id || transposed.shape() != matrix.shape() ||
+          transposed.strides() != matrix.strides())
+        continue;
+      onnx::NodeProto& node = *graph.add_node();
+      node.set_op_type("Transpose");
+      node.add_input(name_for(first));
+      node.add_output(names_[id] = value_names_.like(name_for(first) + "_transposed"));
     }
   }
 
@@ -216,7 +238,8 @@ class Exporter {
         name = value_names_.like(name);
         write_identity(output, name, graph);
       }
-      write_port({name, module_.dtype(output)}, *graph.add_output());
+      const std::optional<Shape> shape = body.declared_shape(graph.output_size());
+      write_port({name, module_.dtype(output), shape}, *graph.add_output());
     }
   }
 

@@ -82,6 +82,7 @@ class Importer {
       });
     }
     module_.graph.outputs = read_nodes(graph);
+    module_.metadata.files = tensors_.files();
     module_.metadata.external_bytes = tensors_.external_bytes();
     if (graph.output().empty()) fail("the graph has no outputs");
     for (int i = 0; i < graph.output_size(); ++i) {
@@ -200,6 +201,9 @@ class Importer {
     }
     if (owner.op == Op::Loop) builder_.type_loop_inputs(owner, inputs);
     ir::Graph body = builder_.body(inputs, [&] { return read_nodes(graph); });
+    for (size_t i = 0; i < body.outputs.size(); ++i) {
+      body.declared_shapes.push_back(read_port(graph.output(static_cast<int>(i))).shape);
+    }
     scopes_.pop_back();
     return body;
   }

@@ -26,6 +26,9 @@ ir::Module parse_text(const std::string& text);
 /// Reads a serialised TensorProto, as in ONNX's test data sets. The name may be empty.
 std::pair<std::string, Tensor> parse_tensor(std::string_view bytes);
 
+/// The size of a tensor's elements in a file.
+int64_t stored_bytes(DType dtype, const Shape& shape);
+
 /// True if the standard lets operand `index` of `op` have `dtype`, in an opset that a module
 /// imported at `opset` may be exported to.
 bool admits(ir::Op op, size_t index, DType dtype, int64_t opset);

@@ -25,6 +25,7 @@ const Parameter& parameter(const std::vector<Parameter>& parameters, size_t inde
 bool allows(const Parameter& formal, DType dtype) {
   const std::string_view element = dtype == DType::kF32   ? "float"
                                    : dtype == DType::kF64 ? "double"
+                                   : dtype == DType::kF8  ? "float8e4m3fn"
                                                           : name_of(dtype);
   const std::string type = fmt::format("tensor({})", element);
   return std::ranges::any_of(formal.GetTypes(), [&](const auto* name) { return *name == type; });

@@ -6,7 +6,7 @@
 #include <charconv>
 
 #include "base/errors.h"
-#include "ir/attributes.h"
+#include "onnx_io/onnx_io.h"
 
 namespace narrowcast::onnx_io {
 namespace {
@@ -16,17 +16,41 @@ namespace fs = std::filesystem;
 static_assert(std::endian::native == std::endian::little, "ONNX stores little-endian bytes");
 
 void check_size(DType dtype, const Shape& shape, int64_t bytes) {
-  const int64_t needed = shape.elements() * size_of(dtype);
+  const int64_t needed = stored_bytes(dtype, shape);
   if (bytes != needed) {
     fail("{} {} takes {} bytes, but {} are stored", name_of(dtype), to_string(shape), needed,
          bytes);
   }
 }
 
+// Two to a byte, the first in the low bits.
+Tensor unpack_nibbles(DType dtype, const Shape& shape, std::string_view bytes) {
+  const Tensor nibbles = Tensor::empty(dtype, shape);
+  for (int64_t i = 0; i < nibbles.size(); ++i) {
+    nibbles.mutable_data<uint8_t>()[i] = (static_cast<uint8_t>(bytes[i / 2]) >> (i % 2 * 4)) & 0xf;
+  }
+  return nibbles;
+}
+
+Tensor pack_nibbles(const Tensor& nibbles) {
+  const Tensor bytes = Tensor::zeros(DType::kU8, {stored_bytes(nibbles.dtype(), nibbles.shape())});
+  for (int64_t i = 0; i < nibbles.size(); ++i) {
+    bytes.mutable_data<uint8_t>()[i / 2] |= (nibbles.data<uint8_t>()[i] & 0xf) << (i % 2 * 4);
+  }
+  return bytes;
+}
+
+// The unsigned type in which the typed fields hold the bits of `dtype`, or else `dtype`.
+DType field_type(DType dtype) {
+  if (dtype == DType::kF8) return DType::kU8;
+  return is_half(dtype) ? DType::kU16 : dtype;
+}
+
 // A stored bool may be any byte.
 Tensor from_bytes(DType dtype, const Shape& shape, std::string_view bytes,
                   std::shared_ptr<void> owner) {
   check_size(dtype, shape, std::ssize(bytes));
+  if (is_nibble(dtype)) return unpack_nibbles(dtype, shape, bytes);
   const DType stored = dtype == DType::kBool ? DType::kU8 : dtype;
   return Tensor::borrow(stored, shape, bytes.data(), std::move(owner)).contiguous(dtype);
 }
@@ -38,15 +62,13 @@ Tensor from_field(DType dtype, const Shape& shape, const Field& field) {
          field.size());
   }
   const Tensor stored = Tensor::borrow(kDTypeOf<typename Field::value_type>, shape, field.data());
-  // 16-bit floats are stored as their bits.
-  const Tensor typed = stored.contiguous(is_half(dtype) ? DType::kU16 : dtype);
+  const Tensor typed = stored.contiguous(field_type(dtype));
   return Tensor::copy_of(dtype, shape, typed.data(), typed.bytes());
 }
 
 template <class Field>
 void to_field(const Tensor& tensor, Field& field) {
-  const Tensor numbers =
-      is_half(tensor.dtype()) ? Tensor::borrow(DType::kU16, tensor.shape(), tensor.data()) : tensor;
+  const Tensor numbers = Tensor::borrow(field_type(tensor.dtype()), tensor.shape(), tensor.data());
   const auto values = numbers.to_vector<typename Field::value_type>();
   field.Add(values.begin(), values.end());
 }
@@ -67,6 +89,10 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 
 }  // namespace
 
+int64_t stored_bytes(DType dtype, const Shape& shape) {
+  return is_nibble(dtype) ? (shape.elements() + 1) / 2 : shape.elements() * size_of(dtype);
+}
+
 Tensor TensorReader::read(onnx::TensorProto& proto) {
   const DType dtype = ir::dtype_numbered(proto.data_type());
   const Shape shape(proto.dims().begin(), proto.dims().end());
@@ -86,6 +112,10 @@ Tensor TensorReader::read(onnx::TensorProto& proto) {
   if (dtype == DType::kU32 || dtype == DType::kU64) {
     return from_field(dtype, shape, proto.uint64_data());
   }
+  if (is_nibble(dtype)) {
+    return from_bytes(dtype, shape,
+                      std::string(proto.int32_data().begin(), proto.int32_data().end()), nullptr);
+  }
   return from_field(dtype, shape, proto.int32_data());
 }
 
@@ -93,7 +123,7 @@ Tensor TensorReader::read_external(const onnx::TensorProto& proto, DType dtype,
                                    const Shape& shape) {
   std::string location;
   int64_t offset = 0;
-  int64_t length = shape.elements() * size_of(dtype);
+  int64_t length = stored_bytes(dtype, shape);
   for (const auto& entry : proto.external_data()) {
     if (entry.key() == "location") location = entry.value();
     if (entry.key() == "offset") offset = parse_size(entry.value());
@@ -124,11 +154,19 @@ const MappedFile& TensorReader::external_file(const std::string& location) {
   return files_[location] = map_file(folder / relative);
 }
 
+std::vector<std::string> TensorReader::files() const {
+  if (!model_path_) return {};
+  const fs::path model = fs::absolute(*model_path_);
+  std::vector<std::string> paths{model};
+  for (const auto& [location, file] : files_) paths.push_back(model.parent_path() / location);
+  return paths;
+}
+
 void write_tensor(const Tensor& tensor, onnx::TensorProto& proto, bool as_numbers) {
-  const Tensor dense = tensor.contiguous();
-  const DType dtype = dense.dtype();
+  const DType dtype = tensor.dtype();
+  const Tensor dense = is_nibble(dtype) ? pack_nibbles(tensor.contiguous()) : tensor.contiguous();
   proto.set_data_type(static_cast<int32_t>(dtype));
-  for (const int64_t size : dense.shape()) proto.add_dims(size);
+  for (const int64_t size : tensor.shape()) proto.add_dims(size);
   if (!as_numbers) {
     proto.mutable_raw_data()->assign(dense.data<char>(), dense.bytes());
   } else if (dtype == DType::kF32) {

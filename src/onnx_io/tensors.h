@@ -22,6 +22,8 @@ class TensorReader {
   /// Takes the proto's raw data, to avoid a copy.
   Tensor read(onnx::TensorProto& proto);
 
+  /// The model's own file, and the external ones that have been read.
+  std::vector<std::string> files() const;
   /// How much has been read from external files.
   int64_t external_bytes() const { return external_bytes_; }
 

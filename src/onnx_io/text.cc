@@ -18,11 +18,12 @@ std::string print(const Proto& proto, int digits = std::numeric_limits<float>::m
   return text.str();
 }
 
-// Such as "{1,2}". The syntax gives 16-bit floats as their bits, which libonnx parses but prints
-// only as integers.
+// Such as "{1,2}". The syntax gives the small formats as their bits, which libonnx parses but
+// prints only as integers.
 std::string print_values(onnx::TensorProto constant) {
   const DType dtype = ir::dtype_numbered(constant.data_type());
-  if (is_half(dtype)) constant.set_data_type(onnx::TensorProto::UINT16);
+  if (is_half(dtype) || is_nibble(dtype) || dtype == DType::kF8)
+    constant.set_data_type(onnx::TensorProto::UINT16);
   const std::string text = dtype == DType::kF64
                                ? print(constant, std::numeric_limits<double>::max_digits10)
                                : print(constant);

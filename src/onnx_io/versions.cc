@@ -1,5 +1,6 @@
 #include "onnx_io/versions.h"
 
+#include "base/errors.h"
 #include "tensor/reader.h"
 
 namespace narrowcast::onnx_io {
@@ -74,7 +75,15 @@ void emit_old_softmax(ops::Builder& builder, Node node) {
 void update_resize(ops::Builder& builder, Node& node) {
   node.inputs = {node.inputs[0], builder.constant(Tensor::empty(DType::kF32, {0})), node.inputs[1]};
   node.attributes.set("coordinate_transformation_mode", "asymmetric");
-  node.attributes.set("nearest_mode", "floor");
+  // The old text does not say which neighbour is nearest. ONNX Runtime rounds up when shrinking.
+  const Tensor* scales = builder.module().constant(node.inputs[2]);
+  const std::vector<float> factors = scales ? scales->to_vector<float>() : std::vector<float>();
+  const bool shrinks = std::ranges::any_of(factors, [](float factor) { return factor < 1; });
+  if (shrinks && std::ranges::max(factors) > 1 &&
+      node.attributes.text("mode", "nearest") == "nearest") {
+    fail("shrinking one axis while growing another is not supported before opset 11");
+  }
+  node.attributes.set("nearest_mode", shrinks ? "ceil" : "floor");
 }
 
 }  // namespace

@@ -26,22 +26,22 @@ Type arithmetic(const Query& q, size_t) { return broadcast_all(q, q.dtype(0)); }
 Type predicate(const Query& q, size_t) { return broadcast_all(q, DType::kBool); }
 Type where(const Query& q, size_t) { return broadcast_all(q, q.dtype(1)); }
 
+void require_saturation(const Query& q) {
+  if (!q.attributes().flag("saturate", true)) fail("saturate = 0 is not supported");
+}
+
 Type cast(const Query& q, size_t) {
+  require_saturation(q);
   return shaped_like_first(q, ir::dtype_numbered(q.attributes().integer("to", 0)));
 }
 
-void refuse_blocks(const Query& q) {
-  if (q.attributes().integer("block_size", 0) != 0) fail("blocked scales are not supported");
-}
-
 Type quantize(const Query& q, size_t) {
-  refuse_blocks(q);
+  require_saturation(q);
   const DType unless_given = q.attributes().dtype("output_dtype", DType::kU8);
   return shaped_like_first(q, q.has(2) ? q.dtype(2) : unless_given);
 }
 
 Type dequantize(const Query& q, size_t) {
-  refuse_blocks(q);
   return shaped_like_first(q, q.attributes().dtype("output_dtype", q.dtype(1)));
 }
 

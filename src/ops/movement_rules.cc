@@ -220,7 +220,11 @@ Type constant_of_shape(const Query& q, size_t) {
 Type range(const Query& q, size_t) {
   if (!all_known(q, {0, 1, 2})) return of_rank(q.dtype(0), 1);
   const auto operand = [&](size_t i) { return scalar_of<double>(*q.data(i)); };
-  const double count = std::ceil((operand(1) - operand(0)) / operand(2));
+  double distance = operand(1) - operand(0);
+  if (q.dtype(0) == DType::kI64 && std::abs(distance) < 0x1p62) {
+    distance = static_cast<double>(scalar_of<int64_t>(*q.data(1)) - scalar_of<int64_t>(*q.data(0)));
+  }
+  const double count = std::ceil(distance / operand(2));
   if (!(std::abs(count) < 0x1p48)) {
     fail("cannot count from {} to {} in steps of {}", operand(0), operand(1), operand(2));
   }

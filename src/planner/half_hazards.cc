@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "analysis/diagnosis.h"
 #include "formats/elements.h"
 #include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
@@ -18,11 +19,6 @@ using ir::ValueId;
 // On new samples, peaks have been seen 1.4 times as high as calibration's, and 54 times after Exp.
 constexpr double kHeadroom = 2;
 constexpr double kExponentialHeadroom = 64;
-
-std::string readable(double large) {
-  if (large >= 1e9) return fmt::format("{:.2g}", large);
-  return fmt::format("{}", fmt::group_digits(static_cast<int64_t>(large)));
-}
 
 }  // namespace
 
@@ -65,16 +61,18 @@ std::string HalfHazards::obstacle(const ir::Node& node) const {
   if (!calibration_[result].reached) return kUnreached;
   if (index_arithmetic_[result]) return kComputesIndex;
   if (!onnx_io::admits(node.op, 0, dtype_, module_.opset)) {
-    return fmt::format("ONNX has no {} form of it", name_of(dtype_));
+    return fmt::format("ONNX has no {} form of it", analysis::format_name(dtype_));
   }
   ir::ValueIds touched = node.inputs;
   touched.insert(touched.end(), node.outputs.begin(), node.outputs.end());
   for (const ValueId value : touched) {
     if (value == ir::kAbsent) continue;
-    if (guarded_[value]) return fmt::format("it needs an epsilon that is 0 in {}", name_of(dtype_));
+    if (guarded_[value])
+      return fmt::format("it needs an epsilon that is 0 in {}", analysis::format_name(dtype_));
     if (!holds(value)) {
-      return fmt::format("values reach {}, and {} ends at {}", readable(calibration_[value].peak()),
-                         name_of(dtype_), readable(limits_of(dtype_).highest));
+      return fmt::format(
+          "values reach {}, and {} ends at {}", analysis::readable(calibration_[value].peak()),
+          analysis::format_name(dtype_), analysis::readable(limits_of(dtype_).highest));
     }
   }
   return {};

@@ -1,8 +1,9 @@
+#include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
 #include "passes/passes.h"
 #include "planner/half_hazards.h"
 #include "planner/target.h"
-#include "rewrite/rewriter.h"
+#include "planner/weight_store.h"
 
 namespace narrowcast::planner {
 namespace {
@@ -22,37 +23,36 @@ class HalfTarget final : public Target {
         calibration_(calibration),
         hazards_(dtype, module, calibration) {}
 
-  std::optional<Site> survey(const Node& node) const override {
+  std::optional<Options> survey(const Node& node) const override {
     const ValueId result = analysis::key_of(node);
     const Role role = ops::definition(node.op).role;
-    Site site{&node};
-    for (const ValueId input : node.inputs) {
-      if (!is_weights(input)) continue;
-      const Tensor& weights = *module_.constant(input);
-      site.saved_bytes += static_cast<double>(weights.bytes() - (2 * weights.size()));
-    }
     const bool computes = role == Role::kArithmetic || role == Role::kProduct;
     const bool reads_table = role == Role::kMovement && is_weights(node.inputs[0]);
     if (!is_wide_float(module_.dtype(result)) || (!computes && !reads_table) ||
         node.op == Op::DequantizeLinear) {
       return std::nullopt;
     }
-    site.obstacle = hazards_.obstacle(node);
-    if (site.obstacle.empty()) site.choices.push_back(Choice::kHalf);
-    if (computes && site.saved_bytes > 0 && calibration_[result].reached &&
-        site.obstacle != kComputesIndex) {
-      site.choices.push_back(Choice::kWeightsOnly);
+    // Reading from a narrow table is no arithmetic.
+    const Form narrow{computes ? Activations::kHalf : Activations::kWide, Storage::kHalf};
+    Options options{.obstacle = hazards_.obstacle(node)};
+    std::ranges::copy_if(node.inputs, std::back_inserter(options.weights),
+                         [this](ValueId input) { return is_weights(input); });
+    if (onnx_io::admits(node.op, 0, dtype_, module_.opset)) options.careless = narrow;
+    if (options.obstacle.empty()) options.forms.push_back(narrow);
+    if (computes && !options.weights.empty() && calibration_[result].reached &&
+        options.obstacle != kComputesIndex) {
+      options.forms.push_back({.weights = Storage::kHalf});
     }
-    return site;
+    return options;
   }
 
-  Module apply(const Choices& choices) override {
+  Module apply(const Forms& forms) override {
     Module module = module_;
-    constants_.clear();
+    store_.start();
     Rewriter::apply(
         module,
         [&](Rewriter& rw, Node& node) {
-          retype(rw, node, choice_for(choices, node));
+          retype(rw, node, form_for(forms, node));
           return false;
         },
         [&](Rewriter& rw, ValueId value, ValueId, bool) { return as_declared(rw, value); });
@@ -68,20 +68,21 @@ class HalfTarget final : public Target {
            hazards_.holds(value);
   }
 
-  void retype(Rewriter& rw, Node& node, Choice choice) {
+  void retype(Rewriter& rw, Node& node, const Form& form) {
     const Role role = ops::definition(node.op).role;
     if (role == Role::kShape) return;
     if (node.op == Op::Cast) {
-      if (choice == Choice::kHalf) node.attributes.set("to", ir::number_of(dtype_));
+      if (form.multiplies_narrow()) node.attributes.set("to", ir::number_of(dtype_));
       return;
     }
-    const bool half = choice == Choice::kHalf || (role == Role::kMovement && can_follow(rw, node));
+    const bool half = role == Role::kMovement ? !form.is_wide() || can_follow(rw, node)
+                                              : form.multiplies_narrow();
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       ValueId& input = node.inputs[i];
       if (!is_wide_float(module_.dtype(input))) continue;
       if (half && i < data_operands(node)) {
         input = as_half(rw, input);
-      } else if (choice == Choice::kWeightsOnly && is_weights(input)) {
+      } else if (!form.is_wide() && is_weights(input)) {
         input = rw.as(as_half(rw, input), module_.dtype(input));
       } else {
         input = as_declared(rw, input);
@@ -106,23 +107,14 @@ class HalfTarget final : public Target {
   }
 
   ValueId as_half(Rewriter& rw, ValueId value) {
-    const Tensor* constant = module_.constant(value);
-    if (!constant) return rw.as(value, dtype_);
-    const auto [entry, is_new] = constants_.try_emplace(value);
-    if (is_new) {
-      Tensor& rounded = rounded_[value];
-      if (!rounded) rounded = constant->contiguous(dtype_);
-      entry->second = rw.constant(rounded, module_.values[value].name);
-    }
-    return entry->second;
+    return module_.constant(value) ? store_.half(rw, value, dtype_) : rw.as(value, dtype_);
   }
 
   DType dtype_;
   const Module& module_;
   const analysis::Calibration& calibration_;
   HalfHazards hazards_;
-  std::map<ValueId, Tensor> rounded_;     // Kept from one trial to the next.
-  std::map<ValueId, ValueId> constants_;  // In the module being built.
+  WeightStore store_;
 };
 
 }  // namespace

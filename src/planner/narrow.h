@@ -1,5 +1,7 @@
 #pragma once
 
+#include <variant>
+
 #include "narrowcast/conversion.h"
 #include "planner/trials.h"
 
@@ -11,16 +13,19 @@ struct Narrowed {
   ir::Module module;
   int64_t bytes = 0;
   ModeErrors errors;
-  double narrow_share = 0;
-  std::vector<WideNode> wide_nodes;
+  double margin = 1;
+  Narrowing narrowing;
 };
 
 /// A module's errors on the held-out samples.
 ModeErrors measure_held_out(const ir::Module& module, const Trials& trials);
 
-/// Calibrates `original` and narrows as much of it to `dtype` as `budget` allows; nothing if that
-/// is none of it. `dtype` is kF16, kBF16 or kI8.
-std::optional<Narrowed> narrow(const ir::Module& original, DType dtype, double budget,
-                               const Trials& trials, const Progress& progress);
+/// Calibrates and repairs `original`, and narrows as much of it as `budget` allows. If that is none
+/// of it, returns the reason.
+std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Request& request,
+                                           double budget, const Trials& trials);
+
+/// `original` with every node narrowed that can be, with no repair and no thought for the error.
+ir::Module narrow_carelessly(const ir::Module& original, Format format, const Trials& trials);
 
 }  // namespace narrowcast::planner

@@ -18,22 +18,18 @@ struct Step {
 
 class Search {
  public:
-  Search(const std::vector<Ladder>& ladders, double budget, const Judges& judges,
-         const Progress& progress)
-      : ladders_(ladders), budget_(budget), judges_(judges), progress_(progress) {
-    for (const Ladder& ladder : ladders) {
-      wide_.push_back(ladder.size());
-      harm_.emplace_back(ladder.size() + 1);
-      rungs_ += ladder.size();
-    }
+  Search(const std::vector<Ladder>& ladders, double budget, const Judges& judges)
+      : ladders_(ladders), budget_(budget), judges_(judges) {
+    for (const Ladder& ladder : ladders) wide_.push_back(ladder.size());
   }
 
   std::optional<Plan> run() {
     Plan plan(ladders_.size(), 0);
     if (plan == wide_) return std::nullopt;
-    const bool narrowest_fits = judges_.fits(plan);
+    const bool narrowest_fits = judges_.measure(plan).cautious <= budget_;
     if (narrowest_fits && judges_.accepts(plan)) return plan;
-    measure_harm();
+    harm_ = judges_.rank();
+    for (std::vector<double>& harms : harm_) harms.push_back(0);  // Staying wide does none.
     order_steps();
     if (narrowest_fits) {
       widen_further(plan);
@@ -47,38 +43,6 @@ class Search {
   }
 
  private:
-  void measure_harm() {
-    for (size_t rung = 0; rung < std::ranges::max(wide_); ++rung) {
-      std::vector<size_t> sites;
-      for (size_t site = 0; site < wide_.size(); ++site) {
-        if (rung < wide_[site]) sites.push_back(site);
-      }
-      measure_group(sites, rung);
-    }
-  }
-
-  // Narrows a group alone, and looks inside it only if it does harm that matters. Errors from
-  // different sites are close to independent, so their squares add up.
-  void measure_group(std::span<const size_t> sites, size_t rung) {
-    constexpr double kWorstError = 1000;
-    constexpr double kNegligibleShare = 0.02;
-    constexpr size_t kParts = 4;
-    progress_("ranking nodes", measured_, rungs_);
-    Plan plan = wide_;
-    for (const size_t site : sites) plan[site] = rung;
-    const double harm = std::pow(std::min(judges_.probe(plan), kWorstError), 2);
-    if (sites.size() == 1 || harm <= kNegligibleShare * budget_ * budget_) {
-      for (const size_t site : sites) harm_[site][rung] = harm / static_cast<double>(sites.size());
-      measured_ += sites.size();
-      return;
-    }
-    const size_t parts = sites.size() < 2 * kParts ? sites.size() : kParts;
-    for (size_t part = 0; part < parts; ++part) {
-      const size_t first = sites.size() * part / parts;
-      measure_group(sites.subspan(first, (sites.size() * (part + 1) / parts) - first), rung);
-    }
-  }
-
   Step step_between(size_t site, size_t from, size_t to) const {
     const double cost = ladders_[site][from] - (to < wide_[site] ? ladders_[site][to] : 0);
     return {site, from, to, harm_[site][from] - harm_[site][to], std::max(cost, 1e-12)};
@@ -119,13 +83,17 @@ class Search {
   // One run of a plan is one draw of its rounding errors, and a search that tries many finds a
   // lucky one. The sum of the sites' harms averages many draws, so it must fit too.
   bool fits(const Plan& plan) const {
-    return predicted_harm(plan) <= budget_ * budget_ && judges_.fits(plan);
+    const double predicted = judges_.budget_is_l2 ? std::sqrt(predicted_harm(plan)) : 0;
+    if (predicted > budget_) return false;
+    const Measurement measured = judges_.measure(plan);
+    return measured.cautious <= budget_ &&
+           predicted * measured.cautious <= budget_ * measured.error;
   }
 
   // Such a step is taken even if the budget could do without it.
   bool is_bargain(const Step& step) const {
     constexpr double kBudgetsPerWorth = 20;
-    return step.relief > kBudgetsPerWorth * budget_ * budget_ * step.cost;
+    return judges_.budget_is_l2 && step.relief > kBudgetsPerWorth * budget_ * budget_ * step.cost;
   }
 
   Plan fit() const {
@@ -170,19 +138,16 @@ class Search {
   const std::vector<Ladder>& ladders_;
   double budget_;
   const Judges& judges_;
-  const Progress& progress_;
   Plan wide_;
-  std::vector<std::vector<double>> harm_;  // By site and rung.
+  Harms harm_;
   std::vector<Step> steps_;
-  size_t rungs_ = 0;
-  size_t measured_ = 0;
 };
 
 }  // namespace
 
-std::optional<Plan> search(const std::vector<Ladder>& ladders, double budget, const Judges& judges,
-                           const Progress& progress) {
-  return Search(ladders, budget, judges, progress).run();
+std::optional<Plan> search(const std::vector<Ladder>& ladders, double budget,
+                           const Judges& judges) {
+  return Search(ladders, budget, judges).run();
 }
 
 }  // namespace narrowcast::planner

@@ -4,30 +4,40 @@
 #include <optional>
 #include <vector>
 
-#include "narrowcast/progress.h"
-
 // The search for what to keep wide. It knows nothing of graphs or formats.
 namespace narrowcast::planner {
 
-/// What each way of narrowing one site is worth, from the narrowest rung to the widest.
+/// What each way of narrowing one site is worth, in descending order.
 using Ladder = std::vector<double>;
 
 /// A rung for each site. One past the ladder's end means that the site stays wide.
 using Plan = std::vector<size_t>;
 
+/// By site and rung: the squared L2 error that it causes alone.
+using Harms = std::vector<std::vector<double>>;
+
+struct Measurement {
+  /// In the budget's terms.
+  double error = 0;
+  /// What it might be on as many new samples.
+  double cautious = 0;
+  double l2 = 0;
+};
+
 struct Judges {
-  /// A quick estimate of a plan's error, for ranking.
-  std::function<double(const Plan&)> probe;
-  /// Whether a plan meets the budget on the samples that it may be fitted to.
-  std::function<bool(const Plan&)> fits;
+  /// Called at most once, and only if the narrowest plan fails.
+  std::function<Harms()> rank;
+  /// A plan's error on the samples that it may be fitted to.
+  std::function<Measurement(const Plan&)> measure;
   /// Whether it meets the budget on the held-out samples.
   std::function<bool(const Plan&)> accepts;
+  /// False if the budget is on a metric, of which harms tell only the order.
+  bool budget_is_l2 = true;
 };
 
 /// A plan of high worth that `judges` accept, or nothing if none that narrows anything was.
-/// It measures the harm that sites do alone, widens those that do most for their worth until the
-/// plan fits, and widens further for as long as it is not accepted.
-std::optional<Plan> search(const std::vector<Ladder>& ladders, double budget, const Judges& judges,
-                           const Progress& progress);
+/// It widens the sites that do most harm for their worth until the plan fits, and widens further
+/// for as long as it is not accepted.
+std::optional<Plan> search(const std::vector<Ladder>& ladders, double budget, const Judges& judges);
 
 }  // namespace narrowcast::planner

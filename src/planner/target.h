@@ -1,62 +1,46 @@
 #pragma once
 
-#include <map>
+#include <functional>
 #include <memory>
 #include <string>
 
-#include "analysis/calibration.h"
+#include "analysis/product_inputs.h"
+#include "narrowcast/conversion.h"
+#include "planner/form.h"
 
 namespace narrowcast::planner {
 
-/// How one node is narrowed.
-enum class Choice : uint8_t {
-  /// Weights and arithmetic in a 16-bit float.
-  kHalf,
-  /// uint8 activations, in the calibrated range or in each call's own. 7-bit weights are written
-  /// as int8 and 8-bit ones as uint8: neither can saturate a runtime that adds products in 16 bits.
-  kStatic7Bit,
-  kStatic8Bit,
-  kPerCall7Bit,
-  kPerCall8Bit,
-  /// Only the weights are stored narrow.
-  kWeightsOnly,
-  kWide,
-};
-
-constexpr bool multiplies_narrow(Choice choice) { return choice < Choice::kWeightsOnly; }
-
-/// A node that the format could apply to.
-struct Site {
-  const ir::Node* node = nullptr;
+/// What a format could do with one node.
+struct Options {
   /// Narrowest first. Empty if the node must stay wide.
-  std::vector<Choice> choices;
+  std::vector<Form> forms;
   /// Why its arithmetic cannot be narrowed, whatever the budget.
   std::string obstacle;
-  /// What narrowing its weights saves.
-  double saved_bytes = 0;
+  /// What a converter that heeds no obstacle would do.
+  Form careless;
+  /// The constants that its forms narrow.
+  ir::ValueIds weights;
 };
-
-/// By analysis::key_of. A node that is not there stays wide.
-using Choices = std::map<ir::ValueId, Choice>;
 
 /// A format that a calibrated module can be narrowed to. Both must outlive it.
 class Target {
  public:
   virtual ~Target() = default;
-  /// The site that `node` is, if any.
-  virtual std::optional<Site> survey(const ir::Node& node) const = 0;
-  virtual ir::Module apply(const Choices& choices) = 0;
+  /// Nothing if the format does not concern `node`.
+  virtual std::optional<Options> survey(const ir::Node& node) const = 0;
+  virtual ir::Module apply(const Forms& forms) = 0;
 };
 
 std::unique_ptr<Target> half_target(DType dtype, const ir::Module& module,
                                     const analysis::Calibration& calibration);
-std::unique_ptr<Target> int8_target(const ir::Module& module,
-                                    const analysis::Calibration& calibration);
 
-inline Choice choice_for(const Choices& choices, const ir::Node& node) {
-  const auto found = choices.find(analysis::key_of(node));
-  return found == choices.end() ? Choice::kWide : found->second;
-}
+/// Runs the samples again, the first time that a repair needs to know more than ranges.
+using ProductInputsSource = std::function<const analysis::ProductInputs&()>;
+
+/// For int8, fp8, int4 and auto.
+std::unique_ptr<Target> quantized_target(Format format, const ir::Module& module,
+                                         const analysis::Calibration& calibration,
+                                         ProductInputsSource inputs, ThreadPool& pool);
 
 inline constexpr const char* kUnreached = "no sample reaches it";
 inline constexpr const char* kComputesIndex = "it computes a shape or an index";

@@ -1,10 +1,13 @@
 #include "planner/trials.h"
 
 #include <cmath>
-#include <limits>
+#include <numbers>
+#include <unordered_set>
 
+#include "analysis/error_meter.h"
 #include "base/errors.h"
 #include "reference/reference.h"
+#include "samples/carrier.h"
 
 namespace narrowcast::planner {
 namespace {
@@ -20,51 +23,110 @@ void refuse_all_nan(const std::vector<Port>& ports, const std::vector<Tensor>& r
   }
 }
 
+size_t fingerprint(const std::vector<Tensor>& sample) {
+  size_t hash = 0;
+  for (const Tensor& tensor : sample) {
+    const Tensor dense = tensor.contiguous();
+    hash = (31 * hash) +
+           std::hash<std::string_view>()({dense.data<char>(), static_cast<size_t>(dense.bytes())});
+  }
+  return hash;
+}
+
 }  // namespace
 
-Trials::Trials(const ir::Module& original, const Samples& samples, ThreadPool& pool,
+Trials::Trials(const ir::Module& original, const Samples& samples, Metric metric, ThreadPool& pool,
                const Progress& progress)
-    : samples_(samples), pool_(pool), progress_(progress) {
-  const size_t count = samples.size();
-  for (size_t sample = 0; sample < count; ++sample) {
-    samples.load(sample);  // A bad file is reported before the long work.
-    const bool held = sample % 4 == std::min<size_t>(3, count - 1);
-    if (held) held_out_.push_back(sample);
-    if (!held || count == 1) fitting_.push_back(sample);
+    : outputs_(original.outputs),
+      samples_(samples),
+      metric_(std::move(metric)),
+      pool_(pool),
+      progress_(progress) {
+  // Reading all first also reports a bad file before the long work.
+  Subset distinct;
+  std::unordered_set<size_t> seen;
+  for (size_t sample = 0; sample < samples.size(); ++sample) {
+    if (seen.insert(fingerprint(samples.load(sample))).second || samples.is_stream())
+      distinct.push_back(sample);
   }
+  split(distinct);
+
   const auto precise = reference::compile_precise(original);
-  for (size_t sample = 0; sample < count; ++sample) {
-    progress("computing the FP64 reference", sample, count);
-    references_.push_back(run(*precise, sample));
-    with_context(samples.label(sample),
-                 [&] { refuse_all_nan(original.outputs, references_.back()); });
+  Carrier carrier(samples, outputs_);
+  int64_t elements = 0;
+  for (size_t sample = 0; sample < samples.size(); ++sample) {
+    progress("computing the FP64 reference", sample, samples.size());
+    const std::vector<Tensor> inputs = carrier.feed(samples.load(sample));
+    with_context(samples.label(sample), [&] {
+      const std::vector<Tensor> results = precise->run(inputs, pool);
+      refuse_all_nan(outputs_, results);
+      for (const Tensor& result : results) elements += result.size();
+      references_.push_back(results);
+      carrier.keep(results);
+    });
+  }
+  if (elements == 0)
+    fail("every output is empty for these samples, so there is nothing to measure");
+}
+
+void Trials::split(const Subset& distinct) {
+  const size_t count = distinct_ = distinct.size();
+  for (size_t i = 0; i < count; ++i) {
+    const bool held =
+        samples_.is_stream() ? i >= count * 3 / 4 : i % 4 == std::min<size_t>(3, count - 1);
+    if (held) held_out_.push_back(distinct[i]);
+    if (held && count > 1) continue;
+    (fitting_.size() % 3 == 2 ? unseen_by_repairs_ : for_repairs_).push_back(distinct[i]);
+    fitting_.push_back(distinct[i]);
   }
 }
 
-std::vector<Tensor> Trials::run(const runtime::Program& program, size_t sample,
-                                runtime::Observer* observer) const {
-  const std::vector<Tensor> inputs = samples_.load(sample);
-  return with_context(samples_.label(sample), [&] { return program.run(inputs, pool_, observer); });
+std::vector<Tensor> Trials::inputs(size_t sample) const {
+  Carrier carrier(samples_, outputs_);
+  if (samples_.is_stream() && sample > 0) carrier.keep(references_[sample - 1]);
+  return carrier.feed(samples_.load(sample));
 }
 
-analysis::ModelError Trials::measure(const runtime::Program& program, const Subset& subset,
-                                     std::string_view stage, runtime::Observer* observer) const {
-  analysis::ModelError error;
+std::vector<double> Trials::output_weights(const Subset& subset) const {
+  analysis::ModelError sizes;
+  for (const size_t sample : subset) {
+    const std::vector<Tensor> reference = references_[sample];
+    sizes.add(reference, reference);
+  }
+  return sizes.output_weights();
+}
+
+void Trials::observe(const runtime::Program& program, const Subset& subset, std::string_view stage,
+                     runtime::Observer& observer) const {
   for (size_t done = 0; done < subset.size(); ++done) {
-    if (!stage.empty()) progress_(stage, done, subset.size());
-    error.add(run(program, subset[done], observer), references_[subset[done]]);
+    progress_(stage, done, subset.size());
+    program.run(inputs(subset[done]), pool_, &observer);
   }
-  return error;
 }
 
-Trials::Subset Trials::hardest(const runtime::Program& program, size_t count) const {
-  if (count >= fitting_.size()) return fitting_;
-  std::vector<double> errors(samples_.size());
-  for (const size_t sample : fitting_) errors[sample] = measure(program, {sample}).error();
-  Subset ranked = fitting_;
-  std::ranges::stable_sort(ranked, std::greater{}, [&](size_t sample) { return errors[sample]; });
-  ranked.resize(count);
-  return ranked;
+Measurement Trials::measure(const runtime::Program& program, const Subset& subset,
+                            std::string_view stage) const {
+  // A plan that only just fits the samples it was chosen on misses the budget on new ones. The
+  // margin is two standard errors of the difference between two sets of this size.
+  constexpr double kDeviations = 2 * std::numbers::sqrt2;
+  constexpr double kLeastMargin = 1.05;
+  analysis::ModelError error(metric_);
+  Carrier carrier(samples_, outputs_);
+  for (size_t sample = 0, done = 0; done < subset.size(); ++sample) {
+    if (!samples_.is_stream()) sample = subset[done];
+    if (!stage.empty()) progress_(stage, done, subset.size());
+    const std::vector<Tensor> inputs = carrier.feed(samples_.load(sample));
+    std::vector<Tensor> results;
+    try {
+      results = program.run(inputs, pool_);
+    } catch (const Error&) {
+      return {INFINITY, INFINITY, INFINITY};
+    }
+    carrier.keep(results);
+    if (sample == subset[done]) error.add(results, references_[subset[done++]]);
+  }
+  return {error.error(), std::max(error.error(kDeviations), kLeastMargin * error.error()),
+          error.l2_error()};
 }
 
 }  // namespace narrowcast::planner

@@ -2,44 +2,67 @@
 
 #include <string_view>
 
-#include "analysis/error_meter.h"
+#include "narrowcast/metric.h"
 #include "narrowcast/progress.h"
 #include "narrowcast/samples.h"
+#include "planner/search.h"
+#include "planner/spool.h"
 #include "runtime/program.h"
 
 namespace narrowcast::planner {
 
-/// The samples of a conversion, split into those that a plan may be fitted to and those that are
-/// held out, with the original's reference results for all.
+/// The samples of a conversion, split by what they may be used for, with the original's reference
+/// results for all.
 class Trials {
  public:
+  /// In ascending order.
   using Subset = std::vector<size_t>;
 
-  Trials(const ir::Module& original, const Samples& samples, ThreadPool& pool,
+  Trials(const ir::Module& original, const Samples& samples, Metric metric, ThreadPool& pool,
          const Progress& progress);
 
-  const Subset& fitting() const { return fitting_; }
-  /// Every fourth sample. With only one there is nothing to hold out, and this is that one.
+  ThreadPool& pool() const { return pool_; }
+  const Progress& progress() const { return progress_; }
+  bool has_metric() const { return metric_ != nullptr; }
+
+  /// Repeats of a sample are left out of all subsets.
+  size_t distinct_samples() const { return distinct_; }
+  /// Every fourth sample, or the last quarter of a stream. With only one there is nothing to hold
+  /// out, and this is that one.
   const Subset& held_out() const { return held_out_; }
+  /// All the others. Repairs are fitted to two thirds of them, so that the rest can judge those.
+  const Subset& fitting() const { return fitting_; }
+  const Subset& for_repairs() const { return for_repairs_; }
+  const Subset& unseen_by_repairs() const { return unseen_by_repairs_; }
 
-  /// Reports progress if there is a `stage`.
-  analysis::ModelError measure(const runtime::Program& program, const Subset& subset,
-                               std::string_view stage = {},
-                               runtime::Observer* observer = nullptr) const;
+  /// A sample, with the reference's state where outputs are carried.
+  std::vector<Tensor> inputs(size_t sample) const;
 
-  /// The fitting samples on which `program` does worst, up to `count`.
-  Subset hardest(const runtime::Program& program, size_t count) const;
+  /// For each output, one over the norm of its reference.
+  std::vector<double> output_weights(const Subset& subset) const;
+
+  void observe(const runtime::Program& program, const Subset& subset, std::string_view stage,
+               runtime::Observer& observer) const;
+
+  /// A stream runs from its start, on its own state. If a run fails, as when a NaN becomes an
+  /// index, the errors are infinite. Progress is reported if there is a `stage`.
+  Measurement measure(const runtime::Program& program, const Subset& subset,
+                      std::string_view stage = {}) const;
 
  private:
-  std::vector<Tensor> run(const runtime::Program& program, size_t sample,
-                          runtime::Observer* observer = nullptr) const;
+  void split(const Subset& distinct);
 
+  const std::vector<Port> outputs_;
   const Samples& samples_;
+  Metric metric_;
   ThreadPool& pool_;
   const Progress& progress_;
+  size_t distinct_ = 0;
   Subset fitting_;
   Subset held_out_;
-  std::vector<std::vector<Tensor>> references_;
+  Subset for_repairs_;
+  Subset unseen_by_repairs_;
+  Spool references_;
 };
 
 }  // namespace narrowcast::planner

@@ -23,7 +23,7 @@ std::span<const Entry> resize_kernels();
 /// Calls `visitor.operator()<T>()` with the type in which elements of `dtype` are computed.
 template <class Visitor>
 decltype(auto) visit_wide(DType dtype, const Visitor& visitor) {
-  if (is_float(dtype)) return visitor.template operator()<double>();
+  if (is_float(dtype) || dtype == DType::kF8) return visitor.template operator()<double>();
   if (dtype == DType::kU64) return visitor.template operator()<uint64_t>();
   return visitor.template operator()<int64_t>();
 }

@@ -9,6 +9,7 @@ namespace narrowcast::reference {
 namespace {
 
 int64_t resolve_index(int64_t index, int64_t size) {
+  if (size == 0) fail("index {} is out of range, as the axis is empty", index);
   if (index < -size || index >= size) {
     fail("index {} is out of range; expected {} to {}", index, -size, size - 1);
   }

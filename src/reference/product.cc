@@ -4,6 +4,7 @@
 #include "ops/registry.h"
 #include "ops/window.h"
 #include "reference/families.h"
+#include "reference/sampling.h"
 #include "reference/scalar.h"
 #include "tensor/views.h"
 
@@ -72,29 +73,6 @@ void matmul(const Call& call) {
     }
     return result;
   });
-}
-
-constexpr int64_t kPadding = -1;
-
-// For each tap and then each output position: the input position that it reads, or kPadding.
-std::vector<int64_t> tap_sources(const ops::Window& w) {
-  std::vector<int64_t> sources;
-  if (w.output.contains(0)) return sources;
-  const Dims strides = row_major_strides(w.input);
-  Dims tap = Dims::filled(w.input.size(), 0);
-  Dims position = tap;
-  do {
-    do {
-      int64_t source = 0;
-      for (int64_t axis = 0; axis < tap.size() && source != kPadding; ++axis) {
-        const int64_t place =
-            (position[axis] * w.strides[axis]) + (tap[axis] * w.dilations[axis]) - w.before[axis];
-        source = place >= 0 && place < w.input[axis] ? source + (place * strides[axis]) : kPadding;
-      }
-      sources.push_back(source);
-    } while (advance(position, w.output));
-  } while (advance(tap, w.kernel));
-  return sources;
 }
 
 template <class T>

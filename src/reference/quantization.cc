@@ -1,5 +1,6 @@
 #include "formats/quantization.h"
 
+#include "base/arithmetic.h"
 #include "base/errors.h"
 #include "formats/elements.h"
 #include "ops/registry.h"
@@ -10,6 +11,22 @@
 namespace narrowcast::reference {
 namespace {
 
+// `given`, with each entry along `axis` repeated for a block of the data.
+Tensor over_blocks(const Tensor& given, const Shape& data, int64_t axis, int64_t block) {
+  Shape expected = data;
+  block = std::min(block, std::max<int64_t>(data[axis], 1));
+  expected[axis] = divide_up(data[axis], block);
+  if (given.shape() != expected) {
+    fail("expected scales of shape {}, but got {}", to_string(expected), to_string(given.shape()));
+  }
+  const auto with = [axis](const Dims& dims, int64_t entry) {
+    return dims.slice(0, axis + 1) + Dims{entry} + dims.from(axis + 1);
+  };
+  const Tensor repeated = given.view(with(expected, block), with(given.strides(), 0));
+  expected[axis] *= block;
+  return sliced(reshaped(repeated, expected), axis, 0, data[axis]);
+}
+
 // Operand `index`, a scale or a zero point, shaped to broadcast against the data.
 Tensor parameter(const Call& call, size_t index) {
   const Tensor* given = call.optional(index);
@@ -17,6 +34,9 @@ Tensor parameter(const Call& call, size_t index) {
   if (given->size() == 1) return reshaped(*given, {});
   const Shape& data = call.input(0).shape();
   const int64_t axis = resolve_axis(call.attributes().integer("axis", 1), data.size());
+  if (const int64_t block = call.attributes().integer("block_size", 0); block > 0) {
+    return over_blocks(*given, data, axis, block);
+  }
   if (given->shape() != Shape{data[axis]}) {
     fail("expected one scale and zero point, or {} for axis {}, but got shape {}", data[axis], axis,
          to_string(given->shape()));
@@ -38,6 +58,11 @@ DType result_type(const Call& call) {
 
 void quantize(const Call& call) {
   const DType dtype = result_type(call);
+  if (dtype == DType::kF8) {
+    map_with_parameters(
+        call, dtype, [](double x, double scale, double) { return static_cast<float>(x / scale); });
+    return;
+  }
   const Limits limits = limits_of(dtype);
   map_with_parameters(call, dtype, [limits](double x, double scale, double zero_point) {
     const Quantization map{static_cast<float>(scale), static_cast<int32_t>(zero_point)};

@@ -3,7 +3,6 @@
 #include "base/errors.h"
 #include "reference/families.h"
 #include "rewrite/expand.h"
-#include "rewrite/widen.h"
 
 namespace narrowcast::reference {
 namespace {
@@ -31,8 +30,8 @@ std::unique_ptr<runtime::Program> compile_precise(ir::Module module) {
   return compile(module, Rounding::kNone);
 }
 
-std::unique_ptr<runtime::Program> compile_strict(ir::Module module) {
-  return compile(module, Rounding::kEveryNode);
+std::unique_ptr<runtime::Program> compile_strict(ir::Module module, Rounding rounding) {
+  return compile(module, rounding);
 }
 
 }  // namespace narrowcast::reference

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "rewrite/widen.h"
 #include "runtime/program.h"
 
 // The oracle: plain kernels that compute floats in FP64 and integers in 64 bits. They share no
@@ -15,6 +16,7 @@ runtime::Kernel kernel_for(ir::Op op);
 std::unique_ptr<runtime::Program> compile_precise(ir::Module module);
 
 /// Each node's results rounded once to their declared types.
-std::unique_ptr<runtime::Program> compile_strict(ir::Module module);
+std::unique_ptr<runtime::Program> compile_strict(ir::Module module,
+                                                 Rounding rounding = Rounding::kEveryNode);
 
 }  // namespace narrowcast::reference

@@ -1,35 +1,18 @@
-#include "ops/resize.h"
-
 #include <cmath>
 
 #include "reference/families.h"
+#include "reference/sampling.h"
 
 namespace narrowcast::reference {
 namespace {
 
-double nearest(std::string_view mode, double coordinate) {
-  if (mode == "floor") return std::floor(coordinate);
-  if (mode == "ceil") return std::ceil(coordinate);
-  return mode == "round_prefer_ceil" ? std::floor(coordinate + 0.5) : std::ceil(coordinate - 0.5);
-}
-
 Tensor resize_axis(const Call& call, const Tensor& x, int64_t axis, const ops::Sampling& sampling) {
-  const ir::Attributes& attributes = call.attributes();
-  const std::string_view mapping = attributes.text("coordinate_transformation_mode", "half_pixel");
-  const std::string_view rounding = attributes.text("nearest_mode", "round_prefer_floor");
-  const bool linear = attributes.text("mode", "nearest") == "linear";
   Shape shape = x.shape();
   const int64_t length = std::exchange(shape[axis], sampling.length);
   const int64_t outer = shape.slice(0, axis).elements();
   const int64_t inner = shape.from(axis + 1).elements();
 
-  std::vector<double> coordinates(sampling.length);
-  for (int64_t i = 0; i < sampling.length; ++i) {
-    double coordinate = ops::source_coordinate(mapping, sampling, length, i);
-    // Choosing a neighbour is index arithmetic, which runtimes do in fp32.
-    if (!linear) coordinate = nearest(rounding, static_cast<float>(coordinate));
-    coordinates[i] = std::clamp(coordinate, 0.0, static_cast<double>(length - 1));
-  }
+  const std::vector<double> coordinates = resize_coordinates(call.attributes(), sampling, length);
   Tensor result = Tensor::empty(DType::kF64, shape);
   auto* out = result.mutable_data<double>();
   for (int64_t block = 0; block < outer; ++block) {

@@ -1,4 +1,5 @@
 #include "base/errors.h"
+#include "base/files.h"
 #include "narrowcast/report.h"
 #include "report/page.h"
 
@@ -29,6 +30,11 @@ std::string to_html(const Explanation& explanation, std::string_view title) {
   ensure(position != std::string::npos, "the page has a place for its data");
   page.replace(position, kSlot.size(), inert_in_script(page_data(explanation, title)));
   return page;
+}
+
+void save_html(const Explanation& explanation, std::string_view title,
+               const std::filesystem::path& path) {
+  replace_file(path, to_html(explanation, title));
 }
 
 }  // namespace narrowcast

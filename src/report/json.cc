@@ -65,6 +65,14 @@ Json object_of(const Verdict& verdict) {
   return object;
 }
 
+Json list_of(const std::vector<Repair>& repairs) {
+  Json list = Json::array();
+  for (const Repair& repair : repairs) {
+    list.push_back({{"tensor", repair.tensor}, {"description", repair.description}});
+  }
+  return list;
+}
+
 Json blame_of(const NodeFinding& node) {
   return {{"tensor", node.tensor},
           {"name", node.name},
@@ -89,12 +97,10 @@ Json object_of(const Explanation& explanation) {
   for (const size_t position : explanation.causes) {
     causes.push_back(blame_of(explanation.nodes.at(position)));
   }
-  Json repairs = Json::array();
-  for (const Repair& repair : explanation.repairs) {
-    repairs.push_back({{"tensor", repair.tensor}, {"description", repair.description}});
-  }
   Json object = object_of(explanation.verdict);
-  object.update({{"format", explanation.format}, {"causes", causes}, {"repairs", repairs}});
+  object.update({{"format", explanation.format},
+                 {"causes", causes},
+                 {"repairs", list_of(explanation.repairs)}});
   return object;
 }
 
@@ -113,8 +119,9 @@ std::string to_json(const Conversion& conversion) {
     return dump(object);
   }
   Json wide = Json::array();
-  for (const WideNode& node : conversion.wide_nodes) {
-    wide.push_back({{"name", node.name},
+  for (const WideNode& node : conversion.narrowing.wide_nodes) {
+    wide.push_back({{"tensor", node.tensor},
+                    {"name", node.name},
                     {"op", node.op},
                     {"reason", node.reason},
                     {"narrow_weights", node.has_narrow_weights},
@@ -125,7 +132,10 @@ std::string to_json(const Conversion& conversion) {
                  {"bytes_after", conversion.after.bytes},
                  {"seconds_before", conversion.before.seconds},
                  {"seconds_after", conversion.after.seconds},
-                 {"narrow_share", conversion.narrow_share},
+                 {"margin", conversion.margin},
+                 {"narrow_share", conversion.narrowing.narrow_share},
+                 {"weight_share", conversion.narrowing.weight_share},
+                 {"repairs", list_of(conversion.narrowing.repairs)},
                  {"wide_nodes", wide}});
   return dump(object);
 }

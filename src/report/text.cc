@@ -154,17 +154,23 @@ std::string to_text(const Conversion& conversion) {
   if (!conversion.model) return row("no model", conversion.failure);
   const auto& [before, after] = std::tie(conversion.before, conversion.after);
   const double gain = before.seconds / after.seconds;
-  const bool unchanged = conversion.format == "fp32";
-  return row("format", unchanged ? "unchanged: nothing narrower does better within the budget"
-                                 : fmt::format("{}, for {:.0f}% of the multiply-adds",
-                                               conversion.format, 100 * conversion.narrow_share)) +
-         error_row(conversion.errors, conversion.budget) +
-         row("samples", fmt::format("{} fitted, {} held out", conversion.fitted_samples,
-                                    conversion.held_out_samples)) +
-         size_row(before.bytes, after.bytes) +
+  const Narrowing& narrowing = conversion.narrowing;
+  const std::string measured =
+      error_row(conversion.errors, conversion.budget) +
+      row("samples",
+          fmt::format("{} fitted, with a margin of {:.2f} times; {} held out",
+                      conversion.fitted_samples, conversion.margin, conversion.held_out_samples));
+  if (conversion.format == "fp32") {
+    return row("format", "unchanged: the original does best here, within the budget") + measured;
+  }
+  return row("format",
+             fmt::format("{}: {:.0f}% of the multiply-adds and {:.0f}% of the weights are narrow",
+                         conversion.format, 100 * narrowing.narrow_share,
+                         100 * narrowing.weight_share)) +
+         measured + size_row(before.bytes, after.bytes) +
          row("speed", fmt::format("{} -> {} ({:.2f} times as fast)", duration(before.seconds),
                                   duration(after.seconds), gain)) +
-         (unchanged ? "" : wide_rows(conversion.wide_nodes));
+         repair_rows(narrowing.repairs) + wide_rows(narrowing.wide_nodes);
 }
 
 std::string to_text(const Verdict& verdict) {

@@ -53,7 +53,9 @@ void Rewriter::visit(Node& node) {
     note_nodes_from(first_new_node);
     if (node.op == Op::Loop) type_loop_inputs(node, node.bodies[0].inputs);
     for (ir::Graph& inner : node.bodies) {
-      inner = body(inner.inputs, [&] { return rebuild(inner, false); });
+      ir::Graph rebuilt = body(inner.inputs, [&] { return rebuild(inner, false); });
+      rebuilt.declared_shapes = std::move(inner.declared_shapes);
+      inner = std::move(rebuilt);
     }
     emit(std::move(node));
   });

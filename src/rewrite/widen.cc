@@ -17,7 +17,11 @@ class Widener {
   bool rewrite(Rewriter& rw, Node& node) const {
     const ops::Role role = ops::definition(node.op).role;
     if (role == ops::Role::kShape) return false;
-    if (role == ops::Role::kMovement && has_one_float_type(rw.module(), node)) return false;
+    const bool held_wide = rounding_ == Rounding::kEveryNodeHeldWide;
+    if (role == ops::Role::kMovement && has_one_float_type(rw.module(), node)) {
+      return held_wide && rw.module().constant(node.inputs[0]) && round_results(rw, node);
+    }
+    if (node.op == Op::Cast && held_wide) return round_results(rw, node);
     if (node.op == Op::Cast) {
       const bool rounds = (rounding_ != Rounding::kNone || exact_[node.output()]) &&
                           declared_[node.inputs[0]] != DType::kBool;
@@ -59,7 +63,7 @@ class Widener {
     const ValueIds targets = node.outputs;
     for (ValueId& output : node.outputs) {
       if (output != kAbsent && is_narrow(declared_[output]) &&
-          (rounding_ == Rounding::kEveryNode || exact_[output])) {
+          (rounding_ >= Rounding::kEveryNode || exact_[output])) {
         output = rw.module().add({});
       }
     }
@@ -68,10 +72,12 @@ class Widener {
     rw.emit(std::move(node));
     for (size_t i = 0; i < targets.size(); ++i) {
       if (results[i] == targets[i]) continue;
+      const DType declared = declared_[targets[i]];
+      const bool held_wide = rounding_ == Rounding::kEveryNodeHeldWide;
       rw.emit({.op = Op::Cast,
-               .inputs = {results[i]},
+               .inputs = {held_wide ? rw.cast(results[i], declared) : results[i]},
                .outputs = {targets[i]},
-               .attributes = {{"to", ir::number_of(declared_[targets[i]])}}});
+               .attributes = {{"to", ir::number_of(held_wide ? wide_ : declared)}}});
     }
     return true;
   }

@@ -11,6 +11,8 @@ enum class Rounding : uint8_t {
   /// Those of the model's own Casts, and its outputs.
   kAtCasts,
   kEveryNode,
+  /// The same, but each rounded result is held wide again, where an observer can undo its rounding.
+  kEveryNodeHeldWide,
 };
 
 /// Makes each node compute in `wide` where it was declared with a narrower float, and spells out

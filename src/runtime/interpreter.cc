@@ -45,9 +45,10 @@ void Interpreter::run_kernel(const Step& step) {
   const size_t count = node.outputs.size();
   if (frame_.results.size() < count) frame_.results.resize(count);
   const Clock::time_point start = observer_ ? Clock::now() : Clock::time_point{};
-  step.kernel({node, frame_.operands, {frame_.results.data(), count}, pool_});
+  const Call call{node, frame_.operands, {frame_.results.data(), count}, pool_};
+  step.kernel(call);
   if (observer_) {
-    observer_->on_step(node, std::chrono::duration<double>(Clock::now() - start).count());
+    observer_->on_step(call, std::chrono::duration<double>(Clock::now() - start).count());
   }
   for (size_t i = 0; i < count; ++i) set(node.outputs[i], std::move(frame_.results[i]));
 }
@@ -87,15 +88,15 @@ void Interpreter::run_loop(const Step& step) {
   }
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i] == kAbsent) continue;
-    set(node.outputs[i],
-        i < carried ? arguments[2 + i] : stack(scanned[i - carried], body.outputs[1 + i]));
+    set(node.outputs[i], i < carried ? arguments[2 + i] : stack(scanned[i - carried], body, 1 + i));
   }
 }
 
-Tensor Interpreter::stack(const std::vector<Tensor>& slices, ValueId slice_id) const {
-  Shape shape = slices.empty() ? types_[slice_id].shape.value_or(Shape{}) : slices[0].shape();
-  std::ranges::replace(shape, kDynamic, 0);
-  const Tensor stacked = Tensor::empty(types_[slice_id].dtype, Shape{std::ssize(slices)} + shape);
+Tensor Interpreter::stack(const std::vector<Tensor>& slices, const Block& body,
+                          size_t output) const {
+  const Shape shape = slices.empty() ? body.empty_shapes[output] : slices[0].shape();
+  const Tensor stacked =
+      Tensor::empty(types_[body.outputs[output]].dtype, Shape{std::ssize(slices)} + shape);
   int64_t index = 0;
   for (const Tensor& slice : slices) {
     if (slice.shape() != shape) {
@@ -104,6 +105,7 @@ Tensor Interpreter::stack(const std::vector<Tensor>& slices, ValueId slice_id) c
     }
     copy(slice, selected(stacked, 0, index++));
   }
+  if (observer_) observer_->on_stack(slices, stacked);
   return stacked;
 }
 

@@ -25,7 +25,7 @@ class Interpreter {
   void run_kernel(const Step& step);
   void run_if(const Step& step);
   void run_loop(const Step& step);
-  Tensor stack(const std::vector<Tensor>& slices, ir::ValueId slice_id) const;
+  Tensor stack(const std::vector<Tensor>& slices, const Block& body, size_t output) const;
   void set(ir::ValueId id, Tensor tensor);
   void release(const ir::ValueIds& ids);
 

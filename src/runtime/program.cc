@@ -36,6 +36,7 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs, ThreadPool& poo
     const Arena::Scope scope(workspace->arena);
     Interpreter(workspace->frame, types_, pool, observer).run(main_, inputs, results);
   }
+  if (observer) observer->on_results(results);
   for (Tensor& result : results) result = result.clone();
 
   // A run that fails leaves values behind in its workspace, which is therefore dropped.

@@ -29,7 +29,12 @@ Block schedule(const ir::Module& module, const ir::Graph& graph, KernelFactory m
       if (output != ir::kAbsent) last_use[output] = index;
     }
   }
-  for (const ir::ValueId output : graph.outputs) use(output, kAtEnd);
+  for (const ir::ValueId output : graph.outputs) {
+    use(output, kAtEnd);
+    const Shape inferred = module.shape(output).value_or(Shape{});
+    const Shape known = graph.declared_shape(block.empty_shapes.size()).value_or(inferred);
+    std::ranges::replace(block.empty_shapes.emplace_back(known), kDynamic, 0);
+  }
   for (const auto& [id, index] : last_use) {
     (index == kAtEnd ? block.released_at_end : block.steps[index].released).push_back(id);
   }

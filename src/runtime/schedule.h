@@ -10,6 +10,8 @@ struct Step;
 struct Block {
   ir::ValueIds inputs;
   ir::ValueIds outputs;
+  /// Each output's shape as far as it is known, with zero for dynamic sizes.
+  std::vector<Shape> empty_shapes;
   std::vector<Step> steps;
   /// Values of its own that live until it has returned its outputs.
   ir::ValueIds released_at_end;

@@ -72,6 +72,14 @@ std::optional<int64_t> count_stacked(const NamedTensors& arrays, const std::vect
   return is_single && (!is_batch || count == 1) ? std::nullopt : count;
 }
 
+size_t position_of(const std::string& name, const std::vector<Port>& ports,
+                   std::string_view complaint) {
+  const auto found = std::ranges::find(ports, name, &Port::name);
+  if (found == ports.end())
+    fail("{} {}; expected {}", complaint, in_quotes(name), list_names(ports));
+  return found - ports.begin();
+}
+
 std::string list_names(const std::vector<Port>& ports) {
   std::string names;
   for (const Port& port : ports) names += (names.empty() ? "" : ", ") + in_quotes(port.name);

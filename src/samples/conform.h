@@ -17,6 +17,10 @@ const Tensor& find_input(const NamedTensors& arrays, const Port& port);
 /// How many samples one file holds, stacked on a leading axis; nothing if it is a single sample.
 std::optional<int64_t> count_stacked(const NamedTensors& arrays, const std::vector<Port>& inputs);
 
+/// Where `name` is among `ports`. If it is not, fails with `complaint` and the names that are.
+size_t position_of(const std::string& name, const std::vector<Port>& ports,
+                   std::string_view complaint);
+
 /// Such as "'a', 'b'".
 std::string list_names(const std::vector<Port>& ports);
 

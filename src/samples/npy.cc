@@ -12,6 +12,8 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 
+bool is_in_numpy(DType dtype) { return dtype < DType::kBF16; }
+
 // NumPy's code for a type, without the byte order.
 std::string type_code(DType dtype) {
   return fmt::format("{}{}", name_of(dtype)[0], size_of(dtype));
@@ -27,7 +29,7 @@ std::string_view field(std::string_view header, std::string_view key) {
 
 DType parse_type(std::string_view descriptor) {
   for (const DType dtype : kAllDTypes) {
-    if (dtype != DType::kBF16 && descriptor.size() > 2 &&
+    if (is_in_numpy(dtype) && descriptor.size() > 2 &&
         descriptor.substr(2).starts_with(type_code(dtype) + "'")) {
       return dtype;
     }
@@ -82,7 +84,7 @@ Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner) {
 
 std::string format_npy(const Tensor& tensor) {
   const Tensor dense =
-      tensor.contiguous(tensor.dtype() == DType::kBF16 ? DType::kF32 : tensor.dtype());
+      tensor.contiguous(is_in_numpy(tensor.dtype()) ? tensor.dtype() : DType::kF32);
   std::string sizes;
   for (const int64_t size : dense.shape()) sizes += fmt::format("{},", size);
   std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}",

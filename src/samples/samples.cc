@@ -21,21 +21,69 @@ bool has_extension(const fs::path& path, const char* extension) {
   return strcasecmp(path.extension().c_str(), extension) == 0;
 }
 
-NamedTensors read_numpy(const fs::path& path, const std::vector<Port>& inputs) {
+bool is_carried(const Port& port, const Feeding& feeding) {
+  return std::ranges::any_of(feeding.carry,
+                             [&](const auto& link) { return link.second == port.name; });
+}
+
+void check_names(const std::vector<Port>& inputs, const Feeding& feeding) {
+  for (const auto& [output, input] : feeding.carry)
+    position_of(input, inputs, "the model has no input");
+  for (const auto& [input, value] : feeding.fixed)
+    position_of(input, inputs, "the model has no input");
+}
+
+// The inputs that every sample must hold.
+std::vector<Port> required(std::vector<Port> inputs, const Feeding& feeding) {
+  std::erase_if(inputs, [&](const Port& port) {
+    return feeding.fixed.contains(port.name) || is_carried(port, feeding);
+  });
+  return inputs;
+}
+
+// Dynamic dimensions are one.
+Tensor filled(const Port& port, double value) {
+  Shape shape = port.shape.value_or(Shape{});
+  std::ranges::replace(shape, kDynamic, 1);
+  const Tensor element = Tensor::scalar(value).contiguous(port.dtype);
+  if (!is_float(port.dtype) && element.to_vector<double>()[0] != value) {
+    fail("input {} is {}, which cannot hold {}", in_quotes(port.name), name_of(port.dtype), value);
+  }
+  return broadcast_to(element, shape).contiguous();
+}
+
+// Sample `index` of a stacked file. A carried input may be there just once, for the start.
+NamedTensors unstacked(NamedTensors arrays, int64_t index, const std::vector<Port>& inputs,
+                       const Feeding& feeding) {
+  for (const Port& port : inputs) {
+    const auto found = arrays.find(port.name);
+    if (found == arrays.end() || feeding.fixed.contains(port.name)) continue;
+    Tensor& array = found->second;
+    const bool is_start = is_carried(port, feeding) && port.admits(array.shape());
+    if (!is_start && array.rank() > 0 && index < array.shape()[0])
+      array = selected(array, 0, index);
+  }
+  return arrays;
+}
+
+NamedTensors read_numpy(const fs::path& path, const std::vector<Port>& inputs,
+                        const Feeding& feeding) {
   const MappedFile file = map_file(path);
   if (!has_extension(path, ".npy")) {
     return parse_npz(file.bytes, [&](const std::string& name) {
       return std::ranges::count(inputs, name, &Port::name) > 0;
     });
   }
-  if (inputs.size() != 1) {
-    fail("an .npy file holds one array; expected an .npz file with {}", list_names(inputs));
+  const std::vector<Port> needed = required(inputs, feeding);
+  if (needed.size() != 1) {
+    fail("an .npy file holds one array; expected an .npz file with {}", list_names(needed));
   }
-  return {{inputs[0].name, parse_npy(file.bytes, file.owner)}};
+  return {{needed[0].name, parse_npy(file.bytes, file.owner)}};
 }
 
 // Its tensors go by their names, or by position where the model has no such input.
-NamedTensors read_test_data_set(const fs::path& folder, const std::vector<Port>& inputs) {
+NamedTensors read_test_data_set(const fs::path& folder, const std::vector<Port>& inputs,
+                                const Feeding&) {
   NamedTensors arrays;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const MappedFile file = map_file(folder / fmt::format("input_{}.pb", i));
@@ -63,12 +111,13 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
 
 }  // namespace
 
-Samples::Samples(std::vector<Entry> entries, std::vector<Port> inputs)
-    : entries_(std::move(entries)), inputs_(std::move(inputs)) {}
+Samples::Samples(std::vector<Entry> entries, std::vector<Port> inputs, Feeding feeding)
+    : entries_(std::move(entries)), inputs_(std::move(inputs)), feeding_(std::move(feeding)) {}
 
 std::vector<Samples::Entry> Samples::list_folder(const fs::path& folder,
-                                                 const std::vector<Port>& inputs) {
-  const auto ports = std::make_shared<std::vector<Port>>(inputs);
+                                                 const std::vector<Port>& inputs,
+                                                 const Feeding& feeding) {
+  const auto shared = std::make_shared<std::pair<std::vector<Port>, Feeding>>(inputs, feeding);
   std::vector<Entry> entries;
   std::set<std::string> stems;
   for (const fs::path& path : is_test_data_set(folder) ? std::vector{folder} : entries_of(folder)) {
@@ -77,38 +126,37 @@ std::vector<Samples::Entry> Samples::list_folder(const fs::path& folder,
     const auto read = numpy ? read_numpy : read_test_data_set;
     std::string stem = path.has_stem() ? path.stem() : path.parent_path().stem();
     while (!stems.insert(stem).second) stem += "_";
-    entries.push_back({printable(path.string()), stem, [=] { return read(path, *ports); }, path});
+    entries.push_back({printable(path.string()), stem,
+                       [=] { return read(path, shared->first, shared->second); }, path});
   }
   return entries;
 }
 
-Samples Samples::open(const fs::path& path, std::vector<Port> inputs) {
+Samples Samples::open(const fs::path& path, std::vector<Port> inputs, Feeding feeding) {
+  check_names(inputs, feeding);
   const std::string label = printable(path.string());
   std::vector<Entry> entries;
   if (std::error_code unreadable; fs::is_directory(path, unreadable)) {
-    entries = list_folder(path, inputs);
+    entries = list_folder(path, inputs, feeding);
   } else {
     map_file(path);  // A missing file is reported without the context below, which would repeat it.
-    const NamedTensors arrays = with_context(label, [&] { return read_numpy(path, inputs); });
-    const std::optional<int64_t> count = count_stacked(arrays, inputs);
+    const NamedTensors arrays =
+        with_context(label, [&] { return read_numpy(path, inputs, feeding); });
+    const std::optional<int64_t> count = count_stacked(arrays, required(inputs, feeding));
     if (!count) entries.push_back({label, path.stem(), [=] { return NamedTensors(arrays); }, path});
+    const auto slice = std::make_shared<std::function<NamedTensors(int64_t)>>(
+        [=](int64_t index) { return unstacked(arrays, index, inputs, feeding); });
     for (int64_t index = 0; index < count.value_or(0); ++index) {
       entries.push_back({fmt::format("{}, sample {}", label, index), fmt::format("{:03}", index),
-                         [arrays, index] {
-                           NamedTensors sample;
-                           for (const auto& [name, array] : arrays) {
-                             if (array) sample[name] = selected(array, 0, index);
-                           }
-                           return sample;
-                         },
-                         path});
+                         [=] { return (*slice)(index); }, path});
     }
   }
   if (entries.empty()) fail("{} holds no samples; expected .npz or .npy files", label);
-  return {std::move(entries), std::move(inputs)};
+  return {std::move(entries), std::move(inputs), std::move(feeding)};
 }
 
-Samples Samples::of(std::vector<NamedTensors> samples, std::vector<Port> inputs) {
+Samples Samples::of(std::vector<NamedTensors> samples, std::vector<Port> inputs, Feeding feeding) {
+  check_names(inputs, feeding);
   if (samples.empty()) fail("there are no samples");
   std::vector<Entry> entries;
   for (NamedTensors& sample : samples) {
@@ -116,18 +164,30 @@ Samples Samples::of(std::vector<NamedTensors> samples, std::vector<Port> inputs)
     entries.push_back({fmt::format("sample {}", index), fmt::format("{:03}", index),
                        [sample = std::move(sample)] { return sample; }});
   }
-  return {std::move(entries), std::move(inputs)};
+  return {std::move(entries), std::move(inputs), std::move(feeding)};
 }
 
-bool Samples::is_stored_in(const fs::path& folder) const {
-  return std::ranges::any_of(entries_, [&](const Entry& entry) {
-    std::error_code absent;
-    return fs::equivalent(entry.file, folder / (entry.stem + ".npz"), absent);
-  });
+std::vector<fs::path> Samples::files() const {
+  std::vector<fs::path> files;
+  for (const Entry& entry : entries_) {
+    if (!entry.file.empty() && (files.empty() || files.back() != entry.file))
+      files.push_back(entry.file);
+  }
+  return files;
 }
 
 std::vector<Tensor> Samples::load(size_t index) const {
-  return with_context(label(index), [&] { return conform(entries_[index].read(), inputs_); });
+  return with_context(label(index), [&] {
+    NamedTensors arrays = entries_[index].read();
+    for (const Port& port : inputs_) {
+      if (const auto fixed = feeding_.fixed.find(port.name); fixed != feeding_.fixed.end()) {
+        arrays[port.name] = filled(port, fixed->second);
+      } else if (is_carried(port, feeding_) && !arrays.contains(port.name)) {
+        arrays[port.name] = filled(port, 0);
+      }
+    }
+    return conform(arrays, inputs_);
+  });
 }
 
 }  // namespace narrowcast

@@ -46,8 +46,8 @@ TEST(ErrorMeter, TheMarginGrowsWhenOneSampleHoldsTheError) {
     uneven.add(Tensor::scalar(sample == 0 ? 1.5 : 1.0), Tensor::scalar(1.0));
   }
   EXPECT_DOUBLE_EQ(even.error(), uneven.error());
-  EXPECT_DOUBLE_EQ(even.error_with_margin(2), even.error());
-  EXPECT_GT(uneven.error_with_margin(2), 2 * uneven.error());
+  EXPECT_DOUBLE_EQ(even.error(2), even.error());
+  EXPECT_GT(uneven.error(2), 2 * uneven.error());
 }
 
 }  // namespace

@@ -12,18 +12,24 @@ const char* const kHypotenuse = R"(<ir_version: 8, opset_import: ["": 17]>
     [turn] t = MatMul(x, w) [square] s = Mul(t, t) [total] u = ReduceSum(s, last)
     [root] y = Sqrt(u) })";
 
-TEST(Library, ConvertsVerifiesAndRuns) {
+TEST(Library, ExplainsConvertsVerifiesAndRuns) {
   const Model model = Model::from_text(kHypotenuse);
   std::vector<NamedTensors> data(16);
   for (NamedTensors& sample : data) sample["x"] = test::random(DType::kF32, {5, 2}, -900, 900);
   const Samples samples = Samples::of(data, model.inputs());
 
+  const Explanation careless = explain(model, Format::kFp16, samples);
+  EXPECT_FALSE(careless.verdict.within_budget());
+  const NodeFinding& first = careless.nodes.at(careless.causes.at(0));
+  EXPECT_EQ(first.name, "square");
+  EXPECT_EQ(first.cause, Cause::kOverflow);
+  EXPECT_THAT(first.detail, HasSubstr("fp16 ends at 65,504"));
+
   const Conversion conversion = convert(model, samples, {.to = Format::kFp16});
   ASSERT_TRUE(conversion.within_budget());
-  EXPECT_EQ(conversion.narrow_share, 1);
-  ASSERT_EQ(conversion.wide_nodes.size(), 3);
-  EXPECT_EQ(conversion.wide_nodes[0].name, "square");
-  EXPECT_THAT(conversion.wide_nodes[0].reason, HasSubstr("ends at 65,504"));
+  EXPECT_EQ(conversion.narrowing.narrow_share, 1);
+  EXPECT_EQ(conversion.narrowing.repairs.size(), 1);
+  EXPECT_THAT(conversion.narrowing.wide_nodes, testing::IsEmpty());
 
   const Model narrowed = conversion.model.value_or(model);
   EXPECT_TRUE(verify(model, narrowed, samples).within_budget());

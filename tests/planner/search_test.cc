@@ -13,7 +13,8 @@ struct World {
   std::vector<Ladder> worth;
   std::vector<std::vector<double>> errors;
   double surprise = 1;
-  int probes = 0;
+  double luck = 1;  // What the fitted samples show of the error.
+  int rankings = 0;
 
   double error(const Plan& plan) const {
     double squared = 0;
@@ -24,21 +25,26 @@ struct World {
   }
 
   std::optional<Plan> solve(double budget) {
-    return search(worth, budget,
-                  {[&](const Plan& plan) {
-                     ++probes;
-                     return error(plan);
-                   },
-                   [&](const Plan& plan) { return error(plan) <= budget; },
-                   [&](const Plan& plan) { return surprise * error(plan) <= budget; }},
-                  [](auto...) {});
+    const auto rank = [&] {
+      ++rankings;
+      Harms harms = errors;
+      for (auto& site : harms) {
+        for (double& harm : site) harm *= harm;
+      }
+      return harms;
+    };
+    return search(
+        worth, budget,
+        {rank,
+         [&](const Plan& plan) { return Measurement{luck * error(plan), luck * error(plan)}; },
+         [&](const Plan& plan) { return surprise * error(plan) <= budget; }});
   }
 };
 
 TEST(Search, RanksNothingWhenEverythingFits) {
   World world{{{0.5}, {0.5}}, {{1}, {1}}};
   EXPECT_EQ(world.solve(2), (Plan{0, 0}));
-  EXPECT_EQ(world.probes, 0);
+  EXPECT_EQ(world.rankings, 0);
 }
 
 TEST(Search, WidensOnlyAsFarUpALadderAsItMust) {
@@ -51,13 +57,9 @@ TEST(Search, GivesUpTheSiteThatIsWorthLeast) {
   EXPECT_EQ(world.solve(1.2), (Plan{0, 1}));
 }
 
-TEST(Search, FindsOneBrokenSiteAmongManyInFewProbes) {
-  World world{std::vector<Ladder>(1000, {0.001}), std::vector(1000, std::vector{0.001})};
-  world.errors[617] = {INFINITY};
-  Plan expected(1000, 0);
-  expected[617] = 1;
-  EXPECT_EQ(world.solve(1), expected);
-  EXPECT_LT(world.probes, 30);
+TEST(Search, DoesNotTrustAPlanThatFitsOnlyByLuck) {
+  World world{{{0.4}, {0.35}, {0.25}}, {{1}, {1}, {1}}, 0, 0.7};
+  EXPECT_EQ(world.solve(1.1), (Plan{0, 1, 1}));
 }
 
 TEST(Search, WidensFurtherWhenHeldOutSamplesMissTheBudget) {

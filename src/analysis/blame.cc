@@ -1,0 +1,188 @@
+#include "analysis/blame.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "analysis/attribution.h"
+#include "analysis/diagnosis.h"
+#include "analysis/error_meter.h"
+#include "narrowcast/error.h"
+#include "ops/registry.h"
+#include "reference/reference.h"
+
+namespace narrowcast::analysis {
+namespace {
+
+using ir::ValueId;
+
+// Backward passes in all. The estimate of a node's harm then scatters by about a third.
+constexpr int kProbes = 20;
+// A node is diagnosed if it has this share of one sample's harm.
+constexpr double kNotable = 0.002;
+
+class Inquiry {
+ public:
+  Inquiry(const ir::Module& original, const ir::Module& narrowed,
+          std::span<const Evidence> evidence, ThreadPool& pool)
+      : original_(original),
+        pairing_(pair_by_name(original, narrowed)),
+        counterparts_(find_counterparts(narrowed, pairing_)),
+        precise_(reference::compile_precise(original)),
+        strict_(reference::compile_strict(narrowed, Rounding::kEveryNodeHeldWide)),
+        probes_(std::max(2, kProbes / static_cast<int>(evidence.size()))),
+        pool_(pool) {
+    ir::for_each_node(original.graph, [&](const ir::Node& node) {
+      const ValueId id = key_of(node);
+      if (!is_float(original.dtype(id))) return;
+      suspects_.push_back({&node});
+      ids_.push_back(id);
+    });
+    ModelError sizes;
+    for (const Evidence& sample : evidence) sizes.add(sample.reference, sample.reference);
+    weights_ = sizes.output_weights();
+  }
+
+  void examine(const Evidence& sample, FunctionRef<void()> tick) {
+    Trace trace(*precise_, original_.values.size(), sample.original_inputs, pool_);
+    note_errors(trace, trace.run(*strict_, pairing_, sample.narrowed_inputs, false));
+    const Values isolated = trace.run(*strict_, pairing_, sample.narrowed_inputs, true);
+    const std::vector<double> by_id = trace.estimate({&isolated, 1}, weights_, probes_)[0];
+    std::vector<double> estimates(ids_.size());
+    std::ranges::transform(ids_, estimates.begin(), [&](ValueId id) { return by_id[id]; });
+
+    const auto replay = [&](size_t first, size_t count) {
+      tick();
+      return harm_of(trace, isolated, std::span(ids_).subspan(first, count));
+    };
+    std::vector<double> harms = estimates;
+    const double whole = replay(0, ids_.size());
+    check_estimates(harms, std::min(0.01 * whole, 1e-4), replay);
+    confirm_worst(harms, replay);
+    const Diagnosis diagnosis(original_, trace, isolated);
+    blame_first_overflow(harms, diagnosis);
+
+    const double total = std::reduce(harms.begin(), harms.end());
+    for (size_t i = 0; i < harms.size(); ++i) {
+      Suspect& suspect = suspects_[i];
+      suspect.harm += harms[i];
+      if (harms[i] <= std::max(suspect.diagnosed_harm, kNotable * total)) continue;
+      suspect.diagnosed_harm = harms[i];
+      suspect.cause =
+          diagnosis.cause_of(*suspect.node, counterparts_[ids_[i]], harms[i] > 4 * estimates[i]);
+    }
+  }
+
+  std::vector<NodeFinding> findings(const Calibration& ranges) {
+    double total = 0;
+    for (const Suspect& suspect : suspects_) total += suspect.harm;
+    std::vector<NodeFinding> findings;
+    for (const Suspect& suspect : suspects_) {
+      const ValueId id = key_of(*suspect.node);
+      findings.push_back(
+          {.tensor = original_.values[id].name,
+           .name = suspect.node->name,
+           .op = std::string(name_of(suspect.node->op)),
+           .format = counterparts_[id].format,
+           .largest = ranges[id].peak(),
+           .smallest = ranges[id].smallest,
+           .error = suspect.compared ? std::optional(suspect.error.error()) : std::nullopt,
+           .share = total > 0 ? suspect.harm / total : 0,
+           .cause = suspect.cause.first,
+           .detail = suspect.cause.second});
+    }
+    return findings;
+  }
+
+ private:
+  struct Suspect {
+    const ir::Node* node;
+    ErrorMeter error;
+    bool compared = false;
+    double harm = 0;
+    double diagnosed_harm = 0;
+    std::pair<Cause, std::string> cause{Cause::kRounding, ""};
+  };
+
+  void note_errors(const Trace& trace, const Values& got) {
+    for (Suspect& suspect : suspects_) {
+      const auto own = got.find(key_of(*suspect.node));
+      const auto reference = trace.values().find(key_of(*suspect.node));
+      if (own == got.end() || reference == trace.values().end()) continue;
+      for (size_t i = 0; i < std::min(own->second.size(), reference->second.size()); ++i) {
+        suspect.error.add(own->second[i], reference->second[i]);
+      }
+      suspect.compared = true;
+    }
+  }
+
+  double harm_of(const Trace& trace, const Values& isolated, std::span<const ValueId> ids) const {
+    ModelError error;
+    try {
+      error.add(trace.replay(isolated, ids), trace.outputs());
+    } catch (const Error&) {
+      return kWorstHarm;
+    }
+    double harm = 0;
+    for (size_t i = 0; i < weights_.size(); ++i) {
+      const ErrorMeter& output = error.outputs()[i];
+      harm += std::pow(output.error() * output.reference_norm() * weights_[i], 2);
+    }
+    return std::min(harm, kWorstHarm);
+  }
+
+  // First order can also overstate, so the nodes that will be named first are replayed alone.
+  static void confirm_worst(std::vector<double>& harms,
+                            FunctionRef<double(size_t, size_t)> replay) {
+    constexpr int kMostReplays = 4;
+    std::vector<double> unconfirmed = harms;
+    for (int count = 0; count < kMostReplays && !harms.empty(); ++count) {
+      const size_t worst = std::ranges::max_element(unconfirmed) - unconfirmed.begin();
+      if (unconfirmed[worst] <= 0) return;
+      unconfirmed[worst] = 0;
+      harms[worst] = replay(worst, 1);
+    }
+  }
+
+  // A value that is too large because its operand was too large is not where the damage starts.
+  void blame_first_overflow(std::vector<double>& harms, const Diagnosis& diagnosis) const {
+    std::map<ValueId, size_t> starts;
+    for (size_t i = 0; i < harms.size(); ++i) {
+      const ir::Node& node = *suspects_[i].node;
+      const bool moves = ops::definition(node.op).role == ops::Role::kMovement;
+      const auto inherited =
+          std::ranges::find_if(node.inputs, [&](ValueId input) { return starts.contains(input); });
+      const bool overflows = diagnosis.overflows(ids_[i]);
+      if (inherited != node.inputs.end() && (moves || overflows)) {
+        const size_t start = starts[ids_[i]] = starts[*inherited];
+        harms[start] = std::max(harms[start], std::exchange(harms[i], 0));
+      } else if (overflows) {
+        starts[ids_[i]] = i;
+      }
+    }
+  }
+
+  const ir::Module& original_;
+  Pairing pairing_;
+  std::map<ValueId, Counterpart> counterparts_;
+  std::unique_ptr<runtime::Program> precise_;
+  std::unique_ptr<runtime::Program> strict_;
+  int probes_;
+  ThreadPool& pool_;
+  std::vector<Suspect> suspects_;
+  ir::ValueIds ids_;
+  std::vector<double> weights_;
+};
+
+}  // namespace
+
+std::vector<NodeFinding> blame(const ir::Module& original, const ir::Module& narrowed,
+                               const Calibration& ranges, std::span<const Evidence> evidence,
+                               ThreadPool& pool, const Progress& progress) {
+  Inquiry inquiry(original, narrowed, evidence, pool);
+  for (size_t done = 0; done < evidence.size(); ++done) {
+    inquiry.examine(evidence[done], [&] { progress("tracing the error", done, evidence.size()); });
+  }
+  return inquiry.findings(ranges);
+}
+
+}  // namespace narrowcast::analysis

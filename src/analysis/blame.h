@@ -1,0 +1,23 @@
+#pragma once
+
+#include "analysis/calibration.h"
+#include "narrowcast/findings.h"
+#include "narrowcast/progress.h"
+
+namespace narrowcast::analysis {
+
+/// One sample, as each of the two models takes it, with the original's results.
+struct Evidence {
+  std::vector<Tensor> original_inputs;
+  std::vector<Tensor> narrowed_inputs;
+  std::vector<Tensor> reference;
+};
+
+/// Shares a narrowed model's error in strict mode out among the original's nodes, and names the
+/// causes. `ranges` is a calibration of the original. Returns a finding for each node with a float
+/// result, in running order.
+std::vector<NodeFinding> blame(const ir::Module& original, const ir::Module& narrowed,
+                               const Calibration& ranges, std::span<const Evidence> evidence,
+                               ThreadPool& pool, const Progress& progress);
+
+}  // namespace narrowcast::analysis

@@ -1,0 +1,170 @@
+#include "analysis/counterparts.h"
+
+#include <set>
+#include <unordered_map>
+
+#include "formats/elements.h"
+#include "tensor/reader.h"
+
+namespace narrowcast::analysis {
+namespace {
+
+using ir::kAbsent;
+using ir::Op;
+using ir::ValueId;
+
+std::vector<const ir::Node*> producers_of(const ir::Module& module) {
+  std::vector<const ir::Node*> producers(module.values.size());
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    for (const ValueId output : node.outputs) {
+      if (output != kAbsent) producers[output] = &node;
+    }
+  });
+  return producers;
+}
+
+bool is_clamp(Op op) { return op == Op::Relu || op == Op::Clip; }
+
+// Orders the types that can hold real values, narrowest first; others come last.
+int width_of(DType dtype) {
+  constexpr DType kOrder[] = {DType::kI4, DType::kU4,   DType::kF8,  DType::kI8,
+                              DType::kU8, DType::kBF16, DType::kF16, DType::kF32};
+  return static_cast<int>(std::ranges::find(kOrder, dtype) - kOrder);
+}
+
+void keep_narrower(DType& narrowest, DType dtype) {
+  if (width_of(dtype) < width_of(narrowest)) narrowest = dtype;
+}
+
+std::optional<std::pair<double, double>> fixed_range(const ir::Module& module,
+                                                     const ir::Node& node) {
+  const Tensor* scale = module.constant(node.input(1));
+  const Tensor* zero_point = module.constant(node.input(2));
+  if (!scale || scale->size() != 1 || (zero_point && zero_point->size() != 1)) return std::nullopt;
+  const double zero = zero_point ? scalar_of<double>(*zero_point) : 0;
+  const Limits codes = limits_of(module.dtype(node.output()));
+  const auto step = scalar_of<double>(*scale);
+  return std::pair((codes.lowest - zero) * step, (codes.highest - zero) * step);
+}
+
+// Looks back from a value through the unpaired values that it is made from.
+class Survey {
+ public:
+  Survey(const ir::Module& module, const Pairing& pairing,
+         const std::vector<const ir::Node*>& producers, ValueId value)
+      : module_(module), computed_(module.dtype(value)) {
+    constexpr size_t kMostValues = 64;
+    ir::ValueIds pending{value};
+    for (std::set<ValueId> seen; !pending.empty() && seen.size() < kMostValues;) {
+      const ir::Node* node = producers[pending.back()];
+      pending.pop_back();
+      if (!node) continue;
+      note(*node);
+      for (const ValueId input : node->inputs) {
+        if (input != kAbsent && pairing[input] == kAbsent && seen.insert(input).second) {
+          pending.push_back(input);
+        }
+      }
+    }
+  }
+
+  Counterpart result() {
+    found_.format = format_name(computed_);
+    if (!found_.quantizes_input && width_of(stored_) < width_of(computed_)) {
+      found_.format = std::string(format_name(stored_)) + " weights";
+    }
+    if (is_half(computed_) || is_half(stored_))
+      found_.half = is_half(computed_) ? computed_ : stored_;
+    return found_;
+  }
+
+ private:
+  void note(const ir::Node& node) {
+    const DType result = module_.dtype(node.output());
+    if (node.op == Op::QuantizeLinear || node.op == Op::DynamicQuantizeLinear) {
+      found_.quantizes_input = true;
+      found_.input_range = fixed_range(module_, node);
+      keep_narrower(computed_, result);
+    } else if (is_half(result) && node.op != Op::Cast) {
+      keep_narrower(computed_, result);
+    }
+    for (const ValueId input : node.inputs) {
+      const Tensor* constant = module_.constant(input);
+      if (constant && constant->size() > 1) keep_narrower(stored_, constant->dtype());
+    }
+  }
+
+  const ir::Module& module_;
+  Counterpart found_;
+  DType computed_;
+  DType stored_ = DType::kNone;
+};
+
+}  // namespace
+
+Pairing pair_by_name(const ir::Module& original, const ir::Module& narrowed) {
+  const std::vector<const ir::Node*> before = producers_of(original);
+  const std::vector<const ir::Node*> after = producers_of(narrowed);
+  // Sibling branches may use the same names, which then pair up in order.
+  std::unordered_map<std::string_view, std::deque<ValueId>> by_name;
+  for (ValueId id = 0; std::cmp_less(id, before.size()); ++id) {
+    if (before[id] && !original.values[id].name.empty())
+      by_name[original.values[id].name].push_back(id);
+  }
+  Pairing pairing(narrowed.values.size(), kAbsent);
+  for (size_t id = 0; id < pairing.size(); ++id) {
+    const auto found = by_name.find(narrowed.values[id].name);
+    if (!after[id] || found == by_name.end() || found->second.empty()) continue;
+    const ValueId partner = found->second.front();
+    found->second.pop_front();
+    // Quantisers drop a Relu, give its name to the value before it, and let the codes' range clamp.
+    const bool unclamped = is_clamp(before[partner]->op) && !is_clamp(after[id]->op) &&
+                           after[id]->op != Op::Cast && after[id]->op != Op::DequantizeLinear;
+    if (!unclamped) pairing[id] = partner;
+  }
+  // Such a value is the original's once it has been quantised and dequantised.
+  for (ValueId id = 0; std::cmp_less(id, before.size()); ++id) {
+    if (before[id] && is_clamp(before[id]->op)) by_name[original.values[id].name] = {id};
+  }
+  for (size_t id = 0; id < pairing.size(); ++id) {
+    if (!after[id] || after[id]->op != Op::DequantizeLinear || pairing[id] != kAbsent) continue;
+    const ir::Node* quantize = after[after[id]->inputs[0]];
+    if (!quantize || quantize->op != Op::QuantizeLinear || pairing[quantize->inputs[0]] != kAbsent)
+      continue;
+    const auto found = by_name.find(narrowed.values[quantize->inputs[0]].name);
+    if (found == by_name.end() || found->second.empty()) continue;
+    pairing[id] = found->second.front();
+    found->second.pop_front();
+  }
+  return pairing;
+}
+
+std::map<ValueId, Counterpart> find_counterparts(const ir::Module& narrowed,
+                                                 const Pairing& pairing) {
+  const std::vector<const ir::Node*> producers = producers_of(narrowed);
+  std::map<ValueId, Counterpart> counterparts;
+  for (ValueId id = 0; std::cmp_less(id, pairing.size()); ++id) {
+    if (pairing[id] != kAbsent)
+      counterparts[pairing[id]] = Survey(narrowed, pairing, producers, id).result();
+  }
+  return counterparts;
+}
+
+std::string_view format_name(DType dtype) {
+  if (is_nibble(dtype)) return "int4";
+  if (is_byte(dtype)) return "int8";
+  if (dtype == DType::kF8) return "fp8";
+  if (is_half(dtype)) return dtype == DType::kF16 ? "fp16" : "bf16";
+  return dtype == DType::kF64 ? "fp64" : "fp32";
+}
+
+DType narrowest_type(const ir::Module& module) {
+  DType narrowest = DType::kF32;
+  for (const ir::Value& value : module.values) {
+    // Bytes that are no constant may be an image.
+    if (value.constant || !is_byte(value.type.dtype)) keep_narrower(narrowest, value.type.dtype);
+  }
+  return narrowest;
+}
+
+}  // namespace narrowcast::analysis

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "analysis/trace.h"
+#include "formats/quantization.h"
+
+namespace narrowcast::analysis {
+
+/// How a narrowed model computes one of the original's values.
+struct Counterpart {
+  /// Such as "fp16", "int8" or "int4 weights".
+  std::string format = "fused";
+  /// The 16-bit float to which it rounds, if any.
+  DType half = DType::kNone;
+  bool quantizes_input = false;
+  /// The values that the codes of its input can stand for, if that is fixed.
+  std::optional<std::pair<double, double>> input_range;
+};
+
+/// Pairs the values of a narrowed module, from any tool, with the original's by their names.
+Pairing pair_by_name(const ir::Module& original, const ir::Module& narrowed);
+
+/// By the original's value ids. Each covers the nodes between a paired value and those before it.
+std::map<ir::ValueId, Counterpart> find_counterparts(const ir::Module& narrowed,
+                                                     const Pairing& pairing);
+
+/// "fp32", "fp16" and the like.
+std::string_view format_name(DType dtype);
+
+/// The narrowest type in which a module holds weights or computes.
+DType narrowest_type(const ir::Module& module);
+
+}  // namespace narrowcast::analysis

@@ -1,0 +1,265 @@
+#include "analysis/diagnosis.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "analysis/calibration.h"
+#include "analysis/channel_ranges.h"
+#include "analysis/error_meter.h"
+#include "base/errors.h"
+#include "formats/elements.h"
+#include "ops/registry.h"
+#include "rewrite/index_arithmetic.h"
+
+namespace narrowcast::analysis {
+namespace {
+
+using ir::kAbsent;
+using ir::Op;
+using ir::ValueId;
+
+std::vector<double> joined(const Values& values, ValueId id) {
+  std::vector<double> all;
+  const auto found = values.find(id);
+  if (found == values.end()) return all;
+  for (const Tensor& tensor : found->second) {
+    const std::vector<double> part = tensor.to_vector<double>();
+    all.insert(all.end(), part.begin(), part.end());
+  }
+  return all;
+}
+
+// The finite element of the largest magnitude.
+double extreme_of(const std::vector<double>& values) {
+  double extreme = 0;
+  for (const double value : values) {
+    if (std::isfinite(value) && std::abs(value) > std::abs(extreme)) extreme = value;
+  }
+  return extreme;
+}
+
+double rounded(double value, DType half) {
+  return Tensor::scalar(value).contiguous(half).to_vector<double>()[0];
+}
+
+// The gap between a 16-bit float's values just above one.
+double epsilon_of(DType half) { return half == DType::kF16 ? 0x1p-10 : 0x1p-7; }
+
+}  // namespace
+
+std::string readable(double number) {
+  if (std::abs(number) < 1000 || std::abs(number) >= 1e9) return fmt::format("{:.3g}", number);
+  return fmt::format("{}{}", number < 0 ? "-" : "",
+                     fmt::group_digits(std::llround(std::abs(number))));
+}
+
+Diagnosis::Diagnosis(const ir::Module& original, const Trace& trace, const Values& isolated)
+    : module_(original),
+      trace_(trace),
+      isolated_(isolated),
+      readers_(original.values.size()),
+      index_arithmetic_(find_index_arithmetic(original)) {
+  ir::for_each_node(original.graph, [&](const ir::Node& node) {
+    for (const ValueId input : node.inputs) {
+      if (input != kAbsent) readers_[input].push_back(&node);
+    }
+  });
+}
+
+std::vector<double> Diagnosis::elements(ValueId id) const {
+  const Tensor* constant = module_.constant(id);
+  return constant ? constant->to_vector<double>() : joined(trace_.values(), id);
+}
+
+std::vector<double> Diagnosis::own_elements(ValueId id) const { return joined(isolated_, id); }
+
+bool Diagnosis::overflows(ValueId id) const {
+  const std::vector<double> own = own_elements(id);
+  const std::vector<double> reference = elements(id);
+  for (size_t i = 0; i < own.size() && own.size() == reference.size(); ++i) {
+    if (!std::isfinite(own[i]) && std::isfinite(reference[i])) return true;
+  }
+  return false;
+}
+
+std::pair<Cause, std::string> Diagnosis::cause_of(const ir::Node& node,
+                                                  const Counterpart& counterpart,
+                                                  bool nonlinear) const {
+  Finding finding;
+  if (const DType half = counterpart.half; half != DType::kNone) {
+    finding = overflow(node, half);
+    if (!finding) finding = underflow(node, half, nonlinear);
+    if (!finding) finding = lost_integers(node, half);
+  }
+  if (!finding && counterpart.quantizes_input) finding = clipping(node, counterpart);
+  if (!finding && counterpart.quantizes_input) finding = uneven_channels(node);
+  if (!finding) finding = cancellation(node);
+  if (finding) return *finding;
+  const std::vector<double> own = own_elements(key_of(node));
+  const std::vector<double> reference = elements(key_of(node));
+  ErrorMeter meter;
+  meter.add(Tensor::of({std::ssize(own), 1}, own),
+            Tensor::of({std::ssize(reference), 1}, reference));
+  return {Cause::kRounding,
+          fmt::format("rounding to {} changes its result, which reaches {}, by {:.2g}%",
+                      counterpart.format, readable(extreme_of(reference)), 100 * meter.error())};
+}
+
+Diagnosis::Finding Diagnosis::overflow(const ir::Node& node, DType half) const {
+  const double limit = limits_of(half).highest;
+  const auto beyond = [&](ValueId id, std::string_view subject) -> Finding {
+    const double extreme = is_float(module_.dtype(id)) ? extreme_of(elements(id)) : 0;
+    if (std::abs(extreme) <= limit) return std::nullopt;
+    return {{Cause::kOverflow, fmt::format("{} {}; {} ends at {}", subject, readable(extreme),
+                                           format_name(half), readable(limit))}};
+  };
+  for (const ValueId input : node.inputs) {
+    if (Finding finding = module_.constant(input) ? beyond(input, "its constant is") : std::nullopt)
+      return finding;
+  }
+  Finding finding = beyond(key_of(node), "reaches");
+  for (size_t i = 0; i < node.inputs.size() && !finding; ++i) {
+    finding = beyond(node.inputs[i], "its input reaches");
+  }
+  return finding;
+}
+
+Diagnosis::Finding Diagnosis::underflow(const ir::Node& node, DType half, bool nonlinear) const {
+  const std::vector<double> own = own_elements(key_of(node));
+  const std::vector<double> reference = elements(key_of(node));
+  if (half != DType::kF16 || own.size() != reference.size()) return std::nullopt;
+  constexpr double kSmallestNormal = 0x1p-14;
+  double smallest = INFINITY;
+  size_t flushed = 0;
+  size_t subnormal = 0;
+  for (size_t i = 0; i < own.size(); ++i) {
+    if (reference[i] == 0 || std::abs(reference[i]) >= kSmallestNormal) continue;
+    ++subnormal;
+    flushed += own[i] == 0 ? 1 : 0;
+    smallest = std::min(smallest, std::abs(reference[i]));
+  }
+  for (const ValueId input : node.inputs) {
+    const Tensor* constant = module_.constant(input);
+    const double value = constant && constant->size() == 1 ? elements(input)[0] : 0;
+    if (value != 0 && rounded(value, half) == 0 && flushed > 0) {
+      return {{Cause::kUnderflow,
+               fmt::format("its constant {:.3g} rounds to 0; fp16 starts at 6e-08", value)}};
+    }
+  }
+  if (flushed > 0 && (nonlinear || 2 * subnormal > own.size())) {
+    return {{Cause::kUnderflow,
+             fmt::format("{} of {} values, down to {:.3g}, round to 0; fp16 starts at 6e-08",
+                         flushed, own.size(), smallest)}};
+  }
+  if (2 * subnormal <= own.size()) return std::nullopt;
+  return {{Cause::kUnderflow,
+           fmt::format("its values, down to {:.3g}, lose digits below fp16's 6.1e-05", smallest)}};
+}
+
+Diagnosis::Finding Diagnosis::lost_integers(const ir::Node& node, DType half) const {
+  const std::vector<double> reference = elements(key_of(node));
+  const double extreme = std::abs(extreme_of(reference));
+  const double exact = 2 / epsilon_of(half);
+  if (extreme > exact &&
+      std::ranges::all_of(reference, [](double x) { return x == std::floor(x); })) {
+    return {{Cause::kIntegerPrecision,
+             fmt::format("holds whole numbers up to {}; {} has them all only up to {}",
+                         readable(extreme), format_name(half), readable(exact))}};
+  }
+  const bool is_angle = std::ranges::any_of(readers_[key_of(node)], [](const ir::Node* reader) {
+    return reader->op == Op::Sin || reader->op == Op::Cos;
+  });
+  if (extreme == 0 || (!index_arithmetic_[key_of(node)] && !(is_angle && extreme > exact / 8)))
+    return std::nullopt;
+  return {{Cause::kIntegerPrecision,
+           fmt::format("computes a size or a position of up to {}, where {} has steps of {}",
+                       readable(extreme), format_name(half),
+                       readable(std::ldexp(epsilon_of(half), std::ilogb(extreme))))}};
+}
+
+// Looks a few nodes downstream for the subtraction that magnifies this node's rounding.
+Diagnosis::Finding Diagnosis::cancellation(const ir::Node& node) const {
+  constexpr int kMostSteps = 3;
+  ir::ValueIds frontier{key_of(node)};
+  for (int step = 0; step < kMostSteps; ++step) {
+    for (const ValueId value : std::exchange(frontier, {})) {
+      for (const ir::Node* reader : readers_[value]) {
+        const bool sums = reader->op == Op::Sub || reader->op == Op::Add;
+        if (Finding finding = sums ? cancellation_in(*reader, value) : std::nullopt) return finding;
+        if (reader->op == Op::Mul || reader->op == Op::Div || reader->op == Op::Pow ||
+            ops::definition(reader->op).role == ops::Role::kMovement) {
+          frontier.push_back(key_of(*reader));
+        }
+      }
+    }
+  }
+  return node.op == Op::Sub || node.op == Op::Add ? cancellation_in(node, node.inputs[0])
+                                                  : std::nullopt;
+}
+
+Diagnosis::Finding Diagnosis::cancellation_in(const ir::Node& sum, ValueId operand) const {
+  // Between unrelated values, a result this much smaller than an operand comes about one time
+  // in 50.
+  constexpr double kShrinkage = 16;
+  const auto operands = trace_.values().find(operand);
+  const auto results = trace_.values().find(sum.output());
+  if (operands == trace_.values().end() || results == trace_.values().end()) return std::nullopt;
+  const Tensor& result = results->second[0];
+  const std::vector<double> a =
+      broadcast_to(operands->second[0], result.shape()).to_vector<double>();
+  const std::vector<double> y = result.to_vector<double>();
+  std::vector<std::pair<double, double>> cancelled;
+  for (size_t i = 0; i < y.size(); ++i) {
+    if (kShrinkage * std::abs(y[i]) < std::abs(a[i]))
+      cancelled.emplace_back(std::abs(y[i]), std::abs(a[i]));
+  }
+  if (cancelled.empty() || 5 * cancelled.size() < y.size()) return std::nullopt;
+  std::ranges::sort(cancelled);
+  const auto [left, from] = cancelled[cancelled.size() / 2];
+  return {
+      {Cause::kCancellation,
+       fmt::format("its rounding is magnified at {}, where values near {} cancel to {}",
+                   in_quotes(module_.values[sum.output()].name), readable(from), readable(left))}};
+}
+
+Diagnosis::Finding Diagnosis::clipping(const ir::Node& node, const Counterpart& counterpart) const {
+  if (!counterpart.input_range) return std::nullopt;
+  const auto [low, high] = *counterpart.input_range;
+  const std::vector<double> input = elements(node.inputs[0]);
+  double clipped = 0;
+  for (const double x : input) clipped += std::pow(x - std::clamp(x, std::min(low, high), high), 2);
+  const double rounding = static_cast<double>(input.size()) * std::pow((high - low) / 255, 2) / 12;
+  if (!(clipped > rounding)) return std::nullopt;
+  return {
+      {Cause::kClipping, fmt::format("its input reaches {}, but its codes cover only {} to {}",
+                                     readable(extreme_of(input)), readable(low), readable(high))}};
+}
+
+Diagnosis::Finding Diagnosis::uneven_channels(const ir::Node& node) const {
+  constexpr double kSpread = 8;
+  const auto found = trace_.values().find(node.inputs[0]);
+  if (found == trace_.values().end() || found->second[0].rank() == 0) return std::nullopt;
+  ChannelRanges ranges;
+  for (const Tensor& input : found->second) ranges.add(input, node.op == Op::Conv ? 1 : -1);
+  std::vector<double> peaks = ranges.peaks;
+  std::erase(peaks, 0);
+  if (peaks.size() < 2) return std::nullopt;
+  std::ranges::sort(peaks);
+  const double top = peaks.back();
+  const double typical = peaks[peaks.size() / 2];
+  const double small = peaks[peaks.size() / 4];
+  const auto large = std::ranges::count_if(peaks, [&](double peak) { return 3 * peak > top; });
+  if (top > kSpread * typical && 10 * large <= std::ssize(peaks)) {
+    return {{Cause::kOutliers,
+             fmt::format("input channel {} reaches {} and the median channel {}, on one scale",
+                         std::ranges::max_element(ranges.peaks) - ranges.peaks.begin(),
+                         readable(top), readable(typical))}};
+  }
+  if (top <= 2 * kSpread * small) return std::nullopt;
+  return {{Cause::kMixedRanges,
+           fmt::format("some input channels reach {} and a quarter stay below {}, on one scale",
+                       readable(top), readable(small))}};
+}
+
+}  // namespace narrowcast::analysis

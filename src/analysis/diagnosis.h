@@ -1,0 +1,46 @@
+#pragma once
+
+#include "analysis/counterparts.h"
+#include "narrowcast/findings.h"
+
+namespace narrowcast::analysis {
+
+/// Such as "317,342" or "3.4e+38".
+std::string readable(double number);
+
+/// Names the causes of the errors that nodes make in one sample.
+class Diagnosis {
+ public:
+  /// All must outlive it. `isolated` holds each node's own result in the sample of `trace`.
+  Diagnosis(const ir::Module& original, const Trace& trace, const Values& isolated);
+
+  /// `nonlinear` says that the node does far more harm than the size of its error explains.
+  std::pair<Cause, std::string> cause_of(const ir::Node& node, const Counterpart& counterpart,
+                                         bool nonlinear) const;
+
+  /// True if the node's own result is infinite or NaN where the reference's is not.
+  bool overflows(ir::ValueId id) const;
+
+ private:
+  using Finding = std::optional<std::pair<Cause, std::string>>;
+
+  /// All the elements of a constant, or of a value over all of its occurrences.
+  std::vector<double> elements(ir::ValueId id) const;
+  std::vector<double> own_elements(ir::ValueId id) const;
+
+  Finding overflow(const ir::Node& node, DType half) const;
+  Finding underflow(const ir::Node& node, DType half, bool nonlinear) const;
+  Finding lost_integers(const ir::Node& node, DType half) const;
+  Finding cancellation(const ir::Node& node) const;
+  Finding cancellation_in(const ir::Node& sum, ir::ValueId operand) const;
+  Finding clipping(const ir::Node& node, const Counterpart& counterpart) const;
+  Finding uneven_channels(const ir::Node& node) const;
+
+  const ir::Module& module_;
+  const Trace& trace_;
+  const Values& isolated_;
+  std::vector<std::vector<const ir::Node*>> readers_;
+  std::vector<bool> index_arithmetic_;
+};
+
+}  // namespace narrowcast::analysis

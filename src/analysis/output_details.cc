@@ -1,0 +1,111 @@
+#include "analysis/output_details.h"
+
+#include <cmath>
+
+#include "base/errors.h"
+
+namespace narrowcast {
+namespace {
+
+// The share of rows along the last axis that have their largest element in the same place.
+double top1_agreement(const Tensor& got, const Tensor& reference) {
+  if (got.shape() != reference.shape()) return 0;
+  const std::vector<double> a = got.to_vector<double>();
+  const std::vector<double> b = reference.to_vector<double>();
+  const int64_t length = got.shape().back();
+  double agreeing = 0;
+  for (int64_t first = 0; first < got.size(); first += length) {
+    const std::span row(a.data() + first, length);
+    const std::span expected(b.data() + first, length);
+    if (std::ranges::none_of(row, [](double x) { return std::isnan(x); }) &&
+        std::ranges::max_element(row) - row.begin() ==
+            std::ranges::max_element(expected) - expected.begin()) {
+      ++agreeing;
+    }
+  }
+  return got.size() == 0 ? 1
+                         : agreeing * static_cast<double>(length) / static_cast<double>(got.size());
+}
+
+}  // namespace
+
+Metric parse_metric(std::string_view name) {
+  if (name == "l2") return {};
+  if (name != "top1") fail("there is no metric {}; expected l2 or top1", in_quotes(name));
+  return [](std::span<const Tensor> got, std::span<const Tensor> reference) {
+    const Tensor& scores = reference[0];
+    if (!is_float(scores.dtype()) || scores.rank() == 0 || scores.shape().back() < 2) {
+      fail("top1 needs rows of two or more scores, but the first output is {} {}",
+           name_of(got[0].dtype()), to_string(scores.shape()));
+    }
+    return 1 - top1_agreement(got[0], scores);
+  };
+}
+
+namespace analysis {
+
+void DetailMeter::add(const Tensor& got, const Tensor& reference) {
+  ErrorMeter alone;
+  alone.add(got, reference);
+  if (alone.error() > details_.worst_sample_error) {
+    details_.worst_sample = samples_;
+    details_.worst_sample_error = alone.error();
+  }
+  ++samples_;
+  if (std::isinf(alone.error())) details_.max_absolute_error = INFINITY;
+  if (got.shape() != reference.shape()) return;
+  const std::vector<double> a = got.to_vector<double>();
+  const std::vector<double> b = reference.to_vector<double>();
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (!std::isfinite(a[i]) || !std::isfinite(b[i])) continue;
+    details_.max_absolute_error = std::max(details_.max_absolute_error, std::abs(a[i] - b[i]));
+    product_ += a[i] * b[i];
+    got_squares_ += a[i] * a[i];
+    reference_squares_ += b[i] * b[i];
+  }
+  if (!is_float(got.dtype()) || got.rank() == 0 || got.size() == 0) return;
+  add_channels(got.shape(), a, b);
+  // A matrix of classes, or a language model's logits. Other last axes are features.
+  const int64_t length = got.shape().back();
+  if (length > 1 && (got.rank() <= 2 || length >= kLongRow)) {
+    const int64_t rows = got.size() / length;
+    rows_ += static_cast<double>(rows);
+    agreeing_rows_ += static_cast<double>(rows) * top1_agreement(got, reference);
+  }
+}
+
+void DetailMeter::add_channels(const Shape& shape, std::span<const double> got,
+                               std::span<const double> reference) {
+  const int64_t axis = channel_axis(shape.size());
+  const int64_t count = shape[axis];
+  has_channels_ &= count > 1 && (channels_.empty() || std::ssize(channels_) == count);
+  if (!has_channels_) return;
+  channels_.resize(count);
+  const size_t inner = shape.from(axis + 1).elements();
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (!std::isfinite(reference[i])) continue;
+    auto& [difference, size] = channels_[i / inner % count];
+    difference += std::isfinite(got[i]) ? std::pow(got[i] - reference[i], 2) : INFINITY;
+    size += reference[i] * reference[i];
+  }
+}
+
+OutputDetails DetailMeter::details() const {
+  OutputDetails details = details_;
+  const double norms = std::sqrt(got_squares_) * std::sqrt(reference_squares_);
+  details.cosine = norms > 0 ? product_ / norms : got_squares_ == reference_squares_ ? 1 : 0;
+  if (rows_ > 0) details.top1_agreement = agreeing_rows_ / rows_;
+  // Channels that hold next to nothing, such as classes that never occur, are measured against a
+  // thousandth of the average channel's norm. Their own would make any noise look huge.
+  const double least = 1e-6 * reference_squares_ / static_cast<double>(channels_.size());
+  for (size_t i = 0; i < channels_.size() && has_channels_ && least > 0; ++i) {
+    const double error = std::sqrt(channels_[i].first / std::max(channels_[i].second, least));
+    if (details.worst_channel && error <= details.worst_channel_error) continue;
+    details.worst_channel = static_cast<int64_t>(i);
+    details.worst_channel_error = error;
+  }
+  return details;
+}
+
+}  // namespace analysis
+}  // namespace narrowcast

@@ -1,0 +1,56 @@
+#include "narrowcast/explain.h"
+
+#include "analysis/counterparts.h"
+#include "api/judge.h"
+#include "base/errors.h"
+#include "onnx_io/onnx_io.h"
+#include "planner/narrow.h"
+
+namespace narrowcast {
+
+Explanation explain(const Model& original, const Model& narrowed, const Samples& samples,
+                    const Judging& judging) {
+  constexpr double kLeastShare = 0.005;
+  constexpr size_t kFewestCauses = 5;
+  ThreadPool pool(judging.threads);
+  Inquest inquest{analysis::Calibration(original.module())};
+  Explanation explanation{
+      judge(original, narrowed, samples, judging, pool, &inquest),
+      std::string(analysis::format_name(analysis::narrowest_type(narrowed.module())))};
+  std::vector<NodeFinding>& nodes = explanation.nodes;
+  nodes = analysis::blame(original.module(), narrowed.module(), inquest.ranges, inquest.worst, pool,
+                          progress_of(judging));
+  std::vector<size_t>& causes = explanation.causes;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (!nodes[i].detail.empty()) causes.push_back(i);
+  }
+  std::ranges::stable_sort(causes, std::greater{}, [&](size_t i) { return nodes[i].share; });
+  while (causes.size() > kFewestCauses && nodes[causes.back()].share < kLeastShare)
+    causes.pop_back();
+  return explanation;
+}
+
+Explanation explain(const Model& original, Format format, const Samples& samples, Judging judging) {
+  if (format == Format::kAuto) fail("name a format to explain; auto is a search among them");
+  judging.budget = budget_of(judging, format);
+  const Progress progress = progress_of(judging);
+  ThreadPool pool(judging.threads);
+  const planner::Trials trials(original.module(), samples, {}, pool, progress);
+  ir::Module module = planner::narrow_carelessly(original.module(), format, trials);
+  const int64_t bytes = std::ssize(onnx_io::serialize(module));
+  return explain(original, Model(std::move(module), bytes), samples, judging);
+}
+
+Explanation explain(const Model& original, const Conversion& conversion, const Samples& samples,
+                    Judging judging) {
+  if (!conversion.model) fail("there is no model to explain: {}", conversion.failure);
+  judging.budget = conversion.budget;
+  Explanation explanation = explain(original, *conversion.model, samples, judging);
+  explanation.repairs = conversion.narrowing.repairs;
+  std::map<std::string_view, std::string_view> reasons;
+  for (const WideNode& node : conversion.narrowing.wide_nodes) reasons[node.tensor] = node.reason;
+  for (NodeFinding& node : explanation.nodes) node.reason = reasons[node.tensor];
+  return explanation;
+}
+
+}  // namespace narrowcast

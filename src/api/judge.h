@@ -1,0 +1,25 @@
+#pragma once
+
+#include "analysis/blame.h"
+#include "narrowcast/verify.h"
+
+// What verify, explain and convert share.
+namespace narrowcast {
+
+/// The budget that was given, or else the default for `format`.
+double budget_of(const Judging& judging, Format format);
+/// One that can be called even if none was given.
+Progress progress_of(const Judging& judging);
+
+/// What a verification keeps for an explanation.
+struct Inquest {
+  analysis::Calibration ranges;
+  /// The few samples with the largest errors in strict mode.
+  std::vector<analysis::Evidence> worst;
+};
+
+/// With an `inquest`, a run of `narrowed` that fails is an infinite error, and not bad input.
+Verdict judge(const Model& original, const Model& narrowed, const Samples& samples,
+              const Judging& judging, ThreadPool& pool, Inquest* inquest = nullptr);
+
+}  // namespace narrowcast

@@ -1,0 +1,35 @@
+#include "planner/workshop.h"
+
+#include "cpu/compile.h"
+#include "reference/reference.h"
+
+namespace narrowcast::planner {
+
+Workshop::Workshop(ir::Module module, const Request& request, const Trials& trials)
+    : module_(std::move(module)), trials_(trials), calibration_(module_) {
+  trials.observe(*reference::compile_precise(module_), trials.fitting(), "calibrating",
+                 calibration_);
+  const auto inputs = [this]() -> const analysis::ProductInputs& { return product_inputs(); };
+  const DType half = half_of(request.to);
+  target_ = half != DType::kNone
+                ? half_target(half, module_, calibration_)
+                : quantized_target(request.to, module_, calibration_, inputs, trials.pool());
+  sites_ = find_sites(module_, *target_, request);
+  ir::for_each_node(module_.graph, [&](const ir::Node& node) {
+    multiply_adds_ += statistics(node).multiply_adds;
+  });
+}
+
+const analysis::ProductInputs& Workshop::product_inputs() {
+  if (product_inputs_) return *product_inputs_;
+  analysis::ProductInputs& inputs = product_inputs_.emplace(module_, calibration_, trials_.pool());
+  trials_.observe(*reference::compile_precise(module_), trials_.for_repairs(), "studying inputs",
+                  inputs);
+  return inputs;
+}
+
+std::unique_ptr<runtime::Program> Workshop::stand_in(const Plan& plan) {
+  return cpu::compile(make(plan), Rounding::kEveryNode);
+}
+
+}  // namespace narrowcast::planner

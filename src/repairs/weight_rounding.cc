@@ -1,0 +1,174 @@
+#include "repairs/weight_rounding.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "formats/float8.h"
+#include "formats/half.h"
+#include "repairs/cholesky.h"
+#include "tensor/copy.h"
+#include "tensor/views.h"
+
+namespace narrowcast::repairs {
+namespace {
+
+// The nearest code to a weight in units of its scale, less the zero point.
+class Grid {
+ public:
+  explicit Grid(const Codes& codes)
+      : is_float_(codes.dtype == DType::kF8),
+        lowest_(codes.dtype == DType::kI4 ? -8 : -codes.largest),
+        highest_(codes.largest) {}
+
+  double operator()(double units) const {
+    if (is_float_) return static_cast<double>(Float8(units));
+    constexpr double kRounder = 0x1.8p52;  // Adding it rounds to an integer, with no call.
+    return (std::clamp(units, lowest_, highest_) + kRounder) - kRounder;
+  }
+
+ private:
+  bool is_float_;
+  double lowest_;
+  double highest_;
+};
+
+float block_scale(std::span<const float> block, const Codes& codes) {
+  // Low enough to lose nothing, and high enough that products of two scales stay normal.
+  constexpr float kLeastScale = 1e-18F;
+  float extreme = 0;
+  for (const float weight : block)
+    extreme = std::abs(weight) > std::abs(extreme) ? weight : extreme;
+  if (codes.dtype != DType::kI4) {
+    return std::max(std::abs(extreme) / static_cast<float>(codes.largest), kLeastScale);
+  }
+  // With so few codes, the sign that sends the extreme to -8 and a little clipping both pay.
+  const Grid grid(codes);
+  std::pair<double, float> best{INFINITY, kLeastScale};
+  for (const float reach : {7.0F, 7.5F, 8.0F, 8.5F, 9.0F}) {
+    const float scale = -extreme / reach;
+    if (std::abs(scale) < kLeastScale) continue;
+    double error = 0;
+    for (const float weight : block) error += std::pow(weight - (scale * grid(weight / scale)), 2);
+    best = std::min(best, {error, scale});
+  }
+  return best.second;
+}
+
+Tensor find_scales(const Tensor& rows, const Codes& codes, std::span<const float> least,
+                   ThreadPool& pool) {
+  const int64_t block = codes.block > 0 ? codes.block : rows.shape()[1];
+  const int64_t blocks = rows.shape()[1] / block;
+  Tensor scales = Tensor::empty(DType::kF32, {rows.shape()[0], blocks});
+  pool.run_ranges(
+      scales.size(), 4096 / block, static_cast<double>(block), [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          const float scale =
+              block_scale({rows.data<float>() + (i * block), static_cast<size_t>(block)}, codes);
+          scales.mutable_data<float>()[i] =
+              least.empty() ? scale : std::max(scale, least[i / blocks]);
+        }
+      });
+  return scales;
+}
+
+// The Gram matrix with its inputs in `order`. Few rows make its correlations unreliable, and
+// trusting them would fit the weights to the samples, so they are shrunk towards none.
+Tensor reordered_gram(const RoundingAids& aids, const std::vector<int64_t>& order) {
+  const int64_t depth = std::ssize(order);
+  const auto* gram = aids.gram.data<double>();
+  const double trust = aids.rows / (aids.rows + (0.5 * static_cast<double>(depth)));
+  double damping = 1e-30;
+  for (int64_t i = 0; i < depth; ++i)
+    damping += 1e-4 * gram[i * (depth + 1)] / static_cast<double>(depth);
+  Tensor result = Tensor::empty(DType::kF64, {depth, depth});
+  auto* entry = result.mutable_data<double>();
+  for (const int64_t row : order) {
+    for (const int64_t column : order) {
+      const double value = gram[(row * depth) + column];
+      *entry++ = row == column ? value + damping : trust * value;
+    }
+  }
+  return result;
+}
+
+// Fills `units`, which is [depth, channels], from the input that matters most to the least.
+void round_with_feedback(const Tensor& rows, const Tensor& scales, const Grid& grid,
+                         const RoundingAids& aids, const Tensor& units, ThreadPool& pool) {
+  constexpr int64_t kBatch = 48;
+  const int64_t channels = rows.shape()[0];
+  const int64_t depth = rows.shape()[1];
+  const int64_t block = depth / scales.shape()[1];
+  std::vector<int64_t> order(depth);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {},
+                           [&](int64_t i) { return aids.gram.data<double>()[i * (depth + 1)]; });
+  const Tensor factor = cholesky(reordered_gram(aids, order), pool);
+  const auto* lower = factor.data<double>();
+  const Tensor weights = permuted(rows, {1, 0}).contiguous();
+  const Tensor steps = permuted(scales, {1, 0}).contiguous();
+  const Tensor errors = Tensor::empty(DType::kF64, {depth, channels});
+  for (int64_t end = depth; end > 0; end -= kBatch) {
+    const int64_t first = std::max<int64_t>(end - kBatch, 0);
+    const Tensor couplings = sliced(sliced(factor, 0, end, depth - end), 1, first, end - first);
+    const Tensor owed =
+        product(permuted(couplings, {1, 0}), sliced(errors, 0, end, depth - end), pool);
+    pool.run_ranges(channels, 64, kBatch * kBatch / 4.0, [&](int64_t begin, int64_t stop) {
+      for (int64_t k = end - 1; k >= first; --k) {
+        const int64_t input = order[k];
+        const double* debt = owed.data<double>() + ((k - first) * channels);
+        double* error = errors.mutable_data<double>() + (k * channels);
+        for (int64_t c = begin; c < stop; ++c) {
+          const double weight = weights.data<float>()[(input * channels) + c];
+          const double step = steps.data<float>()[(input / block * channels) + c];
+          const double code = grid((weight + (debt[c] / lower[k * (depth + 1)])) / step);
+          units.mutable_data<float>()[(input * channels) + c] = static_cast<float>(code);
+          error[c] = weight - (code * step);
+        }
+        for (int64_t j = first; j < k; ++j) {
+          const double coupling = lower[(k * depth) + j];
+          double* later = owed.mutable_data<double>() + ((j - first) * channels);
+          for (int64_t c = begin; c < stop; ++c) later[c] += coupling * error[c];
+        }
+      }
+    });
+  }
+}
+
+}  // namespace
+
+RoundedWeights round_weights(const Tensor& weights, const Codes& codes, const RoundingAids& aids,
+                             ThreadPool& pool) {
+  const Tensor rows = weights.contiguous(DType::kF32);
+  const Tensor scales = find_scales(rows, codes, aids.least_scales, pool);
+  const Grid grid(codes);
+  const Tensor units =
+      empty_in_order(DType::kF32, rows.shape(), aids.gram ? Dims{1, 0} : Dims{0, 1});
+  auto* unit = units.mutable_data<float>();
+  if (aids.gram) {
+    round_with_feedback(rows, scales, grid, aids, units, pool);
+  } else {
+    const int64_t block = rows.size() / scales.size();
+    pool.run(scales.size(), block, [&](int64_t index, int) {
+      const float scale = scales.data<float>()[index];
+      for (int64_t i = index * block; i < (index + 1) * block; ++i) {
+        unit[i] = static_cast<float>(grid(rows.data<float>()[i] / scale));
+      }
+    });
+  }
+  for (float& code : std::span(unit, units.size())) code += static_cast<float>(codes.zero_point);
+  return {units.contiguous().contiguous(codes.dtype), scales};
+}
+
+Tensor values_of(const RoundedWeights& rounded, const Codes& codes) {
+  Tensor values = rounded.codes.contiguous(DType::kF32);
+  const int64_t block = values.size() / rounded.scales.size();
+  auto* value = values.mutable_data<float>();
+  for (const float scale : std::span(rounded.scales.data<float>(), rounded.scales.size())) {
+    for (int64_t i = 0; i < block; ++i, ++value) {
+      *value = (*value - static_cast<float>(codes.zero_point)) * scale;
+    }
+  }
+  return values;
+}
+
+}  // namespace narrowcast::repairs

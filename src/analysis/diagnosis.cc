@@ -157,6 +157,14 @@ Diagnosis::Finding Diagnosis::underflow(const ir::Node& node, DType half, bool n
            fmt::format("its values, down to {:.3g}, lose digits below fp16's 6.1e-05", smallest)}};
 }
 
+bool Diagnosis::is_angle(ValueId id, int most_moves) const {
+  return std::ranges::any_of(readers_[id], [&](const ir::Node* reader) {
+    const bool moves = most_moves > 0 && ops::definition(reader->op).role == ops::Role::kMovement;
+    return reader->op == Op::Sin || reader->op == Op::Cos ||
+           (moves && is_angle(key_of(*reader), most_moves - 1));
+  });
+}
+
 Diagnosis::Finding Diagnosis::lost_integers(const ir::Node& node, DType half) const {
   const std::vector<double> reference = elements(key_of(node));
   const double extreme = std::abs(extreme_of(reference));
@@ -167,10 +175,8 @@ Diagnosis::Finding Diagnosis::lost_integers(const ir::Node& node, DType half) co
              fmt::format("holds whole numbers up to {}; {} has them all only up to {}",
                          readable(extreme), format_name(half), readable(exact))}};
   }
-  const bool is_angle = std::ranges::any_of(readers_[key_of(node)], [](const ir::Node* reader) {
-    return reader->op == Op::Sin || reader->op == Op::Cos;
-  });
-  if (extreme == 0 || (!index_arithmetic_[key_of(node)] && !(is_angle && extreme > exact / 8)))
+  if (extreme == 0 ||
+      (!index_arithmetic_[key_of(node)] && !(is_angle(key_of(node), 3) && extreme > exact / 8)))
     return std::nullopt;
   return {{Cause::kIntegerPrecision,
            fmt::format("computes a size or a position of up to {}, where {} has steps of {}",

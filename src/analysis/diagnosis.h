@@ -27,6 +27,7 @@ class Diagnosis {
   /// All the elements of a constant, or of a value over all of its occurrences.
   std::vector<double> elements(ir::ValueId id) const;
   std::vector<double> own_elements(ir::ValueId id) const;
+  bool is_angle(ir::ValueId id, int most_moves) const;
 
   Finding overflow(const ir::Node& node, DType half) const;
   Finding underflow(const ir::Node& node, DType half, bool nonlinear) const;

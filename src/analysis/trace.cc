@@ -139,7 +139,8 @@ std::vector<Tensor> Trace::replay(const Values& isolated, std::span<const ValueI
         std::array<const Tensor*, 3>{&tensor, reference, own}, tensor.dtype(), pool_,
         [](double now, double was, double alone) {
           if (now == was) return alone;
-          return alone == was ? now : alone + (now - was);
+          // Rounding would not bring a zero from upstream back to life.
+          return alone == was || now == 0 ? now : alone + (now - was);
         });
   });
   return precise_.run(inputs_, pool_, &watcher);

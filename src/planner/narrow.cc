@@ -1,10 +1,11 @@
 #include "planner/narrow.h"
 
-#include <fmt/format.h>
+#include <set>
 
 #include "cpu/compile.h"
 #include "onnx_io/onnx_io.h"
 #include "passes/passes.h"
+#include "planner/describe.h"
 #include "planner/ranking.h"
 #include "planner/worth.h"
 #include "reference/reference.h"
@@ -68,62 +69,37 @@ Measurement measure_fit(Workshop& workshop, const Plan& plan) {
   return measurement;
 }
 
-void describe_repairs(const ir::Node& node, const Form& form, const std::string& tensor,
-                      std::vector<Repair>& repairs) {
-  if (form.smoothed) repairs.push_back({tensor, "moves its input's outliers into the weights"});
-  if (!form.fitted) return;
-  if (node.op != ir::Op::Conv) {
-    repairs.push_back({tensor, "rounds its weights so that their errors cancel"});
-    return;
-  }
-  if (!form.smoothed) repairs.push_back({tensor, "clips its input's rare extremes"});
-  repairs.push_back({tensor, "corrects its bias for the weights' rounding"});
-}
-
-void describe(Workshop& workshop, const Plan& plan, const Request& request, Narrowing& narrowing) {
-  double weights = 0;
+// Widens each node that would be narrow alone between two casts, which cost more than it saves.
+Plan without_islands(Workshop& workshop, const Plan& plan) {
+  const ir::Module module = workshop.make(plan);
+  std::vector<bool> is_cast(module.values.size());
+  std::vector<int> other_readers = ir::count_uses(module);
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    if (node.op != ir::Op::Cast) return;
+    is_cast[node.output()] = true;
+    --other_readers[node.inputs[0]];
+  });
+  const auto comes_narrow = [&](ir::ValueId id) {
+    return is_half(module.dtype(id)) && !is_cast[id] && !module.constant(id);
+  };
+  std::set<ir::ValueId> islands;
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    const ir::ValueId result = analysis::key_of(node);
+    if (is_half(module.dtype(result)) && other_readers[result] == 0 &&
+        std::ranges::none_of(node.inputs, comes_narrow)) {
+      islands.insert(result);
+    }
+  });
+  Plan tidy = plan;
   for (size_t index = 0; index < plan.size(); ++index) {
     const Site& site = workshop.sites()[index];
-    weights += site.weights;
-    if (plan[index] < site.forms.size()) narrowing.weight_share += site.weights;
-    for (const Site::Member& member : site.members) {
-      const ir::Node& node = *member.node;
-      const Form form = site.form_of(member, plan[index]);
-      const std::string& tensor = workshop.module().values[analysis::key_of(node)].name;
-      const double share =
-          workshop.statistics(node).multiply_adds / std::max(workshop.multiply_adds(), 1.0);
-      describe_repairs(node, form, tensor, narrowing.repairs);
-      std::string reason = member.options.obstacle;
-      const Form best = site.form_of(member, 0);
-      if (reason.empty() && (form.multiplies_narrow() != best.multiplies_narrow() ||
-                             form.is_wide() != best.is_wide())) {
-        reason = "the budget needs it";
-      } else if (reason.empty() && form.is_wide() && request.to == Format::kAuto) {
-        reason = "narrowing it gains nothing here";
-      }
-      if (form.multiplies_narrow()) {
-        narrowing.narrow_share += share;
-      } else if (!reason.empty()) {
-        narrowing.wide_nodes.push_back({tensor, node.name.empty() ? tensor : node.name,
-                                        std::string(name_of(node.op)), reason, !form.is_wide(),
-                                        share});
-      }
+    const ir::Node& node = *site.members[0].node;
+    if (site.weights == 0 && workshop.statistics(node).multiply_adds == 0 &&
+        islands.contains(analysis::key_of(node))) {
+      tidy[index] = site.forms.size();
     }
   }
-  narrowing.weight_share /= std::max(weights, 1.0);
-}
-
-std::string reason_for_nothing(Workshop& workshop, const Request& request, double budget) {
-  const std::vector<Site>& sites = workshop.sites();
-  const std::string failure = fmt::format("no node can be narrowed to {}", name_of(request.to));
-  if (level_count(sites) > 0) return fmt::format("{} within {:g}%", failure, 100 * budget);
-  for (const Site& site : sites) {
-    const Site::Member& member = site.members[0];
-    if (member.options.obstacle.empty()) continue;
-    return fmt::format("{}; the first is {}, and {}", failure, member.node->origin,
-                       member.options.obstacle);
-  }
-  return failure + ": the model has no fp32 weights or arithmetic that it applies to";
+  return tidy == level(workshop.sites(), SIZE_MAX) ? plan : tidy;
 }
 
 }  // namespace
@@ -141,8 +117,10 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
   check_patterns(original, request.keep);
   Narrowed result;
   const auto workshop = set_up(original, request, budget, trials, result.narrowing.repairs);
+  Plan written;
   const auto accepts = [&](const Plan& plan) {
-    const std::string file = onnx_io::serialize(workshop->make(plan));
+    written = without_islands(*workshop, plan);
+    const std::string file = onnx_io::serialize(workshop->make(written));
     result.module = onnx_io::parse(file);
     result.bytes = std::ssize(file);
     result.errors = measure_held_out(result.module, trials);
@@ -159,7 +137,7 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
   if (!plan) return reason_for_nothing(*workshop, request, budget);
   if (const Measurement fit = measure(*plan); fit.error > 0)
     result.margin = fit.cautious / fit.error;
-  describe(*workshop, *plan, request, result.narrowing);
+  describe(*workshop, written, *plan, request, result.narrowing);
   return result;
 }
 

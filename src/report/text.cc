@@ -87,8 +87,9 @@ std::string detail_rows(const Verdict::Output& output) {
   const std::string sample = output.worst_sample_label.empty()
                                  ? std::to_string(details.worst_sample)
                                  : without_controls(output.worst_sample_label);
-  std::string worst =
-      fmt::format("  worst sample {} ({})", sample, percent(details.worst_sample_error));
+  std::string worst = fmt::format("  worst sample {} ({})",
+                                  sample.starts_with("sample ") ? sample.substr(7) : sample,
+                                  percent(details.worst_sample_error));
   if (details.worst_channel) {
     worst += fmt::format(", worst channel {} ({})", *details.worst_channel,
                          percent(details.worst_channel_error));

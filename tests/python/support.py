@@ -95,6 +95,25 @@ def assert_agrees(model, feeds, modes=MODES):
         assert_close(run(model, feeds, mode), expected, mode)
 
 
+def convert(model, samples, folder, **options):
+    result = narrowcast.convert(model.SerializeToString(), samples, **options)
+    result.save(folder / "narrow.onnx")
+    narrowed = onnx.load(folder / "narrow.onnx")
+    onnx.checker.check_model(narrowed, full_check=True)
+    return result, narrowed
+
+
+def error_in_peer(model, narrowed, samples):
+    expected, got = (
+        zip(*(session.run(None, sample) for sample in samples), strict=True)
+        for session in (peer(model), peer(narrowed, optimize=True))
+    )
+    return max(
+        relative_error(np.concatenate(ours, None), np.concatenate(theirs, None))
+        for ours, theirs in zip(got, expected, strict=True)
+    )
+
+
 def command(*arguments, status=0):
     result = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)
     assert result.returncode == status, result.stderr

@@ -98,7 +98,7 @@ def test_version_and_operators():
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("", "subcommand"),
+        ("", "command --help"),
         ("show absent.onnx", "absent.onnx"),
         ("show data/0.npz", "0.npz ONNX"),
         ("show empty.onnx", "empty.onnx ONNX"),
@@ -111,6 +111,16 @@ def test_version_and_operators():
         ("convert mlp.onnx --data data --to int3 -o out.onnx", "int3 int8"),
         ("convert mlp.onnx --data data -o absent/out.onnx", "absent"),
         ("convert mlp.onnx --data data -o mlp.onnx", "original"),
+        ("convert mlp.onnx --data data -o same --report ./same", "-o --report"),
+        ("convert mlp.onnx --data data --goal beauty -o out.onnx", "beauty size"),
+        ("explain mlp.onnx --data data", "--as"),
+        ("explain mlp.onnx mlp.onnx --as fp16 --data data", "--as"),
+        ("explain mlp.onnx --as auto --data data", "auto"),
+        ("verify mlp.onnx --data data --carry y", "OUTPUT=INPUT"),
+        ("verify mlp.onnx --data data --carry z=x", "'z'"),
+        ("verify mlp.onnx --data data --carry y=x", "'x' carried"),
+        ("verify mlp.onnx --data data --set x=much", "much NUMBER"),
+        ("verify mlp.onnx --data data --set rate=1", "'rate'"),
     ],
 )
 def test_bad_input_is_named(line, words):
@@ -172,3 +182,51 @@ def test_control_characters_do_not_reach_the_terminal(line, status):
     np.save("x.npy", normal(20, 32))
     result = call(line, status)
     assert not set(result.stdout + result.stderr) & set("\x1b\a")
+
+
+def test_explain():
+    result = report("explain mlp.onnx --as int4 --data data --budget 1% --report why.html", 1)
+    assert {(cause["tensor"], cause["op"], cause["cause"]) for cause in result["causes"]} == {
+        ("h", "Gemm", "rounding"),
+        ("m", "MatMul", "rounding"),
+    }
+    shares = [cause["share"] for cause in result["causes"]]
+    assert shares == sorted(shares, reverse=True)
+    assert sum(shares) == pytest.approx(1)
+    assert "MatMul" in Path("why.html").read_text()
+
+
+def test_convert_with_every_choice_and_a_report():
+    choices = "--to int8 --weights-only --keep m --keep y --metric top1 --budget 20%"
+    result = report(f"convert mlp.onnx --data data {choices} -o small.onnx --report why.html")
+    assert result["narrow_share"] == 0
+    assert "it is pinned" in Path("why.html").read_text()
+    assert report("explain mlp.onnx small.onnx --data data")["causes"][0]["tensor"] == "h"
+
+
+@pytest.mark.parametrize("target", ["big.onnx", "weights.bin", "./data/3.npz", "link"])
+@pytest.mark.parametrize(
+    "verb",
+    ["convert --to fp16 -o", "convert --to fp16 -o out --report", "explain --as fp16 --report"],
+)
+def test_what_was_read_is_never_overwritten(verb, target):
+    onnx.save(mlp(), "big.onnx", save_as_external_data=True, location="weights.bin")
+    Path("link").symlink_to("weights.bin")
+    before = Path(target).read_bytes()
+    call(f"{verb} {target} big.onnx --data data", status=2)
+    assert Path(target).read_bytes() == before
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("target", ["mlp.onnx", "data/3.npz"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda: narrowcast.convert("mlp.onnx", "data", to="fp16").save,
+        lambda: narrowcast.explain("mlp.onnx", samples="data", as_format="fp16").save_report,
+    ],
+    ids=["save", "save_report"],
+)
+def test_python_does_not_overwrite_them_either(write, target):
+    with pytest.raises(narrowcast.Error, match=target):
+        write()(target)

@@ -1,12 +1,11 @@
 """Narrowed files, judged by onnx's checker and by ONNX Runtime."""
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 
 import narrowcast
-from support import build, codes, mlp, mlp_samples, normal, peer, relative_error
+from support import build, codes, convert, error_in_peer, mlp, mlp_samples, normal, peer
 
 BUDGETS = {"fp16": 0.01, "bf16": 0.03, "int8": 0.05, "auto": 0.01}
 
@@ -68,25 +67,6 @@ MODELS = {
 }
 
 
-def convert(model, samples, folder, **options):
-    result = narrowcast.convert(model.SerializeToString(), samples, **options)
-    result.save(folder / "narrow.onnx")
-    narrowed = onnx.load(folder / "narrow.onnx")
-    onnx.checker.check_model(narrowed, full_check=True)
-    return result, narrowed
-
-
-def error_in_peer(model, narrowed, samples):
-    expected, got = (
-        zip(*(session.run(None, sample) for sample in samples), strict=True)
-        for session in (peer(model), peer(narrowed, optimize=True))
-    )
-    return max(
-        relative_error(np.concatenate(ours, None), np.concatenate(theirs, None))
-        for ours, theirs in zip(got, expected, strict=True)
-    )
-
-
 @pytest.mark.parametrize("to", BUDGETS)
 @pytest.mark.parametrize("name", MODELS)
 def test_file_is_standard_smaller_and_within_budget(name, to, tmp_path):
@@ -125,11 +105,19 @@ def test_int8_products_cannot_saturate(name, tmp_path):
         assert array.dtype == np.uint8 or np.abs(array.astype(int)).max() <= 64
 
 
-def test_nodes_that_would_overflow_stay_wide(tmp_path):
-    body = "m = MatMul(x, w) big = Mul(m, gain) square = Mul(big, big) y = Sqrt(square)"
+@pytest.mark.parametrize(
+    ("tail", "wide"),
+    [
+        pytest.param("square = Mul(big, big) y = Sqrt(square)", set(), id="repaired"),
+        pytest.param("huge = Mul(big, big) s = Add(huge, gain) y = Log(s)", {"huge", "s", "y"}),
+    ],
+)
+def test_overflowing_nodes_are_repaired_or_stay_wide(tail, wide, tmp_path):
+    body = f"m = MatMul(x, w) big = Mul(m, gain) {tail}"
     model = build(body, "float[4, 32] x", w=normal(32, 32), gain=100.0)
     result, narrowed = convert(model, mlp_samples(), tmp_path, to="fp16")
-    assert {node.name for node in result.wide_nodes} == {"square", "y"}
+    assert {node.name for node in result.wide_nodes} == wide
+    assert result.repairs or wide
     assert error_in_peer(model, narrowed, mlp_samples(seed=1)) <= 0.01
 
 
@@ -172,7 +160,7 @@ def test_a_weight_that_one_reader_needs_wide_does_not_grow_the_file(to):
 )
 def test_failure_says_why_and_saves_nothing(model, options, failure, tmp_path):
     result = narrowcast.convert(model.SerializeToString(), mlp_samples(), **options)
-    assert not result.within_budget
+    assert (result.error, result.within_budget) == (np.inf, False)
     with pytest.raises(narrowcast.Error, match=failure):
         result.save(tmp_path / "narrow.onnx")
     assert not list(tmp_path.iterdir())
@@ -182,3 +170,120 @@ def test_failure_says_why_and_saves_nothing(model, options, failure, tmp_path):
 def test_few_samples_give_a_warning(count):
     with pytest.warns(UserWarning, match="too few"):
         narrowcast.convert(mlp().SerializeToString(), mlp_samples(count), to="fp16")
+
+
+def test_repeated_samples_count_once():
+    with pytest.warns(UserWarning, match="32 samples repeat"):
+        narrowcast.convert(mlp().SerializeToString(), mlp_samples(16) * 3, to="fp16")
+
+
+@pytest.mark.parametrize(("to", "budget", "size"), [("fp8", 0.05, 0.7), ("int4", 0.1, 0.4)])
+@pytest.mark.parametrize("name", MODELS)
+def test_fp8_and_int4(name, to, budget, size, tmp_path):
+    model, sample = MODELS[name]()
+    result, narrowed = convert(model, map(sample, range(32)), tmp_path, to=to)
+    assert result.budget == budget
+    assert result.bytes_after < size * model.ByteSize()
+    assert error_in_peer(model, narrowed, [sample(seed) for seed in range(100, 132)]) <= budget
+
+
+@pytest.mark.parametrize(
+    ("to", "stored"),
+    [
+        ("fp16", TensorProto.FLOAT16),
+        ("bf16", TensorProto.BFLOAT16),
+        ("int8", TensorProto.INT8),
+        ("fp8", TensorProto.FLOAT8E4M3FN),
+        ("int4", TensorProto.INT4),
+    ],
+)
+def test_weights_only_leaves_the_model_linear(to, stored, tmp_path):
+    model = build("y = MatMul(x, w)", "float[4, 32] x", w=normal(32, 64))
+    result, narrowed = convert(model, mlp_samples(), tmp_path, to=to, weights_only=True, budget=0.2)
+    assert (result.narrow_share, result.weight_share) == (0, 1)
+    assert max(narrowed.graph.initializer, key=lambda t: np.prod(t.dims)).data_type == stored
+    # Any rounding of activations would break this.
+    a, b = normal(2, 4, 32)
+    ya, yb, both = (peer(narrowed, optimize=True).run(None, {"x": x})[0] for x in (a, b, a + b))
+    np.testing.assert_allclose(ya + yb, both, atol=1e-4)
+
+
+@pytest.mark.parametrize("to", ["fp16", "int8", "int4"])
+@pytest.mark.parametrize("pattern", ["/head/[0]", "/head/*", "m", "MatMul"])
+def test_keep_pins_by_name_output_or_operator(pattern, to, tmp_path):
+    model = mlp()
+    model.graph.node[2].name = "/head/[0]"
+    result, narrowed = convert(model, mlp_samples(), tmp_path, to=to, keep=pattern)
+    assert [node.tensor for node in result.wide_nodes if "pinned" in node.reason] == ["m"]
+    wide = [t for t in narrowed.graph.initializer if t.data_type == TensorProto.FLOAT]
+    assert model.graph.initializer[2].raw_data in [tensor.raw_data for tensor in wide]
+    assert result.bytes_after < 0.8 * result.bytes_before
+
+
+def test_keep_pins_a_conv_before_a_batch_normalization(tmp_path):
+    model, sample = cnn()
+    result, _ = convert(model, map(sample, range(32)), tmp_path, to="int8", keep="c")
+    assert [node.op for node in result.wide_nodes if "pinned" in node.reason] == ["Conv"]
+
+
+def test_a_pattern_that_matches_nothing_is_refused():
+    with pytest.raises(narrowcast.Error, match="haed"):
+        narrowcast.convert(mlp().SerializeToString(), mlp_samples(), keep=["m", "haed*"])
+
+
+def test_auto_for_size_shrinks_as_the_budget_grows(tmp_path):
+    sizes = []
+    for budget in (1e-5, 0.002, 0.03, 0.3):
+        result, narrowed = convert(mlp(), mlp_samples(), tmp_path, goal="size", budget=budget)
+        assert error_in_peer(mlp(), narrowed, mlp_samples(seed=1)) <= budget
+        sizes.append((result.format, result.bytes_after / result.bytes_before))
+    assert [name for name, _ in sizes] == ["fp32", "fp16", "int8", "int4"]
+    assert [size for _, size in sizes] == pytest.approx([1, 0.52, 0.3, 0.2], abs=0.03)
+
+
+@pytest.mark.parametrize("to", ["fp16", "int8", "fp8", "int4", "auto"])
+@pytest.mark.parametrize("head", ["t = Transpose(w) y = MatMul(h, t)", "y = Gemm<transB=1>(h, w)"])
+def test_tied_embeddings_are_stored_once(head, to, tmp_path):
+    model = build(f"e = Gather(w, ids) h = Tanh(e) {head}", "int64[n] ids", w=normal(256, 64))
+    samples = [{"ids": ids} for ids in codes(np.uint8, 40, 8).astype(np.int64)]
+    result, narrowed = convert(model, samples[:24], tmp_path, to=to, goal="size")
+    assert sum(np.prod(tensor.dims) >= 256 * 64 for tensor in narrowed.graph.initializer) == 1
+    assert result.bytes_after < (0.52 if to == "fp16" else 0.3) * result.bytes_before
+    assert error_in_peer(model, narrowed, samples[24:]) <= result.budget
+
+
+def test_no_node_is_narrow_alone_between_two_casts(tmp_path):
+    body = "m = MatMul(x, w) a = Sin(m) lone = Tanh(a) y = Sin(lone)"
+    model = build(body, "float[4, 32] x", w=normal(32, 32, scale=0.1))
+    result, narrowed = convert(model, mlp_samples(), tmp_path, to="fp16", keep="Sin")
+    assert {node.tensor for node in result.wide_nodes} == {"a", "lone", "y"}
+    operators = [node.op_type for node in narrowed.graph.node]
+    assert operators == ["Cast", "MatMul", "Cast", "Sin", "Tanh", "Sin"]
+
+
+def outlier_channels():
+    gain = np.ones(32, np.float32)
+    gain[[3, 20]] = 80
+    weights = {"gain": gain, "w": normal(32, 32) / gain[:, None]}
+    return build("a = Mul(x, gain) y = MatMul(a, w)", "float[4, 32] x", **weights), (4, 32)
+
+
+def uneven_depthwise_channels():
+    gain = np.geomspace(0.03, 30, 16, dtype=np.float32).reshape(16, 1, 1, 1)
+    weights = {"w1": normal(16, 8, 1, 1) * gain, "w2": normal(16, 1, 3, 3) / gain}
+    body = "c = Conv(x, w1) r = Relu(c) y = Conv<group=16>(r, w2)"
+    return build(body, "float[1, 8, 8, 8] x", **weights), (1, 8, 8, 8)
+
+
+@pytest.mark.parametrize(
+    ("make", "repair"), [(outlier_channels, "outliers"), (uneven_depthwise_channels, "evens out")]
+)
+def test_integer_repairs_keep_every_product_narrow(make, repair, tmp_path):
+    model, shape = make()
+    samples = [{"x": x} for x in normal(64, *shape)]
+    careless = narrowcast.explain(model.SerializeToString(), samples=samples, as_format="int8")
+    assert careless.error > 0.1
+    result, narrowed = convert(model, samples[:32], tmp_path, to="int8")
+    assert result.narrow_share == pytest.approx(1)
+    assert [made.tensor for made in result.repairs if repair in made.description] == ["y"]
+    assert error_in_peer(model, narrowed, samples[32:]) <= 0.05

@@ -18,6 +18,8 @@ REFUSED = (
     *("string", "_seq", "_opt", "training", "with_argmax", "test_not_"),
     *("cubic", "antialias", "tf_crop", "pixel_symmetric", "not_larger", "not_smaller"),
 )
+# Types that hold quantised values, which precise mode rounds to as well.
+CODES = ("float8_e4m3fn", "int4", "uint4")
 # The stored result assumes a fractional output length. Runtimes use the real one.
 AS_ONNX_RUNTIME = "test_resize_downsample_scales_linear_align_corners"
 
@@ -60,12 +62,13 @@ def test_node(folder):
         if folder.name == AS_ONNX_RUNTIME:
             expected = peer(folder / "model.onnx").run(None, feeds)
         if mode == "precise" and narrows_floats(folder):
-            expected = inputs[:1]
+            expected = [inputs[0].astype(np.float64)]
         for got, wanted in zip(session.run(None, feeds), expected, strict=True):
             assert got.shape == wanted.shape
             if wanted.dtype.kind in "biu":
                 np.testing.assert_array_equal(got, wanted, mode, strict=True)
                 continue
-            assert got.dtype == (np.float64 if mode == "precise" else wanted.dtype)
+            is_widened = mode == "precise" and wanted.dtype.name not in CODES
+            assert got.dtype == (np.float64 if is_widened else wanted.dtype)
             got, wanted = got.astype(np.float64), wanted.astype(np.float64)
             np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-6, err_msg=mode)

@@ -1,5 +1,6 @@
 """Forms of operators that the onnx package's tests leave out, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -158,3 +159,24 @@ def test_external_data(tmp_path, one_file):
     assert path.stat().st_size < 2000
     got = narrowcast.InferenceSession(path).run(None, feeds)
     assert_close(got, peer(mlp()).run(None, feeds))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("body", "scale"),
+    [
+        ("q = Cast<to=17>(x) y = Cast<to=1>(q)", 1),
+        ("q = QuantizeLinear(x, s, zero) y = DequantizeLinear(q, s, zero)", 0.25),
+    ],
+    ids=["cast", "quantize"],
+)
+def test_fp8_rounds_to_even_and_saturates(body, scale, mode):
+    fp8 = ml_dtypes.float8_e4m3fn
+    exact = np.arange(127, dtype=np.uint8).view(fp8).astype(np.float32)
+    ties = (exact[1:] + exact[:-1]) / 2
+    x = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, 500), [464, 1e9]])
+    x = np.concatenate([x, -x]).astype(np.float32)
+    feeds = {"x": x * scale}
+    model = build(body, feeds, opset=19, s=float(scale), zero=np.zeros((), fp8))
+    expected = x.clip(-448, 448).astype(fp8).astype(np.float32) * scale
+    np.testing.assert_array_equal(run(model, feeds, mode)[0], expected)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import narrowcast
-from support import build, mlp, mlp_samples, normal, relative_error
+from support import build, convert, mlp, mlp_samples, normal, peer, relative_error
 
 INF, NAN = np.inf, np.nan
 
@@ -15,9 +15,9 @@ def verdict(references, results, dtype=np.float32, **options):
         for a, b in zip(references, results, strict=True)
     ]
     kind = "float" if dtype is np.float32 else np.dtype(dtype).name
+    kind += f"[{', '.join('?' * samples[0]['a'].ndim)}]"
     original, narrowed = (
-        build(f"y = Identity({name})", f"{kind}[n] a, {kind}[m] b").SerializeToString()
-        for name in "ab"
+        build(f"y = Identity({name})", f"{kind} a, {kind} b").SerializeToString() for name in "ab"
     )
     return narrowcast.verify(original, narrowed, samples, **options)
 
@@ -62,7 +62,7 @@ def test_the_worst_output_and_the_worst_mode_count():
     feeds = {"x": np.array([300, 2], np.float16)}
     model = build("a = Mul(x, x) y = Div(a, x) z = Neg(x)", feeds, "z, y")
     result = narrowcast.verify(model.SerializeToString(), samples=feeds)
-    assert result.output_errors == {"z": 0, "y": INF}
+    assert {name: output.error for name, output in result.outputs.items()} == {"z": 0, "y": INF}
     assert (result.error, result.strict_error, result.within_budget) == (INF, INF, False)
 
 
@@ -70,3 +70,69 @@ def test_an_fp32_model_is_close_to_its_own_reference():
     result = narrowcast.verify(mlp().SerializeToString(), samples=mlp_samples(5))
     assert 0 < result.error < 1e-6
     assert result.samples == 5
+
+
+def test_details_are_those_that_numpy_finds():
+    a = normal(6, 20, 5)
+    b = a + normal(6, 20, 5, scale=0.2, seed=1)
+    b[4] += normal(20, 5)
+    b[..., 3] = 0
+    found = verdict(a, b).outputs["y"]
+    assert (found.worst_sample, found.worst_sample_label, found.worst_channel) == (4, "sample 4", 3)
+    assert found.worst_sample_error == pytest.approx(relative_error(b[4], a[4]))
+    assert found.worst_channel_error == pytest.approx(1)
+    assert found.max_absolute_error == pytest.approx(np.abs(a - b).max())
+    assert found.cosine == pytest.approx(np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b))
+    agreement = np.mean(a.argmax(-1) == b.argmax(-1))
+    assert found.top1_agreement == pytest.approx(agreement)
+    assert verdict(a, b, metric="top1").error == pytest.approx(1 - agreement)
+
+
+def test_a_dead_plane_shows_though_the_total_is_small():
+    a = normal(3, 1, 4, 6, 6)
+    a[:, :, 2] *= 0.005
+    b = a.copy()
+    b[:, :, 2] = 0
+    result = verdict(a, b)
+    found = result.outputs["y"]
+    assert result.within_budget
+    assert (found.worst_channel, found.worst_channel_error, found.top1_agreement) == (2, 1, None)
+
+
+def largest_difference(got, reference):
+    return np.abs(got["y"] - reference["y"]).max()
+
+
+def test_a_metric_function_is_averaged_over_the_samples():
+    assert verdict([[3, 4], [1, 1]], [[3, 5], [4, 1]], metric=largest_difference).error == 2
+
+
+@pytest.mark.parametrize(
+    ("metric", "budget", "by_hand"),
+    [
+        ("top1", 0.08, lambda got, right: np.mean(got.argmax(-1) != right.argmax(-1))),
+        (largest_difference, 0.1, lambda got, right: np.abs(got - right).max()),
+    ],
+    ids=["top1", "function"],
+)
+def test_convert_holds_a_metric_to_its_budget(metric, budget, by_hand, tmp_path):
+    options = {"to": "int4", "metric": metric, "budget": budget}
+    _, narrowed = convert(mlp(), mlp_samples(128), tmp_path, **options)
+    sessions = peer(narrowed, optimize=True), peer(mlp())
+    fresh = mlp_samples(128, seed=1)
+    errors = [by_hand(*(each.run(None, sample)[0] for each in sessions)) for sample in fresh]
+    assert 0 < np.mean(errors) <= budget
+
+
+@pytest.mark.parametrize(
+    ("metric", "error", "words"),
+    [
+        (lambda *_: 1 / 0, ZeroDivisionError, "division"),
+        (lambda *_: -1, narrowcast.Error, "zero or more"),
+        ("top5", narrowcast.Error, "top5"),
+    ],
+)
+@pytest.mark.parametrize("verb", [narrowcast.convert, narrowcast.verify])
+def test_a_bad_metric_is_reported(verb, metric, error, words):
+    with pytest.raises(error, match=words):
+        verb(mlp().SerializeToString(), samples=mlp_samples(), metric=metric)

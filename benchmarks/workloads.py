@@ -80,15 +80,18 @@ class _Reader:
         return next(self._samples, None)
 
 
-def int8_by_onnxruntime(workload: Workload, folder: Path) -> Path:
+def quantize_with_onnxruntime(model: Path, path: Path, samples: list[Feeds]) -> None:
     """As its documentation advises: dynamic ranges for transformers, static for convolutions."""
-    path = folder / f"{workload.name}.onnxruntime.onnx"
-    if path.exists():
-        return path
     options = {"per_channel": True, "reduce_range": True}
-    if "input_ids" in workload.timed:
-        quantization.quantize_dynamic(workload.model.resolve(), path, **options)
+    if "input_ids" in samples[0]:
+        quantization.quantize_dynamic(model, path, **options)
     else:
-        reader, codes = _Reader(workload.samples), quantization.QuantType.QUInt8
-        quantization.quantize_static(workload.model, path, reader, activation_type=codes, **options)
+        reader, codes = _Reader(samples), quantization.QuantType.QUInt8
+        quantization.quantize_static(model, path, reader, activation_type=codes, **options)
+
+
+def int8_by_onnxruntime(workload: Workload, folder: Path) -> Path:
+    path = folder / f"{workload.name}.onnxruntime.onnx"
+    if not path.exists():
+        quantize_with_onnxruntime(workload.model.resolve(), path, workload.samples)
     return path

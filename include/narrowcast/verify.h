@@ -35,6 +35,8 @@ struct Verdict {
   size_t samples = 0;
   int64_t original_bytes = 0;
   int64_t narrowed_bytes = 0;
+  /// The share of the narrowed model's multiply-adds that have two narrow operands.
+  double narrow_share = 0;
 
   bool within_budget() const { return errors.worst() <= budget; }
 };

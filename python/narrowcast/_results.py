@@ -76,6 +76,7 @@ class Verdict(_Result):
     def __init__(self, result: _core.Verdict | _core.Explanation) -> None:
         super().__init__(result)
         self.samples: int = self._fields["samples"]
+        self.narrow_share: float = self._fields["narrow_share"]
         self.outputs = {name: OutputErrors(**o) for name, o in self._fields["outputs"].items()}
 
 

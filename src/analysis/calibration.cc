@@ -58,34 +58,40 @@ Calibration::Calibration(const ir::Module& module)
     if (const Tensor& constant = module.values[id].constant) include(statistics_[id], constant);
   }
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
-    if (ops::definition(node.op).role == ops::Role::kProduct) products_[key_of(node)] = &node;
+    if (ops::definition(node.op).role == ops::Role::kProduct && key_of(node) != ir::kAbsent) products_[key_of(node)] = &node;
   });
 }
 
 void Calibration::on_value(ir::ValueId id, Tensor& tensor) {
   if (std::cmp_greater_equal(id, statistics_.size())) return;  // It is inside an expansion.
   include(statistics_[id], tensor);
-  if (products_[id]) statistics_[id].multiply_adds += multiply_adds(*products_[id], tensor);
+  if (!products_[id]) return;
+  statistics_[id].multiply_adds +=
+      multiply_adds(*products_[id], [this](ir::ValueId value) { return statistics_[value].last_shape; });
 }
 
-double Calibration::multiply_adds(const ir::Node& node, const Tensor& result) const {
-  const auto shape = [&](size_t operand) { return statistics_[node.inputs[operand]].last_shape; };
+ir::ValueId second_operand(const ir::Node& product) {
+  return product.inputs[product.op == Op::QLinearConv || product.op == Op::QLinearMatMul ? 3 : 1];
+}
+
+double multiply_adds(const ir::Node& product, FunctionRef<Shape(ir::ValueId)> shape_of) {
   const auto count = [](const Shape& sizes) { return static_cast<double>(sizes.elements()); };
-  const Shape a = shape(0);
-  const Shape b = shape(node.op == Op::QLinearConv ? 3 : 1);
-  switch (node.op) {
+  const Shape a = shape_of(product.inputs[0]);
+  const Shape b = shape_of(second_operand(product));
+  const Shape result = shape_of(key_of(product));
+  switch (product.op) {
     case Op::LSTM:
-      return count(a.slice(0, 2)) * (count(b) + count(shape(2)));
+      return count(a.slice(0, 2)) * (count(b) + count(shape_of(product.inputs[2])));
     case Op::Gemm:
-      return count(a) * count({result.shape().back()});
+      return count(a) * count({result.back()});
     case Op::ConvTranspose:
       return count(a) * count(b.from(1));
     case Op::Conv:
     case Op::ConvInteger:
     case Op::QLinearConv:
-      return count(result.shape()) * count(b.from(1));
+      return count(result) * count(b.from(1));
     default:
-      return count(result.shape()) * count({a.back()});
+      return count(result) * count({a.back()});
   }
 }
 

@@ -26,6 +26,12 @@ Statistics statistics_of(const Tensor& tensor);
 /// The value by which a node is known: its first result.
 ir::ValueId key_of(const ir::Node& node);
 
+/// What a product multiplies its first operand by.
+ir::ValueId second_operand(const ir::Node& product);
+
+/// Of one run of a product, given the shapes of its operands and its result.
+double multiply_adds(const ir::Node& product, FunctionRef<Shape(ir::ValueId)> shape_of);
+
 /// Gathers running statistics of a module's values while it runs in precise mode.
 class Calibration final : public runtime::Observer {
  public:
@@ -37,8 +43,6 @@ class Calibration final : public runtime::Observer {
   const Statistics& operator[](ir::ValueId id) const { return statistics_[id]; }
 
  private:
-  double multiply_adds(const ir::Node& node, const Tensor& result) const;
-
   std::vector<Statistics> statistics_;
   std::vector<const ir::Node*> products_;
 };

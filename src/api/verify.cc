@@ -1,6 +1,7 @@
 #include "narrowcast/verify.h"
 
 #include "analysis/counterparts.h"
+#include "analysis/narrow_share.h"
 #include "analysis/output_details.h"
 #include "api/judge.h"
 #include "base/errors.h"
@@ -56,6 +57,7 @@ struct Contestant {
   std::unique_ptr<runtime::Program> program;
   Carrier carrier;
   analysis::ModelError error;
+  runtime::Observer* observer = nullptr;
   std::vector<analysis::DetailMeter> details;
 
   // Returns this sample's error.
@@ -66,7 +68,7 @@ struct Contestant {
     std::vector results(expected.size(),
                         Tensor::empty(DType::kF32, Shape::filled(Shape::kMaxRank, 0)));
     try {
-      results = adapter.outputs(program->run(inputs, pool));
+      results = adapter.outputs(program->run(inputs, pool, observer));
       carrier.keep(results);
     } catch (const Error&) {
       if (!may_fail) throw;
@@ -105,7 +107,8 @@ Verdict judge(const Model& original, const Model& narrowed, const Samples& sampl
   const auto precise = reference::compile_precise(original.module());
   Carrier carrier(samples, original.outputs());
   const analysis::ModelError none(judging.metric);
-  Contestant strict{reference::compile_strict(narrowed.module()), carrier, none};
+  analysis::NarrowShare work(narrowed.module());
+  Contestant strict{reference::compile_strict(narrowed.module()), carrier, none, &work};
   Contestant fast{cpu::compile(narrowed.module()), carrier, none};
   std::multimap<double, analysis::Evidence, std::greater<>> worst;
   int64_t elements = 0;
@@ -133,7 +136,7 @@ Verdict judge(const Model& original, const Model& narrowed, const Samples& sampl
                   {},
                   samples.size(),
                   original.bytes(),
-                  narrowed.bytes()};
+                  narrowed.bytes(), work.share()};
   for (size_t i = 0; i < original.outputs().size(); ++i) {
     const ModeErrors errors{strict.error.outputs()[i].error(), fast.error.outputs()[i].error()};
     const OutputDetails details =

@@ -60,7 +60,7 @@ Json object_of(const Verdict& verdict) {
                  {"within_budget", verdict.within_budget()},
                  {"samples", verdict.samples},
                  {"bytes_before", verdict.original_bytes},
-                 {"bytes_after", verdict.narrowed_bytes},
+                 {"bytes_after", verdict.narrowed_bytes}, {"narrow_share", verdict.narrow_share},
                  {"outputs", outputs}});
   return object;
 }

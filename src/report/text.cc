@@ -178,7 +178,8 @@ std::string to_text(const Verdict& verdict) {
   std::string text = error_row(verdict.errors, verdict.budget) + output_rows(verdict.outputs) +
                      row("samples", std::to_string(verdict.samples));
   if (verdict.original_bytes == verdict.narrowed_bytes) return text;
-  return text + size_row(verdict.original_bytes, verdict.narrowed_bytes);
+  return text + size_row(verdict.original_bytes, verdict.narrowed_bytes) +
+ row("narrow", fmt::format("{:.0f}% of the multiply-adds", 100 * verdict.narrow_share));
 }
 
 std::string to_text(const Explanation& explanation) {

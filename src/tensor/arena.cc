@@ -7,7 +7,6 @@
 #include <cstdlib>
 #include <utility>
 
-#include "base/arithmetic.h"
 #include "base/errors.h"
 
 namespace narrowcast {
@@ -20,13 +19,18 @@ constexpr size_t kMostBuffersOfOneSize = 256;
 
 thread_local Arena* current = nullptr;
 
+// Aligned by hand: glibc's aligned_alloc cannot reuse a block of the same size that it has freed, so
+// a process that reads sample after sample would keep growing.
 std::shared_ptr<void> allocate_on_heap(int64_t bytes) {
   const int64_t alignment = bytes >= kHugePage ? kHugePage : kCacheLine;
-  void* storage = std::aligned_alloc(alignment, round_up(std::max<int64_t>(bytes, 1), alignment));
+  size_t space = bytes + alignment;
+  void* storage = std::malloc(space);
   if (storage == nullptr) fail("there is not enough memory for a tensor of {} bytes", bytes);
+  const std::shared_ptr<void> owner(storage, std::free);
+  std::align(alignment, bytes, storage, space);
   // Weights are read from end to end on every run, which is slow through small pages.
   if (bytes >= kHugePage) madvise(storage, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return {storage, std::free};
+  return {owner, storage};
 }
 
 }  // namespace

@@ -41,6 +41,21 @@ TEST(Half, Float16RoundsToNearestEven) { check_every_code<Float16>(10); }
 
 TEST(Half, BFloat16RoundsToNearestEven) { check_every_code<BFloat16>(7); }
 
+TEST(Float8, RoundsToNearestEvenAndSaturates) {
+  const auto rounded = [](double value) { return static_cast<double>(Float8(value)); };
+  const auto value_of = [](int code) {
+    return code < 8 ? std::ldexp(code, -9) : std::ldexp(8 + (code % 8), (code / 8) - 10);
+  };
+  for (int code = 0; code < 126; ++code) {
+    const double tie = (value_of(code) + value_of(code + 1)) / 2;
+    ASSERT_EQ(std::bit_cast<uint8_t>(Float8(-value_of(code))), code | 0x80);
+    ASSERT_EQ(rounded(std::nextafter(tie, 0)), value_of(code));
+    ASSERT_EQ(rounded(tie), value_of(code + (code % 2)));
+  }
+  EXPECT_EQ(rounded(-INFINITY), -448);
+  EXPECT_TRUE(std::isnan(rounded(NAN)));
+}
+
 TEST(Elements, FloatsSaturateAndIntegersWrap) {
   EXPECT_EQ(convert_element<int32_t>(-2.9), -2);
   EXPECT_EQ(convert_element<int32_t>(1e20F), INT32_MAX);

@@ -9,6 +9,7 @@ import contextlib
 import io
 import logging
 import math
+import signal
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,12 +24,14 @@ import onnx
 import onnxruntime
 from onnxconverter_common import auto_mixed_precision
 from onnxruntime import quantization
+from onnxruntime.transformers import float16
 
 import sentences
 import workloads
 from sentences import Feeds
 
 BUDGETS = {"fp16": 0.01, "int8": 0.05}
+MOST_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -88,12 +91,21 @@ def by_narrowcast(to: Any) -> Callable[[Case, Path], None]:
 def by_onnxruntime(case: Case, path: Path) -> None:
     onnx.save(at_opset_13(case), path)
     quantization.quant_pre_process(path, path, skip_symbolic_shape=True)
-    workloads.quantize_with_onnxruntime(path, path, case.calibration)
+    try:
+        workloads.quantize_with_onnxruntime(path, path, case.calibration)
+    except ValueError:  # Its per-channel code fails on some biases.
+        workloads.quantize_with_onnxruntime(path, path, case.calibration, per_channel=False)
+
+
+def by_onnxruntime_fp16(case: Case, path: Path) -> None:
+    onnx.save(float16.convert_float_to_float16(at_opset_13(case), keep_io_types=True), path)
 
 
 def by_nncf(case: Case, path: Path) -> None:
     model = at_opset_13(case)
-    expected = dict(zip(map(id, case.calibration), results_of(model, case.calibration), strict=True))
+    expected = dict(
+        zip(map(id, case.calibration), results_of(model, case.calibration), strict=True)
+    )
 
     def score(candidate: onnx.ModelProto, items: Any) -> tuple[float, list[float]]:
         samples = list(items)
@@ -112,7 +124,7 @@ def by_nncf(case: Case, path: Path) -> None:
 def by_mixed_precision(case: Case, path: Path) -> None:
     """It takes one sample."""
     narrowed = auto_mixed_precision.auto_convert_mixed_precision(
-        onnx.load(case.model),
+        at_opset_13(case),
         case.calibration[0],
         lambda expected, got: relative_error([got], [expected]) <= BUDGETS["fp16"],
         keep_io_types=True,
@@ -122,6 +134,7 @@ def by_mixed_precision(case: Case, path: Path) -> None:
 
 TOOLS = [
     ("fp16", "narrowcast", by_narrowcast("fp16")),
+    ("fp16", "ONNX Runtime", by_onnxruntime_fp16),
     ("fp16", "auto mixed precision", by_mixed_precision),
     ("int8", "narrowcast", by_narrowcast("int8")),
     ("int8", "ONNX Runtime", by_onnxruntime),
@@ -131,19 +144,29 @@ TOOLS = [
 
 def judge(case: Case, convert: Callable[[Case, Path], None], path: Path) -> str:
     start = time.perf_counter()
+    signal.alarm(MOST_SECONDS)
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             convert(case, path)
         seconds = time.perf_counter() - start
         verdict = narrowcast.verify(case.model, path, case.evaluation)
+    except TimeoutError:
+        return f"unfinished | | | over {MOST_SECONDS}"
     except Exception as error:  # A tool that fails is a result.
         logging.error("%s: %s", case.name, error)
-        return f"fails: {type(error).__name__} | | |"
+        return "fails | | |"
+    finally:
+        signal.alarm(0)
     size = path.stat().st_size / case.model.stat().st_size
     return f"{verdict.error:.2%} | {verdict.narrow_share:.0%} | {size:.0%} | {seconds:.1f}"
 
 
+def time_out(*_: object) -> None:
+    raise TimeoutError
+
+
 def main() -> None:
+    signal.signal(signal.SIGALRM, time_out)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="*", type=Path)
     onnxruntime.set_default_logger_severity(4)

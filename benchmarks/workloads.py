@@ -80,9 +80,11 @@ class _Reader:
         return next(self._samples, None)
 
 
-def quantize_with_onnxruntime(model: Path, path: Path, samples: list[Feeds]) -> None:
+def quantize_with_onnxruntime(
+    model: Path, path: Path, samples: list[Feeds], per_channel: bool = True
+) -> None:
     """As its documentation advises: dynamic ranges for transformers, static for convolutions."""
-    options = {"per_channel": True, "reduce_range": True}
+    options = {"per_channel": per_channel, "reduce_range": True}
     if "input_ids" in samples[0]:
         quantization.quantize_dynamic(model, path, **options)
     else:

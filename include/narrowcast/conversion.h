@@ -77,6 +77,8 @@ struct WideNode {
 
 /// What a conversion did.
 struct Narrowing {
+  /// The narrowest that it used, or "unchanged" where Format::kAuto found the original best.
+  std::string format = "unchanged";
   /// The share of multiply-adds that have two narrow operands.
   double narrow_share = 0;
   /// The share of weights that are stored narrow.

@@ -16,8 +16,6 @@ struct Conversion {
   /// Absent if nothing could be narrowed within the budget; `failure` then says why.
   std::optional<Model> model;
   std::string failure;
-  /// The narrowest in the model, or "fp32" where Format::kAuto found the original best.
-  std::string format;
 
   double budget = 0;
   /// On the held-out samples. Infinite if there is no model.

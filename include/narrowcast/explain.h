@@ -14,6 +14,8 @@ struct Explanation {
   std::vector<size_t> causes;
   /// Those of the conversion that made the model, if that is known.
   std::vector<Repair> repairs;
+  /// The files that it was made from, which a report will not replace.
+  std::vector<std::filesystem::path> sources;
 };
 
 /// Says where the error of `narrowed`, from any tool, comes from.

@@ -33,6 +33,7 @@ class Inquiry {
         pool_(pool) {
     ir::for_each_node(original.graph, [&](const ir::Node& node) {
       const ValueId id = key_of(node);
+      note_passing(node);
       if (!is_float(original.dtype(id))) return;
       suspects_.push_back({&node});
       ids_.push_back(id);
@@ -40,6 +41,27 @@ class Inquiry {
     ModelError sizes;
     for (const Evidence& sample : evidence) sizes.add(sample.reference, sample.reference);
     weights_ = sizes.output_weights();
+  }
+
+  // A sample is traced alone, so an output whose error builds up over a stream must weigh more.
+  void weigh_build_up(std::span<const Evidence> evidence, const ir::Module& narrowed) {
+    std::vector<double> in_stream(weights_.size());
+    std::vector<double> alone(weights_.size());
+    for (const Evidence& sample : evidence) {
+      if (sample.stream_errors.empty()) return;
+      const std::vector<Tensor> results = strict_->run(sample.narrowed_inputs, pool_);
+      for (size_t i = 0; i < weights_.size(); ++i) {
+        const auto port =
+            std::ranges::find(narrowed.outputs, original_.outputs[i].name, &Port::name);
+        ErrorMeter meter;
+        meter.add(results[port - narrowed.outputs.begin()], sample.reference[i]);
+        alone[i] += meter.error();
+        in_stream[i] += sample.stream_errors[i];
+      }
+    }
+    for (size_t i = 0; i < weights_.size(); ++i) {
+      if (alone[i] > 0 && in_stream[i] > alone[i]) weights_[i] *= in_stream[i] / alone[i];
+    }
   }
 
   void examine(const Evidence& sample, FunctionRef<void()> tick) {
@@ -59,7 +81,7 @@ class Inquiry {
     check_estimates(harms, std::min(0.01 * whole, 1e-4), replay);
     confirm_worst(harms, replay);
     const Diagnosis diagnosis(original_, trace, isolated);
-    blame_first_overflow(harms, diagnosis);
+    blame_the_start(harms, diagnosis);
 
     const double total = std::reduce(harms.begin(), harms.end());
     for (size_t i = 0; i < harms.size(); ++i) {
@@ -68,7 +90,8 @@ class Inquiry {
       if (harms[i] <= std::max(suspect.diagnosed_harm, kNotable * total)) continue;
       suspect.diagnosed_harm = harms[i];
       suspect.cause =
-          diagnosis.cause_of(*suspect.node, counterparts_[ids_[i]], harms[i] > 4 * estimates[i]);
+          diagnosis.cause_of(*suspect.node, counterpart(ids_[i]), harms[i] > 4 * estimates[i]);
+      suspect.cause.second += scope_of(*suspect.node);
     }
   }
 
@@ -82,7 +105,7 @@ class Inquiry {
           {.tensor = original_.values[id].name,
            .name = suspect.node->name,
            .op = std::string(name_of(suspect.node->op)),
-           .format = counterparts_[id].format,
+           .format = counterpart(id).format,
            .largest = ranges[id].peak(),
            .smallest = ranges[id].smallest,
            .error = suspect.compared ? std::optional(suspect.error.error()) : std::nullopt,
@@ -102,6 +125,11 @@ class Inquiry {
     double diagnosed_harm = 0;
     std::pair<Cause, std::string> cause{Cause::kRounding, ""};
   };
+
+  Counterpart counterpart(ValueId id) const {
+    const auto found = counterparts_.find(id);
+    return found == counterparts_.end() ? Counterpart{} : found->second;
+  }
 
   void note_errors(const Trace& trace, const Values& got) {
     for (Suspect& suspect : suspects_) {
@@ -143,22 +171,48 @@ class Inquiry {
     }
   }
 
-  // A value that is too large because its operand was too large is not where the damage starts.
-  void blame_first_overflow(std::vector<double>& harms, const Diagnosis& diagnosis) const {
+  // A value that is out of range because its operand was is not where the damage starts.
+  void blame_the_start(std::vector<double>& harms, const Diagnosis& diagnosis) const {
     std::map<ValueId, size_t> starts;
+    const auto start_of = [&](auto& self, ValueId id) -> std::optional<size_t> {
+      if (const auto found = starts.find(id); found != starts.end()) return found->second;
+      for (auto [at, end] = passed_on_.equal_range(id); at != end; ++at) {
+        if (const auto start = self(self, at->second)) return start;
+      }
+      return std::nullopt;
+    };
     for (size_t i = 0; i < harms.size(); ++i) {
       const ir::Node& node = *suspects_[i].node;
       const bool moves = ops::definition(node.op).role == ops::Role::kMovement;
-      const auto inherited =
-          std::ranges::find_if(node.inputs, [&](ValueId input) { return starts.contains(input); });
-      const bool overflows = diagnosis.overflows(ids_[i]);
-      if (inherited != node.inputs.end() && (moves || overflows)) {
-        const size_t start = starts[ids_[i]] = starts[*inherited];
-        harms[start] = std::max(harms[start], std::exchange(harms[i], 0));
-      } else if (overflows) {
-        starts[ids_[i]] = i;
+      const bool out_of_range = diagnosis.is_out_of_range(ids_[i]);
+      std::optional<size_t> start;
+      for (const ValueId input : node.inputs) {
+        if (!start && (moves || out_of_range)) start = start_of(start_of, input);
       }
+      if (start) harms[*start] = std::min(kWorstHarm, harms[*start] + std::exchange(harms[i], 0));
+      if (start || out_of_range) starts[ids_[i]] = start.value_or(i);
     }
+  }
+
+  // An If's or a Loop's result is its bodies', and a Loop's body starts from its operands.
+  void note_passing(const ir::Node& node) {
+    const size_t first = node.op == ir::Op::Loop ? 1 : 0;
+    for (const ir::Graph& body : node.bodies) {
+      for (size_t i = 0; i < node.outputs.size(); ++i)
+        passed_on_.emplace(node.outputs[i], body.outputs[first + i]);
+      for (size_t i = 2; i < body.inputs.size(); ++i)
+        passed_on_.emplace(body.inputs[i], node.inputs[i]);
+    }
+  }
+
+  // Says so where a node's error includes that of nodes which the narrowed model does not name.
+  std::string scope_of(const ir::Node& node) const {
+    const bool covers_more = std::ranges::any_of(node.inputs, [this](ValueId input) {
+      return !counterparts_.contains(input) && std::ranges::count(ids_, input) > 0;
+    });
+    return covers_more
+               ? "; this covers nodes before it that the narrowed model has fused or renamed"
+               : "";
   }
 
   const ir::Module& original_;
@@ -170,6 +224,7 @@ class Inquiry {
   ThreadPool& pool_;
   std::vector<Suspect> suspects_;
   ir::ValueIds ids_;
+  std::multimap<ValueId, ValueId> passed_on_;
   std::vector<double> weights_;
 };
 
@@ -179,6 +234,7 @@ std::vector<NodeFinding> blame(const ir::Module& original, const ir::Module& nar
                                const Calibration& ranges, std::span<const Evidence> evidence,
                                ThreadPool& pool, const Progress& progress) {
   Inquiry inquiry(original, narrowed, evidence, pool);
+  inquiry.weigh_build_up(evidence, narrowed);
   for (size_t done = 0; done < evidence.size(); ++done) {
     inquiry.examine(evidence[done], [&] { progress("tracing the error", done, evidence.size()); });
   }

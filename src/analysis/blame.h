@@ -11,6 +11,9 @@ struct Evidence {
   std::vector<Tensor> original_inputs;
   std::vector<Tensor> narrowed_inputs;
   std::vector<Tensor> reference;
+  /// In a stream, the narrowed model's errors by output, with what earlier samples left in its
+  /// state. Empty otherwise, or if they are not finite.
+  std::vector<double> stream_errors;
 };
 
 /// Shares a narrowed model's error in strict mode out among the original's nodes, and names the

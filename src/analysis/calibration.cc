@@ -19,8 +19,8 @@ void include(Statistics& statistics, const Tensor& tensor) {
   constexpr int64_t kBlock = 1024;
   double scratch[kBlock];
   const Reader reader(permuted(tensor, memory_order(tensor)));
-  double low = statistics.low;
-  double high = statistics.high;
+  double low = 0;
+  double high = 0;
   double smallest = statistics.smallest > 0 ? statistics.smallest : INFINITY;
   for (int64_t first = 0; first < tensor.size(); first += kBlock) {
     const int64_t count = std::min(kBlock, tensor.size() - first);
@@ -34,8 +34,10 @@ void include(Statistics& statistics, const Tensor& tensor) {
       }
     }
   }
-  statistics.low = low;
-  statistics.high = high;
+  statistics.low = std::min(statistics.low, low);
+  statistics.high = std::max(statistics.high, high);
+  statistics.occurrences += 1;
+  statistics.sum_of_peaks += std::max(-low, high);
   statistics.smallest = std::isfinite(smallest) ? smallest : 0;
 }
 
@@ -58,7 +60,8 @@ Calibration::Calibration(const ir::Module& module)
     if (const Tensor& constant = module.values[id].constant) include(statistics_[id], constant);
   }
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
-    if (ops::definition(node.op).role == ops::Role::kProduct && key_of(node) != ir::kAbsent) products_[key_of(node)] = &node;
+    if (ops::definition(node.op).role == ops::Role::kProduct && key_of(node) != ir::kAbsent)
+      products_[key_of(node)] = &node;
   });
 }
 
@@ -66,8 +69,8 @@ void Calibration::on_value(ir::ValueId id, Tensor& tensor) {
   if (std::cmp_greater_equal(id, statistics_.size())) return;  // It is inside an expansion.
   include(statistics_[id], tensor);
   if (!products_[id]) return;
-  statistics_[id].multiply_adds +=
-      multiply_adds(*products_[id], [this](ir::ValueId value) { return statistics_[value].last_shape; });
+  statistics_[id].multiply_adds += multiply_adds(
+      *products_[id], [this](ir::ValueId value) { return statistics_[value].last_shape; });
 }
 
 ir::ValueId second_operand(const ir::Node& product) {

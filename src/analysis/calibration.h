@@ -13,12 +13,17 @@ struct Statistics {
   /// The smallest magnitude other than zero, or zero if there is none.
   double smallest = 0;
   bool all_finite = true;
+  /// How often it was computed, and the sum of its largest magnitudes on those occasions.
+  double occurrences = 0;
+  double sum_of_peaks = 0;
   /// Totals over the samples. Multiply-adds are counted on a product's first result.
   double elements = 0;
   double multiply_adds = 0;
   Shape last_shape;
 
   double peak() const { return std::max(-low, high); }
+  /// The highest peak over the mean peak: one for pixels, and more for a heavy tail.
+  double peak_spread() const { return peak() > 0 ? peak() * occurrences / sum_of_peaks : 1; }
 };
 
 Statistics statistics_of(const Tensor& tensor);

@@ -36,15 +36,16 @@ void keep_narrower(DType& narrowest, DType dtype) {
   if (width_of(dtype) < width_of(narrowest)) narrowest = dtype;
 }
 
-std::optional<std::pair<double, double>> fixed_range(const ir::Module& module,
-                                                     const ir::Node& node) {
+std::optional<Counterpart::Range> fixed_range(const ir::Module& module, const ir::Node& node,
+                                              ValueId value) {
   const Tensor* scale = module.constant(node.input(1));
   const Tensor* zero_point = module.constant(node.input(2));
-  if (!scale || scale->size() != 1 || (zero_point && zero_point->size() != 1)) return std::nullopt;
+  if (value == kAbsent || !scale || scale->size() != 1 || (zero_point && zero_point->size() != 1))
+    return std::nullopt;
   const double zero = zero_point ? scalar_of<double>(*zero_point) : 0;
   const Limits codes = limits_of(module.dtype(node.output()));
   const auto step = scalar_of<double>(*scale);
-  return std::pair((codes.lowest - zero) * step, (codes.highest - zero) * step);
+  return {{value, (codes.lowest - zero) * step, (codes.highest - zero) * step}};
 }
 
 // Looks back from a value through the unpaired values that it is made from.
@@ -59,7 +60,7 @@ class Survey {
       const ir::Node* node = producers[pending.back()];
       pending.pop_back();
       if (!node) continue;
-      note(*node);
+      note(*node, node->input(0) == kAbsent ? kAbsent : pairing[node->inputs[0]]);
       for (const ValueId input : node->inputs) {
         if (input != kAbsent && pairing[input] == kAbsent && seen.insert(input).second) {
           pending.push_back(input);
@@ -79,11 +80,13 @@ class Survey {
   }
 
  private:
-  void note(const ir::Node& node) {
+  // `source` is the original's value that the node reads first, if it is one.
+  void note(const ir::Node& node, ValueId source) {
     const DType result = module_.dtype(node.output());
-    if (node.op == Op::QuantizeLinear || node.op == Op::DynamicQuantizeLinear) {
+    if (node.op == Op::QuantizeLinear || node.op == Op::DynamicQuantizeLinear ||
+        result == DType::kF8) {
       found_.quantizes_input = true;
-      found_.input_range = fixed_range(module_, node);
+      if (!found_.input_range) found_.input_range = fixed_range(module_, node, source);
       keep_narrower(computed_, result);
     } else if (is_half(result) && node.op != Op::Cast) {
       keep_narrower(computed_, result);

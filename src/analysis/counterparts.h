@@ -1,7 +1,6 @@
 #pragma once
 
 #include "analysis/trace.h"
-#include "formats/quantization.h"
 
 namespace narrowcast::analysis {
 
@@ -12,8 +11,13 @@ struct Counterpart {
   /// The 16-bit float to which it rounds, if any.
   DType half = DType::kNone;
   bool quantizes_input = false;
-  /// The values that the codes of its input can stand for, if that is fixed.
-  std::optional<std::pair<double, double>> input_range;
+  /// One of the original's values, and the fixed range that its codes can stand for.
+  struct Range {
+    ir::ValueId value;
+    double low;
+    double high;
+  };
+  std::optional<Range> input_range;
 };
 
 /// Pairs the values of a narrowed module, from any tool, with the original's by their names.

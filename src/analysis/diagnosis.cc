@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "analysis/calibration.h"
 #include "analysis/channel_ranges.h"
@@ -18,6 +19,12 @@ namespace {
 using ir::kAbsent;
 using ir::Op;
 using ir::ValueId;
+
+constexpr double kSmallestNormal = 0x1p-14;  // fp16's.
+
+// Between unrelated values, a result this much smaller than an operand comes about one time
+// in 50.
+constexpr double kShrinkage = 16;
 
 std::vector<double> joined(const Values& values, ValueId id) {
   std::vector<double> all;
@@ -41,6 +48,19 @@ double extreme_of(const std::vector<double>& values) {
 
 double rounded(double value, DType half) {
   return Tensor::scalar(value).contiguous(half).to_vector<double>()[0];
+}
+
+// True if even the largest of `values` is too small for fp16's full precision.
+bool is_subnormal(const std::vector<double>& values) {
+  const double extreme = std::abs(extreme_of(values));
+  return extreme > 0 && extreme < kSmallestNormal;
+}
+
+double error_between(const std::vector<double>& got, const std::vector<double>& reference) {
+  ErrorMeter meter;
+  meter.add(Tensor::of({std::ssize(got), 1}, got),
+            Tensor::of({std::ssize(reference), 1}, reference));
+  return meter.error();
 }
 
 // The gap between a 16-bit float's values just above one.
@@ -74,13 +94,14 @@ std::vector<double> Diagnosis::elements(ValueId id) const {
 
 std::vector<double> Diagnosis::own_elements(ValueId id) const { return joined(isolated_, id); }
 
-bool Diagnosis::overflows(ValueId id) const {
+bool Diagnosis::is_out_of_range(ValueId id) const {
   const std::vector<double> own = own_elements(id);
   const std::vector<double> reference = elements(id);
-  for (size_t i = 0; i < own.size() && own.size() == reference.size(); ++i) {
+  if (own.size() != reference.size()) return false;
+  for (size_t i = 0; i < own.size(); ++i) {
     if (!std::isfinite(own[i]) && std::isfinite(reference[i])) return true;
   }
-  return false;
+  return is_subnormal(reference) && error_between(own, reference) > 0.01;
 }
 
 std::pair<Cause, std::string> Diagnosis::cause_of(const ir::Node& node,
@@ -92,18 +113,16 @@ std::pair<Cause, std::string> Diagnosis::cause_of(const ir::Node& node,
     if (!finding) finding = underflow(node, half, nonlinear);
     if (!finding) finding = lost_integers(node, half);
   }
-  if (!finding && counterpart.quantizes_input) finding = clipping(node, counterpart);
+  if (!finding && counterpart.quantizes_input) finding = clipping(counterpart);
   if (!finding && counterpart.quantizes_input) finding = uneven_channels(node);
+  if (!finding) finding = lone_extremes(node, counterpart);
   if (!finding) finding = cancellation(node);
   if (finding) return *finding;
-  const std::vector<double> own = own_elements(key_of(node));
   const std::vector<double> reference = elements(key_of(node));
-  ErrorMeter meter;
-  meter.add(Tensor::of({std::ssize(own), 1}, own),
-            Tensor::of({std::ssize(reference), 1}, reference));
+  const double error = error_between(own_elements(key_of(node)), reference);
   return {Cause::kRounding,
-          fmt::format("rounding to {} changes its result, which reaches {}, by {:.2g}%",
-                      counterpart.format, readable(extreme_of(reference)), 100 * meter.error())};
+          fmt::format("rounding to {} changes its result, which reaches {}, by {}%",
+                      counterpart.format, readable(extreme_of(reference)), readable(100 * error))};
 }
 
 Diagnosis::Finding Diagnosis::overflow(const ir::Node& node, DType half) const {
@@ -129,7 +148,6 @@ Diagnosis::Finding Diagnosis::underflow(const ir::Node& node, DType half, bool n
   const std::vector<double> own = own_elements(key_of(node));
   const std::vector<double> reference = elements(key_of(node));
   if (half != DType::kF16 || own.size() != reference.size()) return std::nullopt;
-  constexpr double kSmallestNormal = 0x1p-14;
   double smallest = INFINITY;
   size_t flushed = 0;
   size_t subnormal = 0;
@@ -145,6 +163,12 @@ Diagnosis::Finding Diagnosis::underflow(const ir::Node& node, DType half, bool n
     if (value != 0 && rounded(value, half) == 0 && flushed > 0) {
       return {{Cause::kUnderflow,
                fmt::format("its constant {:.3g} rounds to 0; fp16 starts at 6e-08", value)}};
+    }
+    if (constant && node.op != Op::Add && is_subnormal(elements(input))) {
+      return {
+          {Cause::kUnderflow,
+           fmt::format("its constant reaches only {:.3g}, and loses digits below fp16's 6.1e-05",
+                       extreme_of(elements(input)))}};
     }
   }
   if (flushed > 0 && (nonlinear || 2 * subnormal > own.size())) {
@@ -193,6 +217,7 @@ Diagnosis::Finding Diagnosis::cancellation(const ir::Node& node) const {
       for (const ir::Node* reader : readers_[value]) {
         const bool sums = reader->op == Op::Sub || reader->op == Op::Add;
         if (Finding finding = sums ? cancellation_in(*reader, value) : std::nullopt) return finding;
+        if (Finding finding = lost_offset(*reader, value)) return finding;
         if (reader->op == Op::Mul || reader->op == Op::Div || reader->op == Op::Pow ||
             ops::definition(reader->op).role == ops::Role::kMovement) {
           frontier.push_back(key_of(*reader));
@@ -205,9 +230,6 @@ Diagnosis::Finding Diagnosis::cancellation(const ir::Node& node) const {
 }
 
 Diagnosis::Finding Diagnosis::cancellation_in(const ir::Node& sum, ValueId operand) const {
-  // Between unrelated values, a result this much smaller than an operand comes about one time
-  // in 50.
-  constexpr double kShrinkage = 16;
   const auto operands = trace_.values().find(operand);
   const auto results = trace_.values().find(sum.output());
   if (operands == trace_.values().end() || results == trace_.values().end()) return std::nullopt;
@@ -229,17 +251,67 @@ Diagnosis::Finding Diagnosis::cancellation_in(const ir::Node& sum, ValueId opera
                    in_quotes(module_.values[sum.output()].name), readable(from), readable(left))}};
 }
 
-Diagnosis::Finding Diagnosis::clipping(const ir::Node& node, const Counterpart& counterpart) const {
+// A norm or a softmax takes the mean away, and a logarithm near one does much the same.
+Diagnosis::Finding Diagnosis::lost_offset(const ir::Node& reader, ValueId operand) const {
+  constexpr Op kCentring[] = {Op::LayerNormalization, Op::InstanceNormalization,
+                              Op::BatchNormalization, Op::Softmax,
+                              Op::LogSoftmax,         Op::Log};
+  if (std::ranges::count(kCentring, reader.op) == 0 || reader.inputs[0] != operand)
+    return std::nullopt;
+  const std::vector<double> values = elements(operand);
+  const auto count = static_cast<double>(values.size());
+  const double offset =
+      reader.op == Op::Log ? 1 : std::reduce(values.begin(), values.end()) / count;
+  double squares = 0;
+  for (const double value : values) squares += (value - offset) * (value - offset);
+  const double spread = std::sqrt(squares / count);
+  if (!(kShrinkage * spread < std::abs(offset))) return std::nullopt;
+  return {{Cause::kCancellation,
+           fmt::format("its values lie within about {} of {}, which {} takes away",
+                       readable(spread), readable(offset), reader.origin)}};
+}
+
+Diagnosis::Finding Diagnosis::clipping(const Counterpart& counterpart) const {
   if (!counterpart.input_range) return std::nullopt;
-  const auto [low, high] = *counterpart.input_range;
-  const std::vector<double> input = elements(node.inputs[0]);
+  const auto [value, low, high] = *counterpart.input_range;
+  const std::vector<double> input = elements(value);
   double clipped = 0;
-  for (const double x : input) clipped += std::pow(x - std::clamp(x, std::min(low, high), high), 2);
+  std::pair<double, double> furthest;
+  for (const double x : input) {
+    const double excess = std::abs(x - std::clamp(x, std::min(low, high), high));
+    clipped += excess * excess;
+    furthest = std::max(furthest, {excess, x});
+  }
   const double rounding = static_cast<double>(input.size()) * std::pow((high - low) / 255, 2) / 12;
   if (!(clipped > rounding)) return std::nullopt;
   return {
       {Cause::kClipping, fmt::format("its input reaches {}, but its codes cover only {} to {}",
-                                     readable(extreme_of(input)), readable(low), readable(high))}};
+                                     readable(furthest.second), readable(low), readable(high))}};
+}
+
+// Outliers that belong to no input channel: in the weights, or in a few rows.
+Diagnosis::Finding Diagnosis::lone_extremes(const ir::Node& node,
+                                            const Counterpart& counterpart) const {
+  constexpr double kSpread = 50;
+  if (!counterpart.format.starts_with("int") ||
+      ops::definition(node.op).role != ops::Role::kProduct)
+    return std::nullopt;
+  for (const ValueId operand : {node.inputs[0], second_operand(node)}) {
+    const bool is_weights = module_.constant(operand) != nullptr;
+    std::vector<double> sizes = elements(operand);
+    std::erase_if(sizes, [](double x) { return x == 0 || !std::isfinite(x); });
+    if (sizes.empty() || (!is_weights && !counterpart.quantizes_input)) continue;
+    const double extreme = extreme_of(sizes);
+    // The upper quartile, as much of an activation may be next to zero.
+    const auto typical = sizes.begin() + (std::ssize(sizes) * 3 / 4);
+    std::ranges::nth_element(sizes, typical, {}, [](double x) { return std::abs(x); });
+    if (std::abs(extreme) < kSpread * std::abs(*typical)) continue;
+    return {{Cause::kOutliers,
+             fmt::format("a few of its {} reach {}, while three quarters stay below {}",
+                         is_weights ? "weights" : "inputs", readable(extreme),
+                         readable(std::abs(*typical)))}};
+  }
+  return std::nullopt;
 }
 
 Diagnosis::Finding Diagnosis::uneven_channels(const ir::Node& node) const {

@@ -18,8 +18,8 @@ class Diagnosis {
   std::pair<Cause, std::string> cause_of(const ir::Node& node, const Counterpart& counterpart,
                                          bool nonlinear) const;
 
-  /// True if the node's own result is infinite or NaN where the reference's is not.
-  bool overflows(ir::ValueId id) const;
+  /// True if the node's own result has overflowed, or has mostly underflowed.
+  bool is_out_of_range(ir::ValueId id) const;
 
  private:
   using Finding = std::optional<std::pair<Cause, std::string>>;
@@ -34,7 +34,9 @@ class Diagnosis {
   Finding lost_integers(const ir::Node& node, DType half) const;
   Finding cancellation(const ir::Node& node) const;
   Finding cancellation_in(const ir::Node& sum, ir::ValueId operand) const;
-  Finding clipping(const ir::Node& node, const Counterpart& counterpart) const;
+  Finding lost_offset(const ir::Node& reader, ir::ValueId operand) const;
+  Finding clipping(const Counterpart& counterpart) const;
+  Finding lone_extremes(const ir::Node& node, const Counterpart& counterpart) const;
   Finding uneven_channels(const ir::Node& node) const;
 
   const ir::Module& module_;

@@ -120,7 +120,9 @@ void ModelError::add(std::span<const Tensor> got, std::span<const Tensor> refere
   for (size_t i = 0; i < reference.size(); ++i) outputs_[i].add(got[i], reference[i]);
   if (!metric_) return;
   const double error = metric_(got, reference);
-  if (error < 0) fail("the metric gave {}; expected an error of zero or more", error);
+  // NaN in the outputs is a failure of the model, and not of the metric.
+  if (error < 0 || (std::isnan(error) && std::isfinite(l2_error())))
+    fail("the metric gave {}; expected an error of zero or more", error);
   metric_mean_.add(std::isnan(error) ? std::numeric_limits<double>::infinity() : error, 1);
 }
 

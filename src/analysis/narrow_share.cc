@@ -8,7 +8,9 @@ namespace narrowcast::analysis {
 using ir::Op;
 
 NarrowShare::NarrowShare(const ir::Module& module)
-    : shapes_(module.values.size()), products_(module.values.size()), is_narrow_(module.values.size()) {
+    : shapes_(module.values.size()),
+      products_(module.values.size()),
+      is_narrow_(module.values.size()) {
   std::vector<bool> is_widened_code(module.values.size());
   for (size_t id = 0; id < shapes_.size(); ++id) {
     const ir::Value& value = module.values[id];
@@ -22,8 +24,10 @@ NarrowShare::NarrowShare(const ir::Module& module)
     if (role == ops::Role::kProduct) products_[result] = &node;
     // fp8 is written as Casts and a scale.
     is_widened_code[result] = node.op == Op::Cast && module.dtype(node.inputs[0]) == DType::kF8;
-    const bool decodes = node.op == Op::DequantizeLinear || (node.op == Op::Mul && is_widened_code[node.inputs[0]]);
-    if (decodes || (role == ops::Role::kMovement && node.op != Op::Where && is_narrow_[node.inputs[0]])) {
+    const bool decodes =
+        node.op == Op::DequantizeLinear || (node.op == Op::Mul && is_widened_code[node.inputs[0]]);
+    if (decodes ||
+        (role == ops::Role::kMovement && node.op != Op::Where && is_narrow_[node.inputs[0]])) {
       is_narrow_[result] = true;
     }
   });

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "analysis/calibration.h"
-#include "analysis/counterparts.h"
 #include "analysis/timing.h"
 #include "api/judge.h"
 #include "base/errors.h"
@@ -70,11 +69,8 @@ void time_both(const ir::Module& original, const ir::Module& narrowed,
 
 void keep_original(const Model& model, Conversion& result) {
   result.model = model;
-  result.format = "fp32";
   result.errors = result.original_errors;
   result.after = result.before;
-  result.narrowing = {};
-  result.margin = 1;
 }
 
 }  // namespace
@@ -115,9 +111,6 @@ Conversion convert(const Model& model, const Samples& samples, const Request& re
     keep_original(model, result);
     return result;
   }
-  result.format = request.to == Format::kAuto
-                      ? analysis::format_name(analysis::narrowest_type(narrowed->module))
-                      : name_of(request.to);
   result.errors = narrowed->errors;
   result.margin = narrowed->margin;
   result.after.bytes = narrowed->bytes;

@@ -17,6 +17,7 @@ Explanation explain(const Model& original, const Model& narrowed, const Samples&
   Explanation explanation{
       judge(original, narrowed, samples, judging, pool, &inquest),
       std::string(analysis::format_name(analysis::narrowest_type(narrowed.module())))};
+  explanation.sources = source_files(std::array{original, narrowed}, samples);
   std::vector<NodeFinding>& nodes = explanation.nodes;
   nodes = analysis::blame(original.module(), narrowed.module(), inquest.ranges, inquest.worst, pool,
                           progress_of(judging));
@@ -44,7 +45,7 @@ Explanation explain(const Model& original, Format format, const Samples& samples
 Explanation explain(const Model& original, const Conversion& conversion, const Samples& samples,
                     Judging judging) {
   if (!conversion.model) fail("there is no model to explain: {}", conversion.failure);
-  judging.budget = conversion.budget;
+  judging.budget = judging.budget.value_or(conversion.budget);
   Explanation explanation = explain(original, *conversion.model, samples, judging);
   explanation.repairs = conversion.narrowing.repairs;
   std::map<std::string_view, std::string_view> reasons;

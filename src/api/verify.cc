@@ -1,5 +1,7 @@
 #include "narrowcast/verify.h"
 
+#include <cmath>
+
 #include "analysis/counterparts.h"
 #include "analysis/narrow_share.h"
 #include "analysis/output_details.h"
@@ -60,9 +62,9 @@ struct Contestant {
   runtime::Observer* observer = nullptr;
   std::vector<analysis::DetailMeter> details;
 
-  // Returns this sample's error.
-  double run(const Adapter& adapter, const std::vector<Tensor>& sample,
-             const std::vector<Tensor>& expected, bool may_fail, ThreadPool& pool) {
+  // Returns this sample's errors.
+  analysis::ModelError run(const Adapter& adapter, const std::vector<Tensor>& sample,
+                           const std::vector<Tensor>& expected, bool may_fail, ThreadPool& pool) {
     const std::vector<Tensor> inputs = adapter.inputs(carrier.feed(sample));
     // No output has this shape.
     std::vector results(expected.size(),
@@ -78,7 +80,7 @@ struct Contestant {
     for (size_t i = 0; i < results.size(); ++i) details[i].add(results[i], expected[i]);
     analysis::ModelError alone;
     alone.add(results, expected);
-    return alone.error();
+    return alone;
   }
 };
 
@@ -120,10 +122,16 @@ Verdict judge(const Model& original, const Model& narrowed, const Samples& sampl
       const auto expected = precise->run(inputs, pool, inquest ? &inquest->ranges : nullptr);
       carrier.keep(expected);
       for (const Tensor& output : expected) elements += output.size();
-      const double error = strict.run(adapter, sample, expected, inquest != nullptr, pool);
+      const analysis::ModelError error =
+          strict.run(adapter, sample, expected, inquest != nullptr, pool);
       fast.run(adapter, sample, expected, inquest != nullptr, pool);
-      if (inquest)
-        worst.emplace(error, analysis::Evidence{inputs, adapter.inputs(inputs), expected});
+      if (!inquest) return;
+      analysis::Evidence evidence{inputs, adapter.inputs(inputs), expected};
+      for (const analysis::ErrorMeter& output : error.outputs()) {
+        if (samples.is_stream() && std::isfinite(error.error()))
+          evidence.stream_errors.push_back(output.error());
+      }
+      worst.emplace(error.error(), std::move(evidence));
       if (worst.size() > kWorstKept) worst.erase(std::prev(worst.end()));
     });
   }
@@ -136,7 +144,8 @@ Verdict judge(const Model& original, const Model& narrowed, const Samples& sampl
                   {},
                   samples.size(),
                   original.bytes(),
-                  narrowed.bytes(), work.share()};
+                  narrowed.bytes(),
+                  work.share()};
   for (size_t i = 0; i < original.outputs().size(); ++i) {
     const ModeErrors errors{strict.error.outputs()[i].error(), fast.error.outputs()[i].error()};
     const OutputDetails details =

@@ -65,13 +65,13 @@ void emit_folded(Rewriter& rw, Node conv, const Affine& affine) {
   rw.emit(std::move(conv));
 }
 
-bool fold(Rewriter& rw, Node& node) {
+bool fold(Rewriter& rw, Node& node, FunctionRef<bool(const Node&)> pinned) {
   if (node.op != Op::BatchNormalization && node.op != Op::Add && node.op != Op::Mul) return false;
   const Module& module = rw.module();
   for (size_t side = 0; side < 2; ++side) {
     const Node* conv = rw.sole_producer(node.inputs[side], Op::Conv);
     const Tensor* weights = conv ? module.constant(conv->inputs[1]) : nullptr;
-    if (!weights || weights->dtype() != DType::kF32 ||
+    if (!weights || weights->dtype() != DType::kF32 || pinned(node) || pinned(*conv) ||
         (conv->input(2) != kAbsent && !module.constant(conv->inputs[2]))) {
       continue;
     }
@@ -87,6 +87,8 @@ bool fold(Rewriter& rw, Node& node) {
 
 }  // namespace
 
-void fold_into_convs(Module& module) { Rewriter::apply(module, &fold); }
+void fold_into_convs(Module& module, FunctionRef<bool(const Node&)> pinned) {
+  Rewriter::apply(module, [&](Rewriter& rw, Node& node) { return fold(rw, node, pinned); });
+}
 
 }  // namespace narrowcast::passes

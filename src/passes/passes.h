@@ -29,8 +29,8 @@ void fold_constants(ir::Module& module);
 void fold_constants_eagerly(ir::Module& module);
 
 /// Folds a BatchNormalization, or a constant gain or shift for each channel, into the weights and
-/// the bias of the fp32 Conv before it. Results change by fp32 rounding.
-void fold_into_convs(ir::Module& module);
+/// the bias of the fp32 Conv before it. Results change by fp32 rounding. `pinned` nodes stay.
+void fold_into_convs(ir::Module& module, FunctionRef<bool(const ir::Node&)> pinned);
 
 /// Merges equal small constants, and nodes that repeat another's work.
 void merge_duplicates(ir::Module& module);

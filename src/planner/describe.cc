@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "analysis/counterparts.h"
+#include "planner/weight_store.h"
+
 namespace narrowcast::planner {
 namespace {
 
@@ -22,6 +25,7 @@ void describe_repairs(const ir::Node& node, const Form& form, const std::string&
 void describe(Workshop& workshop, const Plan& plan, const Plan& searched, const Request& request,
               Narrowing& narrowing) {
   double weights = 0;
+  Storage narrowest = Storage::kWide;
   for (size_t index = 0; index < plan.size(); ++index) {
     const Site& site = workshop.sites()[index];
     weights += site.weights;
@@ -32,6 +36,7 @@ void describe(Workshop& workshop, const Plan& plan, const Plan& searched, const 
       const std::string& tensor = workshop.module().values[analysis::key_of(node)].name;
       const double share =
           workshop.statistics(node).multiply_adds / std::max(workshop.multiply_adds(), 1.0);
+      narrowest = std::max(narrowest, form.weights);
       describe_repairs(node, form, tensor, narrowing.repairs);
       std::string reason = member.options.obstacle;
       const Form best = site.form_of(member, 0);
@@ -50,6 +55,9 @@ void describe(Workshop& workshop, const Plan& plan, const Plan& searched, const 
       }
     }
   }
+  const DType half = request.to == Format::kBf16 ? DType::kBF16 : DType::kF16;
+  narrowing.format =
+      analysis::format_name(narrowest == Storage::kHalf ? half : codes_for(narrowest).dtype);
   narrowing.weight_share /= std::max(weights, 1.0);
 }
 

@@ -6,9 +6,14 @@
 
 namespace narrowcast::planner {
 
+// The samples that set a range can never show what it clips. So it gets as much room above their
+// highest peak as that has above their mean peak.
 Quantization Fitter::whole_range(ValueId value) const {
+  constexpr double kMostHeadroom = 3;
   const analysis::Statistics& seen = calibration_[value];
-  return Quantization::covering(static_cast<float>(seen.low), static_cast<float>(seen.high));
+  const double headroom = std::min(seen.peak_spread(), kMostHeadroom);
+  return Quantization::covering(static_cast<float>(headroom * seen.low),
+                                static_cast<float>(headroom * seen.high));
 }
 
 Quantization Fitter::input_map(const Node& product, const Form& form) {

@@ -18,6 +18,7 @@ enum class Activations : uint8_t {
   kFp8,
 };
 
+/// How weights are stored, from the widest to the narrowest.
 enum class Storage : uint8_t {
   kWide,
   kHalf,

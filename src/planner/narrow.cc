@@ -15,11 +15,24 @@
 namespace narrowcast::planner {
 namespace {
 
-ir::Module prepare(ir::Module module, Format format) {
+ir::Module prepare(ir::Module module, const Request& request) {
   passes::run(module, {{"fold constants", passes::fold_constants}});
-  if (half_of(format) == DType::kNone)
-    passes::run(module, {{"fold into convs", passes::fold_into_convs}});
+  if (half_of(request.to) == DType::kNone) {
+    passes::fold_into_convs(module,
+                            [&](const ir::Node& node) { return is_pinned(module, node, request); });
+    passes::eliminate_dead_code(module);
+  }
   return module;
+}
+
+// The operator and the operands of each pinned node, by its result. A repair must change none.
+std::map<ir::ValueId, std::pair<ir::Op, ir::ValueIds>> pinned_nodes(const ir::Module& module,
+                                                                    const Request& request) {
+  std::map<ir::ValueId, std::pair<ir::Op, ir::ValueIds>> nodes;
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    if (is_pinned(module, node, request)) nodes[analysis::key_of(node)] = {node.op, node.inputs};
+  });
+  return nodes;
 }
 
 double narrowest_error(Workshop& workshop) {
@@ -32,22 +45,28 @@ double narrowest_error(Workshop& workshop) {
 // Tries the repairs that change the graph, and calibrates afresh if any is kept.
 std::unique_ptr<Workshop> set_up(const ir::Module& original, const Request& request, double budget,
                                  const Trials& trials, std::vector<Repair>& repairs) {
-  auto plain = std::make_unique<Workshop>(prepare(original, request.to), request, trials);
+  auto plain = std::make_unique<Workshop>(prepare(original, request), request, trials);
   ir::Module module = plain->module();
   const DType half = half_of(request.to);
-  // A rewrite could take a pinned node apart, and narrow weights alone need none.
-  if (request.weights_only || !request.keep.empty()) return plain;
-  if (half != DType::kNone) {
-    repairs = repairs::make_range_safe(module, half, plain->calibration());
-    return repairs.empty() ? std::move(plain) : std::make_unique<Workshop>(module, request, trials);
-  }
-  const auto is_static = [](const Site& site) {
-    return !site.forms.empty() && site.forms[0].activations == Activations::kStatic;
+  if (request.weights_only) return plain;
+  const auto pins_hold = [&, pinned = pinned_nodes(module, request)] {
+    return std::ranges::includes(pinned_nodes(module, request), pinned);
   };
-  const double error = std::ranges::any_of(plain->sites(), is_static) ? narrowest_error(*plain) : 0;
+  if (half != DType::kNone) {
+    std::vector<Repair> rewrites = repairs::make_range_safe(module, half, plain->calibration());
+    if (rewrites.empty() || !pins_hold()) return plain;
+    repairs = std::move(rewrites);
+    return std::make_unique<Workshop>(module, request, trials);
+  }
+  const auto is_narrow_conv = [](const Site& site) {
+    return !site.forms.empty() && site.forms[0].multiplies_narrow() &&
+           site.members[0].node->op == ir::Op::Conv;
+  };
+  const double error =
+      std::ranges::any_of(plain->sites(), is_narrow_conv) ? narrowest_error(*plain) : 0;
   if (error <= budget) return plain;
   std::vector<Repair> evened = repairs::equalize_layers(module, plain->product_inputs());
-  if (evened.empty()) return plain;
+  if (evened.empty() || !pins_hold()) return plain;
   auto repaired = std::make_unique<Workshop>(module, request, trials);
   if (narrowest_error(*repaired) >= error) return plain;
   repairs = std::move(evened);
@@ -142,7 +161,8 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
 }
 
 ir::Module narrow_carelessly(const ir::Module& original, Format format, const Trials& trials) {
-  Workshop workshop(prepare(original, format), {.to = format}, trials);
+  const Request request{.to = format};
+  Workshop workshop(prepare(original, request), request, trials);
   Forms forms;
   for (const Site& site : workshop.sites()) {
     for (const Site::Member& member : site.members) {

@@ -11,15 +11,18 @@ constexpr bool kFitted = true;
 constexpr bool kSmoothed = true;
 
 // Convolutions come in long runs, which static ranges let a runtime keep in int8 throughout.
-constexpr Form kIntegerConvForms[] = {
+constexpr Form kStaticForms[] = {
     {Activations::kStatic, Storage::kInt7},
     {Activations::kStatic, Storage::kInt7, kFitted},
     {Activations::kStatic, Storage::kUint8, kFitted},
     {Activations::kPerCall, Storage::kUint8, kFitted, kSmoothed},
 };
 
-// A matrix product's input varies more from call to call, and is cheap to measure.
-constexpr Form kIntegerMatMulForms[] = {
+// Above this spread of an input's peaks, no fixed range is both safe and fine.
+constexpr double kSteadySpread = 1.8;
+
+// For the other convolutions, and for matrix products, whose inputs are cheap to measure.
+constexpr Form kPerCallForms[] = {
     {Activations::kPerCall, Storage::kInt7},
     {Activations::kPerCall, Storage::kInt7, kFitted, kSmoothed},
     {Activations::kPerCall, Storage::kUint8, kFitted, kSmoothed},
@@ -102,10 +105,10 @@ class QuantizedTarget final : public Target {
     } else if (format_ == Format::kFp8) {
       options.forms.push_back({Activations::kFp8, Storage::kFp8});
       if (!is_conv) options.forms.push_back({Activations::kFp8, Storage::kFp8, kFitted});
-    } else if (is_conv) {
-      options.forms.assign(std::begin(kIntegerConvForms), std::end(kIntegerConvForms));
+    } else if (is_conv && calibration_[node.inputs[0]].peak_spread() <= kSteadySpread) {
+      options.forms.assign(std::begin(kStaticForms), std::end(kStaticForms));
     } else {
-      options.forms.assign(std::begin(kIntegerMatMulForms), std::end(kIntegerMatMulForms));
+      options.forms.assign(std::begin(kPerCallForms), std::end(kPerCallForms));
     }
   }
 

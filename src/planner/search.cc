@@ -26,7 +26,12 @@ class Search {
   std::optional<Plan> run() {
     Plan plan(ladders_.size(), 0);
     if (plan == wide_) return std::nullopt;
-    const bool narrowest_fits = judges_.measure(plan).cautious <= budget_;
+    // Where a few samples hold the error, a run that fits may have been a lucky one.
+    constexpr double kSteadyMargin = 1.5;
+    const Measurement narrowest = judges_.measure(plan);
+    const bool is_steady =
+        narrowest.cautious <= kSteadyMargin * narrowest.error || 4 * narrowest.cautious <= budget_;
+    const bool narrowest_fits = is_steady && narrowest.cautious <= budget_;
     if (narrowest_fits && judges_.accepts(plan)) return plan;
     harm_ = judges_.rank();
     for (std::vector<double>& harms : harm_) harms.push_back(0);  // Staying wide does none.
@@ -99,7 +104,8 @@ class Search {
   Plan fit() const {
     const size_t bargains =
         std::ranges::count_if(steps_, [this](const Step& step) { return is_bargain(step); });
-    size_t too_few = std::max<size_t>(bargains, 1) - 1;
+    if (Plan plan = after_steps(bargains); bargains == steps_.size() || fits(plan)) return plan;
+    size_t too_few = bargains;
     size_t enough = steps_.size();
     while (enough - too_few > 1) {
       const size_t middle = (too_few + enough) / 2;

@@ -22,8 +22,7 @@ void restrict(const ir::Module& module, const ir::Node& node, const Request& req
   if (request.weights_only) {
     std::erase_if(options.forms, [&](const Form& form) { return form.multiplies_narrow(); });
   }
-  if (std::ranges::any_of(request.keep,
-                          [&](const auto& pattern) { return matches(module, node, pattern); })) {
+  if (is_pinned(module, node, request)) {
     options.forms.clear();
     options.obstacle = "it is pinned";
   }
@@ -122,6 +121,11 @@ size_t level_count(const std::vector<Site>& sites) {
   size_t count = 0;
   for (const Site& site : sites) count = std::max(count, site.forms.size());
   return count;
+}
+
+bool is_pinned(const ir::Module& module, const ir::Node& node, const Request& request) {
+  return std::ranges::any_of(request.keep,
+                             [&](const auto& pattern) { return matches(module, node, pattern); });
 }
 
 void check_patterns(const ir::Module& module, const std::vector<std::string>& patterns) {

@@ -33,6 +33,8 @@ Forms forms_of(const std::vector<Site>& sites, const Plan& plan);
 Plan level(const std::vector<Site>& sites, size_t rung);
 size_t level_count(const std::vector<Site>& sites);
 
+bool is_pinned(const ir::Module& module, const ir::Node& node, const Request& request);
+
 /// Fails unless each of `patterns` matches a node.
 void check_patterns(const ir::Module& module, const std::vector<std::string>& patterns);
 

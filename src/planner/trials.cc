@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <unordered_set>
 
 #include "analysis/error_meter.h"
@@ -27,6 +28,7 @@ size_t fingerprint(const std::vector<Tensor>& sample) {
   size_t hash = 0;
   for (const Tensor& tensor : sample) {
     const Tensor dense = tensor.contiguous();
+    for (const int64_t size : dense.shape()) hash = (31 * hash) + size;
     hash = (31 * hash) +
            std::hash<std::string_view>()({dense.data<char>(), static_cast<size_t>(dense.bytes())});
   }
@@ -112,8 +114,13 @@ Measurement Trials::measure(const runtime::Program& program, const Subset& subse
   constexpr double kLeastMargin = 1.05;
   analysis::ModelError error(metric_);
   Carrier carrier(samples_, outputs_);
-  for (size_t sample = 0, done = 0; done < subset.size(); ++sample) {
-    if (!samples_.is_stream()) sample = subset[done];
+  Subset to_run = subset;
+  if (samples_.is_stream() && !subset.empty()) {
+    to_run.resize(subset.back() + 1);
+    std::iota(to_run.begin(), to_run.end(), 0);
+  }
+  size_t done = 0;
+  for (const size_t sample : to_run) {
     if (!stage.empty()) progress_(stage, done, subset.size());
     const std::vector<Tensor> inputs = carrier.feed(samples_.load(sample));
     std::vector<Tensor> results;

@@ -34,6 +34,7 @@ std::string to_html(const Explanation& explanation, std::string_view title) {
 
 void save_html(const Explanation& explanation, std::string_view title,
                const std::filesystem::path& path) {
+  check_writable(path, explanation.sources);
   replace_file(path, to_html(explanation, title));
 }
 

@@ -60,7 +60,8 @@ Json object_of(const Verdict& verdict) {
                  {"within_budget", verdict.within_budget()},
                  {"samples", verdict.samples},
                  {"bytes_before", verdict.original_bytes},
-                 {"bytes_after", verdict.narrowed_bytes}, {"narrow_share", verdict.narrow_share},
+                 {"bytes_after", verdict.narrowed_bytes},
+                 {"narrow_share", verdict.narrow_share},
                  {"outputs", outputs}});
   return object;
 }
@@ -127,7 +128,7 @@ std::string to_json(const Conversion& conversion) {
                     {"narrow_weights", node.has_narrow_weights},
                     {"share", node.share}});
   }
-  object.update({{"format", conversion.format},
+  object.update({{"format", conversion.narrowing.format},
                  {"bytes_before", conversion.before.bytes},
                  {"bytes_after", conversion.after.bytes},
                  {"seconds_before", conversion.before.seconds},

@@ -161,12 +161,12 @@ std::string to_text(const Conversion& conversion) {
       row("samples",
           fmt::format("{} fitted, with a margin of {:.2f} times; {} held out",
                       conversion.fitted_samples, conversion.margin, conversion.held_out_samples));
-  if (conversion.format == "fp32") {
+  if (narrowing.format == "unchanged") {
     return row("format", "unchanged: the original does best here, within the budget") + measured;
   }
   return row("format",
              fmt::format("{}: {:.0f}% of the multiply-adds and {:.0f}% of the weights are narrow",
-                         conversion.format, 100 * narrowing.narrow_share,
+                         narrowing.format, 100 * narrowing.narrow_share,
                          100 * narrowing.weight_share)) +
          measured + size_row(before.bytes, after.bytes) +
          row("speed", fmt::format("{} -> {} ({:.2f} times as fast)", duration(before.seconds),
@@ -177,9 +177,10 @@ std::string to_text(const Conversion& conversion) {
 std::string to_text(const Verdict& verdict) {
   std::string text = error_row(verdict.errors, verdict.budget) + output_rows(verdict.outputs) +
                      row("samples", std::to_string(verdict.samples));
-  if (verdict.original_bytes == verdict.narrowed_bytes) return text;
-  return text + size_row(verdict.original_bytes, verdict.narrowed_bytes) +
- row("narrow", fmt::format("{:.0f}% of the multiply-adds", 100 * verdict.narrow_share));
+  if (verdict.original_bytes != verdict.narrowed_bytes)
+    text += size_row(verdict.original_bytes, verdict.narrowed_bytes);
+  return text +
+         row("narrow", fmt::format("{:.0f}% of the multiply-adds", 100 * verdict.narrow_share));
 }
 
 std::string to_text(const Explanation& explanation) {

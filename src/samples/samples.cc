@@ -27,10 +27,14 @@ bool is_carried(const Port& port, const Feeding& feeding) {
 }
 
 void check_names(const std::vector<Port>& inputs, const Feeding& feeding) {
-  for (const auto& [output, input] : feeding.carry)
-    position_of(input, inputs, "the model has no input");
-  for (const auto& [input, value] : feeding.fixed)
-    position_of(input, inputs, "the model has no input");
+  std::set<size_t> fed;
+  const auto check = [&](const std::string& input) {
+    if (!fed.insert(position_of(input, inputs, "the model has no input")).second) {
+      fail("input {} is given more than one source", in_quotes(input));
+    }
+  };
+  for (const auto& [output, input] : feeding.carry) check(input);
+  for (const auto& [input, value] : feeding.fixed) check(input);
 }
 
 // The inputs that every sample must hold.

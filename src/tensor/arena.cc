@@ -19,8 +19,8 @@ constexpr size_t kMostBuffersOfOneSize = 256;
 
 thread_local Arena* current = nullptr;
 
-// Aligned by hand: glibc's aligned_alloc cannot reuse a block of the same size that it has freed, so
-// a process that reads sample after sample would keep growing.
+// Aligned by hand: glibc's aligned_alloc cannot reuse a block of the same size that it has freed,
+// so a process that reads sample after sample would keep growing.
 std::shared_ptr<void> allocate_on_heap(int64_t bytes) {
   const int64_t alignment = bytes >= kHugePage ? kHugePage : kCacheLine;
   size_t space = bytes + alignment;

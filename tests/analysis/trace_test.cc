@@ -10,8 +10,8 @@
 namespace narrowcast::analysis {
 namespace {
 
-// Disturbs `h`, a copy of the input x, by a little, and compares the adjoints' estimate of what that
-// does to the sum of y's squares with a replay. With one output element, one probe is exact.
+// Disturbs `h`, a copy of the input x, by a little, and compares the adjoints' estimate of what
+// that does to the sum of y's squares with a replay. With one output element, one probe is exact.
 void expect_estimate_to_match_replay(const std::string& inputs, const std::string& constants,
                                      const std::string& nodes) {
   SCOPED_TRACE(nodes);
@@ -29,7 +29,8 @@ void expect_estimate_to_match_replay(const std::string& inputs, const std::strin
 
   const ir::ValueId h = module.graph.nodes[0].output();
   const Tensor& exact = trace.values().at(h)[0];
-  std::vector<double> disturbed = test::random(DType::kF64, exact.shape(), -1e-7, 1e-7).to_vector<double>();
+  std::vector<double> disturbed =
+      test::random(DType::kF64, exact.shape(), -1e-7, 1e-7).to_vector<double>();
   std::ranges::transform(disturbed, exact.to_vector<double>(), disturbed.begin(), std::plus{});
   const Values isolated{{h, {Tensor::of(exact.shape(), disturbed)}}};
 
@@ -53,9 +54,11 @@ TEST(Adjoints, OfElementwiseOperators) {
 
 TEST(Adjoints, OfReductionsAndNorms) {
   for (const std::string op : {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"}) {
-    expect_estimate_to_match_replay("double[3, 4, 2] x", "", "y = " + op + "<keepdims = 0>(h, one)");
+    expect_estimate_to_match_replay("double[3, 4, 2] x", "",
+                                    "y = " + op + "<keepdims = 0>(h, one)");
   }
-  expect_estimate_to_match_replay("double[3, 6] x, double[6] g", "", "y = LayerNormalization(h, g)");
+  expect_estimate_to_match_replay("double[3, 6] x, double[6] g", "",
+                                  "y = LayerNormalization(h, g)");
   expect_estimate_to_match_replay("double[3, 6] x", ", int64 axis = {1}", "y = CumSum(h, axis)");
 }
 

@@ -21,8 +21,10 @@ TEST(RoundTrip, BytesAndTextKeepTheGraph) {
 
 TEST(RoundTrip, NibblesArePackedLowFirst) {
   // 0xf8 and 0x07, as ONNX stores them.
-  const ir::Module module = test::parse("() => (float[3] y) <int4[3] c = {248, 7}> { y = Cast<to = 1>(c) }");
-  EXPECT_THAT(module.constant(module.graph.nodes[0].inputs[0])->to_vector<double>(), testing::ElementsAre(-8, -1, 7));
+  const ir::Module module =
+      test::parse("() => (float[3] y) <int4[3] c = {248, 7}> { y = Cast<to = 1>(c) }");
+  EXPECT_THAT(module.constant(module.graph.nodes[0].inputs[0])->to_vector<double>(),
+              testing::ElementsAre(-8, -1, 7));
   EXPECT_TRUE(same_graph(parse(serialize(module)), module));
   EXPECT_TRUE(same_graph(parse_text(to_text(module)), module));
 }

@@ -59,7 +59,10 @@ TEST(MergeDuplicates, MergesEqualWorkOnly) {
 }
 
 TEST(FoldIntoConvs, TakesInABatchNormAndABias) {
-  EXPECT_TRUE(turns(fold_into_convs, R"((float[1, 1, 4] x) => (float[] y)
+  const auto fold_all = [](ir::Module& module) {
+    fold_into_convs(module, [](const ir::Node&) { return false; });
+  };
+  EXPECT_TRUE(turns(fold_all, R"((float[1, 1, 4] x) => (float[] y)
       <float[2, 1, 1] w = {1, 2}, float[2] gain = {4, 6}, float[2] shift = {1, 1},
        float[2] mean = {1, 2}, float[2] variance = {3, 3}, float[2, 1] bias = {10, 20}> {
       c = Conv(x, w) n = BatchNormalization<epsilon = 1.0>(c, gain, shift, mean, variance)

@@ -237,7 +237,7 @@ def test_auto_for_size_shrinks_as_the_budget_grows(tmp_path):
         result, narrowed = convert(mlp(), mlp_samples(), tmp_path, goal="size", budget=budget)
         assert error_in_peer(mlp(), narrowed, mlp_samples(seed=1)) <= budget
         sizes.append((result.format, result.bytes_after / result.bytes_before))
-    assert [name for name, _ in sizes] == ["fp32", "fp16", "int8", "int4"]
+    assert [name for name, _ in sizes] == ["unchanged", "fp16", "int8", "int4"]
     assert [size for _, size in sizes] == pytest.approx([1, 0.52, 0.3, 0.2], abs=0.03)
 
 

@@ -29,7 +29,8 @@ TEST(WeightRounding, IsWithinHalfAStep) {
   for (const Codes& codes : {Codes{DType::kI8, 64}, Codes{DType::kU8, 127, 128}}) {
     const RoundedWeights rounded = round_weights(weights, codes, {}, pool);
     EXPECT_LE(test::distance(values_of(rounded, codes), weights), 0.5001 / codes.largest);
-    EXPECT_EQ(std::ranges::max(rounded.codes.to_vector<int32_t>()), codes.zero_point + codes.largest);
+    EXPECT_EQ(std::ranges::max(rounded.codes.to_vector<int32_t>()),
+              codes.zero_point + codes.largest);
   }
 }
 
@@ -43,7 +44,8 @@ TEST(WeightRounding, FeedbackLowersTheErrorOnNewCorrelatedInputs) {
   const Codes codes{DType::kI4, 7, 0, 32};
   const auto error = [&](const RoundingAids& aids) {
     const Tensor rounded = values_of(round_weights(weights, codes, aids, pool), codes);
-    return test::distance(product(fresh, transposed(rounded), pool), product(fresh, transposed(weights), pool));
+    return test::distance(product(fresh, transposed(rounded), pool),
+                          product(fresh, transposed(weights), pool));
   };
   EXPECT_LT(error({.gram = product(transposed(seen), seen, pool), .rows = 2000}), 0.6 * error({}));
 }

@@ -68,6 +68,7 @@ TEST(ExplanationText, GivesTheVerdictThenCausesThenRepairs) {
             "             maximum absolute error infinite, cosine 0.5\n"
             "             worst sample 3.npz (infinite)\n"
             "samples    0\n"
+            "narrow     0% of the multiply-adds\n"
             "causes      75.0%  square (Mul): overflow\n"
             "                   reaches 90,000\n"
             "            25.0%  sum (Add): integer precision\n"

@@ -91,13 +91,21 @@ Conversion convert(const Model& model, const Samples& samples, const Request& re
                     .before = {model.bytes()},
                     .warnings = sample_warnings(trials, samples.size(), budget),
                     .sources = source_files({&model, 1}, samples)};
+  std::optional<planner::Narrowed> mended;
   if (result.original_errors.worst() > budget) {
-    result.failure = fmt::format("the original's own error, {:.3g}%, is over the budget of {:g}%",
-                                 100 * result.original_errors.worst(), 100 * budget);
-    return result;
+    const std::string complaint =
+        fmt::format("the original's own error, {:.3g}%, is over the budget of {:g}%",
+                    100 * result.original_errors.worst(), 100 * budget);
+    mended = planner::mend(model.module(), budget, trials);
+    if (!mended) {
+      result.failure = complaint;
+      return result;
+    }
+    result.warnings.push_back(complaint + ", so it was repaired");
   }
 
-  auto outcome = planner::narrow(model.module(), request, budget, trials);
+  auto outcome = planner::narrow(mended ? mended->module : model.module(), request, budget, trials);
+  if (mended && std::holds_alternative<std::string>(outcome)) outcome = *mended;
   auto* narrowed = std::get_if<planner::Narrowed>(&outcome);
   if (!narrowed && request.to != Format::kAuto) {
     result.failure = std::get<std::string>(outcome);
@@ -107,7 +115,7 @@ Conversion convert(const Model& model, const Samples& samples, const Request& re
   const bool gains =
       narrowed && (request.goal == Goal::kSize ? narrowed->bytes < result.before.bytes
                                                : result.after.seconds < result.before.seconds);
-  if (!narrowed || (request.to == Format::kAuto && !gains)) {
+  if (!narrowed || (request.to == Format::kAuto && !gains && !mended)) {
     keep_original(model, result);
     return result;
   }

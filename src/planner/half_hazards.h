@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "analysis/calibration.h"
+#include "repairs/ranges.h"
 
 namespace narrowcast::planner {
 
@@ -23,7 +23,7 @@ class HalfHazards {
 
   DType dtype_;
   const ir::Module& module_;
-  const analysis::Calibration& calibration_;
+  repairs::Ranges ranges_;
   std::vector<bool> index_arithmetic_;
   std::vector<bool> exponential_;
   /// Kept from zero only by a constant that the format would round to zero.

@@ -160,6 +160,16 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
   return result;
 }
 
+std::optional<Narrowed> mend(ir::Module module, double budget, const Trials& trials) {
+  std::vector<Repair> made = repairs::divide_before_squaring(module);
+  if (made.empty()) return std::nullopt;
+  const std::string file = onnx_io::serialize(module);
+  Narrowed mended{onnx_io::parse(file), std::ssize(file)};
+  mended.errors = measure_held_out(mended.module, trials);
+  mended.narrowing = {.format = "fp16", .repairs = std::move(made)};
+  return mended.errors.worst() <= budget ? std::optional(std::move(mended)) : std::nullopt;
+}
+
 ir::Module narrow_carelessly(const ir::Module& original, Format format, const Trials& trials) {
   const Request request{.to = format};
   Workshop workshop(prepare(original, request), request, trials);

@@ -25,6 +25,9 @@ ModeErrors measure_held_out(const ir::Module& module, const Trials& trials);
 std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Request& request,
                                            double budget, const Trials& trials);
 
+/// For an fp16 model that misses its own budget: a repaired one that meets it, if there is one.
+std::optional<Narrowed> mend(ir::Module module, double budget, const Trials& trials);
+
 /// `original` with every node narrowed that can be, with no repair and no thought for the error.
 ir::Module narrow_carelessly(const ir::Module& original, Format format, const Trials& trials);
 

@@ -16,6 +16,6 @@ std::vector<Repair> make_range_safe(ir::Module& module, DType narrow,
 
 /// On a module that is already fp16: pow(x,2)/n and x*x/n with constant n become (x/n)*x. fp32,
 /// bf16, integers and x*y/n stay as they are.
-void divide_before_squaring(ir::Module& module);
+std::vector<Repair> divide_before_squaring(ir::Module& module);
 
 }  // namespace narrowcast::repairs

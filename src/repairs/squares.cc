@@ -21,14 +21,17 @@ Term divide_first(Rewriter& rw, const Node& quotient, ValueId base) {
 
 }  // namespace
 
-void divide_before_squaring(Module& module) {
-  const bool changed = Rewriter::apply(module, [](Rewriter& rw, Node& node) {
+std::vector<Repair> divide_before_squaring(Module& module) {
+  std::vector<Repair> repairs;
+  const bool changed = Rewriter::apply(module, [&](Rewriter& rw, Node& node) {
     const ValueId base = base_of_quotient(rw, node);
     if (rw.module().dtype(base) != DType::kF16) return false;
+    repairs.push_back({module.values[node.output()].name, "divides before squaring"});
     rw.define(node.output(), divide_first(rw, node, base).id);
     return true;
   });
   if (changed) passes::eliminate_dead_code(module);
+  return repairs;
 }
 
 Term scale_before_squaring(Rewriter& rw, const Ranges& ranges, const Node& node) {

@@ -287,3 +287,15 @@ def test_integer_repairs_keep_every_product_narrow(make, repair, tmp_path):
     assert result.narrow_share == pytest.approx(1)
     assert [made.tensor for made in result.repairs if repair in made.description] == ["y"]
     assert error_in_peer(model, narrowed, samples[32:]) <= 0.05
+
+
+def test_an_fp16_model_that_overflows_by_itself_is_repaired(tmp_path):
+    model = build("s = Mul(x, x) y = Div(s, n)", "float16[4, 32] x", n=np.float16(64))
+    samples = [{"x": x.astype(np.float16)} for x in normal(16, 4, 32, scale=200)]
+    with pytest.warns(UserWarning, match="own error"):
+        result = narrowcast.convert(model.SerializeToString(), samples, to="fp16")
+    result.save(tmp_path / "mended.onnx")
+    assert [repair.tensor for repair in result.repairs] == ["y"]
+    mended = narrowcast.InferenceSession(tmp_path / "mended.onnx", mode="strict")
+    expected = samples[0]["x"].astype(np.float64) ** 2 / 64
+    np.testing.assert_allclose(mended.run(None, samples[0])[0], expected, rtol=1e-3)

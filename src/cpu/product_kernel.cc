@@ -1,8 +1,9 @@
 #include "cpu/product_kernel.h"
 
+#include "base/arithmetic.h"
 #include "cpu/image_patches.h"
 #include "cpu/product_plan.h"
-#include "kernels/product.h"
+#include "kernels/winograd.h"
 #include "ops/product.h"
 #include "tensor/copy.h"
 #include "tensor/reader.h"
@@ -38,6 +39,16 @@ PackedWeights pack(const ProductPlan& plan, const ir::Attributes& attributes, DT
   return {reshaped(filters, {groups, shape[0] / groups, depth / length, length}), scheme};
 }
 
+// With fewer channels its transforms cost more than it saves, and with more its larger weights do.
+bool suits_winograd(const ProductPlan& plan, const ir::Attributes& attributes) {
+  const Shape& shape = plan.weights.shape();
+  const Dims ones{1, 1};
+  return plan.convolution && plan.weights.dtype() == DType::kF32 && shape.from(2) == Shape{3, 3} &&
+         attributes.integer("group", 1) == 1 && attributes.dims("strides", ones) == ones &&
+         attributes.dims("dilations", ones) == ones && std::min(shape[0], shape[1]) >= 64 &&
+         shape[0] * shape[1] <= 256 * 256;
+}
+
 class ProductKernel {
  public:
   ProductKernel(const ir::Module& module, const ir::Node& node)
@@ -46,6 +57,8 @@ class ProductKernel {
         columns_(plan_.columns()),
         merges_taps_(merges_taps(node.attributes)),
         weights_(pack(plan_, node.attributes, module.dtype(node.inputs[0]))) {
+    if (suits_winograd(plan_, node.attributes))
+      winograd_ = kernels::winograd_weights(plan_.weights);
     plan_.weights = {};
     const kernels::Panels& panels = weights_.panels();
     if (is_integer(panels.scheme)) slack_ = (4 * panels.segment_steps()) - panels.segment_length;
@@ -100,6 +113,7 @@ class ProductKernel {
     };
     if (plan_.convolution) {
       const auto window = ops::window(call.attributes(), x.shape().from(2), weight_shape_.from(2));
+      if (try_winograd(x, window, epilogue, call.pool)) return result;
       multiply(ImagePatches(x, window, zero, {merges_taps_, slack_}, call.pool).patches());
     } else {
       const Tensor matrix = as_matrix(x);
@@ -109,6 +123,19 @@ class ProductKernel {
                 .row_stride = matrix.strides()[0]});
     }
     return result;
+  }
+
+  bool try_winograd(const Tensor& x, const ops::Window& window, const Epilogue& epilogue,
+                    ThreadPool& pool) const {
+    constexpr int64_t kSmallestSide = 8;
+    if (!winograd_ || std::ranges::min(window.output) < kSmallestSide) return false;
+    ops::Window tiles = window;
+    tiles.kernel = Dims::filled(2, kernels::kWinogradPatch);
+    tiles.strides = Dims::filled(2, kernels::kWinogradTile);
+    for (int64_t& size : tiles.output) size = divide_up(size, kernels::kWinogradTile);
+    const ImagePatches image(x, tiles, Tensor::scalar(0.0F), {}, pool);
+    return kernels::winograd_convolve(image.patches(), winograd_->panels(), window.output[0],
+                                      window.output[1], epilogue, pool);
   }
 
   Tensor as_matrix(const Tensor& x) const {
@@ -140,6 +167,7 @@ class ProductKernel {
   int64_t columns_;
   bool merges_taps_;
   PackedWeights weights_;
+  std::optional<PackedWeights> winograd_;
   int64_t slack_ = 0;
 };
 

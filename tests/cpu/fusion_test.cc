@@ -59,6 +59,28 @@ TEST_P(Fusion, ConvolutionsTakeInWhatFollowsThem) {
   expect_lowering(kResidualBlock, "FusedProduct FusedProduct MaxPool ReduceMean");
 }
 
+const char* const kWideConvolution = R"(
+  (float[2, 70, 21, 14] x, float[67, 70, 3, 3] w, float[67] wb, float[2, 67, 21, 13] r) => (float[] y) {
+    c = Conv<pads = [1, 0, 1, 1]>(x, w, wb) s = Add(c, r) y = Relu(s) })";
+
+// Its results reach 35, so this is about one part in 100,000 of them.
+TEST_P(Fusion, WinogradMatchesTheReference) {
+  expect_lowering(kWideConvolution, "FusedProduct", 5e-4);
+}
+
+TEST_P(Fusion, WinogradDoesNotSpreadAnInfinityOrDependOnThreads) {
+  const ir::Module module = with_weights(kWideConvolution);
+  const std::vector<Tensor> inputs = inputs_for(module);
+  const auto fast = compile(module);
+  ThreadPool one(1);
+  ThreadPool three(3);
+  EXPECT_EQ(fast->run(inputs, one)[0], fast->run(inputs, three)[0]);
+  inputs[0].mutable_data<float>()[100] = INFINITY;
+  EXPECT_LT(test::distance(fast->run(inputs, three)[0],
+                           reference::compile_precise(module)->run(inputs, one)[0]),
+            1e-4);
+}
+
 TEST_P(Fusion, GeluIsFoundNamedOrSpelledOut) {
   for (const std::string gelu : {"y = Gelu(b)", "y = Gelu<approximate = \"tanh\">(b)",
                                  "d = Div(b, root) e = Erf(d) o = Add(e, one) p = Mul(b, o)"

@@ -17,7 +17,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import narrowcast
 import nncf
 import numpy as np
 import onnx
@@ -26,6 +25,7 @@ from onnxconverter_common import auto_mixed_precision
 from onnxruntime import quantization
 from onnxruntime.transformers import float16
 
+import narrowcast
 import sentences
 import workloads
 from sentences import Feeds

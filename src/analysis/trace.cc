@@ -59,6 +59,7 @@ void Trace::Recorder::on_value(ValueId id, Tensor& tensor) {
   if (std::cmp_less(id, count)) values[id].push_back(tensor);
 }
 
+// NOLINTNEXTLINE(*-random-generator-seed): the same probes make a conversion repeatable.
 Trace::Trace(const runtime::Program& precise, size_t user_values, std::vector<Tensor> inputs,
              ThreadPool& pool)
     : precise_(precise), inputs_(std::move(inputs)), pool_(pool), recorder_(user_values) {

@@ -26,11 +26,11 @@ std::shared_ptr<void> allocate_on_heap(int64_t bytes) {
   size_t space = bytes + alignment;
   void* storage = std::malloc(space);
   if (storage == nullptr) fail("there is not enough memory for a tensor of {} bytes", bytes);
-  const std::shared_ptr<void> owner(storage, std::free);
+  std::shared_ptr<void> owner(storage, std::free);
   std::align(alignment, bytes, storage, space);
   // Weights are read from end to end on every run, which is slow through small pages.
   if (bytes >= kHugePage) madvise(storage, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return {owner, storage};
+  return {std::move(owner), storage};
 }
 
 }  // namespace

@@ -82,7 +82,7 @@ TEST(Adjoints, OfProducts) {
         "y = ConvTranspose<strides = [2, 1], pads = [1, 0, 0, 1], output_padding = [1, 0]>(h, w)",
         "y = MaxPool<kernel_shape = [3, 2], strides = [2, 2], ceil_mode = 1>(h)",
         "y = AveragePool<kernel_shape = [3, 2], pads = [1, 1, 1, 0]>(h)",
-        "y = Resize<mode = \"linear\">(h, \"\", scales)"}) {
+        R"(y = Resize<mode = "linear">(h, "", scales))"}) {
     expect_estimate_to_match_replay("double[2, 4, 8, 9] x, double[4, 2, 3, 2] w",
                                     ", float[4] scales = {1, 1, 1.5, 0.6}", nodes);
   }

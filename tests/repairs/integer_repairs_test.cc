@@ -72,7 +72,7 @@ TEST(Equalization, EvensOutChannelsAndKeepsTheResults) {
     analysis::Calibration calibration(module);
     analysis::ProductInputs products(module, calibration, pool);
     reference::compile_precise(module)->run(inputs, pool, &calibration);
-    const Tensor y = reference::compile_precise(module)->run(inputs, pool, &products)[0];
+    Tensor y = reference::compile_precise(module)->run(inputs, pool, &products)[0];
     then(products);
     return y;
   };

@@ -5,7 +5,8 @@ set(NARROWCAST_DEPENDENCIES_DIR "${CMAKE_BINARY_DIR}/dependencies" CACHE PATH
     "Where fetched libraries go")
 
 if(NARROWCAST_FETCH_DEPENDENCIES)
-  set(specs libonnx=1.22 libprotobuf=7.35 libhwy=1.4 cli11=2.7 fmt=12.2 nlohmann_json=3.12 miniz=3.1)
+  set(specs libonnx=1.22 libprotobuf=7.35 libhwy=1.4 cli11=2.7 fmt=12.2 nlohmann_json=3.12 miniz=3.1
+      zlib=1.3)
   string(MD5 specs_hash "${specs}")
   set(stamp "${NARROWCAST_DEPENDENCIES_DIR}/fetched-${specs_hash}")
   if(NOT EXISTS "${stamp}")

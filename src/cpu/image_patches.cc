@@ -44,6 +44,7 @@ ImagePatches::ImagePatches(const Tensor& image, const ops::Window& window, const
   const Dims strides = row_major_strides(shape);
   if (shape != padded_.shape() || !padded_.is_contiguous() || layout.slack > 0) {
     const Tensor storage = Tensor::empty(image.dtype(), {shape.elements() + layout.slack});
+    fill(sliced(storage, 0, shape.elements(), layout.slack), filler);
     const Tensor target = storage.view(shape, strides);
     copy_padded(padded_, Dims{0} + window.before + Dims{0}, filler, target, pool);
     padded_ = target;

@@ -142,7 +142,9 @@ class ProductKernel {
     const int64_t depth = weight_shape_[0];
     Tensor matrix = reshaped(x, {x.size() / depth, depth});
     if (slack_ == 0 && (matrix.strides()[1] == 1 || depth == 1)) return matrix;
-    Tensor dense = Tensor::empty(x.dtype(), {x.size() + slack_}).view(matrix.shape(), {depth, 1});
+    const Tensor storage = Tensor::empty(x.dtype(), {x.size() + slack_});
+    std::memset(storage.mutable_data() + x.bytes(), 0, slack_);
+    Tensor dense = storage.view(matrix.shape(), {depth, 1});
     copy(matrix, dense);
     return dense;
   }

@@ -42,14 +42,12 @@ HWY_INLINE void gather(VF* m, int64_t step) {
   m[3 * step] = hn::Add(hn::MulAdd(splat(8), odd_at_two, odd_at_one), m[5 * step]);
 }
 
-constexpr int64_t kPoints = kWinogradPatch * kWinogradPatch;
-
 }  // namespace
 
 void transform_patch(const float* patch, const int64_t* pixels, int64_t channels, float* to) {
   for_each_vector(channels, [=](int64_t c, auto lanes) HWY_ATTR {
-    VF d[kPoints];
-    for (int64_t row = 0; row < kPoints; row += kWinogradPatch) {
+    VF d[kWinogradPoints];
+    for (int64_t row = 0; row < kWinogradPoints; row += kWinogradPatch) {
 #pragma GCC unroll 6
       for (int64_t i = 0; i < kWinogradPatch; ++i)
         d[row + i] = load(patch + pixels[row + i] + c, lanes);
@@ -58,7 +56,7 @@ void transform_patch(const float* patch, const int64_t* pixels, int64_t channels
     for (int64_t column = 0; column < kWinogradPatch; ++column) {
       spread(d + column, kWinogradPatch);
 #pragma GCC unroll 6
-      for (int64_t i = 0; i < kPoints; i += kWinogradPatch) {
+      for (int64_t i = 0; i < kWinogradPoints; i += kWinogradPatch) {
         store(d[column + i], to + ((column + i) * channels) + c, lanes);
       }
     }
@@ -74,10 +72,10 @@ bool finish_tile(const float* products, int64_t channels, const Epilogue& epilog
   for (int64_t first = 0; first < channels; first += kWidth) {
     const int64_t count = std::min(kWidth, channels - first);
     for_each_vector(count, [&](int64_t c, auto lanes) HWY_ATTR {
-      VF m[kPoints];
+      VF m[kWinogradPoints];
       for (int64_t column = 0; column < kWinogradPatch; ++column) {
 #pragma GCC unroll 6
-        for (int64_t i = 0; i < kPoints; i += kWinogradPatch) {
+        for (int64_t i = 0; i < kWinogradPoints; i += kWinogradPatch) {
           m[column + i] = load(products + ((column + i) * channels) + first + c, lanes);
         }
         gather(m + column, kWinogradPatch);
@@ -113,8 +111,6 @@ HWY_EXPORT(finish_tile);
 
 namespace {
 
-constexpr int64_t kPoints = kWinogradPatch * kWinogradPatch;
-
 // Three taps as a polynomial, at each point, scaled for the interpolation that follows.
 std::array<double, kWinogradPatch> at_points(double a, double b, double c) {
   return {a / 4,
@@ -132,7 +128,7 @@ PackedWeights winograd_weights(const Tensor& filters) {
   const int64_t count = filters.shape()[0] * filters.shape()[1];
   // The gap keeps the 36 streams of writes out of one another's cache sets.
   const int64_t stride = count + 16;
-  const Tensor points = Tensor::empty(DType::kF32, {kPoints, stride});
+  const Tensor points = Tensor::empty(DType::kF32, {kWinogradPoints, stride});
   for (int64_t filter = 0; filter < count; ++filter) {
     const float* g = dense.data<float>() + (9 * filter);
     const std::array rows{at_points(g[0], g[1], g[2]), at_points(g[3], g[4], g[5]),
@@ -146,8 +142,9 @@ PackedWeights winograd_weights(const Tensor& filters) {
     }
   }
   const int64_t inputs = filters.shape()[1];
-  return {points.view({kPoints, filters.shape()[0], 1, inputs}, {stride, inputs, inputs, 1}),
-          Scheme::kFloat};
+  return {
+      points.view({kWinogradPoints, filters.shape()[0], 1, inputs}, {stride, inputs, inputs, 1}),
+      Scheme::kFloat};
 }
 
 bool winograd_convolve(const Patches& patches, const Panels& weights, int64_t height, int64_t width,
@@ -162,9 +159,10 @@ bool winograd_convolve(const Patches& patches, const Panels& weights, int64_t he
   int64_t batches = divide_up(patches.rows, kBatch);
   // No batch is left with one tile, whose sums would be added in another order.
   if (batches > 1) batches = std::min(round_up(batches, pool.size()), patches.rows / 2);
-  const Tensor spread = Tensor::empty(DType::kF32, {pool.size(), kBatch, (kPoints * inputs) + 16});
+  const Tensor spread =
+      Tensor::empty(DType::kF32, {pool.size(), kBatch, (kWinogradPoints * inputs) + 16});
   const Tensor products =
-      Tensor::empty(DType::kF32, {pool.size(), kBatch, (kPoints * outputs) + 16});
+      Tensor::empty(DType::kF32, {pool.size(), kBatch, (kWinogradPoints * outputs) + 16});
   std::atomic<bool> finite = true;
   pool.run(batches, kBatch * inputs * outputs / 4, [&](int64_t batch, int thread) {
     const int64_t first = patches.rows * batch / batches;

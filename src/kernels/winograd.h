@@ -8,6 +8,7 @@ namespace narrowcast::kernels {
 
 inline constexpr int64_t kWinogradTile = 4;
 inline constexpr int64_t kWinogradPatch = 6;
+inline constexpr int64_t kWinogradPoints = kWinogradPatch * kWinogradPatch;
 
 /// From fp32 filters [outputs, inputs, 3, 3]. They take four times the memory.
 PackedWeights winograd_weights(const Tensor& filters);

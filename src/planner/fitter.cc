@@ -80,7 +80,8 @@ const repairs::RoundedWeights& Fitter::weights(const Node& node, size_t index, i
     // Runtimes hold a bias in int32, in units of both scales. A filter of tiny weights needs a
     // scale large enough for that, also when a call's range is narrower than the calibrated one.
     std::vector<float> least = bias ? bias->to_vector<float>() : std::vector<float>();
-    for (float& entry : least) entry = std::abs(entry) / input_map(node, form).scale * 0x1p-24F;
+    const float input_scale = bias ? input_map(node, form).scale : 1;
+    for (float& entry : least) entry = std::abs(entry) / input_scale * 0x1p-24F;
     repairs::RoundingAids aids{least};
     if (const analysis::ProductInput* input = form.fitted ? inputs_().of(node) : nullptr) {
       aids.gram = smoothed_gram(*input, smoothing(node, form));

@@ -121,6 +121,14 @@ Plan without_islands(Workshop& workshop, const Plan& plan) {
   return tidy == level(workshop.sites(), SIZE_MAX) ? plan : tidy;
 }
 
+// Fills in `narrowed` from the file that `module` would be written as.
+void write_and_measure(const ir::Module& module, const Trials& trials, Narrowed& narrowed) {
+  const std::string file = onnx_io::serialize(module);
+  narrowed.module = onnx_io::parse(file);
+  narrowed.bytes = std::ssize(file);
+  narrowed.errors = measure_held_out(narrowed.module, trials);
+}
+
 }  // namespace
 
 ModeErrors measure_held_out(const ir::Module& module, const Trials& trials) {
@@ -139,10 +147,7 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
   Plan written;
   const auto accepts = [&](const Plan& plan) {
     written = without_islands(*workshop, plan);
-    const std::string file = onnx_io::serialize(workshop->make(written));
-    result.module = onnx_io::parse(file);
-    result.bytes = std::ssize(file);
-    result.errors = measure_held_out(result.module, trials);
+    write_and_measure(workshop->make(written), trials, result);
     return result.errors.worst() <= budget;
   };
   std::map<Plan, Measurement> measured;
@@ -163,10 +168,8 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
 std::optional<Narrowed> mend(ir::Module module, double budget, const Trials& trials) {
   std::vector<Repair> made = repairs::divide_before_squaring(module);
   if (made.empty()) return std::nullopt;
-  const std::string file = onnx_io::serialize(module);
-  Narrowed mended{onnx_io::parse(file), std::ssize(file)};
-  mended.errors = measure_held_out(mended.module, trials);
-  mended.narrowing = {.format = "fp16", .repairs = std::move(made)};
+  Narrowed mended{.narrowing = {.format = "fp16", .repairs = std::move(made)}};
+  write_and_measure(module, trials, mended);
   return mended.errors.worst() <= budget ? std::optional(std::move(mended)) : std::nullopt;
 }
 

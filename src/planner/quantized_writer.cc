@@ -98,11 +98,12 @@ ValueId QuantizedWriter::widened_blocks(const Node& node, size_t index, int64_t 
       store_.constant(rw_, reshaped(scales, {scales.size(), 1}), weights.name + "_scales");
   const ValueId values = rw_.add(Op::Mul, {rw_.as(blocks, DType::kF32), factors});
   const Shape& shape = weights.constant.shape();
-  const Shape channels_first = Shape{shape[axis]} + shape.without(axis);
+  const Dims moved = axis_first(shape.size(), axis);
+  const Shape channels_first = permuted(shape, moved);
   const ValueId shaped =
       rw_.add(Op::Reshape, {values, rw_.ints({channels_first.begin(), channels_first.end()})});
   if (axis == 0) return shaped;
-  const Dims order = inverse_permutation(Dims{axis} + Dims::range(0, shape.size()).without(axis));
+  const Dims order = inverse_permutation(moved);
   return rw_.add(Op::Transpose, {shaped}, {{"perm", ir::Ints(order.begin(), order.end())}});
 }
 

@@ -3,13 +3,10 @@
 #include "tensor/views.h"
 
 namespace narrowcast::planner {
-namespace {
 
 Dims axis_first(int64_t rank, int64_t axis) {
   return Dims{axis} + Dims::range(0, rank).without(axis);
 }
-
-}  // namespace
 
 repairs::Codes codes_for(Storage storage) {
   switch (storage) {

@@ -12,6 +12,9 @@ inline constexpr int64_t kInt4Block = 32;
 
 repairs::Codes codes_for(Storage storage);
 
+/// The permutation that makes `axis` the first and keeps the others in order.
+Dims axis_first(int64_t rank, int64_t axis);
+
 /// `weights` with `axis` first and the others as one: [channels, depth].
 Tensor as_rows(const Tensor& weights, int64_t axis);
 /// The inverse, to the shape of `like`.

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "onnx_io/onnx_io.h"
+#include "ops/registry.h"
 
 namespace narrowcast {
 
@@ -66,8 +67,9 @@ void check_writable(const std::filesystem::path& path,
 
 std::vector<std::string> supported_operators() {
   std::vector<std::string> names;
-  for (uint8_t index = 0; is_onnx(ir::Op{index}); ++index)
-    names.emplace_back(name_of(ir::Op{index}));
+  for (uint16_t index = 0; is_onnx(ir::Op{index}); ++index) {
+    if (ops::is_supported(ir::Op{index})) names.emplace_back(name_of(ir::Op{index}));
+  }
   return names;
 }
 

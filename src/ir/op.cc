@@ -1,29 +1,43 @@
 #include "ir/op.h"
 
 #include <algorithm>
-#include <array>
+#include <iterator>
 
 namespace narrowcast::ir {
 namespace {
 
-#define NARROWCAST_NAME(name) std::string_view(#name),
-constexpr std::array kOnnxNames{NARROWCAST_ONNX_OPS(NARROWCAST_NAME)};
-constexpr std::array kInternalNames{NARROWCAST_INTERNAL_OPS(NARROWCAST_NAME)};
-#undef NARROWCAST_NAME
+struct Name {
+  Domain domain;
+  std::string_view name;
+
+  bool operator==(const Name&) const = default;
+};
+
+// clang-format off
+#define NARROWCAST_ONNX_NAME(name) {Domain::kOnnx, #name},
+#define NARROWCAST_MICROSOFT_NAME(name) {Domain::kMicrosoft, #name},
+#define NARROWCAST_BUILDER_NAME(name) {Domain::kBuilder, #name},
+#define NARROWCAST_INTERNAL_NAME(name) {Domain::kInternal, #name},
+constexpr Name kNames[] = {
+    NARROWCAST_ONNX_OPS(NARROWCAST_ONNX_NAME)
+    NARROWCAST_MICROSOFT_OPS(NARROWCAST_MICROSOFT_NAME)
+    NARROWCAST_BUILDER_OPS(NARROWCAST_BUILDER_NAME)
+    NARROWCAST_INTERNAL_OPS(NARROWCAST_INTERNAL_NAME)
+};
+// clang-format on
 
 }  // namespace
 
-bool is_onnx(Op op) { return static_cast<size_t>(op) < kOnnxNames.size(); }
+size_t op_count() { return std::size(kNames); }
 
-std::string_view name_of(Op op) {
-  const auto index = static_cast<size_t>(op);
-  return is_onnx(op) ? kOnnxNames[index] : kInternalNames[index - kOnnxNames.size()];
-}
+std::string_view name_of(Op op) { return kNames[static_cast<size_t>(op)].name; }
 
-std::optional<Op> find_onnx_op(std::string_view name) {
-  const auto* found = std::ranges::find(kOnnxNames, name);
-  if (found == kOnnxNames.end()) return std::nullopt;
-  return static_cast<Op>(found - kOnnxNames.begin());
+Domain domain_of(Op op) { return kNames[static_cast<size_t>(op)].domain; }
+
+std::optional<Op> find_op(Domain domain, std::string_view name) {
+  const auto* found = std::ranges::find(kNames, Name{domain, name});
+  if (found == std::end(kNames)) return std::nullopt;
+  return static_cast<Op>(found - std::begin(kNames));
 }
 
 }  // namespace narrowcast::ir

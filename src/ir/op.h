@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -7,37 +8,79 @@
 // clang-format off
 /// Operators of ONNX's default domain, under their ONNX names.
 #define NARROWCAST_ONNX_OPS(X)                                                                     \
-  X(Abs) X(Add) X(And) X(ArgMax) X(ArgMin) X(AveragePool) X(BatchNormalization) X(Cast)            \
-  X(CastLike) X(Ceil) X(Clip) X(Concat) X(Constant) X(ConstantOfShape) X(Conv) X(ConvInteger)      \
-  X(ConvTranspose) X(Cos) X(CumSum) X(DequantizeLinear) X(Div) X(Dropout)                          \
-  X(DynamicQuantizeLinear) X(Elu) X(Equal) X(Erf) X(Exp) X(Expand) X(Flatten) X(Floor) X(Gather)   \
-  X(GatherElements) X(GatherND) X(Gelu) X(Gemm) X(GlobalAveragePool) X(GlobalMaxPool) X(Greater)   \
-  X(GreaterOrEqual) X(HardSigmoid) X(HardSwish) X(Identity) X(If) X(InstanceNormalization)         \
-  X(IsNaN) X(LSTM) X(LayerNormalization) X(LeakyRelu) X(Less) X(LessOrEqual) X(Log) X(LogSoftmax)  \
-  X(Loop) X(MatMul) X(MatMulInteger) X(Max) X(MaxPool) X(Mean) X(Min) X(Mod) X(Mul) X(Neg) X(Not)  \
-  X(Or) X(PRelu) X(Pad) X(Pow) X(QLinearConv) X(QLinearMatMul) X(QuantizeLinear)                   \
-  X(RMSNormalization) X(Range) X(Reciprocal) X(ReduceL1) X(ReduceL2) X(ReduceLogSumExp)            \
-  X(ReduceMax) X(ReduceMean) X(ReduceMin) X(ReduceProd) X(ReduceSum) X(ReduceSumSquare) X(Relu)    \
-  X(Reshape) X(Resize) X(Round) X(Shape) X(Sigmoid) X(Sign) X(Sin) X(Size) X(Slice) X(Softmax)     \
-  X(Softplus) X(Split) X(Sqrt) X(Squeeze) X(Sub) X(Sum) X(Tanh) X(Tile) X(Transpose) X(Trilu)      \
-  X(Unsqueeze) X(Where) X(Xor)
+  X(Abs) X(Acos) X(Acosh) X(Add) X(AffineGrid) X(And) X(ArgMax) X(ArgMin) X(Asin) X(Asinh) X(Atan) \
+  X(Atanh) X(Attention) X(AveragePool) X(BatchNormalization) X(Bernoulli) X(BitCast) X(BitShift)   \
+  X(BitwiseAnd) X(BitwiseNot) X(BitwiseOr) X(BitwiseXor) X(BlackmanWindow) X(Cast) X(CastLike)     \
+  X(CausalConvWithState) X(Ceil) X(Celu) X(CenterCropPad) X(Clip) X(Col2Im) X(Compress) X(Concat)  \
+  X(ConcatFromSequence) X(Constant) X(ConstantOfShape) X(Conv) X(ConvInteger) X(ConvTranspose)     \
+  X(Cos) X(Cosh) X(CumProd) X(CumSum) X(DFT) X(DeformConv) X(DepthToSpace) X(DequantizeLinear)     \
+  X(Det) X(Div) X(Dropout) X(DynamicQuantizeLinear) X(Einsum) X(Elu) X(Equal) X(Erf) X(Exp)        \
+  X(Expand) X(EyeLike) X(Flatten) X(Floor) X(GRU) X(Gather) X(GatherElements) X(GatherND) X(Gelu)  \
+  X(Gemm) X(GlobalAveragePool) X(GlobalLpPool) X(GlobalMaxPool) X(Greater) X(GreaterOrEqual)       \
+  X(GridSample) X(GroupNormalization) X(HammingWindow) X(HannWindow) X(HardSigmoid) X(HardSwish)   \
+  X(Hardmax) X(Identity) X(If) X(InstanceNormalization) X(IsInf) X(IsNaN) X(LRN) X(LSTM)           \
+  X(LayerNormalization) X(LeakyRelu) X(Less) X(LessOrEqual) X(LinearAttention) X(Log)              \
+  X(LogSoftmax) X(Loop) X(LpNormalization) X(LpPool) X(MatMul) X(MatMulInteger) X(Max) X(MaxPool)  \
+  X(MaxRoiPool) X(MaxUnpool) X(Mean) X(MeanVarianceNormalization) X(MelWeightMatrix) X(Min)        \
+  X(Mish) X(Mod) X(Mul) X(Multinomial) X(Neg) X(NegativeLogLikelihoodLoss) X(NonMaxSuppression)    \
+  X(NonZero) X(Not) X(OneHot) X(Optional) X(OptionalGetElement) X(OptionalHasElement) X(Or)        \
+  X(PRelu) X(Pad) X(Pow) X(QLinearConv) X(QLinearMatMul) X(QuantizeLinear) X(RMSNormalization)     \
+  X(RNN) X(RandomNormal) X(RandomNormalLike) X(RandomUniform) X(RandomUniformLike) X(Range)        \
+  X(Reciprocal) X(ReduceL1) X(ReduceL2) X(ReduceLogSum) X(ReduceLogSumExp) X(ReduceMax)            \
+  X(ReduceMean) X(ReduceMin) X(ReduceProd) X(ReduceSum) X(ReduceSumSquare) X(Relu) X(Reshape)      \
+  X(Resize) X(ReverseSequence) X(RoiAlign) X(RotaryEmbedding) X(Round) X(STFT) X(Scan) X(Scatter)  \
+  X(ScatterElements) X(ScatterND) X(Selu) X(SequenceAt) X(SequenceConstruct) X(SequenceEmpty)      \
+  X(SequenceErase) X(SequenceInsert) X(SequenceLength) X(SequenceMap) X(Shape) X(Shrink)           \
+  X(Sigmoid) X(Sign) X(Sin) X(Sinh) X(Size) X(Slice) X(Softmax) X(SoftmaxCrossEntropyLoss)         \
+  X(Softplus) X(Softsign) X(SpaceToDepth) X(Split) X(SplitToSequence) X(Sqrt) X(Squeeze) X(Sub)    \
+  X(Sum) X(Swish) X(Tan) X(Tanh) X(TensorScatter) X(ThresholdedRelu) X(Tile) X(TopK) X(Transpose)  \
+  X(Trilu) X(Unique) X(Unsqueeze) X(Upsample) X(Where) X(Xor)
+
+/// ONNX Runtime's own operators. Their enumerators start with "Ms", as some names are ONNX's too.
+#define NARROWCAST_MICROSOFT_OPS(X)                                                                \
+  X(Attention) X(BiasGelu) X(DequantizeLinear) X(DynamicQuantizeLSTM) X(DynamicQuantizeMatMul)     \
+  X(EmbedLayerNormalization) X(FastGelu) X(FusedConv) X(FusedGemm) X(FusedMatMul)                  \
+  X(GatherBlockQuantized) X(Gelu) X(GroupQueryAttention) X(MatMulIntegerToFloat) X(MatMulNBits)    \
+  X(MultiHeadAttention) X(QAttention) X(QGemm) X(QLinearAdd) X(QLinearAveragePool)                 \
+  X(QLinearConcat) X(QLinearGlobalAveragePool) X(QLinearLeakyRelu) X(QLinearMul) X(QLinearSigmoid) \
+  X(QLinearSoftmax) X(QLinearWhere) X(QuantizeLinear) X(QuickGelu) X(RotaryEmbedding)              \
+  X(SimplifiedLayerNormalization) X(SkipLayerNormalization) X(SkipSimplifiedLayerNormalization)
+
+/// Operators that the graph builder offers beyond ONNX's.
+#define NARROWCAST_BUILDER_OPS(X)                                                                  \
+  X(PackedLSTM) X(Reduction)
 
 /// Operators that only expansions and back ends create.
 #define NARROWCAST_INTERNAL_OPS(X)                                                                 \
   X(Maximum) X(Minimum) X(FusedActivation) X(FusedAttention) X(FusedChain) X(FusedNorm)            \
-  X(FusedProduct)
+  X(FusedProduct) X(FusedRecurrence) X(FusedReduction)
 // clang-format on
 
 namespace narrowcast::ir {
 
-enum class Op : uint8_t {
+enum class Op : uint16_t {
+// clang-format off
 #define NARROWCAST_ENUMERATOR(name) name,
-  NARROWCAST_ONNX_OPS(NARROWCAST_ENUMERATOR) NARROWCAST_INTERNAL_OPS(NARROWCAST_ENUMERATOR)
+#define NARROWCAST_MS_ENUMERATOR(name) Ms##name,
+  NARROWCAST_ONNX_OPS(NARROWCAST_ENUMERATOR)
+  NARROWCAST_MICROSOFT_OPS(NARROWCAST_MS_ENUMERATOR)
+  NARROWCAST_BUILDER_OPS(NARROWCAST_ENUMERATOR)
+  NARROWCAST_INTERNAL_OPS(NARROWCAST_ENUMERATOR)
+#undef NARROWCAST_MS_ENUMERATOR
 #undef NARROWCAST_ENUMERATOR
+  // clang-format on
 };
 
+/// Who defines an operator. A file that narrowcast writes holds only those of kOnnx.
+enum class Domain : uint8_t { kOnnx, kMicrosoft, kBuilder, kInternal };
+
+/// The operators are numbered from zero to this, less one.
+size_t op_count();
+
+/// Its name within its domain.
 std::string_view name_of(Op op);
-std::optional<Op> find_onnx_op(std::string_view name);
-bool is_onnx(Op op);
+Domain domain_of(Op op);
+std::optional<Op> find_op(Domain domain, std::string_view name);
+inline bool is_onnx(Op op) { return domain_of(op) == Domain::kOnnx; }
 
 }  // namespace narrowcast::ir

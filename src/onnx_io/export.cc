@@ -10,6 +10,7 @@
 #include "onnx_io/schemas.h"
 #include "onnx_io/tensors.h"
 #include "onnx_io/versions.h"
+#include "rewrite/expand.h"
 #include "tensor/views.h"
 
 namespace narrowcast::onnx_io {
@@ -255,7 +256,9 @@ class Exporter {
 }  // namespace
 
 std::string serialize(const ir::Module& module) {
-  const onnx::ModelProto model = Exporter(module, std::nullopt).write();
+  ir::Module standard = module;
+  expand_into_onnx(standard);
+  const onnx::ModelProto model = Exporter(standard, std::nullopt).write();
   if (model.ByteSizeLong() > INT32_MAX) {
     fail("the model takes {} bytes, and writing more than 2 GB is not supported",
          model.ByteSizeLong());

@@ -10,6 +10,7 @@
 #include "onnx_io/schemas.h"
 #include "onnx_io/tensors.h"
 #include "onnx_io/versions.h"
+#include "ops/registry.h"
 
 namespace narrowcast::onnx_io {
 namespace {
@@ -139,12 +140,14 @@ class Importer {
   }
 
   void read_node(onnx::NodeProto& proto) {
-    const std::optional<Op> op = ir::find_onnx_op(proto.op_type());
+    const std::optional<Op> op = ir::find_op(ir::Domain::kOnnx, proto.op_type());
     if (!is_default_domain(proto.domain())) {
       fail("operators of domain {} are not supported; expected ONNX's default domain",
            in_quotes(proto.domain()));
     }
-    if (!op) fail("this operator is not supported; `narrowcast operators` lists those that are");
+    if (!op || !ops::is_supported(*op)) {
+      fail("this operator is not supported; `narrowcast operators` lists those that are");
+    }
     check_form(proto, module_.opset);
     ir::Node node{.op = *op, .name = proto.name()};
     for (const std::string& name : proto.input()) {

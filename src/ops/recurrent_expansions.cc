@@ -16,7 +16,7 @@ Op activation_named(std::string_view name) {
   if (name != "Sigmoid" && name != "Tanh" && name != "Relu") {
     fail("activation {} is not supported; expected Sigmoid, Tanh or Relu", in_quotes(name));
   }
-  return ir::find_onnx_op(name).value_or(Op::Identity);
+  return ir::find_op(ir::Domain::kOnnx, name).value_or(Op::Identity);
 }
 
 // One direction of an LSTM: a product over the whole sequence, then a Loop over time.

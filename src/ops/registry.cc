@@ -1,19 +1,26 @@
 #include "ops/registry.h"
 
-#include <array>
-#include <limits>
+#include <vector>
 
 namespace narrowcast::ops {
 namespace {
 
-using Table = std::array<Definition, std::numeric_limits<std::underlying_type_t<Op>>::max() + 1>;
+using Table = std::vector<Definition>;
 
 Table make_table() {
-  Table table{};
-  for (const auto family :
-       {elementwise_rules(), movement_rules(), reduction_rules(), product_rules(), resize_rules(),
-        activation_expansions(), normalization_expansions(), product_expansions(),
-        recurrent_expansions(), tensor_expansions()}) {
+  Table table(ir::op_count());
+  for (const auto family : {
+           activation_expansions(),
+           elementwise_rules(),
+           movement_rules(),
+           normalization_expansions(),
+           product_expansions(),
+           product_rules(),
+           recurrent_expansions(),
+           reduction_rules(),
+           resize_rules(),
+           tensor_expansions(),
+       }) {
     for (const Definition& entry : family) table[static_cast<size_t>(entry.op)] = entry;
   }
   for (const Op op : {Op::If, Op::Loop}) {
@@ -27,6 +34,13 @@ Table make_table() {
 const Definition& definition(Op op) {
   static const Table table = make_table();
   return table[static_cast<size_t>(op)];
+}
+
+bool is_supported(Op op) {
+  const Definition& entry = definition(op);
+  // Import turns the last two into a constant and a Cast.
+  return entry.infer || entry.expand || entry.role == Role::kControl || op == Op::Constant ||
+         op == Op::CastLike;
 }
 
 Shape result_shape(const Query& query) {

@@ -39,6 +39,9 @@ constexpr Definition expanded(Op op, void (*expand)(Expansion&), Role role = Rol
 /// Fused operators have neither a rule nor an expansion.
 const Definition& definition(Op op);
 
+/// Whether a model may use it.
+bool is_supported(Op op);
+
 /// The shape of a core node's first result, while it runs.
 Shape result_shape(const Query& query);
 

@@ -27,4 +27,16 @@ void expand(Module& module) {
   expand(module, [](const Node&) { return false; });
 }
 
+void expand_into_onnx(Module& module) {
+  bool standard = true;
+  ir::for_each_node(module.graph, [&](const Node& node) { standard &= is_onnx(node.op); });
+  if (standard) return;
+  expand(module, [](const Node& node) { return is_onnx(node.op); });
+  Rewriter::apply(module, [](Rewriter&, Node& node) {
+    if (node.op == Op::Maximum) node.op = Op::Max;
+    if (node.op == Op::Minimum) node.op = Op::Min;
+    return false;
+  });
+}
+
 }  // namespace narrowcast

@@ -12,8 +12,9 @@ std::optional<Shape> result_of(const std::string& graph) {
 }
 
 TEST(Registry, EachOperatorIsCoreWithAKernelOrHasAnExpansion) {
-  for (uint8_t index = 0; is_onnx(Op{index}); ++index) {
+  for (uint16_t index = 0; is_onnx(Op{index}); ++index) {
     const Op op{index};
+    if (!is_supported(op)) continue;
     const Definition& entry = definition(op);
     // Import turns these two into a constant and a Cast.
     if (op == Op::Constant || op == Op::CastLike || entry.role == Role::kControl) continue;

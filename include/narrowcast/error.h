@@ -11,4 +11,11 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A TOSA graph broke one of the specification's REQUIRE conditions, as by overflowing an int32, so
+/// that its results are undefined. A graph that is in error is a plain Error.
+class Unpredictable : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace narrowcast

@@ -26,6 +26,8 @@ template <class Work>
 decltype(auto) with_context(std::string_view context, Work&& work) {
   try {
     return std::forward<Work>(work)();
+  } catch (const Unpredictable& error) {
+    throw Unpredictable(std::string(context) + ": " + error.what());
   } catch (const Error& error) {
     fail("{}: {}", context, error.what());
   }

@@ -78,6 +78,16 @@ struct Metadata {
   /// The files that it was read from, and the size of the external data among them.
   std::vector<std::string> files;
   int64_t external_bytes = 0;
+  /// Such as "1.0.0", for a module that was read from a TOSA file.
+  std::string tosa_version;
+};
+
+/// State that a TOSA graph keeps from one run to the next.
+struct Variable {
+  std::string name;
+  /// A constant, which a session swaps for the value that the last run left.
+  ValueId before = kAbsent;
+  ValueId after = kAbsent;
 };
 
 /// A whole model. Copies share their constants' storage, so they are cheap.
@@ -89,6 +99,9 @@ struct Module {
   std::vector<Port> outputs;
   int64_t opset = 0;
   Metadata metadata;
+  std::vector<Variable> variables;
+
+  bool is_tosa() const { return !metadata.tosa_version.empty(); }
 
   ValueId add(Value value);
   ValueId add_constant(Tensor tensor, std::string name = {});

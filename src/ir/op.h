@@ -46,6 +46,20 @@
   X(QLinearSoftmax) X(QLinearWhere) X(QuantizeLinear) X(QuickGelu) X(RotaryEmbedding)              \
   X(SimplifiedLayerNormalization) X(SkipLayerNormalization) X(SkipSimplifiedLayerNormalization)
 
+/// The operators of TOSA 1.0, in the order in which its files number them. Their enumerators start
+/// with "Tosa".
+#define NARROWCAST_TOSA_OPS(X)                                                                     \
+  X(ARGMAX) X(AVG_POOL2D) X(CONV2D) X(CONV3D) X(DEPTHWISE_CONV2D) X(FFT2D) X(MATMUL) X(MAX_POOL2D) \
+  X(RFFT2D) X(TRANSPOSE_CONV2D) X(CLAMP) X(ERF) X(SIGMOID) X(TANH) X(ADD)                          \
+  X(ARITHMETIC_RIGHT_SHIFT) X(BITWISE_AND) X(BITWISE_OR) X(BITWISE_XOR) X(INTDIV) X(LOGICAL_AND)   \
+  X(LOGICAL_LEFT_SHIFT) X(LOGICAL_RIGHT_SHIFT) X(LOGICAL_OR) X(LOGICAL_XOR) X(MAXIMUM) X(MINIMUM)  \
+  X(MUL) X(POW) X(SUB) X(TABLE) X(ABS) X(BITWISE_NOT) X(CEIL) X(CLZ) X(COS) X(EXP) X(FLOOR) X(LOG) \
+  X(LOGICAL_NOT) X(NEGATE) X(RECIPROCAL) X(RSQRT) X(SIN) X(SELECT) X(EQUAL) X(GREATER)             \
+  X(GREATER_EQUAL) X(REDUCE_ALL) X(REDUCE_ANY) X(REDUCE_MAX) X(REDUCE_MIN) X(REDUCE_PRODUCT)       \
+  X(REDUCE_SUM) X(CONCAT) X(PAD) X(RESHAPE) X(REVERSE) X(SLICE) X(TILE) X(TRANSPOSE) X(GATHER)     \
+  X(SCATTER) X(RESIZE) X(CAST) X(RESCALE) X(CONST) X(IDENTITY) X(CUSTOM) X(COND_IF) X(WHILE_LOOP)  \
+  X(VARIABLE) X(VARIABLE_WRITE) X(VARIABLE_READ) X(CONST_SHAPE)
+
 /// Operators that the graph builder offers beyond ONNX's.
 #define NARROWCAST_BUILDER_OPS(X)                                                                  \
   X(PackedLSTM) X(Reduction)
@@ -53,7 +67,7 @@
 /// Operators that only expansions and back ends create.
 #define NARROWCAST_INTERNAL_OPS(X)                                                                 \
   X(Maximum) X(Minimum) X(FusedActivation) X(FusedAttention) X(FusedChain) X(FusedNorm)            \
-  X(FusedProduct) X(FusedRecurrence) X(FusedReduction)
+  X(FusedProduct) X(FusedRecurrence) X(FusedReduction) X(FusedRescale) X(Require)
 // clang-format on
 
 namespace narrowcast::ir {
@@ -62,17 +76,20 @@ enum class Op : uint16_t {
 // clang-format off
 #define NARROWCAST_ENUMERATOR(name) name,
 #define NARROWCAST_MS_ENUMERATOR(name) Ms##name,
+#define NARROWCAST_TOSA_ENUMERATOR(name) Tosa##name,
   NARROWCAST_ONNX_OPS(NARROWCAST_ENUMERATOR)
   NARROWCAST_MICROSOFT_OPS(NARROWCAST_MS_ENUMERATOR)
+  NARROWCAST_TOSA_OPS(NARROWCAST_TOSA_ENUMERATOR)
   NARROWCAST_BUILDER_OPS(NARROWCAST_ENUMERATOR)
   NARROWCAST_INTERNAL_OPS(NARROWCAST_ENUMERATOR)
+#undef NARROWCAST_TOSA_ENUMERATOR
 #undef NARROWCAST_MS_ENUMERATOR
 #undef NARROWCAST_ENUMERATOR
   // clang-format on
 };
 
 /// Who defines an operator. A file that narrowcast writes holds only those of kOnnx.
-enum class Domain : uint8_t { kOnnx, kMicrosoft, kBuilder, kInternal };
+enum class Domain : uint8_t { kOnnx, kMicrosoft, kTosa, kBuilder, kInternal };
 
 /// The operators are numbered from zero to this, less one.
 size_t op_count();

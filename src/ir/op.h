@@ -62,12 +62,12 @@
 
 /// Operators that the graph builder offers beyond ONNX's.
 #define NARROWCAST_BUILDER_OPS(X)                                                                  \
-  X(PackedLSTM) X(Reduction)
+  X(PackedLSTM)
 
 /// Operators that only expansions and back ends create.
 #define NARROWCAST_INTERNAL_OPS(X)                                                                 \
   X(Maximum) X(Minimum) X(FusedActivation) X(FusedAttention) X(FusedChain) X(FusedNorm)            \
-  X(FusedProduct) X(FusedRecurrence) X(FusedReduction) X(FusedRescale) X(Require)
+  X(FusedProduct) X(FusedRecurrence) X(FusedReduction) X(Recurrence) X(SequenceLengths) X(FusedRescale) X(Require)
 // clang-format on
 
 namespace narrowcast::ir {

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "ops/registry.h"
+#include "tensor/views.h"
 
 namespace narrowcast::ops {
 
@@ -40,6 +41,42 @@ Term Term::along_channels_of(Term image) const {
   }
   const Term ones = image.axes_from(2) * 0 + 1;
   return apply(Op::Reshape, {ints({-1}).apply(Op::Concat, {ones}, {{"axis", 0}})});
+}
+
+int64_t Term::known_size(int64_t axis) const {
+  const std::optional<Shape>& shape = builder->module().shape(id);
+  return shape ? (*shape)[resolve_axis(axis, shape->size())] : kDynamic;
+}
+
+Term Term::with_rank(int64_t expected) const {
+  const ir::Value& value = builder->module().values[id];
+  if (!value.type.shape) return reshaped(ints(ir::Ints(expected, 0)));
+  if (value.type.shape->size() != expected) {
+    fail("{} has shape {}; expected rank {}",
+         value.name.empty() ? "an input" : in_quotes(value.name), to_string(*value.type.shape),
+         expected);
+  }
+  return *this;
+}
+
+Term Term::transposed(const ir::Ints& order) const {
+  return apply(Op::Transpose, {}, {{"perm", order}});
+}
+
+Term Term::padded(int64_t axis, Term before, Term after, double filler) const {
+  return apply(Op::Pad, {concat({before, after}, 0), scalar(filler), ints({axis})});
+}
+
+Term concat(const std::vector<Term>& parts, int64_t axis) {
+  ValueIds inputs;
+  for (const Term& part : parts) inputs.push_back(part.id);
+  Builder* builder = parts.front().builder;
+  return {builder, builder->add(Op::Concat, std::move(inputs), {{"axis", axis}})};
+}
+
+Term count_up_to(Term count) {
+  const Term end = count.rank() == 0 ? count : count.reshaped(count.ints({}));
+  return end.scalar(0).apply(Op::Range, {end, end.scalar(1)});
 }
 
 ValueIds Expansion::of(Builder& builder, const ir::Node& node) {

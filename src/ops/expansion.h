@@ -27,7 +27,23 @@ struct Term {
   Term axes_from(int64_t first) const;
   /// This vector, reshaped to broadcast along axis 1 of `image`.
   Term along_channels_of(Term image) const;
+
+  /// The size of one axis if it is known before the model runs, or else kDynamic.
+  int64_t known_size(int64_t axis) const;
+  /// This tensor, known to have that rank. If it has another, that is an error now or in a run.
+  Term with_rank(int64_t expected) const;
+  Term reshaped(Term shape) const { return apply(Op::Reshape, {shape}); }
+  Term reshaped(std::initializer_list<int64_t> shape) const { return reshaped(ints(shape)); }
+  Term squeezed(const ir::Ints& axes) const { return apply(Op::Squeeze, {ints(axes)}); }
+  Term unsqueezed(const ir::Ints& axes) const { return apply(Op::Unsqueeze, {ints(axes)}); }
+  Term transposed(const ir::Ints& order) const;
+  /// With `filler` at the ends of `axis`. Each count is a vector of one element.
+  Term padded(int64_t axis, Term before, Term after, double filler = 0) const;
 };
+
+Term concat(const std::vector<Term>& parts, int64_t axis);
+/// The vector 0, 1, ..., `count` - 1, where `count` has one element.
+Term count_up_to(Term count);
 
 // clang-format off
 inline Term operator+(Term a, Term b) { return a.apply(Op::Add, {b}); }

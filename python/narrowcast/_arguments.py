@@ -42,11 +42,18 @@ def to_model(source: ModelSource) -> _core.Model:
     return _core.Model.load(source)
 
 
-def _to_sample(feeds: Feeds) -> dict[str, _core.Tensor]:
+def _port_names(model: _core.Model, side: str) -> list[str]:
+    return [port["name"] for port in json.loads(model.summary_json())[side]]
+
+
+def _to_sample(feeds: Feeds, inputs: list[str]) -> dict[str, _core.Tensor]:
     if not isinstance(feeds, Mapping):
         raise TypeError(f"a sample is a dict of arrays by input name, not {type(feeds).__name__}")
-    # Copied, as a generator may fill the same arrays again for its next sample.
-    return {name: to_tensor(name, np.array(value)) for name, value in feeds.items()}
+    # Copied, as a generator may fill the same arrays again for its next sample. Other keys may hold
+    # anything, and stay only for the message that an input is missing.
+    return {
+        str(name): to_tensor(name, np.array(feeds[name] if name in inputs else 0)) for name in feeds
+    }
 
 
 def to_samples(
@@ -61,7 +68,8 @@ def to_samples(
     if isinstance(source, str | os.PathLike):
         return _core.Samples.open(source, model, feeding)
     samples = [source] if isinstance(source, Mapping) else source
-    return _core.Samples.of([_to_sample(feeds) for feeds in samples], model, feeding)
+    inputs = _port_names(model, "inputs")
+    return _core.Samples.of([_to_sample(feeds, inputs) for feeds in samples], model, feeding)
 
 
 def to_judging(
@@ -70,7 +78,7 @@ def to_judging(
     limit = None if budget is None else _core.parse_budget(str(budget))
     if isinstance(metric, str):
         return _core.Judging(limit, metric, threads)
-    names = [port["name"] for port in json.loads(model.summary_json())["outputs"]]
+    names = _port_names(model, "outputs")
 
     def named(tensors: list[_core.Tensor]) -> Outputs:
         return {name: to_array(t).copy() for name, t in zip(names, tensors, strict=True)}

@@ -1,31 +1,51 @@
 #include "samples/conform.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 
 #include "base/errors.h"
-#include "formats/elements.h"
 #include "tensor/views.h"
 
 namespace narrowcast {
 namespace {
 
+// From here on a float may be an integer that was rounded when it was saved.
+double first_inexact_integer(DType dtype) {
+  if (dtype == DType::kF64) return 0x1p53;
+  return dtype == DType::kF32 ? 0x1p24 : 0x1p8;
+}
+
 Tensor with_type_of(const Tensor& array, const Port& port) {
   if (array.dtype() == port.dtype) return array;
-  // Integers for a float input are most often pixels that were never scaled.
-  if (is_float(array.dtype()) != is_float(port.dtype)) refuse_input(array, port);
-  const Limits limits = limits_of(port.dtype);
-  for (const double value : array.to_vector<double>()) {
-    if (std::isfinite(value) && (value < limits.lowest || value > limits.highest)) {
-      refuse_input(array, port, ", which cannot hold all of its values");
+  if (is_float(port.dtype) && !is_float(array.dtype())) {
+    refuse_input(array, port, ". Integers may be values that were never scaled, so convert them");
+  }
+  Tensor converted = array.contiguous(port.dtype);
+  const Tensor before = array.contiguous(DType::kF64);
+  const Tensor after = converted.contiguous(DType::kF64);
+  const bool makes_integers = is_float(array.dtype()) && !is_float(port.dtype);
+  for (int64_t i = 0; i < array.size(); ++i) {
+    const double value = before.data<double>()[i];
+    const double result = after.data<double>()[i];
+    if (is_float(port.dtype) ? std::isfinite(value) != std::isfinite(result) : value != result) {
+      refuse_input(array, port, fmt::format(", which cannot hold its value {}", value));
+    }
+    if (makes_integers && std::abs(value) >= first_inexact_integer(array.dtype())) {
+      refuse_input(array, port, fmt::format(". Its value {} may have been rounded", value));
     }
   }
-  return array.contiguous(port.dtype);
+  return converted;
 }
 
 Tensor with_shape_of(const Tensor& array, const Port& port) {
   if (port.admits(array.shape())) return array;
-  if (port.admits(Shape{1} + array.shape())) return reshaped(array, Shape{1} + array.shape());
-  if (port.shape == Shape{} && array.shape() == Shape{1}) return reshaped(array, {});
+  if (array.rank() > 0 && array.shape()[0] == 1 && port.admits(array.shape().from(1))) {
+    return selected(array, 0, 0);
+  }
+  if (array.rank() < Dims::kMaxRank && port.admits(Shape{1} + array.shape())) {
+    return reshaped(array, Shape{1} + array.shape());
+  }
   refuse_input(array, port);
 }
 
@@ -55,6 +75,9 @@ std::vector<Tensor> conform(const NamedTensors& arrays, const std::vector<Port>&
 
 std::optional<int64_t> count_stacked(const NamedTensors& arrays, const std::vector<Port>& inputs) {
   std::optional<int64_t> count;
+  std::string counts;
+  bool is_even = true;
+  bool is_empty = true;
   bool is_single = true;
   bool is_batch = true;  // Of rows that are samples in their own right.
   for (const Port& port : inputs) {
@@ -62,13 +85,17 @@ std::optional<int64_t> count_stacked(const NamedTensors& arrays, const std::vect
     if (found == arrays.end() || found->second.rank() == 0) return std::nullopt;
     const Shape& shape = found->second.shape();
     const bool as_row = port.shape && shape.size() > 1 && port.admits(Shape{1} + shape.from(1));
-    if (count.value_or(shape[0]) != shape[0] || (!as_row && !port.admits(shape.from(1)))) {
-      return std::nullopt;
-    }
+    if (!as_row && !port.admits(shape.from(1))) return std::nullopt;
+    is_even &= count.value_or(shape[0]) == shape[0];
+    counts += fmt::format("{}{} of {}", count ? ", " : "", shape[0], in_quotes(port.name));
     count = shape[0];
+    is_empty &= shape.from(1).contains(0);
     is_single &= port.admits(shape);
     is_batch &= as_row;
   }
+  if (!is_even && !is_single) fail("the numbers of stacked samples differ: {}", counts);
+  // Empty rows take no room, so a tiny file could claim any number of them.
+  if (!is_even || is_empty) return std::nullopt;
   return is_single && (!is_batch || count == 1) ? std::nullopt : count;
 }
 

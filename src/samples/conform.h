@@ -4,8 +4,9 @@
 
 namespace narrowcast {
 
-/// The arrays of a sample as the model's inputs. A float may have another width, an integer another
-/// type if no value changes, and the batch axis may be left out. Other arrays are ignored.
+/// The arrays of a sample as the model's inputs. A float may have another width, an integer any
+/// type if no value changes, and a batch axis of one may be missing or extra. Other arrays are
+/// ignored.
 std::vector<Tensor> conform(const NamedTensors& arrays, const std::vector<Port>& inputs);
 
 /// The array for `port`. Fails if there is none.

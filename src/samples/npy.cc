@@ -34,6 +34,9 @@ DType parse_type(std::string_view descriptor) {
       return dtype;
     }
   }
+  if (descriptor.starts_with("'|O")) {
+    fail("expected an array of numbers, but it holds pickled objects, which are never loaded");
+  }
   fail("expected an array of numbers, but its type is {}",
        printable(descriptor.substr(0, descriptor.find(','))));
 }
@@ -41,6 +44,9 @@ DType parse_type(std::string_view descriptor) {
 Shape parse_shape(std::string_view text) {
   Shape shape;
   text = text.substr(0, text.find(')'));
+  if (!text.starts_with('(') || text.find_first_not_of("0123456789L, ", 1) != text.npos) {
+    fail("the array's shape is not a tuple of sizes");
+  }
   for (size_t at = 0; (at = text.find_first_of("0123456789", at)) != std::string_view::npos;) {
     int64_t size = 0;
     const auto [end, error] = std::from_chars(text.data() + at, text.data() + text.size(), size);
@@ -55,10 +61,14 @@ Shape parse_shape(std::string_view text) {
 
 Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner) {
   if (bytes.size() < 12 || !bytes.starts_with(kMagic)) fail("expected a NumPy array");
+  if (bytes[6] < 1 || bytes[6] > 3) {
+    fail("version {} of the .npy format is not supported; expected 1 to 3", int{bytes[6]});
+  }
   const size_t length_bytes = bytes[6] == 1 ? 2 : 4;
   size_t length = 0;
   std::memcpy(&length, bytes.data() + 8, length_bytes);
   const std::string_view header = bytes.substr(8 + length_bytes, length);
+  if (header.size() < length) fail("the file is truncated, inside its header");
   const std::string_view data = bytes.substr(8 + length_bytes + header.size());
 
   const std::string_view descriptor = field(header, "descr");

@@ -70,15 +70,23 @@ NamedTensors unstacked(NamedTensors arrays, int64_t index, const std::vector<Por
   return arrays;
 }
 
+// np.savez(path, x) gives its array a name of its own, which will do where one input is `needed`.
+NamedTensors parse_sample_npz(std::string_view bytes, const std::vector<Port>& inputs,
+                              const std::vector<Port>& needed) {
+  const auto is_input = [&](const std::string& name) {
+    return std::ranges::count(inputs, name, &Port::name) > 0;
+  };
+  NamedTensors arrays = parse_npz(bytes, is_input);
+  const std::string unnamed = "arr_0";
+  if (needed.size() != 1 || arrays.size() != 1 || !arrays.contains(unnamed)) return arrays;
+  return {{needed[0].name, parse_npz(bytes, [](const std::string&) { return true; })[unnamed]}};
+}
+
 NamedTensors read_numpy(const fs::path& path, const std::vector<Port>& inputs,
                         const Feeding& feeding) {
   const MappedFile file = map_file(path);
-  if (!has_extension(path, ".npy")) {
-    return parse_npz(file.bytes, [&](const std::string& name) {
-      return std::ranges::count(inputs, name, &Port::name) > 0;
-    });
-  }
   const std::vector<Port> needed = required(inputs, feeding);
+  if (!has_extension(path, ".npy")) return parse_sample_npz(file.bytes, inputs, needed);
   if (needed.size() != 1) {
     fail("an .npy file holds one array; expected an .npz file with {}", list_names(needed));
   }
@@ -97,7 +105,34 @@ NamedTensors read_test_data_set(const fs::path& folder, const std::vector<Port>&
   return arrays;
 }
 
-bool is_test_data_set(const fs::path& path) { return fs::exists(path / "input_0.pb"); }
+bool is_test_data_set(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::exists(path / "input_0.pb", unreadable);
+}
+
+bool is_numpy_file(const fs::path& path) {
+  std::error_code unreadable;
+  return (has_extension(path, ".npz") || has_extension(path, ".npy")) &&
+         !fs::is_directory(path, unreadable);
+}
+
+// Beside .npz samples, an .npy file that could not be one holds something else, such as labels.
+void drop_stray_arrays(std::vector<fs::path>& paths, const std::vector<Port>& inputs,
+                       const Feeding& feeding) {
+  const auto is_npz = [](const fs::path& path) {
+    return has_extension(path, ".npz") && is_numpy_file(path);
+  };
+  if (std::ranges::none_of(paths, is_npz)) return;
+  std::erase_if(paths, [&](const fs::path& path) {
+    if (!has_extension(path, ".npy")) return false;
+    try {
+      conform(read_numpy(path, inputs, feeding), required(inputs, feeding));
+      return false;
+    } catch (const Error&) {
+      return true;
+    }
+  });
+}
 
 // Without hidden files, and with 2.npz before 10.npz.
 std::vector<fs::path> entries_of(const fs::path& folder) {
@@ -124,8 +159,10 @@ std::vector<Samples::Entry> Samples::list_folder(const fs::path& folder,
   const auto shared = std::make_shared<std::pair<std::vector<Port>, Feeding>>(inputs, feeding);
   std::vector<Entry> entries;
   std::set<std::string> stems;
-  for (const fs::path& path : is_test_data_set(folder) ? std::vector{folder} : entries_of(folder)) {
-    const bool numpy = has_extension(path, ".npz") || has_extension(path, ".npy");
+  std::vector paths = is_test_data_set(folder) ? std::vector{folder} : entries_of(folder);
+  drop_stray_arrays(paths, inputs, feeding);
+  for (const fs::path& path : paths) {
+    const bool numpy = is_numpy_file(path);
     if (!numpy && !is_test_data_set(path)) continue;
     const auto read = numpy ? read_numpy : read_test_data_set;
     std::string stem = path.has_stem() ? path.stem() : path.parent_path().stem();
@@ -146,7 +183,8 @@ Samples Samples::open(const fs::path& path, std::vector<Port> inputs, Feeding fe
     map_file(path);  // A missing file is reported without the context below, which would repeat it.
     const NamedTensors arrays =
         with_context(label, [&] { return read_numpy(path, inputs, feeding); });
-    const std::optional<int64_t> count = count_stacked(arrays, required(inputs, feeding));
+    const std::optional<int64_t> count =
+        with_context(label, [&] { return count_stacked(arrays, required(inputs, feeding)); });
     if (!count) entries.push_back({label, path.stem(), [=] { return NamedTensors(arrays); }, path});
     const auto slice = std::make_shared<std::function<NamedTensors(int64_t)>>(
         [=](int64_t index) { return unstacked(arrays, index, inputs, feeding); });

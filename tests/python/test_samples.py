@@ -1,12 +1,16 @@
 """Each layout of samples, read by `narrowcast run`."""
 
+import io
 import json
+import os
+import zipfile
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
+import narrowcast
 from support import build, command, normal, save
 
 SAMPLES = normal(11, 1, 3, 4)
@@ -35,7 +39,51 @@ def write_data_set(path, x):
     onnx.save_tensor(numpy_helper.from_array(x), folder / "input_0.pb")
 
 
+def write_version(version):
+    def write(path, x):
+        with path.with_suffix(".npy").open("wb") as file:
+            np.lib.format.write_array(file, x, version)
+
+    return write
+
+
+def write_zip64(path, x):
+    """Sizes, offsets and the directory all take the forms that they have beyond 4 GB."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(zipfile, "ZIP64_LIMIT", 1)
+        np.savez_compressed(path, label=np.arange(9), x=x)
+    assert b"PK\x06\x06" in path.with_suffix(".npz").read_bytes()
+
+
+def write_with_strays(path, x):
+    np.savez(path, x=x)
+    np.save(path.with_name("labels.npy"), np.arange(11))
+    for name in (f"._{path.name}.npz", ".DS_Store", "Thumbs.db", "notes.txt", "1.npz.bak"):
+        path.with_name(name).write_bytes(b"\x00\x05\x16\x07 not an array")
+    for name in ("__MACOSX", "old.npz"):
+        path.with_name(name).mkdir(exist_ok=True)
+
+
+def write_named(pattern):
+    def write(path, x):
+        with path.with_name(pattern.format(path.name)).open("wb") as file:
+            np.savez(file, x=x)
+
+    return write
+
+
 LAYOUTS = {
+    "npz without a key": each(np.savez),
+    "npz with a pickled label": each(lambda path, x: np.savez(path, x=x, label={"a": 1})),
+    "zip64": each(write_zip64),
+    "npy version 2": each(write_version((2, 0))),
+    "npy version 3": each(write_version((3, 0))),
+    "strays": each(write_with_strays),
+    "spaces and accents": each(write_named("café n° {}.v2.NPZ")),
+    "extra batch axis": each(lambda path, x: np.save(path, x[None])),
+    "all at once": each(
+        lambda path, x: np.savez_compressed(path, x=np.asfortranarray(x[0], ">f8"), n=3)
+    ),
     "npz": each(lambda path, x: np.savez(path, x=x)),
     "npz with labels": each(lambda path, x: np.savez(path, x=x, label="cat")),
     "compressed": each(lambda path, x: np.savez_compressed(path, x=x)),
@@ -61,3 +109,84 @@ def test_layout(layout, batch, tmp_path):
     result = command("run", model, "--data", data, "-o", tmp_path / "out", "--json")
     got = [np.load(path)["y"] for path in json.loads(result.stdout)["files"]]
     np.testing.assert_array_equal(got, -SAMPLES, strict=True)
+
+
+def echo(declared, array, folder, status=0):
+    """What a model with the input `declared` is given, or the complaint."""
+    model = save(build("y = Identity(x)", f"{declared} x"), folder / "model.onnx")
+    path = folder / "sample.npy"
+    path.write_bytes(array) if isinstance(array, bytes) else np.save(path, array)
+    result = command("run", model, "--data", path, "-o", folder / "out", status=status)
+    return result.stderr if status else np.load(folder / "out" / "sample.npz")["y"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "dtype", "array"),
+    [
+        ("int64[2]", "i8", np.array([-7, 2**31 - 1], "i4")),
+        ("int64[2]", "i8", np.array([0, 2**62 + 1], ">u8")),
+        ("int32[2]", "i4", np.array([-(2**31), 5])),
+        ("int64[2]", "i8", np.array([True, False])),
+        ("int64[2]", "i8", np.ones(2)),
+        ("bool[2]", "?", np.array([0, 1])),
+        ("float16[3]", "f2", np.array([0.1, np.inf, np.nan])),
+    ],
+)
+def test_a_type_may_differ_if_no_integer_changes(declared, dtype, array, tmp_path):
+    got = echo(declared, array, tmp_path)
+    np.testing.assert_array_equal(got, array.astype(dtype), strict=True)
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("declared", "array", "cause"),
+    [
+        ("int32[1]", np.array([2**31]), "cannot hold its value 2147483648"),
+        ("int64[1]", np.array([2**63], "u8"), "cannot hold"),
+        ("uint8[1]", np.array([-1], "i1"), "cannot hold its value -1"),
+        ("bool[1]", np.array([2]), "cannot hold its value 2"),
+        ("int64[1]", np.array([1.5]), "cannot hold its value 1.5"),
+        ("int64[1]", np.array([np.nan]), "cannot hold its value nan"),
+        ("int64[1]", np.array([2**24 + 1], "f4"), "may have been rounded"),
+        ("float[1]", np.array([1e300]), "cannot hold its value 1e+300"),
+        ("float[1]", np.array([255], "u1"), "never scaled"),
+        ("float[1]", np.array([1j]), "c16"),
+        ("float[1]", np.array(["a"]), "U1"),
+        ("float[2]", npy(np.ones(2))[:-1], "truncated"),
+        ("float[2]", npy(np.ones(2))[:40], "truncated"),
+        ("float[2]", npy(np.ones(2)).replace(b"(2,)", b"(-2)"), "shape"),
+        ("float[2]", npy(np.ones(2)).replace(b"NUMPY\x01", b"NUMPY\x04"), "version 4"),
+    ],
+)
+def test_a_refusal_names_the_cause(declared, array, cause, tmp_path):
+    message = echo(declared, array, tmp_path, status=2)
+    assert "sample.npy" in message
+    assert cause in message
+
+
+def test_a_pickle_is_never_loaded(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "loaded"),)
+
+    assert "pickled" in echo("float[1]", np.array([MakesAFolder()]), tmp_path, status=2)
+    assert not (tmp_path / "loaded").exists()
+
+
+def test_stacks_of_different_lengths_are_refused(tmp_path):
+    model = build("y = Add(a, b)", "float[1, 3] a, float[1, 3] b").SerializeToString()
+    np.savez(tmp_path / "all.npz", a=normal(5, 3), b=normal(4, 3))
+    with pytest.raises(narrowcast.Error, match=r"all\.npz.*5 of 'a', 4 of 'b'"):
+        narrowcast.verify(model, samples=tmp_path / "all.npz")
+
+
+def test_extra_keys_of_a_dict_may_hold_anything():
+    model = build("y = Exp(x)", "float[1, 3, 4] x").SerializeToString()
+    clean = narrowcast.verify(model, samples=[{"x": x} for x in SAMPLES])
+    labelled = [{"x": x[0].tolist(), "label": "cat", "boxes": [[1], [2, 3]]} for x in SAMPLES]
+    assert narrowcast.verify(model, samples=labelled).error == clean.error > 0

@@ -8,6 +8,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include "narrowcast/narrowcast.h"
 
@@ -19,7 +20,19 @@ namespace {
 // Arrays cross the boundary as flat bytes, so that no element type is special.
 using InputBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using OutputBytes = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void check_signals() {
+  // Python runs handlers on the main thread alone, so no other need wait for the GIL.
+  if (gettid() != getpid()) return;
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+struct UntilCtrlC {
+  Interruption interruption{check_signals};
+};
+
+using WithoutGil = nb::call_guard<UntilCtrlC, nb::gil_scoped_release>;
 
 Tensor borrow(const InputBytes& bytes, std::string_view type, const std::vector<int64_t>& shape) {
   for (const DType dtype : kAllDTypes) {
@@ -31,12 +44,6 @@ Tensor borrow(const InputBytes& bytes, std::string_view type, const std::vector<
 }
 
 std::vector<int64_t> sizes_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
-
-// Lets Ctrl-C end long work.
-void check_signals(std::string_view, size_t, size_t) {
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
 
 // A metric's name, or a function of two lists of tensors.
 using MetricSource =
@@ -71,9 +78,12 @@ void bind_data(nb::module_& module) {
           nb::rv_policy::reference_internal);
   nb::class_<Model>(module, "Model")
       .def_static("load", Model::load, WithoutGil())
-      .def_static(
-          "from_bytes",
-          [](const nb::bytes& file) { return Model::from_bytes({file.c_str(), file.size()}); })
+      .def_static("from_bytes",
+                  [](const nb::bytes& file) {
+                    const std::string_view bytes(file.c_str(), file.size());
+                    const WithoutGil::type guard;
+                    return Model::from_bytes(bytes);
+                  })
       .def("summary_json", [](const Model& model) { return to_json(model.summary()); });
   nb::class_<Feeding>(module, "Feeding")
       .def(nb::init<std::map<std::string, std::string>, std::map<std::string, double>>());
@@ -82,7 +92,8 @@ void bind_data(nb::module_& module) {
           "open",
           [](const std::filesystem::path& path, const Model& model, const Feeding& feeding) {
             return Samples::open(path, model.inputs(), feeding);
-          })
+          },
+          WithoutGil())
       .def_static(
           "of", [](std::vector<NamedTensors> samples, const Model& model, const Feeding& feeding) {
             return Samples::of(std::move(samples), model.inputs(), feeding);
@@ -103,9 +114,7 @@ void bind_work(nb::module_& module) {
   bind_result<Explanation>(module, "Explanation").def("save_html", save_html, WithoutGil());
   nb::class_<Judging>(module, "Judging")
       .def("__init__", [](Judging* self, std::optional<double> budget, const MetricSource& metric,
-                          int threads) {
-        new (self) Judging{budget, metric_of(metric), threads, check_signals};
-      });
+                          int threads) { new (self) Judging{budget, metric_of(metric), threads}; });
   module.def("parse_budget", parse_budget);
   module.def(
       "convert",

@@ -12,7 +12,7 @@ LAYERS = [
 ]
 # A public header belongs to the layer that implements it.
 PUBLIC_HEADERS = {
-    **dict.fromkeys(("error", "progress"), "base"),
+    **dict.fromkeys(("error", "interruption", "progress"), "base"),
     "dtype": "formats",
     **dict.fromkeys(("shape", "tensor"), "tensor"),
     "port": "ir",

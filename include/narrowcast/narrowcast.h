@@ -5,6 +5,7 @@
 #include "narrowcast/convert.h"
 #include "narrowcast/error.h"
 #include "narrowcast/explain.h"
+#include "narrowcast/interruption.h"
 #include "narrowcast/model.h"
 #include "narrowcast/report.h"
 #include "narrowcast/samples.h"

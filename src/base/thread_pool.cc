@@ -1,7 +1,6 @@
 #include "base/thread_pool.h"
 
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -10,6 +9,8 @@
 
 #include "base/arithmetic.h"
 #include "base/errors.h"
+#include "base/forks.h"
+#include "narrowcast/interruption.h"
 
 namespace narrowcast {
 namespace {
@@ -50,14 +51,9 @@ void wait_while(const std::atomic<int>& state, int value) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads)
-    : lanes_(thread_count(threads)),
-      workers_(std::make_unique<std::vector<std::thread>>()),
-      process_(getpid()) {
+ThreadPool::ThreadPool(int threads) : lanes_(thread_count(threads)), fork_depth_(fork_depth()) {
   try {
-    for (int thread = 1; thread < size(); ++thread) {
-      workers_->emplace_back([this, thread] { serve(thread); });
-    }
+    start();
   } catch (const std::system_error& error) {
     stop();
     fail("cannot start {} threads: {}", size(), error.what());
@@ -65,11 +61,37 @@ ThreadPool::ThreadPool(int threads)
 }
 
 ThreadPool::~ThreadPool() {
-  if (getpid() == process_) {
+  if (fork_depth_ == fork_depth()) {
     stop();
   } else {
     std::ignore = workers_.release();  // A forked child has none of these threads to join.
   }
+}
+
+void ThreadPool::start() {
+  std::ignore = workers_.release();  // Those of a parent process.
+  workers_ = std::make_unique<std::vector<std::thread>>();
+  for (int thread = 1; thread < size(); ++thread) {
+    workers_->emplace_back([this, thread] { serve(thread); });
+  }
+}
+
+bool ThreadPool::acquire() {
+  if (fork_depth_ != fork_depth()) {
+    const std::scoped_lock lock(fork_safe_mutex());
+    if (fork_depth_ == fork_depth()) return false;
+    // The fork may have come in the middle of another thread's job.
+    for (Lane& lane : lanes_) lane.state = kIdle;
+    failure_ = nullptr;
+    failed_.clear();
+    busy_.clear();
+    try {
+      start();
+    } catch (const std::system_error&) {  // NOLINT(*-empty-catch): the caller does their share.
+    }
+    fork_depth_ = fork_depth();
+  }
+  return !busy_.test_and_set();
 }
 
 void ThreadPool::stop() {
@@ -99,7 +121,11 @@ void ThreadPool::work(int thread) {
   try {
     for (int step = 0; step < size(); ++step) {
       Lane& lane = lanes_[(thread + step) % size()];
-      for (int64_t task = lane.next++; task < lane.end; task = lane.next++) (*task_)(task, thread);
+      for (int64_t task = lane.next++; task < lane.end; task = lane.next++) {
+        if (failed_.test(std::memory_order_relaxed)) return;
+        (*task_)(task, thread);
+        if (thread == 0) Interruption::check();
+      }
     }
   } catch (...) {
     if (!failed_.test_and_set()) failure_ = std::current_exception();
@@ -107,8 +133,12 @@ void ThreadPool::work(int thread) {
 }
 
 void ThreadPool::run(int64_t count, int64_t cost, Task task) {
-  if (size() == 1 || count < 2 || count * cost < kSmallestSharedJobNs || busy_.test_and_set()) {
-    for (int64_t index = 0; index < count; ++index) task(index, 0);
+  const bool small = count < 2 || cost < divide_up(kSmallestSharedJobNs, count);
+  if (small || size() == 1 || !acquire()) {
+    for (int64_t index = 0; index < count; ++index) {
+      task(index, 0);
+      if (!small) Interruption::check();
+    }
     return;
   }
   task_ = &task;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <cstdint>
 #include <exception>
@@ -15,7 +13,8 @@ namespace narrowcast {
 
 /// A fork-join pool in which the caller works too. Each thread starts on its own share of the
 /// tasks, so that its cache stays warm, and then helps the others. The caller never waits for a
-/// worker that has not started, so a sleeping worker or a fork() costs speed and nothing else.
+/// worker that has not started, so a sleeping worker costs speed and nothing else. A forked child
+/// starts workers of its own when it first needs them.
 class ThreadPool {
  public:
   /// `thread` is below size(), and no two threads of one job share it.
@@ -31,7 +30,7 @@ class ThreadPool {
 
   /// Runs tasks 0 to count - 1, and rethrows what one of them throws. `cost` is a task's rough
   /// time in nanoseconds. A job too small to share, or one that finds the pool busy, runs on the
-  /// caller alone.
+  /// caller alone. An Interruption can end it between two tasks.
   void run(int64_t count, int64_t cost, Task task);
 
   /// Splits 0 to count - 1 into ranges of `grain` items, each costing about `item_cost`.
@@ -46,13 +45,16 @@ class ThreadPool {
     int64_t end = 0;
   };
 
+  void start();
+  bool acquire();
   void serve(int thread);
   void work(int thread);
   void stop();
 
   std::vector<Lane> lanes_;
   std::unique_ptr<std::vector<std::thread>> workers_;
-  pid_t process_;
+  /// Of the process in which the workers live.
+  std::atomic<int> fork_depth_;
   std::atomic_flag busy_;
   const Task* task_ = nullptr;
   std::atomic_flag failed_;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "narrowcast/interruption.h"
 #include "ops/control_flow.h"
 #include "ops/expansion.h"
 #include "ops/registry.h"
@@ -31,6 +32,7 @@ ValueIds Builder::add(ir::Node node, size_t count) {
 }
 
 void Builder::emit(ir::Node node) {
+  Interruption::check();
   while (!node.inputs.empty() && node.inputs.back() == kAbsent) node.inputs.pop_back();
   while (!node.outputs.empty() && node.outputs.back() == kAbsent) node.outputs.pop_back();
   const std::vector<ir::Type> types = infer(node);

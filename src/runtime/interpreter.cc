@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "base/errors.h"
+#include "narrowcast/interruption.h"
 #include "tensor/copy.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
@@ -32,6 +33,7 @@ void Interpreter::run_steps(const Block& block) {
       }
     });
     release(step.released);
+    Interruption::check();
   }
 }
 
@@ -79,6 +81,7 @@ void Interpreter::run_loop(const Step& step) {
   std::vector<Tensor> results(body.outputs.size());
   std::vector<std::vector<Tensor>> scanned(results.size() - 1 - carried);
   for (int64_t iteration = 0; iteration < limit && scalar_of<bool>(arguments[1]); ++iteration) {
+    Interruption::check();  // The body may have no steps.
     arguments[0] = Tensor::scalar(iteration);
     run(body, arguments, results);
     std::move(results.begin(), results.end() - std::ssize(scanned), arguments.begin() + 1);

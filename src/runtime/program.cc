@@ -1,5 +1,6 @@
 #include "runtime/program.h"
 
+#include "base/forks.h"
 #include "runtime/interpreter.h"
 #include "tensor/arena.h"
 
@@ -25,7 +26,7 @@ Program::~Program() = default;
 std::vector<Tensor> Program::run(std::span<const Tensor> inputs, ThreadPool& pool,
                                  Observer* observer) const {
   std::unique_ptr<Workspace> workspace;
-  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+  if (const std::scoped_lock lock(fork_safe_mutex()); !idle_.empty()) {
     workspace = std::move(idle_.back());
     idle_.pop_back();
   }
@@ -40,13 +41,13 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs, ThreadPool& poo
   for (Tensor& result : results) result = result.clone();
 
   // A run that fails leaves values behind in its workspace, which is therefore dropped.
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(fork_safe_mutex());
   idle_.push_back(std::move(workspace));
   return results;
 }
 
 int64_t Program::workspace_bytes() const {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(fork_safe_mutex());
   int64_t total = 0;
   for (const auto& workspace : idle_) total += workspace->arena.reserved_bytes();
   return total;

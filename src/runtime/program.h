@@ -1,6 +1,6 @@
 #pragma once
 
-#include <mutex>
+#include <memory>
 
 #include "runtime/schedule.h"
 
@@ -44,7 +44,7 @@ class Program {
   std::vector<ir::Type> types_;
   /// The operands that are constants, by id.
   std::vector<Tensor> constants_;
-  mutable std::mutex mutex_;
+  /// Guarded by fork_safe_mutex().
   mutable std::vector<std::unique_ptr<Workspace>> idle_;
 };
 

@@ -1,10 +1,12 @@
 #include "base/thread_pool.h"
 
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "narrowcast/error.h"
-#include "support.h"
+#include "narrowcast/interruption.h"
 
 namespace narrowcast {
 namespace {
@@ -30,7 +32,7 @@ TEST(ThreadPool, RethrowsAndStaysUsable) {
   const auto failing = [](int64_t task, int) {
     if (task == 90) throw Error("task 90");
   };
-  EXPECT_EQ(test::error_of([&] { pool.run(100, kCostly, failing); }), "task 90");
+  EXPECT_THAT([&] { pool.run(100, kCostly, failing); }, testing::ThrowsMessage<Error>("task 90"));
   EXPECT_EQ(sum_of_tasks(pool, 100), 5050);
 }
 
@@ -48,14 +50,46 @@ TEST(ThreadPool, ServesSeveralCallersAndNestedJobs) {
   EXPECT_EQ(total, 2 * 200 * 4 * 10);
 }
 
-TEST(ThreadPool, WorksInAForkedChild) {
+TEST(ThreadPool, AnInterruptionEndsAJobThatWouldTakeDays) {
+  struct Stop {};
+  for (const int threads : {1, 3}) {
+    ThreadPool pool(threads);
+    {
+      const Interruption interruption([] { throw Stop(); }, std::chrono::milliseconds(0));
+      EXPECT_THROW(pool.run(int64_t{1} << 50, kCostly, [](int64_t, int) {}), Stop);
+    }
+    EXPECT_EQ(sum_of_tasks(pool, 100), 5050);
+  }
+}
+
+// Returns only if two threads are in the job at once.
+void meet(ThreadPool& pool) {
+  std::atomic<int> arrived = 0;
+  pool.run(2, kCostly, [&](int64_t, int) {
+    for (++arrived; arrived < 2;) std::this_thread::yield();
+  });
+}
+
+TEST(ThreadPool, AChildForkedDuringAJobGetsWorkersOfItsOwn) {
   auto pool = std::make_unique<ThreadPool>(2);
+  std::atomic<int> working = 0;
+  std::atomic<bool> forked = false;
+  std::thread other([&] {
+    pool->run(2, kCostly, [&](int64_t, int) {
+      for (++working; !forked;) std::this_thread::yield();
+    });
+  });
+  while (working < 2) std::this_thread::yield();
   const pid_t child = fork();
   if (child == 0) {
+    alarm(60);  // A deadlock becomes a failure.
+    meet(*pool);
     const int64_t sum = sum_of_tasks(*pool, 100);
     pool.reset();
     _exit(sum == 5050 ? 0 : 1);
   }
+  forked = true;
+  other.join();
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);

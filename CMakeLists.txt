@@ -16,6 +16,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/Dependencies.cmake)
+include(cmake/Sanitizers.cmake)
 
 add_library(narrowcast_options INTERFACE)
 # Without contraction a product and a sum round twice on every processor, as the reference needs.
@@ -50,4 +51,5 @@ endif()
 if(NARROWCAST_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(fuzz)
 endif()

@@ -8,3 +8,12 @@ target_compile_options(narrowcast_tests PRIVATE -O1)
 target_link_libraries(narrowcast_tests PRIVATE
   narrowcast narrowcast_options fmt::fmt GTest::gmock GTest::gtest_main)
 add_test(NAME narrowcast_tests COMMAND narrowcast_tests)
+
+# The pool alone, so that the thread sanitizer needs no build of the whole library.
+file(GLOB base_sources CONFIGURE_DEPENDS ../src/base/*.cc)
+if(NARROWCAST_SANITIZE STREQUAL thread)
+  add_executable(thread_pool_tests base/thread_pool_test.cc ${base_sources})
+  target_include_directories(thread_pool_tests PRIVATE ../include ../src)
+  target_link_libraries(thread_pool_tests PRIVATE
+    narrowcast_options fmt::fmt GTest::gmock GTest::gtest_main)
+endif()

@@ -1,0 +1,69 @@
+"""Write the inputs that a fuzz target starts from: seeds.py TARGET FOLDER."""
+
+import io
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+LARGEST_SEED = 8192
+
+
+def arrays() -> Iterator[NDArray[Any]]:
+    for dtype in ("?", "u1", "<i2", ">i4", "i8", "u8", "f2", ">f4", "f8"):
+        for shape in ((), (0, 3), (3,), (2, 3), (2, 1, 3)):
+            yield np.arange(np.prod(shape)).astype(dtype).reshape(shape, order="F")
+
+
+def npy() -> Iterator[bytes]:
+    for index, array in enumerate(arrays()):
+        file = io.BytesIO()
+        np.lib.format.write_array(file, array, version=(1 + index % 3, 0))
+        yield file.getvalue()
+
+
+def npz() -> Iterator[bytes]:
+    for array in arrays():
+        for save in (np.savez, np.savez_compressed):
+            file = io.BytesIO()
+            save(file, x=np.ones((2, 3)) if array.dtype.kind != "f" else array, ids=array)
+            yield file.getvalue()
+
+
+def onnx_node_tests() -> Iterator[bytes]:
+    """Each also with its later inputs as weights, whose values the fuzzer can then change."""
+    for case in load_model_tests(kind="node"):
+        folder = Path(case.model_dir or "")
+        model = onnx.load(folder / "model.onnx")
+        yield model.SerializeToString()
+        for index, port in list(enumerate(model.graph.input))[1:]:
+            if port.type.HasField("tensor_type"):
+                tensor = onnx.load_tensor(folder / "test_data_set_0" / f"input_{index}.pb")
+                array = numpy_helper.to_array(tensor)
+                model.graph.initializer.append(numpy_helper.from_array(array, port.name))
+        if model.graph.initializer:
+            yield model.SerializeToString()
+
+
+SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
+    "npy": npy,
+    "npz": npz,
+    "onnx": onnx_node_tests,
+}
+
+
+def main(target: str, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, seed in enumerate(SEEDS[target]()):
+        if len(seed) <= LARGEST_SEED:
+            (folder / f"seed-{index}").write_bytes(seed)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

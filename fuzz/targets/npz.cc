@@ -1,0 +1,10 @@
+#include "samples/conform.h"
+#include "samples/numpy_files.h"
+#include "target.h"
+
+void narrowcast::fuzz::read(std::string_view bytes) {
+  const NamedTensors arrays = parse_npz(bytes, [](const std::string&) { return true; });
+  const std::vector<Port> inputs{{"x", DType::kF32, Shape{kDynamic, 3}}, {"ids", DType::kI64}};
+  count_stacked(arrays, inputs);
+  conform(arrays, inputs);
+}

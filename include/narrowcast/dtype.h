@@ -5,7 +5,8 @@
 
 namespace narrowcast {
 
-/// An element type. The numbers are those of ONNX's TensorProto.DataType.
+/// An element type, with the number that ONNX's TensorProto.DataType gives it, or a container of
+/// such elements: see sequence_of and optional_of.
 enum class DType : uint8_t {
   kNone = 0,
   kF32 = 1,
@@ -21,30 +22,88 @@ enum class DType : uint8_t {
   kU32 = 12,
   kU64 = 13,
   kBF16 = 16,
-  /// E4M3FN. Like the 4-bit types it holds quantised codes, so it does not count as a float.
+  // The rest hold quantised codes, so none counts as a float. In memory each takes a byte, of which
+  // it uses the low bits. Files pack them.
+  /// E4M3FN.
   kF8 = 17,
-  /// In memory these take a byte each. Files pack them.
+  /// E4M3FNUZ.
+  kF8Uz = 18,
+  /// E5M2.
+  kF8E5 = 19,
+  /// E5M2FNUZ.
+  kF8E5Uz = 20,
   kU4 = 21,
   kI4 = 22,
+  /// E2M1.
+  kF4 = 23,
+  /// E8M0.
+  kF8E8 = 24,
+  kU2 = 25,
+  kI2 = 26,
 };
 
+/// The element types.
 inline constexpr DType kAllDTypes[] = {
-    DType::kF32,  DType::kU8,   DType::kI8,  DType::kU16, DType::kI16, DType::kI32,
-    DType::kI64,  DType::kBool, DType::kF16, DType::kF64, DType::kU32, DType::kU64,
-    DType::kBF16, DType::kF8,   DType::kU4,  DType::kI4,
+    DType::kF32,  DType::kU8,   DType::kI8,   DType::kU16,  DType::kI16,    DType::kI32,
+    DType::kI64,  DType::kBool, DType::kF16,  DType::kF64,  DType::kU32,    DType::kU64,
+    DType::kBF16, DType::kF8,   DType::kF8Uz, DType::kF8E5, DType::kF8E5Uz, DType::kU4,
+    DType::kI4,   DType::kF4,   DType::kF8E8, DType::kU2,   DType::kI2,
 };
 
-/// NumPy's name for the type, such as "float32".
+/// NumPy's name for the type, such as "float32", or one like "optional sequence of float32".
 std::string_view name_of(DType dtype);
 
 /// Bytes in one element.
 int64_t size_of(DType dtype);
+
+namespace detail {
+inline constexpr uint8_t kSequenceBit = 0x40;
+inline constexpr uint8_t kOptionalBit = 0x80;
+constexpr uint8_t bits(DType dtype) { return static_cast<uint8_t>(dtype); }
+constexpr DType from_bits(int bits) { return DType{static_cast<uint8_t>(bits)}; }
+}  // namespace detail
+
+/// The type of a list of tensors.
+constexpr DType sequence_of(DType element) {
+  return detail::from_bits(detail::bits(element) | detail::kSequenceBit);
+}
+/// The type of a tensor or sequence that may be absent.
+constexpr DType optional_of(DType dtype) {
+  return detail::from_bits(detail::bits(dtype) | detail::kOptionalBit);
+}
+/// The type that an optional has when it is present.
+constexpr DType present(DType dtype) {
+  return detail::from_bits(detail::bits(dtype) & ~detail::kOptionalBit);
+}
+constexpr DType element_of(DType dtype) {
+  return detail::from_bits(detail::bits(present(dtype)) & ~detail::kSequenceBit);
+}
+/// The same kind of container as `dtype`, if it is one, around another element type.
+constexpr DType with_element(DType dtype, DType element) {
+  return detail::from_bits(detail::bits(dtype) - detail::bits(element_of(dtype)) +
+                           detail::bits(element));
+}
+constexpr bool is_optional(DType dtype) { return present(dtype) != dtype; }
+/// True of an optional sequence too.
+constexpr bool is_sequence(DType dtype) { return element_of(dtype) != present(dtype); }
+constexpr bool is_container(DType dtype) { return element_of(dtype) != dtype; }
 
 constexpr bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 constexpr bool is_byte(DType dtype) { return dtype == DType::kU8 || dtype == DType::kI8; }
 constexpr bool is_nibble(DType dtype) { return dtype == DType::kU4 || dtype == DType::kI4; }
 constexpr bool is_float(DType dtype) {
   return is_half(dtype) || dtype == DType::kF32 || dtype == DType::kF64;
+}
+/// One of the types that only hold quantised codes.
+constexpr bool is_code(DType dtype) { return dtype >= DType::kF8 && dtype <= DType::kI2; }
+/// The bits of an element in a file, or zero for a type that is not packed.
+constexpr int packed_bits(DType dtype) {
+  if (dtype == DType::kU2 || dtype == DType::kI2) return 2;
+  return is_nibble(dtype) || dtype == DType::kF4 ? 4 : 0;
+}
+/// A float of eight bits or fewer.
+constexpr bool is_minifloat(DType dtype) {
+  return dtype == DType::kF4 || (is_code(dtype) && packed_bits(dtype) == 0);
 }
 
 /// The DType of a C++ type.

@@ -29,6 +29,8 @@ struct ModelSummary {
   /// Nodes by operator, those inside If and Loop too.
   std::map<std::string, int64_t> operators;
   std::map<DType, Weights> weights;
+  /// The inputs that have a default in the file. They are weights, and not among `inputs`.
+  std::vector<Port> overridable;
 };
 
 /// An ONNX model. It never changes, and copies are cheap.
@@ -49,6 +51,8 @@ class Model {
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  /// This model with some of its summary's `overridable` as inputs, after the others.
+  Model with_inputs(std::span<const std::string> names) const;
   /// Its size on disk, with any external data.
   int64_t bytes() const { return bytes_; }
   ModelSummary summary() const;

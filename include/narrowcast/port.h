@@ -13,7 +13,7 @@ namespace narrowcast {
 struct Port {
   std::string name;
   DType dtype = DType::kNone;
-  /// Absent where even the rank is unknown.
+  /// Absent where even the rank is unknown. For a sequence, that of each of its tensors.
   std::optional<Shape> shape;
   /// For each dimension, a name such as "batch", or nothing.
   std::vector<std::string> dimension_names;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstring>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "narrowcast/dtype.h"
@@ -14,7 +15,7 @@ namespace narrowcast {
 /// creator of a tensor writes to it, and only before handing it on.
 class Tensor {
  public:
-  /// No tensor, as for an omitted operand.
+  /// No tensor, as for an omitted operand or an optional that is absent.
   Tensor() = default;
 
   /// Row-major, with unspecified elements.
@@ -33,6 +34,9 @@ class Tensor {
   /// Row-major elements that `owner`, or else the caller, keeps alive. They are never written.
   static Tensor borrow(DType dtype, const Shape& shape, const void* data,
                        std::shared_ptr<void> owner = nullptr);
+  /// A list of tensors of type `element`. Its shape is the list's length, and it has no elements
+  /// of its own: read it with items().
+  static Tensor sequence(DType element, std::vector<Tensor> items);
 
   explicit operator bool() const { return dtype_ != DType::kNone; }
   DType dtype() const { return dtype_; }
@@ -54,6 +58,9 @@ class Tensor {
     return static_cast<T*>(data_);
   }
 
+  /// The tensors in a sequence.
+  std::span<const Tensor> items() const;
+
   /// Tensors for which this is the same, and not null, share their storage.
   const void* storage() const { return owner_.get(); }
 
@@ -61,6 +68,7 @@ class Tensor {
   Tensor view(const Shape& shape, const Dims& strides, int64_t offset = 0) const;
 
   /// The elements in row-major order, converted to `dtype`. Shares storage where it can.
+  /// Of a sequence, this and clone() apply to each item.
   Tensor contiguous(DType dtype) const;
   Tensor contiguous() const { return contiguous(dtype_); }
   /// A row-major copy.

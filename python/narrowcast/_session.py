@@ -11,7 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from narrowcast import _core
 from narrowcast._arguments import Feeds, ModelSource, to_array, to_model, to_tensor
 
-_ONNX_NAMES = {"float32": "float", "float64": "double"}
+_ONNX_NAMES = {
+    "float32": "float",
+    "float64": "double",
+    "float4_e2m1fn": "float4e2m1",
+    "float8_e8m0fnu": "float8e8m0",
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class NodeArg:
 
 
 def _describe(port: dict[str, Any]) -> NodeArg:
-    element = _ONNX_NAMES.get(port["type"], port["type"])
+    element = _ONNX_NAMES.get(port["type"], port["type"].replace("_", ""))
     return NodeArg(port["name"], f"tensor({element})", port["shape"] or [])
 
 

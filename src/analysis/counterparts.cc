@@ -27,8 +27,9 @@ bool is_clamp(Op op) { return op == Op::Relu || op == Op::Clip; }
 
 // Orders the types that can hold real values, narrowest first; others come last.
 int width_of(DType dtype) {
-  constexpr DType kOrder[] = {DType::kI4, DType::kU4,   DType::kF8,  DType::kI8,
-                              DType::kU8, DType::kBF16, DType::kF16, DType::kF32};
+  constexpr DType kOrder[] = {DType::kI2,     DType::kU2,   DType::kF4,   DType::kI4, DType::kU4,
+                              DType::kF8E5Uz, DType::kF8E5, DType::kF8Uz, DType::kF8, DType::kI8,
+                              DType::kU8,     DType::kBF16, DType::kF16,  DType::kF32};
   return static_cast<int>(std::ranges::find(kOrder, dtype) - kOrder);
 }
 
@@ -84,7 +85,7 @@ class Survey {
   void note(const ir::Node& node, ValueId source) {
     const DType result = module_.dtype(node.output());
     if (node.op == Op::QuantizeLinear || node.op == Op::DynamicQuantizeLinear ||
-        result == DType::kF8) {
+        is_minifloat(result)) {
       found_.quantizes_input = true;
       if (!found_.input_range) found_.input_range = fixed_range(module_, node, source);
       keep_narrower(computed_, result);
@@ -156,7 +157,8 @@ std::map<ValueId, Counterpart> find_counterparts(const ir::Module& narrowed,
 std::string_view format_name(DType dtype) {
   if (is_nibble(dtype)) return "int4";
   if (is_byte(dtype)) return "int8";
-  if (dtype == DType::kF8) return "fp8";
+  if (packed_bits(dtype) == 2) return "int2";
+  if (is_minifloat(dtype)) return dtype == DType::kF4 ? "fp4" : "fp8";
   if (is_half(dtype)) return dtype == DType::kF16 ? "fp16" : "bf16";
   return dtype == DType::kF64 ? "fp64" : "fp32";
 }

@@ -93,6 +93,7 @@ std::optional<Quantization> constant_map(const Module& module, const Node* node)
       (node->input(2) != kAbsent && (!zero_point || zero_point->size() != 1))) {
     return std::nullopt;
   }
+  if (node->attributes.dtype("precision", DType::kF32) != DType::kF32) return std::nullopt;
   const Quantization map{scalar_of<float>(*scale),
                          zero_point ? scalar_of<int32_t>(*zero_point) : 0};
   return map.scale > 0 && std::isnormal(map.scale) ? std::optional(map) : std::nullopt;

@@ -18,7 +18,7 @@ bool make_unsigned(Rewriter& rw, Node& node) {
     return false;
   }
   const Node* quantize = rw.producer(node.inputs[0], Op::QuantizeLinear);
-  if (!quantize) return false;
+  if (!quantize || quantize->attributes.has("precision")) return false;
   const ValueId inner = shifted_zero_point(rw, *quantize);
   const ValueId outer = shifted_zero_point(rw, node);
   if (inner == kAbsent || outer == kAbsent) return false;

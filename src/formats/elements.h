@@ -4,9 +4,9 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "formats/float8.h"
 #include "formats/half.h"
-#include "formats/nibble.h"
+#include "formats/minifloat.h"
+#include "formats/small_integer.h"
 #include "narrowcast/dtype.h"
 
 namespace narrowcast {
@@ -30,6 +30,13 @@ decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
     case DType::kU32: return visitor.template operator()<uint32_t>();
     case DType::kU64: return visitor.template operator()<uint64_t>();
     case DType::kF8: return visitor.template operator()<Float8>();
+    case DType::kF8Uz: return visitor.template operator()<Float8Uz>();
+    case DType::kF8E5: return visitor.template operator()<Float8E5>();
+    case DType::kF8E5Uz: return visitor.template operator()<Float8E5Uz>();
+    case DType::kF8E8: return visitor.template operator()<PowerOfTwo>();
+    case DType::kF4: return visitor.template operator()<Float4>();
+    case DType::kI2: return visitor.template operator()<Int2>();
+    case DType::kU2: return visitor.template operator()<UInt2>();
     case DType::kI4: return visitor.template operator()<Int4>();
     case DType::kU4: return visitor.template operator()<UInt4>();
     case DType::kNone: break;

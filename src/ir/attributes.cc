@@ -52,10 +52,9 @@ DType dtype_numbered(int64_t number) {
   for (const DType dtype : kAllDTypes) {
     if (number_of(dtype) == number) return dtype;
   }
-  fail(
-      "ONNX element type {} is not supported; expected bool, an integer of 4 to 64 bits, a "
-      "float of 16 to 64 bits or float8e4m3fn",
-      number);
+  constexpr int64_t kString = 8;
+  if (number == kString) fail("strings are not supported; expected bool, integers or floats");
+  fail("ONNX element type {} is not supported; expected bool, integers or floats", number);
 }
 
 }  // namespace narrowcast::ir

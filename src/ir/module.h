@@ -22,7 +22,7 @@ inline constexpr ValueId kAbsent = -1;
 /// What is known of a tensor before the model runs.
 struct Type {
   DType dtype = DType::kNone;
-  /// Absent where even the rank is unknown.
+  /// Absent where even the rank is unknown. For a sequence, what its tensors have in common.
   std::optional<Shape> shape;
 };
 
@@ -78,6 +78,8 @@ struct Metadata {
   /// The files that it was read from, and the size of the external data among them.
   std::vector<std::string> files;
   int64_t external_bytes = 0;
+  /// The weights that the file also lists as inputs, so that a caller may replace them.
+  std::vector<std::pair<Port, ValueId>> overridable;
   /// Such as "1.0.0", for a module that was read from a TOSA file.
   std::string tosa_version;
 };

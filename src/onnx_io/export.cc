@@ -42,8 +42,11 @@ int64_t ir_version_for(int64_t opset) {
 
 void write_port(const Port& port, onnx::ValueInfoProto& info) {
   info.set_name(port.name);
-  auto& type = *info.mutable_type()->mutable_tensor_type();
-  type.set_elem_type(static_cast<int32_t>(port.dtype));
+  onnx::TypeProto* inner = info.mutable_type();
+  if (is_optional(port.dtype)) inner = inner->mutable_optional_type()->mutable_elem_type();
+  if (is_sequence(port.dtype)) inner = inner->mutable_sequence_type()->mutable_elem_type();
+  auto& type = *inner->mutable_tensor_type();
+  type.set_elem_type(static_cast<int32_t>(element_of(port.dtype)));
   if (!port.shape) return;
   auto& shape = *type.mutable_shape();
   size_t axis = 0;
@@ -183,7 +186,15 @@ class Exporter {
     for (const auto& [name, value] : node.attributes) {
       onnx::AttributeProto& attribute = *proto.add_attribute();
       attribute.set_name(name);
-      write_attribute(value, attribute);
+      if (node.op == ir::Op::Optional) {
+        // Its one attribute is the type of what it would hold.
+        onnx::ValueInfoProto held;
+        write_port({"", present(module_.dtype(node.output()))}, held);
+        attribute.set_type(onnx::AttributeProto::TYPE_PROTO);
+        *attribute.mutable_tp() = held.type();
+      } else {
+        write_attribute(value, attribute);
+      }
     }
     for (size_t i = 0; i < newest.bodies.size(); ++i) {
       constexpr const char* kBranches[] = {"then_branch", "else_branch"};

@@ -22,12 +22,17 @@ const Parameter& parameter(const std::vector<Parameter>& parameters, size_t inde
   return parameters[std::min(index, parameters.size() - 1)];
 }
 
+// Such as "optional(seq(tensor(float)))".
+std::string type_string(DType dtype) {
+  std::string type = onnx::TensorProto::DataType_Name(ir::number_of(element_of(dtype)));
+  for (char& letter : type) letter = static_cast<char>(std::tolower(letter));
+  type = "tensor(" + type + ")";
+  if (is_sequence(dtype)) type = "seq(" + type + ")";
+  return is_optional(dtype) ? "optional(" + type + ")" : type;
+}
+
 bool allows(const Parameter& formal, DType dtype) {
-  const std::string_view element = dtype == DType::kF32   ? "float"
-                                   : dtype == DType::kF64 ? "double"
-                                   : dtype == DType::kF8  ? "float8e4m3fn"
-                                                          : name_of(dtype);
-  const std::string type = fmt::format("tensor({})", element);
+  const std::string type = type_string(dtype);
   return std::ranges::any_of(formal.GetTypes(), [&](const auto* name) { return *name == type; });
 }
 
@@ -36,6 +41,8 @@ std::string allowed_names(const Parameter& formal) {
   for (const DType dtype : kAllDTypes) {
     if (allows(formal, dtype)) names.push_back(name_of(dtype));
   }
+  if (allows(formal, sequence_of(DType::kF32))) names.emplace_back("a sequence");
+  if (allows(formal, optional_of(DType::kF32))) names.emplace_back("an optional");
   return fmt::format("{}", fmt::join(names, ", "));
 }
 

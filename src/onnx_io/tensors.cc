@@ -5,6 +5,7 @@
 #include <bit>
 #include <charconv>
 
+#include "base/arithmetic.h"
 #include "base/errors.h"
 #include "onnx_io/onnx_io.h"
 
@@ -23,26 +24,32 @@ void check_size(DType dtype, const Shape& shape, int64_t bytes) {
   }
 }
 
-// Two to a byte, the first in the low bits.
-Tensor unpack_nibbles(DType dtype, const Shape& shape, std::string_view bytes) {
-  const Tensor nibbles = Tensor::empty(dtype, shape);
-  for (int64_t i = 0; i < nibbles.size(); ++i) {
-    nibbles.mutable_data<uint8_t>()[i] = (static_cast<uint8_t>(bytes[i / 2]) >> (i % 2 * 4)) & 0xf;
+// Several to a byte, the first in the low bits.
+Tensor unpack(DType dtype, const Shape& shape, std::string_view bytes) {
+  const int bits = packed_bits(dtype);
+  const Tensor codes = Tensor::empty(dtype, shape);
+  const std::span elements(codes.mutable_data<uint8_t>(), codes.size());
+  for (size_t at = 0; uint8_t& element : elements) {
+    element = (static_cast<uint8_t>(bytes[at / 8]) >> (at % 8)) & ((1 << bits) - 1);
+    at += bits;
   }
-  return nibbles;
+  return codes;
 }
 
-Tensor pack_nibbles(const Tensor& nibbles) {
-  const Tensor bytes = Tensor::zeros(DType::kU8, {stored_bytes(nibbles.dtype(), nibbles.shape())});
-  for (int64_t i = 0; i < nibbles.size(); ++i) {
-    bytes.mutable_data<uint8_t>()[i / 2] |= (nibbles.data<uint8_t>()[i] & 0xf) << (i % 2 * 4);
+Tensor pack(const Tensor& codes) {
+  const int bits = packed_bits(codes.dtype());
+  const Tensor bytes = Tensor::zeros(DType::kU8, {stored_bytes(codes.dtype(), codes.shape())});
+  auto* packed = bytes.mutable_data<uint8_t>();
+  for (size_t at = 0; const uint8_t element : std::span(codes.data<uint8_t>(), codes.size())) {
+    packed[at / 8] |= (element & ((1 << bits) - 1)) << (at % 8);
+    at += bits;
   }
   return bytes;
 }
 
 // The unsigned type in which the typed fields hold the bits of `dtype`, or else `dtype`.
 DType field_type(DType dtype) {
-  if (dtype == DType::kF8) return DType::kU8;
+  if (is_code(dtype)) return DType::kU8;
   return is_half(dtype) ? DType::kU16 : dtype;
 }
 
@@ -50,7 +57,7 @@ DType field_type(DType dtype) {
 Tensor from_bytes(DType dtype, const Shape& shape, std::string_view bytes,
                   std::shared_ptr<void> owner) {
   check_size(dtype, shape, std::ssize(bytes));
-  if (is_nibble(dtype)) return unpack_nibbles(dtype, shape, bytes);
+  if (packed_bits(dtype) > 0) return unpack(dtype, shape, bytes);
   const DType stored = dtype == DType::kBool ? DType::kU8 : dtype;
   return Tensor::borrow(stored, shape, bytes.data(), std::move(owner)).contiguous(dtype);
 }
@@ -90,7 +97,8 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 }  // namespace
 
 int64_t stored_bytes(DType dtype, const Shape& shape) {
-  return is_nibble(dtype) ? (shape.elements() + 1) / 2 : shape.elements() * size_of(dtype);
+  const int bits = packed_bits(dtype);
+  return bits > 0 ? divide_up(shape.elements(), 8 / bits) : shape.elements() * size_of(dtype);
 }
 
 Tensor TensorReader::read(onnx::TensorProto& proto) {
@@ -112,7 +120,7 @@ Tensor TensorReader::read(onnx::TensorProto& proto) {
   if (dtype == DType::kU32 || dtype == DType::kU64) {
     return from_field(dtype, shape, proto.uint64_data());
   }
-  if (is_nibble(dtype)) {
+  if (packed_bits(dtype) > 0) {
     return from_bytes(dtype, shape,
                       std::string(proto.int32_data().begin(), proto.int32_data().end()), nullptr);
   }
@@ -164,7 +172,7 @@ std::vector<std::string> TensorReader::files() const {
 
 void write_tensor(const Tensor& tensor, onnx::TensorProto& proto, bool as_numbers) {
   const DType dtype = tensor.dtype();
-  const Tensor dense = is_nibble(dtype) ? pack_nibbles(tensor.contiguous()) : tensor.contiguous();
+  const Tensor dense = packed_bits(dtype) > 0 ? pack(tensor.contiguous()) : tensor.contiguous();
   proto.set_data_type(static_cast<int32_t>(dtype));
   for (const int64_t size : tensor.shape()) proto.add_dims(size);
   if (!as_numbers) {

@@ -22,8 +22,7 @@ std::string print(const Proto& proto, int digits = std::numeric_limits<float>::m
 // prints only as integers.
 std::string print_values(onnx::TensorProto constant) {
   const DType dtype = ir::dtype_numbered(constant.data_type());
-  if (is_half(dtype) || is_nibble(dtype) || dtype == DType::kF8)
-    constant.set_data_type(onnx::TensorProto::UINT16);
+  if (is_half(dtype) || is_code(dtype)) constant.set_data_type(onnx::TensorProto::UINT16);
   const std::string text = dtype == DType::kF64
                                ? print(constant, std::numeric_limits<double>::max_digits10)
                                : print(constant);

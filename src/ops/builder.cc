@@ -57,7 +57,7 @@ ValueId Builder::scalar(double value, DType dtype) {
 
 ValueId Builder::cast(ValueId value, DType dtype) {
   if (module_.dtype(value) == dtype) return value;
-  return add(Op::Cast, {value}, {{"to", ir::number_of(dtype)}});
+  return add(Op::Cast, {value}, {{"to", ir::number_of(element_of(dtype))}});
 }
 
 ir::Graph Builder::body(ValueIds inputs, FunctionRef<ValueIds()> build) {

@@ -26,23 +26,33 @@ Type arithmetic(const Query& q, size_t) { return broadcast_all(q, q.dtype(0)); }
 Type predicate(const Query& q, size_t) { return broadcast_all(q, DType::kBool); }
 Type where(const Query& q, size_t) { return broadcast_all(q, q.dtype(1)); }
 
-void require_saturation(const Query& q) {
-  if (!q.attributes().flag("saturate", true)) fail("saturate = 0 is not supported");
-}
-
+// Only narrowcast's own rewrites cast a container, which converts each tensor in it.
 Type cast(const Query& q, size_t) {
-  require_saturation(q);
-  return shaped_like_first(q, ir::dtype_numbered(q.attributes().integer("to", 0)));
+  const std::string_view round = q.attributes().text("round_mode", "up");
+  if (round != "up" && round != "down" && round != "nearest") {
+    fail("round_mode {} is not up, down or nearest", in_quotes(round));
+  }
+  const DType to = ir::dtype_numbered(q.attributes().integer("to", 0));
+  return shaped_like_first(q, with_element(q.dtype(0), to));
 }
 
 Type quantize(const Query& q, size_t) {
-  require_saturation(q);
-  const DType unless_given = q.attributes().dtype("output_dtype", DType::kU8);
-  return shaped_like_first(q, q.has(2) ? q.dtype(2) : unless_given);
+  const DType dtype = q.attributes().dtype("output_dtype", q.has(2) ? q.dtype(2) : DType::kU8);
+  if (q.has(2) && dtype != q.dtype(2)) {
+    fail("output_dtype is {}, but the zero point is {}", name_of(dtype), name_of(q.dtype(2)));
+  }
+  if (is_float(dtype) || dtype == DType::kBool || dtype == DType::kF8E8 || size_of(dtype) > 4) {
+    fail("cannot quantise to {}", name_of(dtype));
+  }
+  const DType precision = q.attributes().dtype("precision", DType::kF32);
+  if (!is_float(precision)) fail("precision is {}; expected a float type", name_of(precision));
+  return shaped_like_first(q, dtype);
 }
 
 Type dequantize(const Query& q, size_t) {
-  return shaped_like_first(q, q.attributes().dtype("output_dtype", q.dtype(1)));
+  const DType dtype = q.attributes().dtype("output_dtype", q.dtype(1));
+  if (!is_float(dtype)) fail("the result would be {}; set output_dtype to a float", name_of(dtype));
+  return shaped_like_first(q, dtype);
 }
 
 Type dynamic_quantize(const Query& q, size_t output) {

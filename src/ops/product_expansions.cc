@@ -51,8 +51,12 @@ void conv_integer(Expansion& e) {
 
 // Operand `first` and the scale and zero point that follow it.
 Term dequantized(const Expansion& e, size_t first, int64_t axis) {
-  return e.input(first).apply(Op::DequantizeLinear, {e.input(first + 1), e.input(first + 2)},
-                              {{"axis", axis}});
+  const Term scale = e.input(first + 1);
+  const Term zero_point = e.input(first + 2);
+  if (scale.rank() > 1) {  // A batch of matrices has its own for each row or column of each.
+    return (e.input(first).cast(scale.dtype()) - zero_point.cast(scale.dtype())) * scale;
+  }
+  return e.input(first).apply(Op::DequantizeLinear, {scale, zero_point}, {{"axis", axis}});
 }
 
 void qlinear_matmul(Expansion& e) {

@@ -17,6 +17,7 @@ enum class Role : uint8_t {
   kMovement,
   /// Reads only a shape, or makes a tensor from one.
   kShape,
+  /// Hands tensors on whole: through branches and loops, or in sequences and optionals.
   kControl,
 };
 
@@ -48,6 +49,7 @@ Shape result_shape(const Query& query);
 // The families, each beside its rules or expansions.
 std::span<const Definition> elementwise_rules();
 std::span<const Definition> movement_rules();
+std::span<const Definition> container_rules();
 std::span<const Definition> reduction_rules();
 std::span<const Definition> product_rules();
 std::span<const Definition> resize_rules();

@@ -116,19 +116,6 @@ void where(const Call& call) {
   });
 }
 
-void cast(const Call& call) {
-  const DType to = call.attributes().dtype("to", DType::kNone);
-  if (to == call.input(0).dtype()) {
-    call.outputs[0] = call.input(0);
-    return;
-  }
-  const DType from = call.input(0).dtype();
-  call.outputs[0] = map_blocks(call.inputs, from, to, to, call.pool,
-                               [=](const void* const* blocks, void* results, int64_t count) {
-                                 convert_elements(from, blocks[0], 1, to, results, count);
-                               });
-}
-
 constexpr Entry kKernels[] = {
     {Op::Ceil, real<std::ceil>},
     {Op::Cos, real<std::cos>},
@@ -164,7 +151,6 @@ constexpr Entry kKernels[] = {
     {Op::LessOrEqual, compare<std::less_equal<>>},
     {Op::IsNaN, find_nans},
     {Op::Where, where},
-    {Op::Cast, cast},
 };
 
 }  // namespace

@@ -15,6 +15,7 @@ struct Entry {
 std::span<const Entry> elementwise_kernels();
 std::span<const Entry> quantization_kernels();
 std::span<const Entry> movement_kernels();
+std::span<const Entry> container_kernels();
 std::span<const Entry> indexing_kernels();
 std::span<const Entry> reduction_kernels();
 std::span<const Entry> product_kernels();
@@ -23,7 +24,7 @@ std::span<const Entry> resize_kernels();
 /// Calls `visitor.operator()<T>()` with the type in which elements of `dtype` are computed.
 template <class Visitor>
 decltype(auto) visit_wide(DType dtype, const Visitor& visitor) {
-  if (is_float(dtype) || dtype == DType::kF8) return visitor.template operator()<double>();
+  if (is_float(dtype) || is_minifloat(dtype)) return visitor.template operator()<double>();
   if (dtype == DType::kU64) return visitor.template operator()<uint64_t>();
   return visitor.template operator()<int64_t>();
 }

@@ -6,6 +6,7 @@
 #include "ops/registry.h"
 #include "reference/families.h"
 #include "reference/map.h"
+#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::reference {
@@ -56,17 +57,79 @@ DType result_type(const Call& call) {
   return ops::definition(call.node.op).infer(call.query(), 0).dtype;
 }
 
+// FP64 `reals` as `dtype`, rounded as the attributes of Cast and QuantizeLinear say.
+Tensor to_minifloat(const Call& call, const Tensor& reals, DType dtype) {
+  using Round = PowerOfTwo::Round;
+  const bool saturate = call.attributes().flag("saturate", true);
+  const std::string_view mode = call.attributes().text("round_mode", "up");
+  const Round round = mode == "up" ? Round::kUp : mode == "down" ? Round::kDown : Round::kNearest;
+  return visit_dtype(dtype, [&]<class T>() -> Tensor {
+    if constexpr (is_minifloat(kDTypeOf<T>)) {
+      return map_elements<double, 1>(std::array{&reals}, dtype, call.pool, [&](double x) {
+        if constexpr (std::is_same_v<T, PowerOfTwo>) {
+          return T(x, saturate, round);
+        } else {
+          return T(x, saturate);
+        }
+      });
+    } else {
+      throw std::logic_error("internal error: expected a float of eight bits or fewer");
+    }
+  });
+}
+
+void cast(const Call& call) {
+  const Tensor& x = call.input(0);
+  const DType from = x.dtype();
+  const DType to = call.attributes().dtype("to", DType::kNone);
+  if (!x || to == element_of(from)) {
+    call.outputs[0] = x;
+  } else if (is_sequence(from)) {
+    call.outputs[0] = x.contiguous(to);
+  } else if (is_minifloat(to)) {
+    call.outputs[0] = to_minifloat(call, x, to);
+  } else {
+    call.outputs[0] = map_blocks(call.inputs, from, to, to, call.pool,
+                                 [=](const void* const* blocks, void* results, int64_t count) {
+                                   convert_elements(from, blocks[0], 1, to, results, count);
+                                 });
+  }
+}
+
+// x / scale, divided as T.
+template <class T>
+double quotient(double x, double scale) {
+  const auto rounded = [](double value) {
+    return convert_element<double>(convert_element<T>(value));
+  };
+  return rounded(rounded(x) / rounded(scale));
+}
+
+// Null for the usual division, in fp32. Runtimes use that for 16-bit scales too.
+auto divider(const Call& call) -> double (*)(double, double) {
+  const DType precision = call.attributes().dtype("precision", DType::kNone);
+  if (precision == DType::kF16) return quotient<Float16>;
+  if (precision == DType::kBF16) return quotient<BFloat16>;
+  if (precision == DType::kF64) return quotient<double>;
+  return nullptr;
+}
+
 void quantize(const Call& call) {
   const DType dtype = result_type(call);
-  if (dtype == DType::kF8) {
-    map_with_parameters(
-        call, dtype, [](double x, double scale, double) { return static_cast<float>(x / scale); });
+  const auto divide = divider(call);
+  if (is_minifloat(dtype)) {
+    map_with_parameters(call, DType::kF64, [divide](double x, double scale, double zero_point) {
+      const double units = divide ? divide(x, scale) : static_cast<float>(x / scale);
+      return zero_point == 0 ? units : units + zero_point;
+    });
+    call.outputs[0] = to_minifloat(call, call.outputs[0], dtype);
     return;
   }
   const Limits limits = limits_of(dtype);
-  map_with_parameters(call, dtype, [limits](double x, double scale, double zero_point) {
-    const Quantization map{static_cast<float>(scale), static_cast<int32_t>(zero_point)};
-    return map.encode(x, limits.lowest, limits.highest);
+  map_with_parameters(call, dtype, [=](double x, double scale, double zero_point) {
+    const Quantization map{divide ? 1 : static_cast<float>(scale),
+                           static_cast<int32_t>(zero_point)};
+    return map.encode(divide ? std::nearbyint(divide(x, scale)) : x, limits.lowest, limits.highest);
   });
 }
 
@@ -94,6 +157,7 @@ void dynamic_quantize(const Call& call) {
 }
 
 constexpr Entry kKernels[] = {
+    {Op::Cast, cast},
     {Op::QuantizeLinear, quantize},
     {Op::DequantizeLinear, dequantize},
     {Op::DynamicQuantizeLinear, dynamic_quantize},

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "formats/float8.h"
 #include "formats/half.h"
+#include "formats/minifloat.h"
 #include "repairs/cholesky.h"
 #include "tensor/copy.h"
 #include "tensor/views.h"

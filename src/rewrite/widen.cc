@@ -31,7 +31,7 @@ class Widener {
       return false;
     }
     for (ValueId& input : node.inputs) input = widened(rw, input);
-    if (node.op == Op::DequantizeLinear) node.attributes.erase("output_dtype");
+    if (node.op == Op::DequantizeLinear) node.attributes.set("output_dtype", ir::number_of(wide_));
     if (role == ops::Role::kControl) return false;
     return round_results(rw, node);
   }
@@ -45,7 +45,8 @@ class Widener {
   bool is_narrow(DType dtype) const { return is_float(dtype) && size_of(dtype) < size_of(wide_); }
 
   ValueId widened(Rewriter& rw, ValueId value) const {
-    return is_narrow(rw.module().dtype(value)) ? rw.as(value, wide_) : value;
+    const DType dtype = rw.module().dtype(value);
+    return is_narrow(element_of(dtype)) ? rw.as(value, with_element(dtype, wide_)) : value;
   }
 
   static bool has_one_float_type(const Module& module, const Node& node) {

@@ -22,10 +22,34 @@ void convert_run(const void* source, int64_t stride, void* target, int64_t count
   }
 }
 
+// Null for the pairs that go by way of double, which holds every code exactly. There would be
+// hundreds of them to compile.
 Converter converter(DType from, DType to) {
   return visit_dtype(from, [to]<class From>() {
-    return visit_dtype(to, []<class To>() -> Converter { return convert_run<From, To>; });
+    return visit_dtype(to, []<class To>() -> Converter {
+      constexpr bool kHasCode = is_code(kDTypeOf<From>) || is_code(kDTypeOf<To>);
+      constexpr bool kHasDouble = std::is_same_v<From, double> || std::is_same_v<To, double>;
+      if constexpr (!kHasCode || kHasDouble || std::is_same_v<From, To>) {
+        return convert_run<From, To>;
+      } else {
+        return nullptr;
+      }
+    });
   });
+}
+
+void convert_by_way_of_double(DType from, const void* source, int64_t stride, DType to,
+                              void* target, int64_t count) {
+  constexpr int64_t kBlock = 256;
+  double wide[kBlock];
+  const Converter widen = converter(from, DType::kF64);
+  const Converter narrow = converter(DType::kF64, to);
+  for (int64_t first = 0; first < count; first += kBlock) {
+    const int64_t length = std::min(kBlock, count - first);
+    widen(static_cast<const std::byte*>(source) + (first * stride * size_of(from)), stride, wide,
+          length);
+    narrow(wide, 1, static_cast<std::byte*>(target) + (first * size_of(to)), length);
+  }
 }
 
 }  // namespace
@@ -69,7 +93,12 @@ void Reader::read_into(int64_t first, int64_t count, DType dtype, void* target) 
   }
   for (auto* to = static_cast<std::byte*>(target); count > 0; advance(index, shape_)) {
     const int64_t run = std::min(count, shape_[last] - index[last]);
-    convert(data_ + (offset_of(index, strides_) * element_size_), strides_[last], to, run);
+    const std::byte* from = data_ + (offset_of(index, strides_) * element_size_);
+    if (convert) {
+      convert(from, strides_[last], to, run);
+    } else {
+      convert_by_way_of_double(dtype_, from, strides_[last], dtype, to, run);
+    }
     to += run * target_size;
     count -= run;
     index[last] = shape_[last] - 1;
@@ -78,7 +107,12 @@ void Reader::read_into(int64_t first, int64_t count, DType dtype, void* target) 
 
 void convert_elements(DType from, const void* source, int64_t stride, DType to, void* target,
                       int64_t count) {
-  if (count > 0) converter(from, to)(source, stride, target, count);
+  if (count == 0) return;
+  if (const Converter convert = converter(from, to)) {
+    convert(source, stride, target, count);
+  } else {
+    convert_by_way_of_double(from, source, stride, to, target, count);
+  }
 }
 
 template <class T>

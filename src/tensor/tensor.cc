@@ -51,6 +51,27 @@ Tensor Tensor::borrow(DType dtype, const Shape& shape, const void* data,
   return tensor;
 }
 
+Tensor Tensor::sequence(DType element, std::vector<Tensor> items) {
+  if (element == DType::kNone || is_container(element)) {
+    fail("a sequence holds tensors, and cannot be of {}", name_of(element));
+  }
+  for (const Tensor& item : items) {
+    if (item.dtype() != element) {
+      fail("a sequence of {} cannot hold {}", name_of(element), name_of(item.dtype()));
+    }
+  }
+  Tensor tensor(sequence_of(element), {std::ssize(items)});
+  const auto list = std::make_shared<std::vector<Tensor>>(std::move(items));
+  tensor.owner_ = list;
+  tensor.data_ = list->data();
+  return tensor;
+}
+
+std::span<const Tensor> Tensor::items() const {
+  if (!is_sequence(dtype_)) fail("expected a sequence, but got {}", name_of(dtype_));
+  return {data<Tensor>(), static_cast<size_t>(size_)};
+}
+
 bool Tensor::is_contiguous() const {
   int64_t expected = 1;
   for (int64_t axis = rank() - 1; axis >= 0 && size_ > 0; --axis) {
@@ -70,6 +91,11 @@ Tensor Tensor::view(const Shape& shape, const Dims& strides, int64_t offset) con
 }
 
 Tensor Tensor::contiguous(DType dtype) const {
+  if (is_sequence(dtype_)) {
+    std::vector<Tensor> converted;
+    for (const Tensor& item : items()) converted.push_back(item.contiguous(element_of(dtype)));
+    return sequence(element_of(dtype), std::move(converted));
+  }
   if (dtype == dtype_) return is_contiguous() ? *this : clone();
   Tensor result = empty(dtype, shape_);
   Reader(*this).read_into(0, size_, dtype, result.data_);
@@ -77,6 +103,12 @@ Tensor Tensor::contiguous(DType dtype) const {
 }
 
 Tensor Tensor::clone() const {
+  if (!*this) return {};
+  if (is_sequence(dtype_)) {
+    std::vector<Tensor> copies;
+    for (const Tensor& item : items()) copies.push_back(item.clone());
+    return sequence(element_of(dtype_), std::move(copies));
+  }
   Tensor result = empty(dtype_, shape_);
   copy(*this, result);
   return result;
@@ -84,6 +116,7 @@ Tensor Tensor::clone() const {
 
 bool Tensor::operator==(const Tensor& other) const {
   if (dtype_ != other.dtype_ || shape_ != other.shape_) return false;
+  if (is_sequence(dtype_)) return std::ranges::equal(items(), other.items());
   return size_ == 0 || std::memcmp(contiguous().data_, other.contiguous().data_, bytes()) == 0;
 }
 

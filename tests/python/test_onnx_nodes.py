@@ -14,12 +14,11 @@ from support import MODES, command, peer
 OPERATORS = set(command("operators").stdout.split())
 # Parts of the names of tests whose operators are supported, but not in that form.
 REFUSED = (
-    *("FLOAT8", "FLOAT4", "INT4", "INT2", "e4m3", "e5m2", "float4", "int4", "int2", "blocked"),
     *("string", "_seq", "_opt", "training", "with_argmax", "test_not_"),
     *("cubic", "antialias", "tf_crop", "pixel_symmetric", "not_larger", "not_smaller"),
 )
 # Types that hold quantised values, which precise mode rounds to as well.
-CODES = ("float8_e4m3fn", "int4", "uint4")
+CODES = ("float8", "float4", "int", "uint")
 # The stored result assumes a fractional output length. Runtimes use the real one.
 AS_ONNX_RUNTIME = "test_resize_downsample_scales_linear_align_corners"
 
@@ -68,7 +67,7 @@ def test_node(folder):
             if wanted.dtype.kind in "biu":
                 np.testing.assert_array_equal(got, wanted, mode, strict=True)
                 continue
-            is_widened = mode == "precise" and wanted.dtype.name not in CODES
+            is_widened = mode == "precise" and not wanted.dtype.name.startswith(CODES)
             assert got.dtype == (np.float64 if is_widened else wanted.dtype)
             got, wanted = got.astype(np.float64), wanted.astype(np.float64)
             np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-6, err_msg=mode)

@@ -34,13 +34,16 @@ struct UntilCtrlC {
 
 using WithoutGil = nb::call_guard<UntilCtrlC, nb::gil_scoped_release>;
 
-Tensor borrow(const InputBytes& bytes, std::string_view type, const std::vector<int64_t>& shape) {
+DType element_named(std::string_view name) {
   for (const DType dtype : kAllDTypes) {
-    if (name_of(dtype) != type) continue;
-    return Tensor::borrow(dtype, {shape.begin(), shape.end()}, bytes.data(),
-                          std::make_shared<InputBytes>(bytes));
+    if (name_of(dtype) == name) return dtype;
   }
-  throw Error("expected an array of numbers, but its type is " + std::string(type));
+  throw Error("expected an array of numbers, but its type is " + std::string(name));
+}
+
+Tensor borrow(const InputBytes& bytes, std::string_view type, const std::vector<int64_t>& shape) {
+  return Tensor::borrow(element_named(type), {shape.begin(), shape.end()}, bytes.data(),
+                        std::make_shared<InputBytes>(bytes));
 }
 
 std::vector<int64_t> sizes_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
@@ -67,7 +70,14 @@ nb::class_<Result> bind_result(nb::module_& module, const char* name) {
 
 void bind_data(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
+      .def(nb::init<>())
       .def_static("borrow", borrow)
+      .def_static("sequence",
+                  [](std::string_view element, std::vector<Tensor> items) {
+                    return Tensor::sequence(element_named(element), std::move(items));
+                  })
+      .def("items",
+           [](const Tensor& list) { return std::vector(list.items().begin(), list.items().end()); })
       .def_prop_ro("dtype", [](const Tensor& tensor) { return name_of(tensor.dtype()); })
       .def_prop_ro("shape", [](const Tensor& tensor) { return sizes_of(tensor.shape()); })
       .def(
@@ -84,6 +94,10 @@ void bind_data(nb::module_& module) {
                     const WithoutGil::type guard;
                     return Model::from_bytes(bytes);
                   })
+      .def("with_inputs",
+           [](const Model& model, const std::vector<std::string>& names) {
+             return model.with_inputs(names);
+           })
       .def("summary_json", [](const Model& model) { return to_json(model.summary()); });
   nb::class_<Feeding>(module, "Feeding")
       .def(nb::init<std::map<std::string, std::string>, std::map<std::string, double>>());

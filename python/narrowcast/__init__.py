@@ -1,6 +1,6 @@
 """Run neural networks in 16, 8 and 4 bits, fast, and see what that costs."""
 
-from narrowcast import _core
+from narrowcast import _core, backend
 from narrowcast._accuracy import convert, explain, verify
 from narrowcast._core import Error
 from narrowcast._results import (
@@ -26,6 +26,7 @@ __all__ = [
     "Repair",
     "Verdict",
     "WideNode",
+    "backend",
     "convert",
     "explain",
     "verify",

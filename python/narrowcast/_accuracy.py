@@ -93,5 +93,5 @@ def explain(
     else:
         raise _core.Error("give either a narrowed model or as_format")
     judging = to_judging(original, budget, metric, threads)
-    title = "model" if isinstance(model, bytes) else pathlib.Path(os.fspath(model)).name
+    title = pathlib.Path(model).name if isinstance(model, str | os.PathLike) else "model"
     return Explanation(_core.explain(original, subject, data, judging), title)

@@ -4,15 +4,23 @@ import importlib
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from narrowcast import _core
 
+
+@runtime_checkable
+class ModelProto(Protocol):
+    """What is needed of an `onnx.ModelProto`, without importing `onnx`."""
+
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
 Path = str | os.PathLike[str]
-ModelSource = Path | bytes
+ModelSource = Path | bytes | ModelProto
 Feeds = Mapping[str, ArrayLike]
 SampleSource = Path | Feeds | Iterable[Feeds]
 Outputs = dict[str, NDArray[Any]]
@@ -37,9 +45,13 @@ def to_array(tensor: _core.Tensor) -> NDArray[Any]:
 def to_model(source: ModelSource) -> _core.Model:
     if isinstance(source, bytes):
         return _core.Model.from_bytes(source)
-    if not isinstance(source, str | os.PathLike):
-        raise TypeError(f"a model is a path or the bytes of a file, not {type(source).__name__}")
-    return _core.Model.load(source)
+    if isinstance(source, str | os.PathLike):
+        return _core.Model.load(source)
+    if isinstance(source, ModelProto):
+        return _core.Model.from_bytes(source.SerializeToString())
+    raise TypeError(
+        f"a model is a path, the bytes of a file or an onnx.ModelProto, not {type(source).__name__}"
+    )
 
 
 def _port_names(model: _core.Model, side: str) -> list[str]:

@@ -1,16 +1,22 @@
 """Running a model."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from narrowcast import _core
-from narrowcast._arguments import Feeds, ModelSource, to_array, to_model, to_tensor
+from narrowcast._arguments import ModelSource, to_array, to_model, to_tensor
 
+# An array, a list of them for a sequence, or None for an optional that is absent.
+Input = ArrayLike | Sequence[ArrayLike] | None
+Output = Any
+
+_OPTIONAL = "optional "
+_SEQUENCE = "sequence of "
 _ONNX_NAMES = {
     "float32": "float",
     "float64": "double",
@@ -28,9 +34,42 @@ class NodeArg:
     shape: list[int | str | None]
 
 
-def _describe(port: dict[str, Any]) -> NodeArg:
-    element = _ONNX_NAMES.get(port["type"], port["type"].replace("_", ""))
-    return NodeArg(port["name"], f"tensor({element})", port["shape"] or [])
+def _onnx_type(name: str) -> str:
+    if name.startswith(_OPTIONAL):
+        return f"optional({_onnx_type(name.removeprefix(_OPTIONAL))})"
+    if name.startswith(_SEQUENCE):
+        return f"seq({_onnx_type(name.removeprefix(_SEQUENCE))})"
+    return f"tensor({_ONNX_NAMES.get(name, name.replace('_', ''))})"
+
+
+def _describe(ports: list[dict[str, Any]]) -> list[NodeArg]:
+    return [NodeArg(port["name"], _onnx_type(port["type"]), port["shape"] or []) for port in ports]
+
+
+def _to_input(name: str, value: Any, declared: str | None) -> _core.Tensor:
+    if value is None:
+        return _core.Tensor()
+    if declared is None or not isinstance(value, list | tuple | int | float):
+        return to_tensor(name, value)
+    if declared.startswith(_SEQUENCE):
+        element = declared.removeprefix(_SEQUENCE)
+        if not isinstance(value, list | tuple):
+            return to_tensor(name, value)
+        items = [_to_input(name, item, element) for item in value]
+        try:
+            return _core.Tensor.sequence(element, items)
+        except _core.Error as error:
+            raise _core.Error(f"input {name!r}: {error}") from None
+    # Python's own numbers have no width, so they take the input's, if it is of their kind.
+    loses_fractions = np.asarray(value).dtype.kind == "f" and "float" not in declared
+    return to_tensor(name, value if loses_fractions else np.asarray(value, declared))
+
+
+def _to_output(result: _core.Tensor) -> Output:
+    dtype = result.dtype
+    if dtype.startswith(_SEQUENCE):
+        return [to_array(item) for item in result.items()]
+    return None if dtype == "none" else to_array(result)
 
 
 class InferenceSession:
@@ -48,11 +87,19 @@ class InferenceSession:
     ) -> None:
         loaded = to_model(model)
         summary = json.loads(loaded.summary_json())
-        self._session = _core.Session(loaded, mode, threads)
-        self._inputs = [_describe(port) for port in summary["inputs"]]
-        self._outputs = [_describe(port) for port in summary["outputs"]]
-        self._input_types = {port["name"]: port["type"] for port in summary["inputs"]}
+        self._options = (mode, threads)
+        self._session = _core.Session(loaded, *self._options)
+        self._inputs = _describe(summary["inputs"])
+        self._outputs = _describe(summary["outputs"])
+        self._overridable = _describe(summary["overridable"])
+        self._input_types = {
+            port["name"]: port["type"].removeprefix(_OPTIONAL)
+            for port in summary["inputs"] + summary["overridable"]
+        }
         self._positions = {port.name: index for index, port in enumerate(self._outputs)}
+        # The model holds its weights as the file has them, so it is kept only if it is needed.
+        self._model = loaded if self._overridable else None
+        self._variants: dict[tuple[str, ...], _core.Session] = {(): self._session}
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._inputs)
@@ -60,24 +107,32 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return list(self._outputs)
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Feeds) -> list[NDArray[Any]]:
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The weights that `run` may be given. Each new choice of them compiles the model again."""
+        return list(self._overridable)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Input]
+    ) -> list[Output]:
         """Return the named outputs, or all of them. Arrays must have the declared types."""
         for name in output_names or ():
             if name not in self._positions:
                 raise _core.Error(
                     f"the model has no output {name!r}; expected one of {list(self._positions)}"
                 )
-        results = self._session.run(
-            {name: to_tensor(name, self._typed(name, value)) for name, value in input_feed.items()}
+        types = self._input_types
+        results = self._session_for(input_feed).run(
+            {name: _to_input(name, value, types.get(name)) for name, value in input_feed.items()}
         )
         if output_names:
             results = [results[self._positions[name]] for name in output_names]
-        return [to_array(result) for result in results]
+        return [_to_output(result) for result in results]
 
-    def _typed(self, name: str, value: ArrayLike) -> ArrayLike:
-        """Python's own numbers have no width, so they take the input's, if it is of their kind."""
-        if not isinstance(value, list | tuple | int | float) or name not in self._input_types:
-            return value
-        declared = self._input_types[name]
-        loses_fractions = np.asarray(value).dtype.kind == "f" and "float" not in declared
-        return value if loses_fractions else np.asarray(value, declared)
+    def _session_for(self, feeds: Mapping[str, Input]) -> _core.Session:
+        if self._model is None:
+            return self._session
+        replaced = tuple(port.name for port in self._overridable if port.name in feeds)
+        if replaced not in self._variants:
+            model = self._model.with_inputs(list(replaced))
+            self._variants[replaced] = _core.Session(model, *self._options)
+        return self._variants[replaced]

@@ -195,7 +195,11 @@ class Inquiry {
   }
 
   // An If's or a Loop's result is its bodies', and a Loop's body starts from its operands.
+  // A container is its operands too.
   void note_passing(const ir::Node& node) {
+    if (node.bodies.empty() && ops::definition(node.op).role == ops::Role::kControl) {
+      for (const ValueId input : node.inputs) passed_on_.emplace(node.output(), input);
+    }
     const size_t first = node.op == ir::Op::Loop ? 1 : 0;
     for (const ir::Graph& body : node.bodies) {
       for (size_t i = 0; i < node.outputs.size(); ++i)

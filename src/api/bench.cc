@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "cpu/compile.h"
 #include "kernels/isa.h"
+#include "samples/conform.h"
 
 namespace narrowcast {
 namespace {
@@ -53,6 +54,7 @@ Benchmark bench(const Model& model, const Samples& samples, const BenchOptions& 
 }
 
 Samples timing_sample(const Model& model, const std::map<std::string, int64_t>& sizes) {
+  require_tensors(model.inputs(), "input");
   NamedTensors sample;
   std::set<std::string> used;
   for (const Port& port : model.inputs()) {

@@ -1,8 +1,10 @@
 #include "narrowcast/model.h"
 
+#include "base/errors.h"
 #include "base/files.h"
 #include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
+#include "rewrite/rewriter.h"
 
 namespace narrowcast {
 
@@ -35,8 +37,27 @@ const std::vector<Port>& Model::inputs() const { return module_->inputs; }
 
 const std::vector<Port>& Model::outputs() const { return module_->outputs; }
 
+Model Model::with_inputs(std::span<const std::string> names) const {
+  ir::Module module = *module_;
+  auto& overridable = module.metadata.overridable;
+  for (const std::string& name : names) {
+    const auto found =
+        std::ranges::find(overridable, name, [](auto& entry) { return entry.first.name; });
+    if (found == overridable.end()) fail("{} is no weight that may be replaced", in_quotes(name));
+    const auto [port, id] = *found;
+    overridable.erase(found);
+    module.values[id] = {name, {port.dtype, port.shape}};
+    module.inputs.push_back(port);
+    module.graph.inputs.push_back(id);
+  }
+  // Infers the types afresh, as some followed from the weights' values.
+  Rewriter::apply(module, [](Rewriter&, Node&) { return false; });
+  return {std::move(module), bytes_};
+}
+
 ModelSummary Model::summary() const {
   ModelSummary summary{inputs(), outputs(), module_->opset, bytes_};
+  for (const auto& [port, id] : module_->metadata.overridable) summary.overridable.push_back(port);
   ir::for_each_node(module_->graph, [&](const ir::Node& node) {
     ++summary.operators[std::string(name_of(node.op))];
   });

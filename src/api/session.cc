@@ -19,6 +19,13 @@ std::unique_ptr<runtime::Program> compile(const ir::Module& module, Mode mode) {
                                : reference::compile_precise(module);
 }
 
+// The tensors in a sequence may have any shapes.
+bool fits(const Tensor& input, const Port& port) {
+  if (!input) return is_optional(port.dtype);
+  return input.dtype() == present(port.dtype) &&
+         (is_sequence(port.dtype) || port.admits(input.shape()));
+}
+
 }  // namespace
 
 struct Session::State {
@@ -47,9 +54,7 @@ std::vector<Tensor> Session::run(std::span<const Tensor> inputs) const {
     fail("got {} inputs; expected {}", inputs.size(), list_names(ports));
   }
   for (size_t i = 0; i < ports.size(); ++i) {
-    if (inputs[i].dtype() != ports[i].dtype || !ports[i].admits(inputs[i].shape())) {
-      refuse_input(inputs[i], ports[i]);
-    }
+    if (!fits(inputs[i], ports[i])) refuse_input(inputs[i], ports[i]);
   }
   return state_->program->run(inputs, state_->pool);
 }
@@ -59,7 +64,10 @@ std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
   for (const auto& [name, tensor] : inputs) position_of(name, ports, "the model has no input");
   std::vector<Tensor> ordered;
   ordered.reserve(ports.size());
-  for (const Port& port : ports) ordered.push_back(find_input(inputs, port));
+  for (const Port& port : ports) {
+    const bool left_out = is_optional(port.dtype) && !inputs.contains(port.name);
+    ordered.push_back(left_out ? Tensor{} : find_input(inputs, port));
+  }
   return run(ordered);
 }
 

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <onnx/defs/parser.h>
 #include <onnx/onnx_pb.h>
 
@@ -5,12 +6,15 @@
 
 #include "base/errors.h"
 #include "ir/verifier.h"
+#include "onnx_io/functions.h"
+#include "onnx_io/literals.h"
+#include "onnx_io/loops.h"
 #include "onnx_io/node_order.h"
 #include "onnx_io/onnx_io.h"
+#include "onnx_io/ports.h"
 #include "onnx_io/schemas.h"
 #include "onnx_io/tensors.h"
 #include "onnx_io/versions.h"
-#include "ops/registry.h"
 
 namespace narrowcast::onnx_io {
 namespace {
@@ -21,10 +25,10 @@ using ir::Op;
 using ir::ValueId;
 using ir::ValueIds;
 
-bool is_default_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+using Opsets = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
 
-int64_t default_opset(const onnx::ModelProto& proto) {
-  for (const auto& entry : proto.opset_import()) {
+std::optional<int64_t> default_opset(const Opsets& opsets) {
+  for (const auto& entry : opsets) {
     if (!is_default_domain(entry.domain())) continue;
     if (entry.version() < kOldestOpset || entry.version() > newest_opset()) {
       fail("opset {} is not supported; expected {} to {}", entry.version(), kOldestOpset,
@@ -32,55 +36,29 @@ int64_t default_opset(const onnx::ModelProto& proto) {
     }
     return entry.version();
   }
-  fail("the model names no opset for ONNX's default domain, so it is incomplete");
+  return std::nullopt;
 }
 
-Port read_port(const onnx::ValueInfoProto& info) {
-  Port port{.name = info.name()};
-  if (info.type().value_case() == onnx::TypeProto::VALUE_NOT_SET) return port;
-  if (!info.type().has_tensor_type()) fail("only tensors are supported, not sequences or maps");
-  const auto& type = info.type().tensor_type();
-  if (type.elem_type() != 0) port.dtype = ir::dtype_numbered(type.elem_type());
-  if (!type.has_shape()) return port;
-  Shape shape;
-  for (const auto& dim : type.shape().dim()) {
-    shape.push_back(dim.has_dim_value() && dim.dim_value() >= 0 ? dim.dim_value() : kDynamic);
-    port.dimension_names.push_back(dim.dim_param());
-  }
-  port.shape = shape;
-  return port;
-}
-
-// The value of a Constant node, whichever attribute holds it.
-Tensor constant_value(const ir::Attributes& attributes) {
-  if (const auto* value = attributes.find<Tensor>("value")) return *value;
-  if (const auto* value = attributes.find<float>("value_float")) return Tensor::scalar(*value);
-  if (const auto* value = attributes.find<int64_t>("value_int")) return Tensor::scalar(*value);
-  if (const auto* values = attributes.find<std::vector<float>>("value_floats")) {
-    return Tensor::of({std::ssize(*values)}, *values);
-  }
-  if (const auto* values = attributes.find<ir::Ints>("value_ints")) {
-    return Tensor::of({std::ssize(*values)}, *values);
-  }
-  fail("expected a numeric value");
+std::vector<std::optional<Shape>> declared_shapes(const onnx::GraphProto& body) {
+  std::vector<std::optional<Shape>> shapes;
+  for (const auto& info : body.output()) shapes.push_back(read_port("", info.type()).shape);
+  return shapes;
 }
 
 class Importer {
  public:
-  Importer(ir::Module& module, const std::optional<fs::path>& path)
-      : module_(module), builder_(module), tensors_(path) {}
+  Importer(ir::Module& module, onnx::ModelProto& model, const std::optional<fs::path>& path)
+      : module_(module), model_(model), builder_(module), tensors_(path), functions_(model) {}
 
-  void read_main(onnx::GraphProto& graph) {
-    scopes_.emplace_back();
+  void read_main() {
+    onnx::GraphProto& graph = *model_.mutable_graph();
+    functions_.check_usable(graph);
+    frame_.opset = default_opset(model_.opset_import());
+    module_.opset = frame_.opset.value_or(kOldestOpset);
+    frame_.scopes.emplace_back();
     read_constants(graph);
     for (const auto& info : graph.input()) {
-      // Old files list their weights as inputs too.
-      if (module_.constant(find(info.name()))) continue;
-      with_context("input " + in_quotes(info.name()), [&] {
-        const Port port = read_port(info);
-        if (port.dtype == DType::kNone) fail("it has no element type");
-        bind(port.name, builder_.add_input(port));
-      });
+      with_context("input " + in_quotes(info.name()), [&] { read_input(info); });
     }
     module_.graph.outputs = read_nodes(graph);
     module_.metadata.files = tensors_.files();
@@ -88,7 +66,7 @@ class Importer {
     if (graph.output().empty()) fail("the graph has no outputs");
     for (int i = 0; i < graph.output_size(); ++i) {
       with_context("output " + in_quotes(graph.output(i).name()), [&] {
-        Port port = read_port(graph.output(i));
+        Port port = read_port(graph.output(i).name(), graph.output(i).type());
         const DType computed = module_.dtype(module_.graph.outputs[i]);
         if (port.dtype != DType::kNone && port.dtype != computed) {
           fail("it is declared {}, but is {}", name_of(port.dtype), name_of(computed));
@@ -100,132 +78,223 @@ class Importer {
   }
 
  private:
-  ValueId find(const std::string& name) const {
-    for (size_t depth = scopes_.size(); depth-- > 0;) {
-      const auto found = scopes_[depth].find(name);
-      if (found != scopes_[depth].end()) return found->second;
-    }
-    return kAbsent;
-  }
+  // The main graph, or one call of a function.
+  struct Frame {
+    std::optional<int64_t> opset;
+    // What the names of its nodes and values are to start with.
+    std::string prefix;
+    // What its nodes' attributes may refer to.
+    std::unordered_map<std::string, onnx::AttributeProto*> attributes;
+    // The names that each open graph defines. An input that the call leaves out is kAbsent.
+    std::vector<std::unordered_map<std::string, ValueId>> scopes;
+  };
 
   ValueId require(const std::string& name) const {
-    const ValueId id = find(name);
-    if (id == kAbsent) fail("no input, weight or node defines {}", in_quotes(name));
-    return id;
+    for (size_t depth = frame_.scopes.size(); depth-- > 0;) {
+      const auto found = frame_.scopes[depth].find(name);
+      if (found != frame_.scopes[depth].end()) return found->second;
+    }
+    fail("no input, weight or node defines {}", in_quotes(name));
   }
 
   ValueId bind(const std::string& name, ValueId id) {
-    if (!scopes_.back().emplace(name, id).second) fail("{} is defined twice", in_quotes(name));
+    if (!frame_.scopes.back().emplace(name, id).second) {
+      fail("{} is defined twice", in_quotes(name));
+    }
     return id;
   }
 
-  void read_constants(onnx::GraphProto& graph) {
-    if (graph.sparse_initializer_size() > 0) fail("sparse weights are not supported");
-    for (onnx::TensorProto& proto : *graph.mutable_initializer()) {
-      with_context("weight " + in_quotes(proto.name()), [&] {
-        bind(proto.name(), module_.add_constant(tensors_.read(proto), proto.name()));
-      });
+  void bind_constant(const std::string& name, Tensor tensor) {
+    bind(name, module_.add_constant(std::move(tensor), frame_.prefix + name));
+  }
+
+  // Gives the node's names to results that were computed by other nodes, from value `first_new` on.
+  void bind_results(const onnx::NodeProto& proto, const ValueIds& results, size_t first_new) {
+    if (proto.output_size() > std::ssize(results)) {
+      fail("it has {} outputs, but its body has {}", proto.output_size(), results.size());
     }
+    for (int i = proto.output_size(); i-- > 0;) {
+      if (proto.output(i).empty()) continue;
+      const ValueId id = bind(proto.output(i), results[i]);
+      if (std::cmp_greater_equal(id, first_new))
+        module_.values[id].name = frame_.prefix + proto.output(i);
+    }
+  }
+
+  void read_input(const onnx::ValueInfoProto& info) {
+    Port port = read_port(info.name(), info.type());
+    const auto weight = frame_.scopes[0].find(port.name);
+    if (weight != frame_.scopes[0].end() && module_.constant(weight->second)) {
+      // Before IR version 4, every weight had to be listed as an input.
+      port.dtype = module_.dtype(weight->second);
+      if (model_.ir_version() >= 4) module_.metadata.overridable.emplace_back(port, weight->second);
+      return;
+    }
+    if (port.dtype == DType::kNone) fail("it has no element type");
+    const ValueId id = bind(port.name, builder_.add_input(port));
+    // Files declare the shapes in a sequence loosely, and other runtimes do not hold them to it.
+    if (is_sequence(port.dtype)) module_.values[id].type.shape.reset();
+  }
+
+  void read_constants(onnx::GraphProto& graph) {
+    const auto read = [this](const std::string& name, auto& proto) {
+      with_context("weight " + in_quotes(name),
+                   [&] { bind_constant(name, literals_.read(proto)); });
+    };
+    for (auto& proto : *graph.mutable_initializer()) read(proto.name(), proto);
+    for (auto& proto : *graph.mutable_sparse_initializer()) read(proto.values().name(), proto);
   }
 
   ValueIds read_nodes(onnx::GraphProto& graph) {
     for (const int index : running_order(graph)) {
-      const std::string origin = describe(graph.node(index));
+      onnx::NodeProto& node = *graph.mutable_node(index);
+      const std::string origin = describe(node, frame_.prefix);
       builder_.set_origin(origin);
-      with_context(origin, [&] { read_node(*graph.mutable_node(index)); });
+      with_context(origin, [&] {
+        if (Functions::Function* function = functions_.called_by(node)) {
+          read_call(node, *function);
+        } else {
+          read_node(node);
+        }
+      });
     }
     ValueIds outputs;
-    for (const auto& info : graph.output()) outputs.push_back(require(info.name()));
+    for (const auto& info : graph.output()) {
+      if (outputs.emplace_back(require(info.name())) == kAbsent) {
+        fail("output {} is an input that was left out", in_quotes(info.name()));
+      }
+    }
     return outputs;
   }
 
-  void read_node(onnx::NodeProto& proto) {
-    const std::optional<Op> op = ir::find_op(ir::Domain::kOnnx, proto.op_type());
-    if (!is_default_domain(proto.domain())) {
-      fail("operators of domain {} are not supported; expected ONNX's default domain",
-           in_quotes(proto.domain()));
+  // Reads `graph` into the builder's, with `arguments` as its inputs.
+  ValueIds read_with(onnx::GraphProto& graph, const ValueIds& arguments) {
+    if (graph.input_size() != std::ssize(arguments)) {
+      fail("its body takes {} inputs, but is given {}", graph.input_size(), arguments.size());
     }
-    if (!op || !ops::is_supported(*op)) {
-      fail("this operator is not supported; `narrowcast operators` lists those that are");
-    }
-    check_form(proto, module_.opset);
-    ir::Node node{.op = *op, .name = proto.name()};
-    for (const std::string& name : proto.input()) {
-      node.inputs.push_back(name.empty() ? kAbsent : require(name));
-    }
-    if (*op == Op::If || *op == Op::Loop) node.bodies.resize(*op == Op::If ? 2 : 1);
-    for (onnx::AttributeProto& attribute : *proto.mutable_attribute()) {
-      read_attribute(attribute, node);
-    }
-    if (*op == Op::Constant) {
-      bind(proto.output(0), module_.add_constant(constant_value(node.attributes), proto.output(0)));
-      return;
-    }
-    if (const auto misfit = find_misfit(module_, node, module_.opset)) fail("{}", *misfit);
-    for (const std::string& name : proto.output()) {
-      node.outputs.push_back(name.empty() ? kAbsent : bind(name, module_.add({name})));
-    }
-    emit_newest(builder_, std::move(node), module_.opset);
+    frame_.scopes.emplace_back();
+    read_constants(graph);
+    for (int i = 0; i < graph.input_size(); ++i) bind(graph.input(i).name(), arguments[i]);
+    ValueIds outputs = read_nodes(graph);
+    frame_.scopes.pop_back();
+    return outputs;
   }
 
-  void read_attribute(onnx::AttributeProto& proto, ir::Node& node) {
-    const auto set = [&](ir::Attribute value) {
-      node.attributes.set(proto.name(), std::move(value));
-    };
-    using Kind = onnx::AttributeProto;
-    const auto kind = proto.type();
-    if (kind == Kind::INT) {
-      set(proto.i());
-    } else if (kind == Kind::FLOAT) {
-      set(proto.f());
-    } else if (kind == Kind::STRING) {
-      set(proto.s());
-    } else if (kind == Kind::INTS) {
-      set(ir::Ints(proto.ints().begin(), proto.ints().end()));
-    } else if (kind == Kind::FLOATS) {
-      set(std::vector<float>(proto.floats().begin(), proto.floats().end()));
-    } else if (kind == Kind::STRINGS) {
-      set(std::vector<std::string>(proto.strings().begin(), proto.strings().end()));
-    } else if (kind == Kind::TENSOR) {
-      set(tensors_.read(*proto.mutable_t()));
-    } else if (kind == Kind::GRAPH && !node.bodies.empty()) {
-      node.bodies.at(proto.name() == "else_branch" ? 1 : 0) = read_body(*proto.mutable_g(), node);
-    } else {
-      fail("attribute {} is of a kind that is not supported", in_quotes(proto.name()));
+  ValueIds operands_of(const onnx::NodeProto& proto) const {
+    ValueIds operands;
+    for (const auto& name : proto.input())
+      operands.push_back(name.empty() ? kAbsent : require(name));
+    return operands;
+  }
+
+  // The attribute that holds `proto`'s value. Null if it refers to one that the call left out.
+  onnx::AttributeProto* resolve(onnx::AttributeProto& proto) const {
+    if (proto.ref_attr_name().empty()) return &proto;
+    const auto found = frame_.attributes.find(proto.ref_attr_name());
+    if (found == frame_.attributes.end()) return nullptr;
+    if (found->second->type() != proto.type() || proto.type() == onnx::AttributeProto::GRAPH) {
+      fail("attribute {} is a graph, or of another kind than {} takes",
+           in_quotes(proto.ref_attr_name()), in_quotes(proto.name()));
     }
+    return found->second;
+  }
+
+  void read_call(onnx::NodeProto& proto, Functions::Function& function) {
+    constexpr size_t kLongestPrefix = 200;
+    ValueIds arguments = operands_of(proto);
+    arguments.resize(std::max<size_t>(arguments.size(), function.body.input_size()), kAbsent);
+    Frame inner{default_opset(function.signature->opset_import()),
+                frame_.prefix + label_of(proto) + "/"};
+    if (!inner.opset) inner.opset = frame_.opset;
+    module_.opset = std::max(module_.opset, inner.opset.value_or(0));
+    const size_t first_new = module_.values.size();
+    if (inner.prefix.size() > kLongestPrefix) inner.prefix = fmt::format("call_{}/", first_new);
+    for (auto& usual : *function.signature->mutable_attribute_proto()) {
+      inner.attributes[usual.name()] = &usual;
+    }
+    for (auto& attribute : *proto.mutable_attribute()) {
+      if (auto* given = resolve(attribute)) inner.attributes[attribute.name()] = given;
+    }
+    std::swap(frame_, inner);
+    const ValueIds results = read_with(function.body, arguments);
+    std::swap(frame_, inner);
+    bind_results(proto, results, first_new);
+  }
+
+  void read_node(onnx::NodeProto& proto) {
+    if (!frame_.opset)
+      fail("the model names no opset for ONNX's default domain, so it is incomplete");
+    const int64_t opset = *frame_.opset;
+    const Op op = find_supported(proto).value();  // NOLINT(*-optional-access): it was surveyed.
+    check_form(proto, opset);
+    ir::Node node{.op = op, .inputs = operands_of(proto)};
+    if (!proto.name().empty()) node.name = frame_.prefix + proto.name();
+    // An operand that a call left out counts as one that the node leaves out.
+    while (!node.inputs.empty() && node.inputs.back() == kAbsent) node.inputs.pop_back();
+    std::array<onnx::GraphProto*, 2> bodies{};
+    for (onnx::AttributeProto& attribute : *proto.mutable_attribute()) {
+      onnx::AttributeProto* given = resolve(attribute);
+      if (!given) {
+        check_optional(op, attribute.name(), opset);
+      } else if (given->type() == onnx::AttributeProto::GRAPH) {
+        bodies[attribute.name() == "else_branch" ? 1 : 0] = given->mutable_g();
+      } else {
+        node.attributes.set(attribute.name(), literals_.read(*given));
+      }
+    }
+    if (op == Op::Constant) {
+      bind_constant(proto.output(0), constant_value(node.attributes));
+      return;
+    }
+    if (const auto misfit = find_misfit(module_, node, opset)) fail("{}", *misfit);
+    if (op == Op::Scan || op == Op::SequenceMap) {
+      const size_t first_new = module_.values.size();
+      const auto read = [&](const ValueIds& arguments) { return read_with(*bodies[0], arguments); };
+      const UnreadBody body{read, declared_shapes(*bodies[0])};
+      bind_results(proto,
+                   op == Op::Scan ? emit_scan(builder_, node, body, opset)
+                                  : emit_sequence_map(builder_, node, body),
+                   first_new);
+      return;
+    }
+    for (onnx::GraphProto* body : bodies) {
+      if (body) node.bodies.push_back(read_body(*body, node));
+    }
+    for (const std::string& name : proto.output()) {
+      node.outputs.push_back(name.empty() ? kAbsent
+                                          : bind(name, module_.add({frame_.prefix + name})));
+    }
+    emit_newest(builder_, std::move(node), opset);
   }
 
   ir::Graph read_body(onnx::GraphProto& graph, const ir::Node& owner) {
-    scopes_.emplace_back();
-    read_constants(graph);
     ValueIds inputs;
-    for (const auto& info : graph.input()) {
-      inputs.push_back(bind(info.name(), module_.add({info.name()})));
-    }
+    for (const auto& info : graph.input())
+      inputs.push_back(module_.add({frame_.prefix + info.name()}));
     if (owner.op == Op::Loop) builder_.type_loop_inputs(owner, inputs);
-    ir::Graph body = builder_.body(inputs, [&] { return read_nodes(graph); });
-    for (size_t i = 0; i < body.outputs.size(); ++i) {
-      body.declared_shapes.push_back(read_port(graph.output(static_cast<int>(i))).shape);
-    }
-    scopes_.pop_back();
+    if (owner.op == Op::If && !inputs.empty()) fail("a branch cannot have inputs");
+    ir::Graph body = builder_.body(inputs, [&] { return read_with(graph, inputs); });
+    body.declared_shapes = declared_shapes(graph);
     return body;
   }
 
   ir::Module& module_;
+  onnx::ModelProto& model_;
   ops::Builder builder_;
   TensorReader tensors_;
-  std::vector<std::unordered_map<std::string, ValueId>> scopes_;
+  Literals literals_{tensors_};
+  Functions functions_;
+  Frame frame_;
 };
 
 ir::Module import_model(onnx::ModelProto& proto, const std::optional<fs::path>& path) {
   ir::Module module;
-  module.opset = default_opset(proto);
   module.metadata = {proto.graph().name(), proto.doc_string(), proto.domain(),
                      proto.model_version()};
   for (const auto& entry : proto.metadata_props()) {
     module.metadata.properties.emplace_back(entry.key(), entry.value());
   }
-  Importer(module, path).read_main(*proto.mutable_graph());
+  Importer(module, proto, path).read_main();
   ir::verify(module);
   return module;
 }

@@ -34,10 +34,12 @@ void add_reads(const onnx::NodeProto& node, Names& reads) {
 
 }  // namespace
 
-std::string describe(const onnx::NodeProto& node) {
-  const bool by_output = node.name().empty() && node.output_size() > 0;
-  return fmt::format("node {} ({})", in_quotes(by_output ? node.output(0) : node.name()),
-                     printable(node.op_type()));
+const std::string& label_of(const onnx::NodeProto& node) {
+  return node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name();
+}
+
+std::string describe(const onnx::NodeProto& node, const std::string& prefix) {
+  return fmt::format("node {} ({})", in_quotes(prefix + label_of(node)), printable(node.op_type()));
 }
 
 std::vector<int> running_order(const onnx::GraphProto& graph) {

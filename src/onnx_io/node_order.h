@@ -10,8 +10,11 @@ class NodeProto;
 
 namespace narrowcast::onnx_io {
 
-/// How messages name a node: by its name, or else by its first output.
-std::string describe(const onnx::NodeProto& node);
+/// A node's name, or else its first output's.
+const std::string& label_of(const onnx::NodeProto& node);
+
+/// How messages name a node. One in a function has a `prefix` that tells which call it belongs to.
+std::string describe(const onnx::NodeProto& node, const std::string& prefix = "");
 
 /// The indices of the graph's nodes in an order in which they can run; the file's own, if it is
 /// one. The standard demands that order, but widely used converters do not keep it.

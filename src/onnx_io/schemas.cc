@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "onnx_io/onnx_io.h"
+#include "ops/registry.h"
 
 namespace narrowcast::onnx_io {
 namespace {
@@ -52,6 +53,13 @@ int64_t newest_opset() {
   return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
 }
 
+bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+std::optional<ir::Op> find_supported(const onnx::NodeProto& node) {
+  const std::optional<ir::Op> op = ir::find_op(ir::Domain::kOnnx, node.op_type());
+  return op && is_default_domain(node.domain()) && ops::is_supported(*op) ? op : std::nullopt;
+}
+
 void check_form(const onnx::NodeProto& node, int64_t opset) {
   const onnx::OpSchema* schema = find_schema(node.op_type(), opset);
   if (!schema) fail("opset {} has no such operator", opset);
@@ -59,6 +67,15 @@ void check_form(const onnx::NodeProto& node, int64_t opset) {
     schema->Verify(node);
   } catch (const onnx::checker::ValidationError& error) {
     fail("{}", printable(error.what()));
+  }
+}
+
+void check_optional(ir::Op op, const std::string& attribute, int64_t opset) {
+  const onnx::OpSchema* schema = find_schema(name_of(op), opset);
+  if (!schema) return;
+  const auto found = schema->attributes().find(attribute);
+  if (found != schema->attributes().end() && found->second.required) {
+    fail("attribute {} is required, but the function's call leaves it out", in_quotes(attribute));
   }
 }
 

@@ -87,7 +87,7 @@ void Builder::type_loop_inputs(const ir::Node& loop, const ValueIds& body_inputs
 
 std::vector<ir::Type> Builder::infer(const ir::Node& node) {
   const Definition& op = definition(node.op);
-  if (op.role == Role::kControl) return control_flow_types(module_, node);
+  if (!node.bodies.empty()) return control_flow_types(module_, node);
   if (op.expand) return infer_by_expansion(node);
   if (!op.infer) {
     // A fused node keeps the types of the values that it took over.

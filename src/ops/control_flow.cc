@@ -12,13 +12,7 @@ ir::Type either(const ir::Module& module, ir::ValueId first, ir::ValueId second)
     fail("a result is {} on one path and {} on another", name_of(dtype),
          name_of(module.dtype(second)));
   }
-  std::optional<Shape> shape = module.shape(first);
-  const std::optional<Shape>& other = module.shape(second);
-  if (!shape || !other || shape->size() != other->size()) return {dtype};
-  for (int64_t axis = 0; axis < shape->size(); ++axis) {
-    if ((*shape)[axis] != (*other)[axis]) (*shape)[axis] = kDynamic;
-  }
-  return {dtype, shape};
+  return {dtype, common_shape(module.shape(first), module.shape(second))};
 }
 
 std::vector<ir::Type> if_types(const ir::Module& module, const ir::Node& node) {
@@ -45,13 +39,19 @@ std::vector<ir::Type> loop_types(const ir::Module& module, const ir::Node& node)
   if (body.outputs.size() < needed) {
     fail("expected {} outputs from the body, but it has {}", needed, body.outputs.size());
   }
+  if (module.dtype(body.outputs[0]) != DType::kBool) fail("the body's first output must be a bool");
   std::vector<ir::Type> types;
   for (size_t i = 0; i + 1 < body.outputs.size(); ++i) {
     const ir::ValueId result = body.outputs[i + 1];
     if (i < carried) {
-      types.push_back(either(module, node.inputs[i + 2], result));
+      // A value may start as an optional and be present from then on.
+      const DType dtype = module.dtype(result);
+      const bool fills =
+          !is_optional(dtype) && module.dtype(node.inputs[i + 2]) == optional_of(dtype);
+      types.push_back(fills ? ir::Type{dtype} : either(module, node.inputs[i + 2], result));
       continue;
     }
+    if (is_container(module.dtype(result))) fail("a scanned output must be a tensor");
     ir::Type& scanned = types.emplace_back(module.values[result].type);
     if (scanned.shape) scanned.shape = Shape{kDynamic} + *scanned.shape;
   }
@@ -59,6 +59,14 @@ std::vector<ir::Type> loop_types(const ir::Module& module, const ir::Node& node)
 }
 
 }  // namespace
+
+std::optional<Shape> common_shape(std::optional<Shape> first, const std::optional<Shape>& second) {
+  if (!first || !second || first->size() != second->size()) return std::nullopt;
+  for (int64_t axis = 0; axis < first->size(); ++axis) {
+    if ((*first)[axis] != (*second)[axis]) (*first)[axis] = kDynamic;
+  }
+  return first;
+}
 
 std::vector<ir::Type> control_flow_types(const ir::Module& module, const ir::Node& node) {
   return node.op == ir::Op::If ? if_types(module, node) : loop_types(module, node);

@@ -11,6 +11,7 @@ Table make_table() {
   Table table(ir::op_count());
   for (const auto family : {
            activation_expansions(),
+           container_rules(),
            elementwise_rules(),
            movement_rules(),
            normalization_expansions(),
@@ -23,7 +24,7 @@ Table make_table() {
        }) {
     for (const Definition& entry : family) table[static_cast<size_t>(entry.op)] = entry;
   }
-  for (const Op op : {Op::If, Op::Loop}) {
+  for (const Op op : {Op::If, Op::Loop, Op::Scan, Op::SequenceMap}) {
     table[static_cast<size_t>(op)] = {.op = op, .role = Role::kControl};
   }
   return table;

@@ -36,6 +36,7 @@ bool evaluate(Rewriter& rw, const Node& node, const Allowance& allowance) {
   if (node.op == Op::DequantizeLinear && !allowance.dequantizes) return false;
   const ir::Type type = rw.infer(node)[0];
   const int64_t most_bytes = std::max(allowance.factor * operand_bytes, allowance.bytes);
+  if (is_container(type.dtype)) return false;  // Constants are tensors.
   if (!type.shape || type.shape->elements() * size_of(type.dtype) > most_bytes) return false;
 
   ThreadPool pool(1);

@@ -18,8 +18,8 @@ std::unique_ptr<runtime::Program> compile(ir::Module& module, Rounding rounding)
 
 runtime::Kernel kernel_for(ir::Op op) {
   for (const auto family :
-       {elementwise_kernels(), quantization_kernels(), movement_kernels(), indexing_kernels(),
-        reduction_kernels(), product_kernels(), resize_kernels()}) {
+       {container_kernels(), elementwise_kernels(), quantization_kernels(), movement_kernels(),
+        indexing_kernels(), reduction_kernels(), product_kernels(), resize_kernels()}) {
     const auto found = std::ranges::find(family, op, &Entry::op);
     if (found != family.end()) return found->kernel;
   }

@@ -22,7 +22,17 @@ void for_each_offset(const Shape& shape, const Dims& strides, const Visit& visit
   } while (advance(index, outer));
 }
 
+// The tensors that an operand holds: itself, or a sequence's items.
+std::span<const Tensor> tensors_in(const Tensor& operand) {
+  return is_sequence(operand.dtype()) ? operand.items() : std::span(&operand, 1);
+}
+
 }  // namespace
+
+bool Tape::tracks(const Tensor& operand) const {
+  return std::ranges::any_of(tensors_in(operand),
+                             [this](const Tensor& x) { return places_.contains(x.storage()); });
+}
 
 void Tape::track(const Tensor& tensor) {
   places_[tensor.storage()] = {tensor.data(), numbered_};
@@ -37,8 +47,11 @@ void Tape::on_step(const runtime::Call& call, double) {
   }
   bool wanted = std::cmp_less(call.node.output(), user_values_);
   for (const Tensor* operand : call.inputs) {
-    if (operand && operand->storage() == result.storage()) return;  // It is a view.
-    wanted |= operand && tracks(*operand);
+    if (!operand) continue;
+    for (const Tensor& tensor : tensors_in(*operand)) {
+      if (tensor.storage() == result.storage()) return;  // It is a view.
+    }
+    wanted |= tracks(*operand);
   }
   // A user's node may end in a view of what its expansion computed.
   wanted |= ops::definition(call.node.op).role == ops::Role::kProduct;
@@ -67,7 +80,7 @@ int64_t Tape::number_of(const Tensor& tensor) const {
 }
 
 Tensor Tape::adjoint_of(const Tensor& tensor) const {
-  if (!tracks(tensor)) return {};
+  if (!places_.contains(tensor.storage())) return {};
   return adjoints_.view(tensor.shape(), tensor.strides(), number_of(tensor));
 }
 
@@ -81,22 +94,28 @@ void Tape::add_to(const Tensor& tensor, const Tensor& adjoint) const {
   for_each_offset(sums.shape(), sums.strides(), [&](int64_t offset) { base[offset] += *addend++; });
 }
 
+Tensor Tape::numbers_of(const Tensor& operand) const {
+  if (is_sequence(operand.dtype())) {
+    std::vector<Tensor> items;
+    for (const Tensor& item : operand.items()) items.push_back(numbers_of(item));
+    return Tensor::sequence(DType::kI64, std::move(items));
+  }
+  if (!tracks(operand)) return broadcast_to(Tensor::scalar(int64_t{0}), operand.shape());
+  const Tensor numbers = Tensor::empty(DType::kI64, operand.shape());
+  auto* number = numbers.mutable_data<int64_t>();
+  const int64_t first = number_of(operand);
+  for_each_offset(operand.shape(), operand.strides(),
+                  [&](int64_t offset) { *number++ = first + offset; });
+  return numbers;
+}
+
 // Runs the node on its operands' numbers, which shows where each element of its result came from.
 void Tape::propagate_movement(const Entry& entry, const Tensor& adjoint, ThreadPool& pool) const {
   std::vector<Tensor> numbers = entry.operands;
   std::vector<const Tensor*> operands;
   for (Tensor& operand : numbers) {
     operands.push_back(operand ? &operand : nullptr);
-    if (!is_float(operand.dtype())) continue;
-    Tensor own = broadcast_to(Tensor::scalar(int64_t{0}), operand.shape());
-    if (tracks(operand)) {
-      own = Tensor::empty(DType::kI64, operand.shape());
-      auto* number = own.mutable_data<int64_t>();
-      const int64_t first = number_of(operand);
-      for_each_offset(operand.shape(), operand.strides(),
-                      [&](int64_t offset) { *number++ = first + offset; });
-    }
-    operand = own;
+    if (is_float(element_of(operand.dtype()))) operand = numbers_of(operand);
   }
   Tensor sources;
   kernel_for(entry.node->op)({*entry.node, operands, {&sources, 1}, pool});
@@ -114,7 +133,8 @@ void Tape::propagate(Entry& entry, ThreadPool& pool) const {
     add_to(entry.operands[0], adjoint);
     return;
   }
-  if (ops::definition(entry.node->op).role == ops::Role::kMovement) {
+  const ops::Role role = ops::definition(entry.node->op).role;
+  if (role == ops::Role::kMovement || role == ops::Role::kControl) {
     propagate_movement(entry, adjoint, pool);
     return;
   }

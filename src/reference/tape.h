@@ -41,9 +41,10 @@ class Tape : public runtime::Observer {
     int64_t number;
   };
 
-  bool tracks(const Tensor& tensor) const { return places_.contains(tensor.storage()); }
+  bool tracks(const Tensor& operand) const;
   void track(const Tensor& tensor);
   int64_t number_of(const Tensor& tensor) const;
+  Tensor numbers_of(const Tensor& operand) const;
   void add_to(const Tensor& tensor, const Tensor& adjoint) const;
   void propagate_movement(const Entry& entry, const Tensor& adjoint, ThreadPool& pool) const;
   void propagate(Entry& entry, ThreadPool& pool) const;

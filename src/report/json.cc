@@ -179,6 +179,7 @@ std::string to_json(const ModelSummary& summary) {
   return dump({{"bytes", summary.bytes},
                {"opset", summary.opset},
                {"inputs", ports_of(summary.inputs)},
+               {"overridable", ports_of(summary.overridable)},
                {"outputs", ports_of(summary.outputs)},
                {"weights", weights},
                {"operators", summary.operators}});

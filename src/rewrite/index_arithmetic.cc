@@ -49,7 +49,7 @@ class Marker {
   bool marked(ValueId id) const { return id != ir::kAbsent && marks_[id]; }
 
   void mark(ValueId id) {
-    if (is_float(module_.dtype(id))) marks_[id] = true;
+    if (is_float(element_of(module_.dtype(id)))) marks_[id] = true;
   }
 
   const ir::Module& module_;

@@ -91,6 +91,9 @@ void Interpreter::run_loop(const Step& step) {
   }
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i] == kAbsent) continue;
+    if (i < carried && !arguments[2 + i] && !is_optional(types_[node.outputs[i]].dtype)) {
+      fail("it did not iterate, so output {} is still an absent optional", i);
+    }
     set(node.outputs[i], i < carried ? arguments[2 + i] : stack(scanned[i - carried], body, 1 + i));
   }
 }
@@ -114,7 +117,9 @@ Tensor Interpreter::stack(const std::vector<Tensor>& slices, const Block& body,
 
 void Interpreter::set(ValueId id, Tensor tensor) {
   if (id == kAbsent) return;
-  ensure(tensor.dtype() == types_[id].dtype, "a result has the type that was inferred for it");
+  if (const DType dtype = types_[id].dtype; tensor.dtype() != present(dtype)) {
+    ensure(!tensor && is_optional(dtype), "a result has the type that was inferred for it");
+  }
   if (observer_) observer_->on_value(id, tensor);
   frame_.values[id] = std::move(tensor);
 }

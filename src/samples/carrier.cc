@@ -7,6 +7,7 @@ namespace narrowcast {
 
 Carrier::Carrier(const Samples& samples, const std::vector<Port>& outputs)
     : inputs_(samples.inputs()) {
+  require_tensors(outputs, "output");
   for (const auto& [output, input] : samples.feeding().carry) {
     links_.push_back({position_of(output, outputs, "the model has no output"),
                       position_of(input, inputs_, "the model has no input")});

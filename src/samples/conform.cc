@@ -56,6 +56,16 @@ void refuse_input(const Tensor& array, const Port& port, std::string_view detail
        to_string(array.shape()), port.describe_type(), detail);
 }
 
+void require_tensors(const std::vector<Port>& ports, std::string_view kind) {
+  for (const Port& port : ports) {
+    if (!is_container(port.dtype)) continue;
+    fail(
+        "{} {} is {}, but samples and their results are plain tensors; only a session can run this "
+        "model",
+        kind, in_quotes(port.name), is_optional(port.dtype) ? "optional" : "a sequence");
+  }
+}
+
 const Tensor& find_input(const NamedTensors& arrays, const Port& port) {
   if (const auto found = arrays.find(port.name); found != arrays.end()) return found->second;
   std::vector<Port> given;

@@ -27,6 +27,7 @@ bool is_carried(const Port& port, const Feeding& feeding) {
 }
 
 void check_names(const std::vector<Port>& inputs, const Feeding& feeding) {
+  require_tensors(inputs, "input");
   std::set<size_t> fed;
   const auto check = [&](const std::string& input) {
     if (!fed.insert(position_of(input, inputs, "the model has no input")).second) {

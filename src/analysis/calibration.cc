@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/einsum.h"
 #include "ops/registry.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
@@ -74,6 +75,7 @@ void Calibration::on_value(ir::ValueId id, Tensor& tensor) {
 }
 
 ir::ValueId second_operand(const ir::Node& product) {
+  if (product.op == Op::Einsum) return product.inputs.back();
   return product.inputs[product.op == Op::QLinearConv || product.op == Op::QLinearMatMul ? 3 : 1];
 }
 
@@ -89,7 +91,13 @@ double multiply_adds(const ir::Node& product, FunctionRef<Shape(ir::ValueId)> sh
       return count(a) * count({result.back()});
     case Op::ConvTranspose:
       return count(a) * count(b.from(1));
+    case Op::Einsum: {
+      std::vector<Shape> shapes(product.inputs.size());
+      std::ranges::transform(product.inputs, shapes.begin(), shape_of);
+      return ops::einsum_multiply_adds(product.attributes, shapes);
+    }
     case Op::Conv:
+    case Op::DeformConv:
     case Op::ConvInteger:
     case Op::QLinearConv:
       return count(result) * count(b.from(1));

@@ -4,6 +4,7 @@
 #include "cpu/kernels.h"
 #include "passes/passes.h"
 #include "rewrite/expand.h"
+#include "rewrite/noise.h"
 
 namespace narrowcast::cpu {
 namespace {
@@ -26,6 +27,7 @@ void lower(Module& module, Rounding rounding) {
   widen(module, DType::kF32, rounding);
   passes::run(module, {
                           {"expand", expand_all_but_kernels},
+                          {"vary noise in loops", vary_noise_in_loops},
                           {"fold constants", passes::fold_constants},
                           {"simplify arithmetic", simplify_arithmetic},
                           {"make codes unsigned", make_codes_unsigned},

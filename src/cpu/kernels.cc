@@ -153,6 +153,7 @@ Kernel vector_kernel(const Module& module, const Node& node) {
     default:
       break;
   }
+  if (node.op == Op::MaxPool && node.outputs.size() > 1) return nullptr;
   if (node.op == Op::MaxPool && dtype == DType::kU8) return pool;
   for (const auto& [op, kernel] : kFloatKernels) {
     if (op == node.op && dtype == DType::kF32) return kernel;

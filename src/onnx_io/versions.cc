@@ -1,6 +1,8 @@
 #include "onnx_io/versions.h"
 
 #include "base/errors.h"
+#include "ops/checks.h"
+#include "ops/random.h"
 #include "tensor/reader.h"
 
 namespace narrowcast::onnx_io {
@@ -19,6 +21,8 @@ struct Moved {
 };
 
 constexpr Moved kMoved[] = {
+    {Op::TopK, 10, "k", 1},
+    {Op::DFT, 20, "axis", 2},
     {Op::Slice, 10, "starts", 1},
     {Op::Slice, 10, "ends", 2},
     {Op::Slice, 10, "axes", 3},
@@ -41,59 +45,151 @@ constexpr Moved kMoved[] = {
     {Op::ReduceLogSumExp, 18, "axes", 1},
 };
 
+ir::ValueId as_operand(ops::Builder& builder, const Node& node, std::string_view attribute) {
+  if (const auto* list = node.attributes.find<ir::Ints>(attribute)) return builder.ints(*list);
+  if (const auto* one = node.attributes.find<int64_t>(attribute)) {
+    return node.op == Op::TopK ? builder.ints({*one}) : builder.constant(Tensor::scalar(*one));
+  }
+  return builder.scalar(node.attributes.real(attribute, 0), builder.module().dtype(node.inputs[0]));
+}
+
 void attributes_to_operands(ops::Builder& builder, Node& node, int64_t opset) {
   for (const Moved& moved : kMoved) {
     if (moved.op != node.op || opset >= moved.since || !node.attributes.has(moved.attribute)) {
       continue;
     }
     node.inputs.resize(std::max(node.inputs.size(), moved.operand + 1), kAbsent);
-    const auto* list = node.attributes.find<ir::Ints>(moved.attribute);
-    node.inputs[moved.operand] = list ? builder.ints(*list)
-                                      : builder.scalar(node.attributes.real(moved.attribute, 0),
-                                                       builder.module().dtype(node.inputs[0]));
+    node.inputs[moved.operand] = as_operand(builder, node, moved.attribute);
     node.attributes.erase(moved.attribute);
   }
+}
+
+// Emits `node` on `reshaped` in place of its first operand, and gives its result that operand's
+// shape.
+void emit_on_reshaped(ops::Builder& builder, Node node, ir::ValueId reshaped) {
+  if (node.outputs.size() != 1) fail("expected one output, but got {}", node.outputs.size());
+  const ir::ValueId x = std::exchange(node.inputs[0], reshaped);
+  const ir::ValueIds outputs = node.outputs;
+  const ir::ValueId result = builder.add(std::move(node), 1)[0];
+  builder.emit(
+      {.op = Op::Reshape, .inputs = {result, builder.add(Op::Shape, {x})}, .outputs = outputs});
 }
 
 // Before opset 13 the axes from `axis` on were normalised as one.
 void emit_old_softmax(ops::Builder& builder, Node node) {
   const ir::ValueId x = node.inputs[0];
   const int64_t axis = node.attributes.integer("axis", 1);
-  if (axis == -1 || axis + 1 == builder.module().rank(x)) {
-    node.attributes.set("axis", axis);
+  const bool is_last = axis == -1 || axis == builder.module().rank(x).value_or(0) - 1;
+  node.attributes.set("axis", is_last ? axis : 1);
+  if (is_last) {
+    builder.emit(std::move(node));
+  } else {
+    emit_on_reshaped(builder, std::move(node), builder.add(Op::Flatten, {x}, {{"axis", axis}}));
+  }
+}
+
+// Before opset 21 the scale and the bias were a group's, not a channel's.
+void emit_old_group_norm(ops::Builder& builder, Node node) {
+  const ir::ValueId shape =
+      builder.ints({0, ops::count_attribute(node.attributes, "num_groups", 0), -1});
+  const ir::ValueId groups = builder.add(Op::Reshape, {node.inputs[0], shape});
+  node.op = Op::InstanceNormalization;
+  node.attributes.erase("num_groups");
+  emit_on_reshaped(builder, std::move(node), groups);
+}
+
+// Before opset 9 each element of a sample could have statistics of its own.
+void emit_old_batch_norm(ops::Builder& builder, Node node) {
+  const bool by_channel = node.attributes.flag("spatial", true);
+  node.attributes.erase("spatial");
+  if (by_channel) {
     builder.emit(std::move(node));
     return;
   }
-  const ir::ValueIds outputs = node.outputs;
-  node.inputs = {builder.add(Op::Flatten, {x}, {{"axis", axis}})};
-  node.attributes.set("axis", 1);
-  const ir::ValueId rows = builder.add(std::move(node), 1)[0];
-  builder.emit(
-      {.op = Op::Reshape, .inputs = {rows, builder.add(Op::Shape, {x})}, .outputs = outputs});
+  for (ir::ValueId& vector : std::span(node.inputs).subspan(1)) {
+    vector = builder.add(Op::Reshape, {vector, builder.ints({-1})});
+  }
+  const ir::ValueId rows = builder.add(Op::Flatten, {node.inputs[0]});
+  emit_on_reshaped(builder, std::move(node), rows);
 }
 
-void update_resize(ops::Builder& builder, Node& node) {
-  node.inputs = {node.inputs[0], builder.constant(Tensor::empty(DType::kF32, {0})), node.inputs[1]};
-  node.attributes.set("coordinate_transformation_mode", "asymmetric");
-  // The old text does not say which neighbour is nearest. ONNX Runtime rounds up when shrinking.
-  const Tensor* scales = builder.module().constant(node.inputs[2]);
-  const std::vector<float> factors = scales ? scales->to_vector<float>() : std::vector<float>();
-  const bool shrinks = std::ranges::any_of(factors, [](float factor) { return factor < 1; });
-  if (shrinks && std::ranges::max(factors) > 1 &&
-      node.attributes.text("mode", "nearest") == "nearest") {
-    fail("shrinking one axis while growing another is not supported before opset 11");
+// Upsample, and Resize before opset 11.
+void emit_old_resize(ops::Builder& builder, Node node) {
+  if (const auto* list = node.attributes.find<std::vector<float>>("scales")) {
+    node.inputs.push_back(builder.constant(Tensor::of({std::ssize(*list)}, *list)));
+    node.attributes.erase("scales");
   }
-  node.attributes.set("nearest_mode", shrinks ? "ceil" : "floor");
+  const ir::ValueId scales = node.input(1);
+  if (scales == kAbsent) fail("expected scales");
+  node.inputs = {node.inputs[0], builder.constant(Tensor::empty(DType::kF32, {0})), scales};
+  node.attributes.set("coordinate_transformation_mode", "asymmetric");
+  node.attributes.set("nearest_mode", "floor");
+  // The old text does not say which neighbour is nearest. ONNX Runtime rounds up when shrinking.
+  const Tensor* known = builder.module().constant(scales);
+  const auto shrinks = [](float scale) { return scale < 1; };
+  if (std::exchange(node.op, Op::Resize) == Op::Resize &&
+      node.attributes.text("mode", "nearest") == "nearest" &&
+      (!known || std::ranges::any_of(known->to_vector<float>(), shrinks))) {
+    const ir::ValueId one = builder.scalar(1, DType::kF32);
+    ir::Attributes rounding_up = node.attributes;
+    rounding_up.set("nearest_mode", "ceil");
+    node.inputs[2] = builder.add(Op::Min, {scales, one});
+    node.inputs[0] = builder.add(Op::Resize, node.inputs, rounding_up);
+    node.inputs[2] = builder.add(Op::Max, {scales, one});
+  }
+  builder.emit(std::move(node));
+}
+
+// A text attribute's value that had another name before opset `since`. An empty one was no value
+// at all, as the operator always behaved so.
+struct Renamed {
+  Op op;
+  int64_t since;
+  std::string_view attribute;
+  std::string_view before;
+  std::string_view after;
+};
+
+constexpr Renamed kRenamed[] = {
+    {Op::RoiAlign, 16, "coordinate_transformation_mode", "", "output_half_pixel"},
+    {Op::GridSample, 20, "mode", "bilinear", "linear"},
+    {Op::GridSample, 20, "mode", "bicubic", "cubic"},
+};
+
+void rename_values(Node& node, int64_t opset, bool to_newest) {
+  for (const auto& [op, since, attribute, before, after] : kRenamed) {
+    if (op != node.op || opset >= since) continue;
+    if (node.attributes.text(attribute, "") != (to_newest ? before : after)) continue;
+    node.attributes.set(attribute, std::string(to_newest ? after : before));
+    if (!to_newest && before.empty()) node.attributes.erase(attribute);
+  }
+}
+
+// What a node takes from its operand's type or its result's name must outlast changes to those.
+void pin_defaults(const ir::Module& module, Node& node) {
+  const bool is_random =
+      ops::draws_noise(node.op) || node.op == Op::Bernoulli || node.op == Op::Multinomial;
+  if (is_random && !node.attributes.has("seed") && node.output() != kAbsent) {
+    const size_t hash = std::hash<std::string>{}(module.values[node.output()].name);
+    node.attributes.set(ops::kStream, static_cast<int64_t>(hash));
+  }
+  const bool follows_operand = node.op == Op::RandomNormalLike ||
+                               node.op == Op::RandomUniformLike || node.op == Op::Bernoulli ||
+                               node.op == Op::EyeLike;
+  if (follows_operand && !node.attributes.has("dtype")) {
+    node.attributes.set("dtype", ir::number_of(module.dtype(node.inputs[0])));
+  }
 }
 
 }  // namespace
 
 void emit_newest(ops::Builder& builder, Node node, int64_t opset) {
+  if (node.op == Op::DFT && opset < 20)
+    node.attributes.set("axis", node.attributes.integer("axis", 1));
   attributes_to_operands(builder, node, opset);
-  if (node.op == Op::Resize && opset < 11) update_resize(builder, node);
-  if (node.op == Op::BatchNormalization && node.attributes.flag("spatial")) {
-    node.attributes.erase("spatial");
-  }
+  rename_values(node, opset, true);
+  pin_defaults(builder.module(), node);
+  if (node.op == Op::Scatter) node.op = Op::ScatterElements;
   if (node.op == Op::Split && node.input(1) == kAbsent && !node.attributes.has("num_outputs")) {
     node.attributes.set("num_outputs", std::ssize(node.outputs));
   }
@@ -103,8 +199,15 @@ void emit_newest(ops::Builder& builder, Node node, int64_t opset) {
     node.attributes.set("to", ir::number_of(builder.module().dtype(node.inputs[1])));
     node.inputs.pop_back();
   }
-  if ((node.op == Op::Softmax || node.op == Op::LogSoftmax) && opset < 13) {
+  if ((node.op == Op::Softmax || node.op == Op::LogSoftmax || node.op == Op::Hardmax) &&
+      opset < 13) {
     emit_old_softmax(builder, std::move(node));
+  } else if (node.op == Op::GroupNormalization && opset < 21) {
+    emit_old_group_norm(builder, std::move(node));
+  } else if (node.op == Op::BatchNormalization && opset < 9) {
+    emit_old_batch_norm(builder, std::move(node));
+  } else if (node.op == Op::Upsample || (node.op == Op::Resize && opset < 11)) {
+    emit_old_resize(builder, std::move(node));
   } else {
     builder.emit(std::move(node));
   }
@@ -118,6 +221,8 @@ Node in_form_of(const ir::Module& module, const Node& node, int64_t opset) {
     if (!value) continue;
     if (is_float(value->dtype())) {
       older.attributes.set(moved.attribute, scalar_of<float>(*value));
+    } else if (node.op == Op::TopK || node.op == Op::DFT) {
+      older.attributes.set(moved.attribute, scalar_of<int64_t>(*value));
     } else {
       older.attributes.set(moved.attribute, value->to_vector<int64_t>());
     }
@@ -125,6 +230,8 @@ Node in_form_of(const ir::Module& module, const Node& node, int64_t opset) {
   }
   while (!older.inputs.empty() && older.inputs.back() == kAbsent) older.inputs.pop_back();
   if (node.op == Op::Split && opset < 18) older.attributes.erase("num_outputs");
+  rename_values(older, opset, false);
+  older.attributes.erase(ops::kStream);
   return older;
 }
 

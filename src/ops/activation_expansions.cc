@@ -8,7 +8,8 @@
 namespace narrowcast::ops {
 namespace {
 
-Term is_negative(Term x) { return x.apply(Op::Less, {x.scalar(0)}); }
+// exp(x) - 1, in a form that does not cancel near zero.
+Term exp_minus_one(Term x) { return (x * 0.5).apply(Op::Tanh) * (x.apply(Op::Exp) + 1); }
 
 Term unit_ramp(Term x, double slope, double offset) {
   return min(max(x * slope + offset, x.scalar(0)), x.scalar(1));
@@ -32,8 +33,68 @@ void leaky(Expansion& e) {
 
 void elu(Expansion& e) {
   const Term x = e.input(0);
-  const Term below = (x.apply(Op::Exp) + -1) * e.attributes().real("alpha", 1);
-  e.result(where(is_negative(x), below, x));
+  const Term below = exp_minus_one(min(x, x.scalar(0))) * e.attributes().real("alpha", 1);
+  e.result(max(x, x.scalar(0)) + below);
+}
+
+void celu(Expansion& e) {
+  const Term x = e.input(0);
+  const Term alpha = x.scalar(e.attributes().real("alpha", 1));
+  e.result(max(x, x.scalar(0)) + exp_minus_one(min(x, x.scalar(0)) / alpha) * alpha);
+}
+
+void selu(Expansion& e) {
+  const Term x = e.input(0);
+  const Term below = exp_minus_one(min(x, x.scalar(0))) * e.attributes().real("alpha", 1.6732632F);
+  e.result((max(x, x.scalar(0)) + below) * e.attributes().real("gamma", 1.050701F));
+}
+
+// tanh(log(1 + p)) is q / (q + 2), where q = p (p + 2). Past x = 20 it is 1 even in FP64.
+void mish(Expansion& e) {
+  const Term x = e.input(0);
+  const Term p = min(x, x.scalar(20)).apply(Op::Exp);
+  const Term q = p * (p + 2);
+  e.result(x * (q / (q + 2)));
+}
+
+void swish(Expansion& e) {
+  const Term x = e.input(0);
+  const float alpha = e.attributes().real("alpha", 1);
+  e.result(x * (alpha == 1 ? x : x * alpha).apply(Op::Sigmoid));
+}
+
+void softsign(Expansion& e) { e.result(e.input(0) / (e.input(0).apply(Op::Abs) + 1)); }
+
+void thresholded_relu(Expansion& e) {
+  const Term x = e.input(0);
+  const Term passes = x.apply(Op::Greater, {x.scalar(e.attributes().real("alpha", 1))});
+  e.result(where(passes, x, x.scalar(0)));
+}
+
+// Integers too are compared with, and moved by, fractions.
+Term as_float(Term x) { return is_float(x.dtype()) ? x : x.cast(DType::kF64); }
+
+void shrink(Expansion& e) {
+  const Term x = as_float(e.input(0));
+  const float bound = e.attributes().real("lambd", 0.5F);
+  const float bias = e.attributes().real("bias", 0);
+  const Term above = where(x.apply(Op::Greater, {x.scalar(bound)}), x + -bias, x.scalar(0));
+  e.result(where(x.apply(Op::Less, {x.scalar(-bound)}), x + bias, above).cast(e.input(0).dtype()));
+}
+
+void is_infinite(Expansion& e) {
+  const Term x = as_float(e.input(0));
+  const auto detects = [&](std::string_view sign, double infinity) {
+    return x.apply(Op::Equal, {x.scalar(e.attributes().flag(sign, true) ? infinity : NAN)});
+  };
+  e.result(
+      detects("detect_positive", INFINITY).apply(Op::Or, {detects("detect_negative", -INFINITY)}));
+}
+
+void bitwise_not(Expansion& e) {
+  const Term x = e.input(0);
+  const Tensor ones = Tensor::scalar(int64_t{-1}).contiguous(x.dtype());
+  e.result(x.apply(Op::BitwiseXor, {{x.builder, x.builder->constant(ones)}}));
 }
 
 void hard_sigmoid(Expansion& e) {
@@ -87,6 +148,15 @@ constexpr Definition kExpansions[] = {
     expanded(Op::LeakyRelu, leaky),
     expanded(Op::PRelu, leaky),
     expanded(Op::Elu, elu),
+    expanded(Op::Celu, celu),
+    expanded(Op::Selu, selu),
+    expanded(Op::Mish, mish),
+    expanded(Op::Swish, swish),
+    expanded(Op::Softsign, softsign),
+    expanded(Op::ThresholdedRelu, thresholded_relu),
+    expanded(Op::Shrink, shrink),
+    expanded(Op::IsInf, is_infinite),
+    expanded(Op::BitwiseNot, bitwise_not),
     expanded(Op::HardSigmoid, hard_sigmoid),
     expanded(Op::HardSwish, hard_swish),
     expanded(Op::Gelu, gelu),

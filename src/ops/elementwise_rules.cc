@@ -1,4 +1,5 @@
 #include "base/errors.h"
+#include "ops/checks.h"
 #include "ops/registry.h"
 #include "tensor/views.h"
 
@@ -6,11 +7,6 @@ namespace narrowcast::ops {
 namespace {
 
 using ir::Type;
-
-Type shaped_like_first(const Query& q, DType dtype) {
-  const Shape* shape = q.shape(0);
-  return shape ? Type{dtype, *shape} : Type{dtype};
-}
 
 Type broadcast_all(const Query& q, DType dtype) {
   Shape result;
@@ -24,6 +20,20 @@ Type broadcast_all(const Query& q, DType dtype) {
 
 Type arithmetic(const Query& q, size_t) { return broadcast_all(q, q.dtype(0)); }
 Type predicate(const Query& q, size_t) { return broadcast_all(q, DType::kBool); }
+Type shift(const Query& q, size_t) {
+  choice(q.attributes(), "direction", {"LEFT", "RIGHT"});
+  return broadcast_all(q, q.dtype(0));
+}
+
+Type bit_cast(const Query& q, size_t) {
+  const DType from = q.dtype(0);
+  const DType to = q.attributes().dtype("to", from);
+  if (size_of(to) != size_of(from) || packed_bits(to) != packed_bits(from)) {
+    fail("{} and {} differ in width", name_of(from), name_of(to));
+  }
+  return shaped_like_first(q, to);
+}
+
 Type where(const Query& q, size_t) { return broadcast_all(q, q.dtype(1)); }
 
 // Only narrowcast's own rewrites cast a container, which converts each tensor in it.
@@ -62,8 +72,15 @@ Type dynamic_quantize(const Query& q, size_t output) {
 
 constexpr Definition kRules[] = {
     core(Op::Abs, arithmetic),
+    core(Op::Acos, arithmetic),
+    core(Op::Acosh, arithmetic),
+    core(Op::Asin, arithmetic),
+    core(Op::Asinh, arithmetic),
+    core(Op::Atan, arithmetic),
+    core(Op::Atanh, arithmetic),
     core(Op::Ceil, arithmetic),
     core(Op::Cos, arithmetic),
+    core(Op::Cosh, arithmetic),
     core(Op::Erf, arithmetic),
     core(Op::Exp, arithmetic),
     core(Op::Floor, arithmetic),
@@ -75,10 +92,15 @@ constexpr Definition kRules[] = {
     core(Op::Sigmoid, arithmetic),
     core(Op::Sign, arithmetic),
     core(Op::Sin, arithmetic),
+    core(Op::Sinh, arithmetic),
     core(Op::Sqrt, arithmetic),
+    core(Op::Tan, arithmetic),
     core(Op::Tanh, arithmetic),
     core(Op::Add, arithmetic),
     core(Op::And, arithmetic),
+    core(Op::BitwiseAnd, arithmetic),
+    core(Op::BitwiseOr, arithmetic),
+    core(Op::BitwiseXor, arithmetic),
     core(Op::Div, arithmetic),
     core(Op::Maximum, arithmetic),
     core(Op::Minimum, arithmetic),
@@ -88,6 +110,8 @@ constexpr Definition kRules[] = {
     core(Op::Pow, arithmetic),
     core(Op::Sub, arithmetic),
     core(Op::Xor, arithmetic),
+    core(Op::BitShift, shift),
+    core(Op::BitCast, bit_cast),
     core(Op::Equal, predicate),
     core(Op::Greater, predicate),
     core(Op::GreaterOrEqual, predicate),

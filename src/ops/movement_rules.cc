@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "ops/checks.h"
 #include "ops/movement.h"
 #include "ops/registry.h"
 #include "tensor/reader.h"
@@ -25,9 +26,7 @@ Type shaped_by(const Query& q, size_t index, DType dtype) {
   return {dtype, sizes};
 }
 
-Type identity(const Query& q, size_t) {
-  return q.shape(0) ? Type{q.dtype(0), *q.shape(0)} : Type{q.dtype(0)};
-}
+Type identity(const Query& q, size_t) { return shaped_like_first(q, q.dtype(0)); }
 
 Type reshape(const Query& q, size_t) {
   const std::optional<Dims> request = q.dims(1);
@@ -186,10 +185,7 @@ Type gather_nd(const Query& q, size_t) {
 }
 
 Type pad(const Query& q, size_t) {
-  const std::string_view mode = q.attributes().text("mode", "constant");
-  if (mode != "constant" && mode != "reflect" && mode != "edge" && mode != "wrap") {
-    fail("mode {} is not constant, reflect, edge or wrap", in_quotes(mode));
-  }
+  choice(q.attributes(), "mode", {"constant", "reflect", "edge", "wrap"});
   if (!q.shape(0)) return {q.dtype(0)};
   Shape shape = *q.shape(0);
   if (!all_known(q, {1, 3})) return of_rank(q.dtype(0), shape.size());

@@ -1,7 +1,9 @@
 #include "base/errors.h"
 #include "formats/elements.h"
+#include "ops/checks.h"
 #include "ops/expansion.h"
 #include "ops/registry.h"
+#include "ops/shaping.h"
 
 namespace narrowcast::ops {
 namespace {
@@ -42,15 +44,83 @@ void instance_norm(Expansion& e) {
   e.result(scaled + e.input(2).along_channels_of(x));
 }
 
+void group_norm(Expansion& e) {
+  const Term x = e.input(0);
+  const Term groups = x.ints({count_attribute(e.attributes(), "num_groups", 0)});
+  const Term members = x.size_along(1) / groups * product_of(sizes_of(x, 2));
+  const Term rows = with_sizes(x, {x.size_along(0), groups, members});
+  const Term centred = rows - reduce(Op::ReduceMean, rows, x.ints({-1}));
+  const Term normal = centred / root_mean_square(e, centred, x.ints({-1}));
+  const Term scaled = with_sizes(normal, {sizes_of(x)}) * e.input(1).along_channels_of(x);
+  e.result(scaled + e.input(2).along_channels_of(x));
+}
+
+// With the batch's own statistics, which also move the running ones.
+void batch_norm_in_training(Expansion& e) {
+  const Term x = e.input(0);
+  const auto vector = [&](size_t index) {
+    return e.input(index).cast(x.dtype()).along_channels_of(x);
+  };
+  const Term axes = concat({x.ints({0}), x.axes_from(2)}, 0);
+  const Term mean = reduce(Op::ReduceMean, x, axes);
+  const Term centred = x - mean;
+  e.result(centred / root_mean_square(e, centred, axes) * vector(1) + vector(2));
+  const double momentum = e.attributes().real("momentum", 0.9F);
+  const auto moved = [&](Term running, Term current) {
+    return running * momentum + current.reshaped({-1}).cast(running.dtype()) * (1 - momentum);
+  };
+  e.result(moved(e.input(3), mean));
+  e.result(moved(e.input(4), reduce(Op::ReduceMean, centred * centred, axes)));
+}
+
 void batch_norm(Expansion& e) {
-  if (e.attributes().flag("training_mode") || !e.attributes().flag("spatial", true)) {
-    fail("only inference with one mean and variance for each channel is supported");
+  if (e.attributes().flag("training_mode")) {
+    batch_norm_in_training(e);
+    return;
   }
   const Term x = e.input(0);
-  const Term deviation = (e.input(4) + e.attributes().real("epsilon", 1e-5F)).apply(Op::Sqrt);
-  const Term gain = (e.input(1) / deviation).along_channels_of(x);
-  const Term scaled = (x - e.input(3).along_channels_of(x)) * gain;
-  e.result(scaled + e.input(2).along_channels_of(x));
+  const auto operand = [&](size_t index) { return e.input(index).cast(x.dtype()); };
+  const Term deviation = (operand(4) + e.attributes().real("epsilon", 1e-5F)).apply(Op::Sqrt);
+  const Term gain = (operand(1) / deviation).along_channels_of(x);
+  const Term scaled = (x - operand(3).along_channels_of(x)) * gain;
+  e.result(scaled + operand(2).along_channels_of(x));
+}
+
+void mean_variance_norm(Expansion& e) {
+  const Term x = e.input(0);
+  const auto* given = e.attributes().find<ir::Ints>("axes");
+  const Term axes = x.ints(given ? *given : ir::Ints{0, 2, 3});
+  const Term centred = x - x.apply(Op::ReduceMean, {axes});
+  e.result(centred / ((centred * centred).apply(Op::ReduceMean, {axes}).apply(Op::Sqrt) + 1e-9));
+}
+
+// Scaled by the largest element first, so that no square overflows or vanishes. Zeros stay zeros.
+void lp_norm(Expansion& e) {
+  const int64_t p = e.attributes().integer("p", 2);
+  if (p != 1 && p != 2) fail("p is {}; expected 1 or 2", p);
+  const Term x = e.input(0);
+  const Term axes = x.ints({e.attributes().integer("axis", -1)});
+  const auto over = [](Term a, Term b) {
+    return a / where(b.apply(Op::Equal, {b.scalar(0)}), b.scalar(1), b);
+  };
+  const Term scaled = over(x, reduce(Op::ReduceMax, x.apply(Op::Abs), axes));
+  e.result(over(scaled, reduce(p == 1 ? Op::ReduceL1 : Op::ReduceL2, scaled, axes)));
+}
+
+// A pool along the channels, for which the pixels are the channels.
+void local_response_norm(Expansion& e) {
+  const Term x = e.input(0);
+  const int64_t size = count_attribute(e.attributes(), "size", 0);
+  const Term squares =
+      with_sizes(x * x, {x.size_along(0), x.size_along(1), product_of(sizes_of(x, 2))});
+  const ir::Attributes window{{"kernel_shape", ir::Ints{size}},
+                              {"pads", ir::Ints{(size - 1) / 2, size / 2}},
+                              {"count_include_pad", 1}};
+  const Term means =
+      squares.transposed({0, 2, 1}).apply(Op::AveragePool, {}, window).transposed({0, 2, 1});
+  const Term base = with_sizes(means, {sizes_of(x)}) * e.attributes().real("alpha", 1e-4F) +
+                    e.attributes().real("bias", 1);
+  e.result(x * (base.apply(Op::Log) * -e.attributes().real("beta", 0.75F)).apply(Op::Exp));
 }
 
 void softmax(Expansion& e) {
@@ -98,6 +168,10 @@ constexpr Definition kExpansions[] = {
     expanded(Op::RMSNormalization, rms_norm),
     expanded(Op::InstanceNormalization, instance_norm),
     expanded(Op::BatchNormalization, batch_norm),
+    expanded(Op::GroupNormalization, group_norm),
+    expanded(Op::MeanVarianceNormalization, mean_variance_norm),
+    expanded(Op::LpNormalization, lp_norm),
+    expanded(Op::LRN, local_response_norm),
     expanded(Op::Softmax, softmax),
     expanded(Op::LogSoftmax, softmax),
     expanded(Op::GlobalAveragePool, global_pool<Op::ReduceMean>),

@@ -47,11 +47,20 @@ Type conv(const Query& q, size_t) {
 }
 
 Type pool(const Query& q, size_t output) {
-  if (output > 0) fail("the Indices output is not supported");
+  const DType dtype = output == 0 ? q.dtype(0) : DType::kI64;
+  const Shape* shape = q.shape(0);
+  if (!shape) return {dtype};
+  return {dtype, shape->slice(0, std::min<int64_t>(2, shape->size())) +
+                     pool_window(q.attributes(), *shape).output};
+}
+
+Type determinant(const Query& q, size_t) {
   const Shape* shape = q.shape(0);
   if (!shape) return {q.dtype(0)};
-  return {q.dtype(0), shape->slice(0, std::min<int64_t>(2, shape->size())) +
-                          pool_window(q.attributes(), *shape).output};
+  const int64_t batch = shape->size() - 2;
+  if (batch < 0) fail("expected at least 2 dimensions, but got {}", to_string(*shape));
+  agreed_size((*shape)[batch], shape->back(), "the numbers of rows and of columns");
+  return {q.dtype(0), shape->slice(0, batch)};
 }
 
 constexpr Definition kRules[] = {
@@ -60,6 +69,7 @@ constexpr Definition kRules[] = {
     core(Op::ConvTranspose, conv, Role::kProduct),
     core(Op::MaxPool, pool),
     core(Op::AveragePool, pool),
+    core(Op::Det, determinant),
 };
 
 }  // namespace

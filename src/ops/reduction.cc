@@ -30,7 +30,7 @@ Type cumulative(const Query& q, size_t) {
 constexpr Definition kRules[] = {
     core(Op::ReduceSum, reduce), core(Op::ReduceMean, reduce), core(Op::ReduceMax, reduce),
     core(Op::ReduceMin, reduce), core(Op::ReduceProd, reduce), core(Op::ArgMax, reduce),
-    core(Op::ArgMin, reduce),    core(Op::CumSum, cumulative),
+    core(Op::ArgMin, reduce),    core(Op::CumSum, cumulative), core(Op::CumProd, cumulative),
 };
 
 }  // namespace

@@ -12,14 +12,21 @@ Table make_table() {
   for (const auto family : {
            activation_expansions(),
            container_rules(),
+           einsum_expansions(),
            elementwise_rules(),
+           image_expansions(),
+           image_rules(),
+           indexing_expansions(),
            movement_rules(),
            normalization_expansions(),
            product_expansions(),
            product_rules(),
+           random_operators(),
            recurrent_expansions(),
            reduction_rules(),
            resize_rules(),
+           selection_rules(),
+           signal_operators(),
            tensor_expansions(),
        }) {
     for (const Definition& entry : family) table[static_cast<size_t>(entry.op)] = entry;
@@ -39,9 +46,7 @@ const Definition& definition(Op op) {
 
 bool is_supported(Op op) {
   const Definition& entry = definition(op);
-  // Import turns the last two into a constant and a Cast.
-  return entry.infer || entry.expand || entry.role == Role::kControl || op == Op::Constant ||
-         op == Op::CastLike;
+  return entry.infer || entry.expand || entry.role == Role::kControl || is_replaced_on_import(op);
 }
 
 Shape result_shape(const Query& query) {

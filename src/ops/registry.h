@@ -40,6 +40,11 @@ constexpr Definition expanded(Op op, void (*expand)(Expansion&), Role role = Rol
 /// Fused operators have neither a rule nor an expansion.
 const Definition& definition(Op op);
 
+/// Import turns these into a constant, a Cast, a ScatterElements and a Resize.
+constexpr bool is_replaced_on_import(Op op) {
+  return op == Op::Constant || op == Op::CastLike || op == Op::Scatter || op == Op::Upsample;
+}
+
 /// Whether a model may use it.
 bool is_supported(Op op);
 
@@ -53,7 +58,14 @@ std::span<const Definition> container_rules();
 std::span<const Definition> reduction_rules();
 std::span<const Definition> product_rules();
 std::span<const Definition> resize_rules();
+std::span<const Definition> selection_rules();
+std::span<const Definition> image_rules();
+std::span<const Definition> random_operators();
+std::span<const Definition> signal_operators();
 std::span<const Definition> activation_expansions();
+std::span<const Definition> einsum_expansions();
+std::span<const Definition> image_expansions();
+std::span<const Definition> indexing_expansions();
 std::span<const Definition> normalization_expansions();
 std::span<const Definition> product_expansions();
 std::span<const Definition> recurrent_expansions();

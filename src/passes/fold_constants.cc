@@ -1,5 +1,6 @@
 #include "narrowcast/error.h"
 #include "ops/movement.h"
+#include "ops/random.h"
 #include "ops/registry.h"
 #include "passes/passes.h"
 #include "reference/reference.h"
@@ -23,7 +24,8 @@ void make_constant(Module& module, ValueId id, const Tensor& tensor) {
 }
 
 bool evaluate(Rewriter& rw, const Node& node, const Allowance& allowance) {
-  if (!ops::definition(node.op).infer || node.outputs.empty()) return false;
+  if (!ops::definition(node.op).infer || node.outputs.empty() || ops::draws_noise(node.op))
+    return false;
   Module& module = rw.module();
   std::vector<const Tensor*> operands;
   int64_t operand_bytes = 0;
@@ -46,6 +48,8 @@ bool evaluate(Rewriter& rw, const Node& node, const Allowance& allowance) {
   } catch (const Error&) {
     return false;  // It is an error only if a run reaches the node.
   }
+  // Where the values decide the shape, as NonZero's do, only now is it known.
+  if (results[0].bytes() > most_bytes) return false;
   for (size_t i = 0; i < results.size(); ++i) make_constant(module, node.outputs[i], results[i]);
   return true;
 }

@@ -32,6 +32,7 @@ std::optional<Affine> batch_norm_affine(const Module& module, const Node& node, 
 std::optional<Affine> affine_of(const Module& module, const Node& node, size_t side,
                                 const Shape& filters) {
   const int64_t channels = filters[0];
+  if (node.attributes.flag("training_mode")) return std::nullopt;
   if (node.op == Op::BatchNormalization) return batch_norm_affine(module, node, channels);
   const Tensor* constant = module.constant(node.inputs[1 - side]);
   const Shape per_channel = Shape{1, channels} + Shape::filled(filters.size() - 2, 1);

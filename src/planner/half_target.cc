@@ -4,6 +4,7 @@
 #include "planner/half_hazards.h"
 #include "planner/target.h"
 #include "planner/weight_store.h"
+#include "rewrite/index_arithmetic.h"
 
 namespace narrowcast::planner {
 namespace {
@@ -12,8 +13,13 @@ using ops::Role;
 
 bool is_wide_float(DType dtype) { return is_float(dtype) && !is_half(dtype); }
 
-// The operands that have the node's own type. A Resize's others are positions.
-size_t data_operands(const Node& node) { return node.op == Op::Resize ? 1 : node.inputs.size(); }
+// ONNX gives a pool's regions the type of its image, so the image cannot be narrowed alone. And
+// ONNX Runtime has no scatter that reduces in 16 bits.
+bool stays_wide(const Node& node) {
+  const bool scatters = node.op == Op::ScatterElements || node.op == Op::ScatterND;
+  return node.op == Op::RoiAlign || node.op == Op::MaxRoiPool ||
+         (scatters && node.attributes.text("reduction", "none") != "none");
+}
 
 class HalfTarget final : public Target {
  public:
@@ -29,7 +35,7 @@ class HalfTarget final : public Target {
     const bool computes = role == Role::kArithmetic || role == Role::kProduct;
     const bool reads_table = role == Role::kMovement && is_weights(node.inputs[0]);
     if (!is_wide_float(module_.dtype(result)) || (!computes && !reads_table) ||
-        node.op == Op::DequantizeLinear) {
+        node.op == Op::DequantizeLinear || stays_wide(node)) {
       return std::nullopt;
     }
     // Reading from a narrow table is no arithmetic.
@@ -80,7 +86,7 @@ class HalfTarget final : public Target {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       ValueId& input = node.inputs[i];
       if (!is_wide_float(module_.dtype(input))) continue;
-      if (half && i < data_operands(node)) {
+      if (half && !is_position(node, i)) {
         input = as_half(rw, input);
       } else if (!form.is_wide() && is_weights(input)) {
         input = rw.as(as_half(rw, input), module_.dtype(input));
@@ -92,6 +98,7 @@ class HalfTarget final : public Target {
 
   // A node that only moves data goes narrow when its data comes narrow.
   bool can_follow(const Rewriter& rw, const Node& node) const {
+    if (node.op != Op::Where && !onnx_io::admits(node.op, 0, dtype_, module_.opset)) return false;
     bool any_narrow = false;
     for (const ValueId input : node.inputs) {
       if (!is_wide_float(module_.dtype(input))) continue;

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "ops/reduction.h"
+#include "reference/families.h"
 #include "reference/map.h"
 #include "reference/reference.h"
 #include "reference/sampling.h"
@@ -11,9 +12,6 @@
 
 namespace narrowcast::reference {
 namespace {
-
-using ir::Op;
-using runtime::Call;
 
 // The derivative of y = op(a, b) by one operand. A unary operator has b = a.
 using Partial = double (*)(double a, double b, double y);
@@ -35,6 +33,15 @@ constexpr Derivative kDerivatives[] = {
     {Op::Abs, [](double a, double, double) { return a < 0 ? -1.0 : 1.0; }},
     {Op::Cos, [](double a, double, double) { return -std::sin(a); }},
     {Op::Sin, [](double a, double, double) { return std::cos(a); }},
+    {Op::Tan, [](double, double, double y) { return 1 + (y * y); }},
+    {Op::Acos, [](double, double, double y) { return -1 / std::sin(y); }},
+    {Op::Asin, [](double, double, double y) { return 1 / std::cos(y); }},
+    {Op::Atan, [](double a, double, double) { return 1 / (1 + (a * a)); }},
+    {Op::Cosh, [](double a, double, double) { return std::sinh(a); }},
+    {Op::Sinh, [](double a, double, double) { return std::cosh(a); }},
+    {Op::Acosh, [](double, double, double y) { return 1 / std::sinh(y); }},
+    {Op::Asinh, [](double, double, double y) { return 1 / std::cosh(y); }},
+    {Op::Atanh, [](double a, double, double) { return 1 / (1 - (a * a)); }},
     {Op::Erf,
      [](double a, double, double) { return 2 * std::numbers::inv_sqrtpi * std::exp(-a * a); }},
     {Op::Exp, [](double, double, double y) { return y; }},
@@ -63,14 +70,6 @@ Tensor chain(Partial partial, std::array<const Tensor*, 3> operands, const Tenso
   const Tensor slope = map_elements<double, 3>(operands, DType::kF64, pool, partial);
   return map_elements<double, 2>(std::array{&adjoint, &slope}, DType::kF64, pool,
                                  [](double g, double s) { return std::isfinite(s) ? g * s : 0; });
-}
-
-Tensor evaluate(Op op, std::vector<const Tensor*> operands, ir::Attributes attributes,
-                ThreadPool& pool) {
-  const ir::Node node{op, ir::ValueIds(operands.size()), {0}, std::move(attributes)};
-  Tensor result;
-  kernel_for(op)({node, operands, {&result, 1}, pool});
-  return result;
 }
 
 Tensor of_reduction(const Call& call, const Tensor& adjoint) {
@@ -164,33 +163,19 @@ Tensor of_pool(const Call& call, const Tensor& adjoint) {
   return result;
 }
 
-// Along each axis a Resize is a product with a sparse matrix.
-Tensor of_resize(const Call& call, Tensor adjoint) {
-  for (int64_t axis = 0; axis < adjoint.rank(); ++axis) {
-    const ops::Sampling sampling = ops::sampling(call.query(), axis);
-    if (sampling.scale == 1) continue;
-    const int64_t length = call.input(0).shape()[axis];
-    const std::vector<double> coordinates = resize_coordinates(call.attributes(), sampling, length);
-    const Dims order = axis_last(adjoint.rank(), axis);
-    const Tensor rows = permuted(adjoint, order).contiguous();
-    const Tensor result = Tensor::zeros(DType::kF64, adjoint.shape().without(axis) + Shape{length});
-    for (int64_t i = 0; i < rows.size(); ++i) {
-      const double coordinate = coordinates[i % sampling.length];
-      const double share = coordinate - std::floor(coordinate);
-      double* to = result.mutable_data<double>() + (i / sampling.length * length) +
-                   static_cast<int64_t>(coordinate);
-      to[0] += (1 - share) * rows.data<double>()[i];
-      if (share > 0) to[1] += share * rows.data<double>()[i];
-    }
-    adjoint = permuted(result, inverse_permutation(order));
-  }
-  return adjoint;
-}
-
 Tensor of_cumulative_sum(const Call& call, const Tensor& adjoint) {
   ir::Attributes attributes = call.attributes();
   attributes.set("reverse", attributes.flag("reverse") ? 0 : 1);
   return evaluate(Op::CumSum, {&adjoint, call.inputs[1]}, attributes, call.pool);
+}
+
+// The logarithms of the factors are summed.
+Tensor of_cumulative_product(const Call& call, const Tensor& adjoint) {
+  const std::array<const Tensor*, 3> operands{call.inputs[0], call.inputs[0], call.outputs.data()};
+  const Tensor of_logs =
+      chain([](double, double, double y) { return y; }, operands, adjoint, call.pool);
+  return chain([](double a, double, double) { return 1 / a; }, operands,
+               of_cumulative_sum(call, of_logs), call.pool);
 }
 
 }  // namespace
@@ -204,6 +189,7 @@ Tensor operand_adjoint(const Call& call, size_t index, const Tensor& adjoint) {
     return chain(partial, {call.inputs.front(), call.inputs.back(), call.outputs.data()}, adjoint,
                  call.pool);
   }
+  if (const auto own = entry_for(op).adjoint) return own(call, index, adjoint);
   if (op == Op::MatMul) return of_matmul(call, index, adjoint);
   if (index > 0) return {};
   switch (op) {
@@ -219,10 +205,10 @@ Tensor operand_adjoint(const Call& call, size_t index, const Tensor& adjoint) {
     case Op::MaxPool:
     case Op::AveragePool:
       return of_pool(call, adjoint);
-    case Op::Resize:
-      return of_resize(call, adjoint);
     case Op::CumSum:
       return of_cumulative_sum(call, adjoint);
+    case Op::CumProd:
+      return of_cumulative_product(call, adjoint);
     default:
       return {};
   }

@@ -104,6 +104,29 @@ void power(const Call& call) {
   }
 }
 
+template <auto Function>
+void bitwise(const Call& call) {
+  call.outputs[0] =
+      map_elements<uint64_t, 2>(call.inputs, call.input(0).dtype(), call.pool, Function);
+}
+
+// Shifting by the type's width or more leaves zero.
+constexpr auto kShiftLeft = [](uint64_t x, uint64_t by) { return by < 64 ? x << by : 0; };
+constexpr auto kShiftRight = [](uint64_t x, uint64_t by) { return by < 64 ? x >> by : 0; };
+
+void shift(const Call& call) {
+  const bool left = call.attributes().text("direction", "LEFT") == "LEFT";
+  left ? bitwise<kShiftLeft>(call) : bitwise<kShiftRight>(call);
+}
+
+void bit_cast(const Call& call) {
+  const Tensor x = call.input(0).contiguous();
+  const DType to = call.attributes().dtype("to", x.dtype());
+  // Not every byte is a valid bool.
+  const DType bits = to == DType::kBool ? DType::kU8 : to;
+  call.outputs[0] = Tensor::copy_of(bits, x.shape(), x.data(), x.bytes()).contiguous(to);
+}
+
 void find_nans(const Call& call) {
   map<1>(call, DType::kBool, [](auto x) { return is_nan(x); });
 }
@@ -117,8 +140,15 @@ void where(const Call& call) {
 }
 
 constexpr Entry kKernels[] = {
+    {Op::Acos, real<std::acos>},
+    {Op::Acosh, real<std::acosh>},
+    {Op::Asin, real<std::asin>},
+    {Op::Asinh, real<std::asinh>},
+    {Op::Atan, real<std::atan>},
+    {Op::Atanh, real<std::atanh>},
     {Op::Ceil, real<std::ceil>},
     {Op::Cos, real<std::cos>},
+    {Op::Cosh, real<std::cosh>},
     {Op::Erf, real<std::erf>},
     {Op::Exp, real<std::exp>},
     {Op::Floor, real<std::floor>},
@@ -127,7 +157,9 @@ constexpr Entry kKernels[] = {
     {Op::Round, real<std::nearbyint>},
     {Op::Sigmoid, real<sigmoid>},
     {Op::Sin, real<std::sin>},
+    {Op::Sinh, real<std::sinh>},
     {Op::Sqrt, real<std::sqrt>},
+    {Op::Tan, real<std::tan>},
     {Op::Tanh, real<std::tanh>},
     {Op::Abs, unary<kAbs>},
     {Op::Neg, unary<kNegate>},
@@ -141,6 +173,11 @@ constexpr Entry kKernels[] = {
     {Op::Minimum, binary<kMinimum>},
     {Op::Mod, modulo},
     {Op::Pow, power},
+    {Op::BitwiseAnd, bitwise<std::bit_and<>{}>},
+    {Op::BitwiseOr, bitwise<std::bit_or<>{}>},
+    {Op::BitwiseXor, bitwise<std::bit_xor<>{}>},
+    {Op::BitShift, shift},
+    {Op::BitCast, bit_cast},
     {Op::And, compare<std::logical_and<>>},
     {Op::Or, compare<std::logical_or<>>},
     {Op::Xor, compare<std::not_equal_to<>>},

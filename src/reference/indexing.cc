@@ -1,3 +1,5 @@
+#include "reference/indexing.h"
+
 #include "base/errors.h"
 #include "ops/registry.h"
 #include "reference/families.h"
@@ -7,14 +9,6 @@
 
 namespace narrowcast::reference {
 namespace {
-
-int64_t resolve_index(int64_t index, int64_t size) {
-  if (size == 0) fail("index {} is out of range, as the axis is empty", index);
-  if (index < -size || index >= size) {
-    fail("index {} is out of range; expected {} to {}", index, -size, size - 1);
-  }
-  return index < 0 ? index + size : index;
-}
 
 // A tensor of `shape` whose i-th slice is the slice of `data`, from `first_axis` on, that lies
 // `offset(i)` elements into it.
@@ -93,6 +87,11 @@ constexpr Entry kKernels[] = {
 };
 
 }  // namespace
+
+void refuse_index(int64_t index, int64_t size) {
+  if (size == 0) fail("index {} is out of range, as the axis is empty", index);
+  fail("index {} is out of range; expected {} to {}", index, -size, size - 1);
+}
 
 std::span<const Entry> indexing_kernels() { return kKernels; }
 

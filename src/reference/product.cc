@@ -148,6 +148,30 @@ void conv_transpose(const Call& call) {
   call.outputs[0] = result.contiguous(call.input(0).dtype());
 }
 
+// For each of a MaxPool's results `y`, the place in `x` of the first tap that holds it.
+Tensor places_of_maxima(const Call& call, const Tensor& x, const Tensor& y, const ops::Window& w,
+                        const std::vector<int64_t>& sources) {
+  Dims strides = row_major_strides(w.input);
+  if (call.attributes().flag("storage_order")) {
+    for (int64_t axis = 0; axis < strides.size(); ++axis)
+      strides[axis] = w.input.slice(0, axis).elements();
+  }
+  const int64_t positions = w.output.elements();
+  const int64_t plane = w.input.elements();
+  const Tensor places = Tensor::empty(DType::kI64, y.shape());
+  call.pool.run(y.size(), 20, [&](int64_t i, int) {
+    const int64_t image = i / positions * plane;
+    int64_t& place = places.mutable_data<int64_t>()[i] = -1;
+    for (int64_t tap = i % positions; tap < std::ssize(sources) && place < 0; tap += positions) {
+      if (sources[tap] == kPadding) continue;
+      const double value = x.data<double>()[image + sources[tap]];
+      if (value == y.data<double>()[i] || is_nan(value))
+        place = image + offset_at(sources[tap], w.input, strides);
+    }
+  });
+  return places;
+}
+
 void pool(const Call& call) {
   const Tensor x = call.input(0).contiguous(DType::kF64);
   const ops::Window w = ops::pool_window(call.attributes(), x.shape());
@@ -170,6 +194,7 @@ void pool(const Call& call) {
       out[i] = value;
     }
   });
+  if (call.outputs.size() > 1) call.outputs[1] = places_of_maxima(call, x, result, w, sources);
   call.outputs[0] = result.contiguous(call.input(0).dtype());
 }
 

@@ -79,7 +79,8 @@ void find_index(const Call& call) {
   });
 }
 
-void cumulative_sum(const Call& call) {
+template <auto Combine, int Start>
+void cumulative(const Call& call) {
   const Tensor& x = call.input(0);
   const int64_t axis = resolve_axis(scalar_of<int64_t>(call.input(1)), x.rank());
   const Dims order = axis_last(x.rank(), axis);
@@ -89,10 +90,10 @@ void cumulative_sum(const Call& call) {
   visit_wide(x.dtype(), [&]<class T>() {
     const Tensor rows = permuted(x, order).contiguous(kDTypeOf<T>).clone();
     for (int64_t start = 0; start < rows.size(); start += length) {
-      T total = 0;
+      T total = Start;
       for (int64_t i = 0; i < length; ++i) {
         T& element = rows.mutable_data<T>()[start + (reverse ? length - 1 - i : i)];
-        const T before = std::exchange(total, kAdd(total, element));
+        const T before = std::exchange(total, Combine(total, element));
         element = exclusive ? before : total;
       }
     }
@@ -108,7 +109,8 @@ constexpr Entry kKernels[] = {
     {Op::ReduceMin, extreme<kMinimum, -1>},
     {Op::ArgMax, find_index<std::greater<>>},
     {Op::ArgMin, find_index<std::less<>>},
-    {Op::CumSum, cumulative_sum},
+    {Op::CumSum, cumulative<kAdd, 0>},
+    {Op::CumProd, cumulative<kMultiply, 1>},
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "reference/families.h"
 #include "rewrite/expand.h"
+#include "rewrite/noise.h"
 
 namespace narrowcast::reference {
 namespace {
@@ -10,20 +11,47 @@ namespace {
 std::unique_ptr<runtime::Program> compile(ir::Module& module, Rounding rounding) {
   widen(module, DType::kF64, rounding);
   expand(module);
+  vary_noise_in_loops(module);
   return std::make_unique<runtime::Program>(
       module, [](const ir::Module&, const ir::Node& node) { return kernel_for(node.op); });
 }
 
 }  // namespace
 
-runtime::Kernel kernel_for(ir::Op op) {
-  for (const auto family :
-       {container_kernels(), elementwise_kernels(), quantization_kernels(), movement_kernels(),
-        indexing_kernels(), reduction_kernels(), product_kernels(), resize_kernels()}) {
+const Entry& entry_for(Op op) {
+  for (const auto family : {
+           col2im_kernels(),
+           container_kernels(),
+           determinant_kernels(),
+           elementwise_kernels(),
+           grid_sample_kernels(),
+           indexing_kernels(),
+           movement_kernels(),
+           product_kernels(),
+           quantization_kernels(),
+           random_kernels(),
+           reduction_kernels(),
+           region_kernels(),
+           resize_kernels(),
+           scatter_kernels(),
+           selection_kernels(),
+           signal_kernels(),
+           suppression_kernels(),
+       }) {
     const auto found = std::ranges::find(family, op, &Entry::op);
-    if (found != family.end()) return found->kernel;
+    if (found != family.end()) return *found;
   }
   throw std::logic_error("internal error: no reference kernel for " + std::string(name_of(op)));
+}
+
+runtime::Kernel kernel_for(ir::Op op) { return entry_for(op).kernel; }
+
+Tensor evaluate(ir::Op op, std::vector<const Tensor*> operands, ir::Attributes attributes,
+                ThreadPool& pool) {
+  const ir::Node node{op, ir::ValueIds(operands.size()), {0}, std::move(attributes)};
+  Tensor result;
+  kernel_for(op)({node, operands, {&result, 1}, pool});
+  return result;
 }
 
 std::unique_ptr<runtime::Program> compile_precise(ir::Module module) {

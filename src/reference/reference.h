@@ -12,6 +12,10 @@ namespace narrowcast::reference {
 /// The kernel of a core operator, for operands of any type. It rounds once, to the result's type.
 runtime::Kernel kernel_for(ir::Op op);
 
+/// The first result of that kernel.
+Tensor evaluate(ir::Op op, std::vector<const Tensor*> operands, ir::Attributes attributes,
+                ThreadPool& pool);
+
 /// Every float tensor in FP64, the outputs too. An observer sees the module's values by their ids.
 std::unique_ptr<runtime::Program> compile_precise(ir::Module module);
 

@@ -1,43 +1,182 @@
+#include "ops/resize.h"
+
 #include <cmath>
 
+#include "formats/elements.h"
+#include "ops/registry.h"
 #include "reference/families.h"
-#include "reference/sampling.h"
+#include "reference/interpolation.h"
+#include "reference/map.h"
+#include "tensor/copy.h"
+#include "tensor/views.h"
 
+// Along each axis a Resize is a product with a sparse matrix.
 namespace narrowcast::reference {
 namespace {
 
-Tensor resize_axis(const Call& call, const Tensor& x, int64_t axis, const ops::Sampling& sampling) {
-  Shape shape = x.shape();
-  const int64_t length = std::exchange(shape[axis], sampling.length);
-  const int64_t outer = shape.slice(0, axis).elements();
-  const int64_t inner = shape.from(axis + 1).elements();
-
-  const std::vector<double> coordinates = resize_coordinates(call.attributes(), sampling, length);
-  Tensor result = Tensor::empty(DType::kF64, shape);
-  auto* out = result.mutable_data<double>();
-  for (int64_t block = 0; block < outer; ++block) {
-    for (const double coordinate : coordinates) {
-      const double share = coordinate - std::floor(coordinate);
-      const double* in =
-          x.data<double>() + (((block * length) + static_cast<int64_t>(coordinate)) * inner);
-      for (int64_t i = 0; i < inner; ++i) {
-        *out++ = share == 0 ? in[i] : ((1 - share) * in[i]) + (share * in[i + inner]);
+// For each output position, its taps. It has none where it is to be the extrapolation value.
+class Filter {
+ public:
+  Filter(const ir::Attributes& attributes, const ops::Sampling& sampling, int64_t length)
+      : attributes_(attributes), length_(length), mode_(attributes.text("mode", "nearest")) {
+    const std::string_view mapping =
+        attributes.text("coordinate_transformation_mode", "half_pixel");
+    const std::string_view rounding = attributes.text("nearest_mode", "round_prefer_floor");
+    const double narrowing = attributes.flag("antialias") ? std::min(sampling.scale, 1.0) : 1;
+    for (int64_t i = 0; i < sampling.length; ++i) {
+      if (const auto coordinate = ops::source_coordinate(mapping, sampling, length, i)) {
+        mode_ == "nearest" ? add_nearest(rounding, *coordinate)
+                           : add_mixture(*coordinate, narrowing);
       }
+      starts_.push_back(taps_.size());
     }
+  }
+
+  int64_t size() const { return std::ssize(starts_) - 1; }
+  std::span<const Tap> operator[](int64_t i) const {
+    return std::span(taps_).subspan(starts_[i], starts_[i + 1] - starts_[i]);
+  }
+
+ private:
+  int64_t inside(int64_t pixel) const { return std::clamp<int64_t>(pixel, 0, length_ - 1); }
+
+  // Choosing a neighbour is index arithmetic, which runtimes do in fp32.
+  void add_nearest(std::string_view rounding, double exact) {
+    const double coordinate = static_cast<float>(exact);
+    const double nearest = rounding == "floor"               ? std::floor(coordinate)
+                           : rounding == "ceil"              ? std::ceil(coordinate)
+                           : rounding == "round_prefer_ceil" ? std::floor(coordinate + 0.5)
+                                                             : std::ceil(coordinate - 0.5);
+    taps_.push_back({inside(static_cast<int64_t>(nearest)), 1});
+  }
+
+  // To antialias, the filter is stretched by 1 / `narrowing`.
+  void add_mixture(double coordinate, double narrowing) {
+    const bool cubic = mode_ == "cubic";
+    const double slope = attributes_.real("cubic_coeff_a", -0.75F);
+    const bool excludes_outside = attributes_.flag("exclude_outside");
+    const double reach = (cubic ? 2 : 1) / narrowing;
+    double total = 0;
+    for (auto pixel = static_cast<int64_t>(std::floor(coordinate - reach)) + 1;
+         static_cast<double>(pixel) < coordinate + reach; ++pixel) {
+      const double distance = (static_cast<double>(pixel) - coordinate) * narrowing;
+      const double weight = cubic ? cubic_weight(distance, slope) : 1 - std::abs(distance);
+      if (weight == 0 || (excludes_outside && pixel != inside(pixel))) continue;
+      taps_.push_back({inside(pixel), weight});
+      total += weight;
+    }
+    if (taps_.size() == starts_.back()) add_nearest("floor", coordinate);
+    if (total == 0) return;
+    for (Tap& tap : std::span(taps_).subspan(starts_.back())) tap.weight /= total;
+  }
+
+  const ir::Attributes& attributes_;
+  int64_t length_;
+  std::string_view mode_;
+  Taps taps_;
+  std::vector<size_t> starts_{0};
+};
+
+// Calls `make(input, inner, taps, output)` for each run of `inner` results along a row-major axis.
+template <class T, class Make>
+void filter_rows(const Tensor& x, int64_t axis, const Filter& filter, const Tensor& result,
+                 ThreadPool& pool, const Make& make) {
+  const int64_t inner = x.shape().from(axis + 1).elements();
+  const int64_t block = x.shape()[axis] * inner;
+  const int64_t grain = (4096 / inner) + 1;
+  const auto rows = [&](int64_t begin, int64_t end) {
+    const T* in = x.data<T>() + (begin / filter.size() * block);
+    T* out = result.mutable_data<T>() + (begin * inner);
+    for (int64_t i = begin % filter.size(); begin++ < end; out += inner) {
+      make(in, inner, filter[i], out);
+      if (++i < filter.size()) continue;
+      i = 0;
+      in += block;
+    }
+  };
+  pool.run_ranges(result.size() / inner, grain, static_cast<double>(inner), rows);
+}
+
+Tensor resize_axis(const Tensor& x, int64_t axis, const Filter& filter, bool nearest,
+                   ThreadPool& pool) {
+  Shape shape = x.shape();
+  shape[axis] = filter.size();
+  const Tensor result = Tensor::empty(x.dtype(), shape);
+  if (nearest) {
+    visit_bits(x.dtype(), [&]<class T>() {
+      filter_rows<T>(x, axis, filter, result, pool,
+                     [](const T* in, int64_t inner, std::span<const Tap> taps, T* out) {
+                       const T* from = in + (taps.empty() ? 0 : taps[0].pixel * inner);
+                       inner == 1 ? void(*out = *from) : void(std::copy_n(from, inner, out));
+                     });
+    });
+  } else {
+    visit_real(x.dtype(), [&]<class T>() {
+      filter_rows<T>(x, axis, filter, result, pool,
+                     [](const T* in, int64_t inner, std::span<const Tap> taps, T* out) {
+                       mix(in, inner, taps, out);
+                     });
+    });
   }
   return result;
 }
 
+// It keeps its operand's layout.
 void resize(const Call& call) {
-  Tensor x = call.input(0).contiguous(DType::kF64);
-  for (int64_t axis = x.rank() - 1; axis >= 0; --axis) {
-    const ops::Sampling sampling = ops::sampling(call.query(), axis);
-    if (sampling.scale != 1) x = resize_axis(call, x, axis, sampling);
+  const Tensor& given = call.input(0);
+  const Shape shape = ops::result_shape(call.query());
+  // A result that cannot be held is refused here, before any filter is made.
+  call.outputs[0] = Tensor::empty(given.dtype(), shape);
+  if (call.outputs[0].size() == 0) return;
+  call.outputs[0] = {};
+  const bool nearest = call.attributes().text("mode", "nearest") == "nearest";
+  const Dims order = memory_order(given);
+  Tensor x = permuted(nearest ? given : as_real(given), order).contiguous();
+  const Tensor filler =
+      Tensor::scalar(call.attributes().real("extrapolation_value", 0)).contiguous(x.dtype());
+  std::vector<std::pair<int64_t, int64_t>> outside;
+  for (int64_t place = x.rank() - 1; place >= 0; --place) {
+    const ops::Sampling sampling = ops::sampling(call.query(), order[place]);
+    if (sampling.changes_nothing()) continue;
+    const Filter filter(call.attributes(), sampling, x.shape()[place]);
+    x = resize_axis(x, place, filter, nearest, call.pool);
+    for (int64_t i = 0; i < filter.size(); ++i) {
+      if (filter[i].empty()) outside.emplace_back(place, i);
+    }
   }
-  call.outputs[0] = x.contiguous(call.input(0).dtype());
+  for (const auto& [place, index] : outside) fill(selected(x, place, index), filler);
+  if (!nearest && !is_float(given.dtype())) {
+    const Limits limits = limits_of(given.dtype());
+    x = map_elements<double, 1>(
+        std::array{&std::as_const(x)}, given.dtype(), call.pool,
+        [&](double y) { return std::clamp(std::nearbyint(y), limits.lowest, limits.highest); });
+  }
+  call.outputs[0] = permuted(as_type(x, given.dtype()), inverse_permutation(order));
 }
 
-constexpr Entry kKernels[] = {{Op::Resize, resize}};
+Tensor resize_adjoint(const Call& call, size_t index, const Tensor& of_result) {
+  if (index > 0) return {};
+  Tensor adjoint = of_result;
+  for (int64_t axis = 0; axis < adjoint.rank(); ++axis) {
+    const ops::Sampling sampling = ops::sampling(call.query(), axis);
+    if (sampling.changes_nothing()) continue;
+    const int64_t length = call.input(0).shape()[axis];
+    const Filter filter(call.attributes(), sampling, length);
+    const Dims order = axis_last(adjoint.rank(), axis);
+    const Tensor rows = permuted(adjoint, order).contiguous();
+    const Tensor result = Tensor::zeros(DType::kF64, adjoint.shape().without(axis) + Shape{length});
+    for (int64_t i = 0; i < rows.size(); ++i) {
+      double* row = result.mutable_data<double>() + (i / filter.size() * length);
+      for (const auto& [pixel, weight] : filter[i % filter.size()]) {
+        row[pixel] += weight * rows.data<double>()[i];
+      }
+    }
+    adjoint = permuted(result, inverse_permutation(order));
+  }
+  return adjoint;
+}
+
+constexpr Entry kKernels[] = {{Op::Resize, resize, resize_adjoint}};
 
 }  // namespace
 

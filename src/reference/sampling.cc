@@ -1,19 +1,8 @@
 #include "reference/sampling.h"
 
-#include <cmath>
-
 #include "tensor/views.h"
 
 namespace narrowcast::reference {
-namespace {
-
-double nearest(std::string_view mode, double coordinate) {
-  if (mode == "floor") return std::floor(coordinate);
-  if (mode == "ceil") return std::ceil(coordinate);
-  return mode == "round_prefer_ceil" ? std::floor(coordinate + 0.5) : std::ceil(coordinate - 0.5);
-}
-
-}  // namespace
 
 std::vector<int64_t> tap_sources(const ops::Window& w) {
   std::vector<int64_t> sources;
@@ -33,21 +22,6 @@ std::vector<int64_t> tap_sources(const ops::Window& w) {
     } while (advance(position, w.output));
   } while (advance(tap, w.kernel));
   return sources;
-}
-
-std::vector<double> resize_coordinates(const ir::Attributes& attributes,
-                                       const ops::Sampling& sampling, int64_t length) {
-  const std::string_view mapping = attributes.text("coordinate_transformation_mode", "half_pixel");
-  const std::string_view rounding = attributes.text("nearest_mode", "round_prefer_floor");
-  const bool linear = attributes.text("mode", "nearest") == "linear";
-  std::vector<double> coordinates(sampling.length);
-  for (int64_t i = 0; i < sampling.length; ++i) {
-    double coordinate = ops::source_coordinate(mapping, sampling, length, i);
-    // Choosing a neighbour is index arithmetic, which runtimes do in fp32.
-    if (!linear) coordinate = nearest(rounding, static_cast<float>(coordinate));
-    coordinates[i] = std::clamp(coordinate, 0.0, static_cast<double>(length - 1));
-  }
-  return coordinates;
 }
 
 }  // namespace narrowcast::reference

@@ -35,14 +35,14 @@ class Marker {
   }
 
   bool needs_exact(const ir::Node& node, size_t input) const {
-    if (node.op == Op::Range) return true;
-    if (node.op == Op::Resize && input > 0) return true;
+    if (node.op == Op::Range || node.op == Op::Unique || is_position(node, input)) return true;
     if (node.op == Op::Cast) {
       const DType to = module_.dtype(node.output());
       if (!is_float(to) && size_of(to) >= 4) return true;
     }
     if (node.op == Op::Loop) return input >= 2 && marked(node.output(input - 2));
-    return ops::definition(node.op).role != ops::Role::kProduct &&
+    const ops::Role role = ops::definition(node.op).role;
+    return role != ops::Role::kProduct && role != ops::Role::kShape &&
            std::ranges::any_of(node.outputs, [this](ValueId id) { return marked(id); });
   }
 
@@ -57,6 +57,26 @@ class Marker {
 };
 
 }  // namespace
+
+bool is_position(const ir::Node& node, size_t input) {
+  switch (node.op) {
+    case Op::BitCast:
+    case Op::MelWeightMatrix:
+    case Op::NonMaxSuppression:
+    case Op::NonZero:
+      return true;
+    case Op::MaxRoiPool:
+    case Op::Resize:
+    case Op::RoiAlign:
+      return input > 0;
+    case Op::GridSample:
+      return input > 0 && node.attributes.text("mode", "linear") == "nearest";
+    case Op::OneHot:
+      return input < 2;
+    default:
+      return false;
+  }
+}
 
 std::vector<bool> find_index_arithmetic(const ir::Module& module) {
   Marker marker(module);

@@ -7,6 +7,12 @@
 namespace narrowcast {
 namespace {
 
+// Their results' type is an attribute's, and follows from no operand.
+bool makes_coefficients(Op op) {
+  return op == Op::HannWindow || op == Op::HammingWindow || op == Op::BlackmanWindow ||
+         op == Op::MelWeightMatrix;
+}
+
 class Widener {
  public:
   Widener(const Module& module, DType wide, Rounding rounding)
@@ -17,6 +23,10 @@ class Widener {
   bool rewrite(Rewriter& rw, Node& node) const {
     const ops::Role role = ops::definition(node.op).role;
     if (role == ops::Role::kShape) return false;
+    if (node.op == Op::BitCast) {
+      node.inputs[0] = rw.as(node.inputs[0], declared_[node.inputs[0]]);
+      return false;
+    }
     const bool held_wide = rounding_ == Rounding::kEveryNodeHeldWide;
     if (role == ops::Role::kMovement && has_one_float_type(rw.module(), node)) {
       return held_wide && rw.module().constant(node.inputs[0]) && round_results(rw, node);
@@ -32,6 +42,10 @@ class Widener {
     }
     for (ValueId& input : node.inputs) input = widened(rw, input);
     if (node.op == Op::DequantizeLinear) node.attributes.set("output_dtype", ir::number_of(wide_));
+    if (makes_coefficients(node.op) &&
+        is_narrow(node.attributes.dtype("output_datatype", DType::kF32))) {
+      node.attributes.set("output_datatype", ir::number_of(wide_));
+    }
     if (role == ops::Role::kControl) return false;
     return round_results(rw, node);
   }

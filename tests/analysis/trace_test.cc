@@ -41,8 +41,10 @@ void expect_estimate_to_match_replay(const std::string& inputs, const std::strin
 }
 
 TEST(Adjoints, OfElementwiseOperators) {
-  for (const std::string op : {"Abs", "Cos", "Sin", "Erf", "Exp", "Reciprocal", "Sigmoid", "Tanh",
-                               "Relu", "Gelu", "Softplus", "Softmax", "LogSoftmax"}) {
+  for (const std::string op :
+       {"Abs",   "Cos",   "Sin",  "Erf",  "Exp",      "Reciprocal", "Sigmoid",
+        "Tanh",  "Tan",   "Asin", "Acos", "Atan",     "Sinh",       "Cosh",
+        "Asinh", "Atanh", "Relu", "Gelu", "Softplus", "Softmax",    "LogSoftmax"}) {
     expect_estimate_to_match_replay("double[3, 5] x", "", "y = " + op + "(h)");
   }
   for (const std::string op : {"Add", "Sub", "Mul", "Div", "Max", "Min"}) {
@@ -60,6 +62,9 @@ TEST(Adjoints, OfReductionsAndNorms) {
   expect_estimate_to_match_replay("double[3, 6] x, double[6] g", "",
                                   "y = LayerNormalization(h, g)");
   expect_estimate_to_match_replay("double[3, 6] x", ", int64 axis = {1}", "y = CumSum(h, axis)");
+  expect_estimate_to_match_replay("double[3, 6] x", ", int64 axis = {1}",
+                                  "y = CumProd<exclusive = 1>(h, axis)");
+  expect_estimate_to_match_replay("double[2, 4, 4] x", "", "y = Det(h)");
 }
 
 TEST(Adjoints, OfMovement) {
@@ -86,6 +91,45 @@ TEST(Adjoints, OfProducts) {
     expect_estimate_to_match_replay("double[2, 4, 8, 9] x, double[4, 2, 3, 2] w",
                                     ", float[4] scales = {1, 1, 1.5, 0.6}", nodes);
   }
+}
+
+TEST(Adjoints, OfScattersAndSelections) {
+  for (const std::string reduction : {"none", "add", "mul", "max"}) {
+    const std::string constants = ", int64[3, 1] rows = {2, 0, 2}";
+    const std::string op = "y = ScatterND<reduction = \"" + reduction + "\">";
+    expect_estimate_to_match_replay("double[3, 4] x, double[3, 4] u", constants,
+                                    op + "(h, rows, u)");
+    expect_estimate_to_match_replay("double[3, 4] x, double[3, 4] d", constants,
+                                    op + "(d, rows, h)");
+  }
+  expect_estimate_to_match_replay("double[5, 4] x", ", int64[1] k = {2}",
+                                  "y, i = TopK<axis = 0>(h, k)");
+}
+
+TEST(Adjoints, OfTransforms) {
+  for (const char* nodes :
+       {"t = DFT(h, n) y = Exp(t)", "y = DFT<inverse = 1>(h)",
+        "y = DFT<inverse = 1, onesided = 1>(h, n)", "y = STFT<onesided = 0>(h, step, w)"}) {
+    expect_estimate_to_match_replay("double[2, 11, 2] x, double[4] w",
+                                    ", int64 n = {6}, int64 step = {3}", nodes);
+  }
+  expect_estimate_to_match_replay("double[4] x, double[2, 11, 1] s", ", int64 step = {3}",
+                                  "y = STFT(s, step, h)");
+}
+
+TEST(Adjoints, OfSampling) {
+  for (const char* nodes : {"y = GridSample(h, g)", "y = GridSample(g, h)",
+                            R"(y = GridSample<mode = "cubic", padding_mode = "reflection">(g, h))",
+                            "y = RoiAlign<output_height = 2>(h, boxes, one)",
+                            R"(y = RoiAlign<mode = "max">(h, boxes, one))",
+                            R"(y = Resize<mode = "cubic", antialias = 1>(h, "", scales))"}) {
+    expect_estimate_to_match_replay(
+        "double[2, 3, 5, 2] x, double[2, 4, 3, 2] g",
+        ", double[1, 4] boxes = {0.2, 0.4, 1.7, 4.1}, float[4] scales = {1, 1, 0.6, 2}", nodes);
+  }
+  expect_estimate_to_match_replay("double[1, 8, 6] x",
+                                  ", int64[2] image = {3, 4}, int64[2] block = {2, 2}",
+                                  "y = Col2Im(h, image, block)");
 }
 
 TEST(Adjoints, ThroughBranchesAndLoops) {

@@ -16,8 +16,7 @@ TEST(Registry, EachOperatorIsCoreWithAKernelOrHasAnExpansion) {
     const Op op{index};
     if (!is_supported(op)) continue;
     const Definition& entry = definition(op);
-    // Import turns these two into a constant and a Cast.
-    if (op == Op::Constant || op == Op::CastLike || entry.role == Role::kControl) continue;
+    if (is_replaced_on_import(op) || entry.role == Role::kControl) continue;
     EXPECT_NE(entry.infer == nullptr, entry.expand == nullptr) << name_of(op);
     EXPECT_TRUE(entry.expand || reference::kernel_for(op)) << name_of(op);
   }

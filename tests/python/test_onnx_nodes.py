@@ -14,12 +14,13 @@ from support import MODES, command, peer
 
 OPERATORS = set(command("operators").stdout.split())
 # Parts of the names of tests whose operators are supported, but not in that form.
-REFUSED = (
-    *("string", "training", "with_argmax", "test_not_"),
-    *("cubic", "antialias", "tf_crop", "pixel_symmetric", "not_larger", "not_smaller"),
+REFUSED = ("string", "training_dropout", "test_not_")
+# Their stored results contradict the specification: see docs/tensor_operators.md.
+AS_ONNX_RUNTIME = (
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
 )
-# The stored result assumes a fractional output length. Runtimes use the real one.
-AS_ONNX_RUNTIME = "test_resize_downsample_scales_linear_align_corners"
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -87,7 +88,11 @@ def test_case(folder):
                 return
             raise
         inputs, expected = read_data(model, folder / "test_data_set_0")
-        if folder.name == AS_ONNX_RUNTIME:
+        if folder.name in AS_ONNX_RUNTIME:
             names = (port.name for port in model.graph.input)
             expected = peer(model).run(None, dict(zip(names, inputs, strict=True)))
-        assert_matches(prepared.run(inputs), expected, mode)
+        got = prepared.run(inputs)
+        if "bernoulli" in folder.name:  # The stored result is one generator's.
+            assert (got[0].shape, set(got[0])) == (expected[0].shape, {0, 1})
+        else:
+            assert_matches(got, expected, mode)

@@ -65,7 +65,8 @@ class CommandLine {
   CLI::Option* add_data(CLI::App& sub) {
     CLI::Option* data = sub.add_option(
         "--data", arguments_.data,
-        "A folder of .npz or .npy files, one such file of stacked samples, or ONNX test data sets");
+        "A folder of .npz or .npy files, one such file of stacked samples, an IDX file, or ONNX "
+        "test data sets");
     add_repeatable(sub, "--carry", arguments_.carry, "OUTPUT=INPUT",
                    "Feed an output back as the next sample's input");
     add_repeatable(sub, "--set", arguments_.fixed, "INPUT=NUMBER",

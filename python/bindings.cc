@@ -10,6 +10,7 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include "builder_bindings.h"
 #include "narrowcast/narrowcast.h"
 
 namespace nb = nanobind;
@@ -98,7 +99,15 @@ void bind_data(nb::module_& module) {
            [](const Model& model, const std::vector<std::string>& names) {
              return model.with_inputs(names);
            })
+      .def("to_bytes",
+           [](const Model& model) {
+             const std::string file = model.to_bytes();
+             return nb::bytes(file.data(), file.size());
+           })
+      .def("save", &Model::save, WithoutGil())
+      .def("__str__", [](const Model& model) { return model.to_text(); })
       .def("summary_json", [](const Model& model) { return to_json(model.summary()); });
+  module.def("load_idx", load_idx, WithoutGil());
   nb::class_<Feeding>(module, "Feeding")
       .def(nb::init<std::map<std::string, std::string>, std::map<std::string, double>>());
   nb::class_<Samples>(module, "Samples")
@@ -161,4 +170,5 @@ NB_MODULE(_core, module) {
   const nb::exception<narrowcast::Error> error(module, "Error", PyExc_ValueError);
   narrowcast::bind_data(module);
   narrowcast::bind_work(module);
+  narrowcast::bind_builder(module);
 }

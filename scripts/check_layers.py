@@ -17,12 +17,15 @@ PUBLIC_HEADERS = {
     **dict.fromkeys(("shape", "tensor"), "tensor"),
     "port": "ir",
     "samples": "samples",
+    "idx": "samples",
+    "graph_builder": "api",
     **dict.fromkeys(("findings", "metric"), "analysis"),
     "conversion": "planner",
     **dict.fromkeys(("model", "session", "convert", "verify", "explain", "bench"), "api"),
     **dict.fromkeys(("report", "narrowcast"), "report"),
 }
 LIBRARIES = {"hwy": "kernels", "onnx": "onnx_io", "miniz.h": "samples", "nlohmann": "report"}
+LIBRARIES["zlib.h"] = "samples"
 # The oracle must share no approximation with the fast kernels.
 ALLOWED_IN_REFERENCE = "kernels/gemm_f64.h"
 INCLUDE = re.compile(r'^#include [<"]([^>"]+)[>"]', re.MULTILINE)

@@ -5,6 +5,8 @@
 #include "narrowcast/convert.h"
 #include "narrowcast/error.h"
 #include "narrowcast/explain.h"
+#include "narrowcast/graph_builder.h"
+#include "narrowcast/idx.h"
 #include "narrowcast/interruption.h"
 #include "narrowcast/model.h"
 #include "narrowcast/report.h"

@@ -2,7 +2,9 @@
 
 from narrowcast import _core, backend
 from narrowcast._accuracy import convert, explain, verify
-from narrowcast._core import Error
+from narrowcast._builder import GraphBuilder, Quantized, Value
+from narrowcast._core import Error, Model
+from narrowcast._idx import load_idx
 from narrowcast._results import (
     Cause,
     Conversion,
@@ -20,14 +22,19 @@ __all__ = [
     "Conversion",
     "Error",
     "Explanation",
+    "GraphBuilder",
     "InferenceSession",
+    "Model",
     "NodeArg",
     "OutputErrors",
+    "Quantized",
     "Repair",
+    "Value",
     "Verdict",
     "WideNode",
     "backend",
     "convert",
     "explain",
+    "load_idx",
     "verify",
 ]

@@ -20,7 +20,7 @@ class ModelProto(Protocol):
 
 
 Path = str | os.PathLike[str]
-ModelSource = Path | bytes | ModelProto
+ModelSource = Path | bytes | ModelProto | _core.Model
 Feeds = Mapping[str, ArrayLike]
 SampleSource = Path | Feeds | Iterable[Feeds]
 Outputs = dict[str, NDArray[Any]]
@@ -36,13 +36,19 @@ def to_tensor(name: str, value: ArrayLike) -> _core.Tensor:
     return _core.Tensor.borrow(array.reshape(-1).view(np.uint8), array.dtype.name, array.shape)
 
 
-def to_array(tensor: _core.Tensor) -> NDArray[Any]:
-    if tensor.dtype not in np.sctypeDict:
+def numpy_type(name: str) -> np.dtype[Any]:
+    if name not in np.sctypeDict:
         importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
-    return tensor.bytes().view(tensor.dtype).reshape(tensor.shape)
+    return np.dtype(name)
+
+
+def to_array(tensor: _core.Tensor) -> NDArray[Any]:
+    return tensor.bytes().view(numpy_type(tensor.dtype)).reshape(tensor.shape)
 
 
 def to_model(source: ModelSource) -> _core.Model:
+    if isinstance(source, _core.Model):
+        return source
     if isinstance(source, bytes):
         return _core.Model.from_bytes(source)
     if isinstance(source, str | os.PathLike):
@@ -50,7 +56,7 @@ def to_model(source: ModelSource) -> _core.Model:
     if isinstance(source, ModelProto):
         return _core.Model.from_bytes(source.SerializeToString())
     raise TypeError(
-        f"a model is a path, the bytes of a file or an onnx.ModelProto, not {type(source).__name__}"
+        f"a model is a path, bytes, a Model or an onnx.ModelProto, not {type(source).__name__}"
     )
 
 

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/errors.h"
+#include "samples/byte_order.h"
 #include "samples/numpy_files.h"
 #include "tensor/views.h"
 
@@ -85,9 +86,7 @@ Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner) {
                                  data.data(), std::move(owner));
   if (descriptor[1] == '>') {
     stored = stored.clone();
-    for (int64_t i = 0; i < stored.bytes(); i += element) {
-      std::reverse(stored.mutable_data() + i, stored.mutable_data() + i + element);
-    }
+    swap_byte_order(stored);
   }
   return permuted(stored, order).contiguous(dtype);
 }

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "onnx_io/onnx_io.h"
 #include "samples/conform.h"
+#include "samples/idx_samples.h"
 #include "samples/numpy_files.h"
 #include "tensor/views.h"
 
@@ -83,10 +84,11 @@ NamedTensors parse_sample_npz(std::string_view bytes, const std::vector<Port>& i
   return {{needed[0].name, parse_npz(bytes, [](const std::string&) { return true; })[unnamed]}};
 }
 
-NamedTensors read_numpy(const fs::path& path, const std::vector<Port>& inputs,
-                        const Feeding& feeding) {
+NamedTensors read_arrays(const fs::path& path, const std::vector<Port>& inputs,
+                         const Feeding& feeding) {
   const MappedFile file = map_file(path);
   const std::vector<Port> needed = required(inputs, feeding);
+  if (is_idx(path, file.bytes)) return read_idx_samples(file.bytes, needed);
   if (!has_extension(path, ".npy")) return parse_sample_npz(file.bytes, inputs, needed);
   if (needed.size() != 1) {
     fail("an .npy file holds one array; expected an .npz file with {}", list_names(needed));
@@ -127,7 +129,7 @@ void drop_stray_arrays(std::vector<fs::path>& paths, const std::vector<Port>& in
   std::erase_if(paths, [&](const fs::path& path) {
     if (!has_extension(path, ".npy")) return false;
     try {
-      conform(read_numpy(path, inputs, feeding), required(inputs, feeding));
+      conform(read_arrays(path, inputs, feeding), required(inputs, feeding));
       return false;
     } catch (const Error&) {
       return true;
@@ -165,7 +167,7 @@ std::vector<Samples::Entry> Samples::list_folder(const fs::path& folder,
   for (const fs::path& path : paths) {
     const bool numpy = is_numpy_file(path);
     if (!numpy && !is_test_data_set(path)) continue;
-    const auto read = numpy ? read_numpy : read_test_data_set;
+    const auto read = numpy ? read_arrays : read_test_data_set;
     std::string stem = path.has_stem() ? path.stem() : path.parent_path().stem();
     while (!stems.insert(stem).second) stem += "_";
     entries.push_back({printable(path.string()), stem,
@@ -183,7 +185,7 @@ Samples Samples::open(const fs::path& path, std::vector<Port> inputs, Feeding fe
   } else {
     map_file(path);  // A missing file is reported without the context below, which would repeat it.
     const NamedTensors arrays =
-        with_context(label, [&] { return read_numpy(path, inputs, feeding); });
+        with_context(label, [&] { return read_arrays(path, inputs, feeding); });
     const std::optional<int64_t> count =
         with_context(label, [&] { return count_stacked(arrays, required(inputs, feeding)); });
     if (!count) entries.push_back({label, path.stem(), [=] { return NamedTensors(arrays); }, path});

@@ -21,7 +21,7 @@ void fuse_activations(Module& module);
 /// LayerNorm and RMSNorm over the last axis become FusedNorm: a kernels::Normalization.
 void fuse_normalizations(Module& module);
 
-/// FusedAttention takes queries, keys, values and a mask. Its plan is the scale, a float.
+/// Two products with a softmax, scales and masks between become FusedAttention: an AttentionPlan.
 void fuse_attention(Module& module);
 
 /// A product with constant weights becomes FusedProduct, a ProductPlan, and takes in what follows.

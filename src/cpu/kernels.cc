@@ -1,5 +1,6 @@
 #include "cpu/kernels.h"
 
+#include "cpu/attention_kernel.h"
 #include "cpu/image_patches.h"
 #include "cpu/matching.h"
 #include "cpu/product_kernel.h"
@@ -29,17 +30,6 @@ void matmul(const Call& call) {
       kernels::batched_matmul(a.rank() == 1 ? reshaped(a, {1, a.size()}) : a,
                               b.rank() == 1 ? reshaped(b, {b.size(), 1}) : b, call.pool);
   call.outputs[0] = reshaped(product, shape);
-}
-
-Kernel attention(float scale) {
-  return [scale](const Call& call) {
-    const Tensor* mask = call.optional(3);
-    const Shape scores = ops::matmul_shape(call.input(0).shape(), call.input(1).shape());
-    ops::matmul_shape(mask ? broadcast_shapes(scores, mask->shape()) : scores,
-                      call.input(2).shape());
-    call.outputs[0] =
-        kernels::attention(call.input(0), call.input(1), call.input(2), scale, mask, call.pool);
-  };
 }
 
 Kernel normalization(const kernels::Normalization& plan) {
@@ -140,7 +130,7 @@ Kernel vector_kernel(const Module& module, const Node& node) {
     case Op::FusedProduct:
       return product_kernel(module, node);
     case Op::FusedAttention:
-      return attention(std::any_cast<float>(node.plan));
+      return attention_kernel(node);
     case Op::FusedNorm:
       return normalization(std::any_cast<const kernels::Normalization&>(node.plan));
     case Op::FusedChain:

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+
+#include "base/thread_pool.h"
+#include "narrowcast/tensor.h"
+
+namespace narrowcast::kernels {
+
+/// One thing that is done to the scores between attention's two products.
+struct ScoreStep {
+  enum class Kind : uint8_t {
+    /// Multiplies by the operand's one element.
+    kScale,
+    /// Only kScale may come before it.
+    kTanh,
+    kAdd,
+    /// Puts `filler` where the operand is false, or where it is true.
+    kFillUnless,
+    kFillIf,
+    kSoftmax,
+    /// Straight after kSoftmax, puts `filler` in place of NaN.
+    kFillNaN,
+  };
+
+  Kind kind = Kind::kSoftmax;
+  float filler = 0;
+  /// Broadcasts against the scores. After kSoftmax it must not lengthen their rows.
+  const Tensor* operand = nullptr;
+};
+
+/// The shape of scores of shape `product` once they have met each operand of `steps`.
+Shape scores_shape(Shape product, std::span<const ScoreStep> steps);
+
+/// steps(queries * keys) * values in fp32, a few rows at a time, so that the scores never leave the
+/// cache. `keys` is already transposed, and the leading axes broadcast. The result is laid out like
+/// the queries, which makes merging the heads afterwards free.
+Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                 std::span<const ScoreStep> steps, ThreadPool& pool);
+
+}  // namespace narrowcast::kernels

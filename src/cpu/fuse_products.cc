@@ -1,8 +1,10 @@
 #include "cpu/absorb.h"
+#include "cpu/block_weights.h"
 #include "cpu/fusions.h"
 #include "cpu/matching.h"
 #include "cpu/product_plan.h"
 #include "cpu/weights.h"
+#include "tensor/views.h"
 
 namespace narrowcast::cpu {
 namespace {
@@ -62,6 +64,15 @@ bool fuse_real(Rewriter& rw, const Node& node) {
   return true;
 }
 
+bool fuse_blocks(Rewriter& rw, const Node& node) {
+  const std::optional<kernels::BlockWeights> blocks = find_block_weights(rw, node.inputs[1]);
+  if (!blocks) return false;
+  ProductPlan plan{.weights = permuted(blocks->codes, {1, 0}), .blocks = blocks};
+  plan.scales.assign(plan.columns(), 1);
+  emit_product(rw, node, {node.inputs[0]}, plan);
+  return true;
+}
+
 // MatMulInteger and ConvInteger.
 bool fuse_integer(Rewriter& rw, const Node& node) {
   const Module& module = rw.module();
@@ -82,6 +93,7 @@ bool fuse_integer(Rewriter& rw, const Node& node) {
 }
 
 bool fuse(Rewriter& rw, Node& node) {
+  if (node.op == Op::MatMul && fuse_blocks(rw, node)) return true;
   if (node.op == Op::MatMul || node.op == Op::Conv) return fuse_real(rw, node);
   if (node.op == Op::MatMulInteger || node.op == Op::ConvInteger) return fuse_integer(rw, node);
   return absorb_into_product(rw, node);

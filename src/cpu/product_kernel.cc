@@ -24,6 +24,7 @@ bool merges_taps(const ir::Attributes& attributes) {
 }
 
 PackedWeights pack(const ProductPlan& plan, const ir::Attributes& attributes, DType rows) {
+  if (plan.blocks) return PackedWeights(*plan.blocks);
   const Scheme scheme = rows == DType::kU8 ? Scheme::kInteger : Scheme::kFloat;
   const Shape& shape = plan.weights.shape();
   if (!plan.convolution) {
@@ -60,6 +61,7 @@ class ProductKernel {
     if (suits_winograd(plan_, node.attributes))
       winograd_ = kernels::winograd_weights(plan_.weights);
     plan_.weights = {};
+    plan_.blocks.reset();
     const kernels::Panels& panels = weights_.panels();
     if (is_integer(panels.scheme)) slack_ = (4 * panels.segment_steps()) - panels.segment_length;
   }

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "kernels/epilogue.h"
-#include "narrowcast/tensor.h"
+#include "kernels/panels.h"
 
 namespace narrowcast::cpu {
 
@@ -35,6 +35,8 @@ struct ProductPlan {
   kernels::Epilogue epilogue;
   Stage stage = Stage::kScale;
   Stage stage_before_codes = Stage::kScale;
+  /// Where scales change along the depth, all that is known of `weights`.
+  std::optional<kernels::BlockWeights> blocks;
 
   int64_t columns() const { return weights.shape()[convolution ? 0 : 1]; }
 };

@@ -7,7 +7,7 @@
 namespace narrowcast::kernels {
 
 int64_t Panels::group_bytes() const {
-  return round_up(columns, panel_size().lanes) * steps() * cell_bytes();
+  return round_up(columns, panel_size().lanes) * column_bytes(steps());
 }
 
 void pack_group(const Panels& layout, const void* cells, const Dims& strides, std::byte* target) {

@@ -24,6 +24,9 @@ constexpr bool is_integer(Scheme scheme) {
 /// Packed weights: panels of a few vectors' width, each of which the kernel reads from start to
 /// end. A step is one row of a panel, and covers one float or four bytes of the left operand.
 struct Panels {
+  static constexpr int64_t kLongestBlock = 128;
+  static constexpr int64_t kBlockHeaderBytes = 5;
+
   const std::byte* data = nullptr;
   DType dtype = DType::kF32;
   Scheme scheme = Scheme::kFloat;
@@ -34,6 +37,9 @@ struct Panels {
   int64_t segment_length = 0;
   /// For integer schemes, each column's sum, by which the rows' zero point is taken out.
   const int32_t* column_sums = nullptr;
+  /// Unless it is zero, the weights are codes, and each run of this many steps has its own header:
+  /// a row of fp32 scales and a row of uint8 zero points. Two steps of 4-bit codes share a row.
+  int64_t block = 0;
 
   int64_t segment_steps() const {
     return is_integer(scheme) ? (segment_length + 3) / 4 : segment_length;
@@ -41,7 +47,24 @@ struct Panels {
   int64_t steps() const { return segments * segment_steps(); }
   /// Bytes for one column in one step.
   int64_t cell_bytes() const { return is_integer(scheme) ? 4 : size_of(dtype); }
+  /// Bytes for one column in `count` steps, which are whole blocks.
+  int64_t column_bytes(int64_t count) const {
+    if (block == 0) return count * cell_bytes();
+    return (count / block * kBlockHeaderBytes) + (is_nibble(dtype) ? count / 2 : count);
+  }
   int64_t group_bytes() const;
+};
+
+/// A matrix of (code - zero point) * scale, the last two of which hold for a block of a column.
+struct BlockWeights {
+  /// [columns, depth].
+  Tensor codes;
+  /// Both [columns, blocks].
+  Tensor scales;
+  Tensor zero_points;
+  int64_t block = 0;
+
+  bool can_be_packed() const;
 };
 
 /// For the instruction set in use: floats in a vector, and columns in a whole panel.
@@ -61,6 +84,7 @@ class PackedWeights {
   /// `weights` is [groups, columns, segments, segment length]. For kInteger it must be int8, and
   /// kSmallInteger is chosen where the values allow.
   PackedWeights(const Tensor& weights, Scheme scheme);
+  explicit PackedWeights(const BlockWeights& weights);
 
   const Panels& panels() const { return panels_; }
 

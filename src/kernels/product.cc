@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "kernels/product.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/blocks-inl.h"
 #include "kernels/epilogue-inl.h"
 #include "kernels/tiles-inl.h"
 
@@ -17,7 +18,7 @@ namespace {
 // stays in cache for all of the block's tiles.
 constexpr int64_t kMostBlockRows = 24 * kTileRows;
 constexpr int64_t kSliceSteps = 512;
-constexpr int64_t kWidenedSliceSteps = 128;
+constexpr int64_t kWidenedSliceSteps = Panels::kLongestBlock;
 
 template <class Visitor>
 auto visit_weight_type(DType dtype, const Visitor& visitor) {
@@ -37,9 +38,8 @@ class Product {
         panels_(weights.groups * panels_per_group_),
         group_bytes_(weights.group_bytes()),
         element_bytes_(size_of(rows.dtype)),
-        cell_bytes_(weights.cell_bytes()),
         single_row_(rows.rows == 1 && weights.scheme == Scheme::kFloat),
-        widens_(cell_bytes_ < 4 && !single_row_) {
+        widens_(weights.cell_bytes() < 4 && !single_row_) {
     const int64_t tiles = divide_up(rows.rows, kTileRows);
     blocks_ = divide_up(rows.rows, kMostBlockRows);
     // Threads share out the rows, unless reading all weights would cost each more than reading
@@ -51,7 +51,8 @@ class Product {
     const int64_t slice = widens_ ? kWidenedSliceSteps : kSliceSteps;
     const int64_t slices =
         single_row_ ? 1 : std::max<int64_t>(1, divide_up(weights.steps(), slice));
-    slice_steps_ = divide_up(weights.steps(), slices);
+    slice_steps_ =
+        round_up(divide_up(weights.steps(), slices), std::max<int64_t>(weights.block, 1));
   }
 
   int64_t tasks() const { return blocks_ * panels_; }
@@ -75,7 +76,7 @@ class Product {
         weights_.scheme == Scheme::kDepthwise ? column : group * weights_.segment_length;
     const std::byte* data = static_cast<const std::byte*>(rows_.data) + (start * element_bytes_);
     const std::byte* packed =
-        weights_.data + (group * group_bytes_) + (column * steps * cell_bytes_);
+        weights_.data + (group * group_bytes_) + (column * weights_.column_bytes(steps));
     const Finisher finisher(epilogue_, (group * weights_.columns) + column, columns,
                             weights_.column_sums, rows_.zero_point);
 
@@ -88,8 +89,8 @@ class Product {
       tile.segment = rows_.segments.data() + (step == 0 ? 0 : step / tile.segment_steps);
       tile.place = step == 0 ? 0 : step % tile.segment_steps;
       tile.accumulate = step > 0;
-      tile.weights = widens_ ? widen(packed, tile.steps * width, widened) : packed;
-      const int64_t slice_bytes = tile.steps * width * cell_bytes_;
+      tile.weights = widens_ ? widen(packed, tile.steps, width, widened) : packed;
+      const int64_t slice_bytes = width * weights_.column_bytes(tile.steps);
       packed += slice_bytes;
       step += tile.steps;
       int64_t fetched = 0;
@@ -108,17 +109,25 @@ class Product {
   }
 
  private:
-  const std::byte* widen(const std::byte* packed, int64_t count, float* to) const {
-    visit_weight_type(weights_.dtype, [=]<class Weight>() HWY_ATTR {
-      const auto* from = reinterpret_cast<const Weight*>(packed);
-      for (int64_t i = 0; i < count; i += kLanes) store(load_as_float(from + i), to + i);
-    });
+  const std::byte* widen(const std::byte* packed, int64_t steps, int64_t width, float* to) const {
+    if (weights_.block > 0) {
+      (is_nibble(weights_.dtype) ? widen_blocks<true> : widen_blocks<false>)(packed, weights_.block,
+                                                                             steps, width, to);
+    } else {
+      visit_weight_type(weights_.dtype, [=]<class Weight>() HWY_ATTR {
+        const auto* from = reinterpret_cast<const Weight*>(packed);
+        for (int64_t i = 0; i < steps * width; i += kLanes) store(load_as_float(from + i), to + i);
+      });
+    }
     return reinterpret_cast<const std::byte*>(to);
   }
 
   HWY_INLINE void multiply(const Tile& tile, int64_t rows, int64_t columns, int64_t width) const {
     const int64_t vectors = width / kLanes;
-    if (single_row_) {
+    if (single_row_ && weights_.block > 0) {
+      (is_nibble(weights_.dtype) ? multiply_row_by_blocks<true>
+                                 : multiply_row_by_blocks<false>)(tile, weights_.block, vectors);
+    } else if (single_row_) {
       visit_weight_type(weights_.dtype,
                         [=]<class Weight>() HWY_ATTR { return row_kernel<Weight>(vectors); })(tile);
     } else if (weights_.scheme == Scheme::kFloat) {
@@ -141,7 +150,6 @@ class Product {
   int64_t panels_;
   int64_t group_bytes_;
   int64_t element_bytes_;
-  int64_t cell_bytes_;
   bool single_row_;
   bool widens_;
   bool by_panel_ = false;

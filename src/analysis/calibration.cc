@@ -87,6 +87,11 @@ double multiply_adds(const ir::Node& product, FunctionRef<Shape(ir::ValueId)> sh
   switch (product.op) {
     case Op::LSTM:
       return count(a.slice(0, 2)) * (count(b) + count(shape_of(product.inputs[2])));
+    case Op::Attention: {
+      const Shape past =
+          product.input(4) == ir::kAbsent ? Shape{0, 0} : shape_of(product.inputs[4]);
+      return (count(a) + count(result)) * count({b[b.size() - 2] + past[past.size() - 2]});
+    }
     case Op::Gemm:
       return count(a) * count({result.back()});
     case Op::ConvTranspose:

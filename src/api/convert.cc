@@ -9,8 +9,11 @@
 #include "api/judge.h"
 #include "base/errors.h"
 #include "cpu/compile.h"
+#include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
+#include "passes/passes.h"
 #include "planner/narrow.h"
+#include "rewrite/expand.h"
 
 namespace narrowcast {
 namespace {
@@ -67,16 +70,27 @@ void time_both(const ir::Module& original, const ir::Module& narrowed,
   result.after.seconds = analysis::median(times[1]);
 }
 
+// A file holds only ONNX's operators, so those are what is narrowed and measured.
+Model as_written(const Model& model) {
+  ir::Module module = model.module();
+  if (!expand_into_onnx(module)) return model;
+  passes::eliminate_dead_code(module);
+  const int64_t bytes = std::ssize(onnx_io::serialize(module));
+  return {std::move(module), bytes};
+}
+
 void keep_original(const Model& model, Conversion& result) {
   result.model = model;
   result.errors = result.original_errors;
   result.after = result.before;
+  result.after.bytes = model.bytes();
 }
 
 }  // namespace
 
-Conversion convert(const Model& model, const Samples& samples, const Request& request,
+Conversion convert(const Model& original, const Samples& samples, const Request& request,
                    const Judging& judging) {
+  const Model model = as_written(original);
   const Progress progress = progress_of(judging);
   const double budget = budget_of(judging, request.to);
   refuse_broken_weights(model.module());
@@ -88,9 +102,9 @@ Conversion convert(const Model& model, const Samples& samples, const Request& re
                     .original_errors = planner::measure_held_out(model.module(), trials),
                     .fitted_samples = trials.fitting().size(),
                     .held_out_samples = trials.distinct_samples() - trials.fitting().size(),
-                    .before = {model.bytes()},
+                    .before = {original.bytes()},
                     .warnings = sample_warnings(trials, samples.size(), budget),
-                    .sources = source_files({&model, 1}, samples)};
+                    .sources = source_files({&original, 1}, samples)};
   std::optional<planner::Narrowed> mended;
   if (result.original_errors.worst() > budget) {
     const std::string complaint =

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "base/files.h"
+#include "onnx_io/microsoft.h"
 #include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
 #include "rewrite/rewriter.h"
@@ -59,7 +60,7 @@ ModelSummary Model::summary() const {
   ModelSummary summary{inputs(), outputs(), module_->opset, bytes_};
   for (const auto& [port, id] : module_->metadata.overridable) summary.overridable.push_back(port);
   ir::for_each_node(module_->graph, [&](const ir::Node& node) {
-    ++summary.operators[std::string(name_of(node.op))];
+    ++summary.operators[onnx_io::qualified_name(node.op)];
   });
   for (const ir::Value& value : module_->values) {
     if (!value.constant) continue;
@@ -88,8 +89,10 @@ void check_writable(const std::filesystem::path& path,
 
 std::vector<std::string> supported_operators() {
   std::vector<std::string> names;
-  for (uint16_t index = 0; is_onnx(ir::Op{index}); ++index) {
-    if (ops::is_supported(ir::Op{index})) names.emplace_back(name_of(ir::Op{index}));
+  for (uint16_t index = 0; index < ir::op_count(); ++index) {
+    const ir::Op op{index};
+    const bool in_files = is_onnx(op) || domain_of(op) == ir::Domain::kMicrosoft;
+    if (in_files && ops::is_supported(op)) names.push_back(onnx_io::qualified_name(op));
   }
   return names;
 }

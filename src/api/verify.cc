@@ -9,6 +9,7 @@
 #include "base/errors.h"
 #include "cpu/compile.h"
 #include "reference/reference.h"
+#include "rewrite/expand.h"
 #include "samples/carrier.h"
 #include "samples/conform.h"
 
@@ -84,6 +85,15 @@ struct Contestant {
   }
 };
 
+// Some operators hold products out of sight, so one sample is run on their expansions.
+std::optional<double> expanded_share(ir::Module module, const std::vector<Tensor>& inputs,
+                                     ThreadPool& pool) {
+  if (!expand_into_onnx(module)) return std::nullopt;
+  analysis::NarrowShare work(module);
+  reference::compile_strict(module)->run(inputs, pool, &work);
+  return work.share();
+}
+
 Format format_of(const Model& model) {
   const DType narrowest = analysis::narrowest_type(model.module());
   return narrowest == DType::kF32 ? Format::kAuto : parse_format(analysis::format_name(narrowest));
@@ -114,6 +124,7 @@ Verdict judge(const Model& original, const Model& narrowed, const Samples& sampl
   Contestant fast{cpu::compile(narrowed.module()), carrier, none};
   std::multimap<double, analysis::Evidence, std::greater<>> worst;
   int64_t elements = 0;
+  std::optional<double> share;
   for (size_t index = 0; index < samples.size(); ++index) {
     progress_of(judging)("verifying", index, samples.size());
     const std::vector<Tensor> sample = samples.load(index);
@@ -125,6 +136,9 @@ Verdict judge(const Model& original, const Model& narrowed, const Samples& sampl
       const analysis::ModelError error =
           strict.run(adapter, sample, expected, inquest != nullptr, pool);
       fast.run(adapter, sample, expected, inquest != nullptr, pool);
+      if (index == 0 && std::isfinite(error.error())) {
+        share = expanded_share(narrowed.module(), adapter.inputs(inputs), pool);
+      }
       if (!inquest) return;
       analysis::Evidence evidence{inputs, adapter.inputs(inputs), expected};
       for (const analysis::ErrorMeter& output : error.outputs()) {
@@ -145,7 +159,7 @@ Verdict judge(const Model& original, const Model& narrowed, const Samples& sampl
                   samples.size(),
                   original.bytes(),
                   narrowed.bytes(),
-                  work.share()};
+                  share.value_or(work.share())};
   for (size_t i = 0; i < original.outputs().size(); ++i) {
     const ModeErrors errors{strict.error.outputs()[i].error(), fast.error.outputs()[i].error()};
     const OutputDetails details =

@@ -41,10 +41,11 @@
   X(Attention) X(BiasGelu) X(DequantizeLinear) X(DynamicQuantizeLSTM) X(DynamicQuantizeMatMul)     \
   X(EmbedLayerNormalization) X(FastGelu) X(FusedConv) X(FusedGemm) X(FusedMatMul)                  \
   X(GatherBlockQuantized) X(Gelu) X(GroupQueryAttention) X(MatMulIntegerToFloat) X(MatMulNBits)    \
-  X(MultiHeadAttention) X(QAttention) X(QGemm) X(QLinearAdd) X(QLinearAveragePool)                 \
-  X(QLinearConcat) X(QLinearGlobalAveragePool) X(QLinearLeakyRelu) X(QLinearMul) X(QLinearSigmoid) \
-  X(QLinearSoftmax) X(QLinearWhere) X(QuantizeLinear) X(QuickGelu) X(RotaryEmbedding)              \
-  X(SimplifiedLayerNormalization) X(SkipLayerNormalization) X(SkipSimplifiedLayerNormalization)
+  X(MultiHeadAttention) X(QAttention) X(QEmbedLayerNormalization) X(QGemm) X(QLinearAdd)           \
+  X(QLinearAveragePool) X(QLinearConcat) X(QLinearGlobalAveragePool) X(QLinearLeakyRelu)           \
+  X(QLinearMul) X(QLinearSigmoid) X(QLinearSoftmax) X(QLinearWhere) X(QuantizeLinear) X(QuickGelu) \
+  X(RotaryEmbedding) X(SimplifiedLayerNormalization) X(SkipLayerNormalization)                     \
+  X(SkipSimplifiedLayerNormalization)
 
 /// The operators of TOSA 1.0, in the order in which its files number them. Their enumerators start
 /// with "Tosa".

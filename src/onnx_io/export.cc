@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/errors.h"
+#include "onnx_io/microsoft.h"
 #include "onnx_io/onnx_io.h"
 #include "onnx_io/schemas.h"
 #include "onnx_io/tensors.h"
@@ -180,6 +181,7 @@ class Exporter {
     ensure(is_onnx(newest.op) || text_limit_, "a file holds only ONNX's operators");
     const ir::Node node = in_form_of(module_, newest, opset_);
     proto.set_op_type(std::string(name_of(node.op)));
+    if (!domain_name(node.op).empty()) proto.set_domain(std::string(domain_name(node.op)));
     if (!node.name.empty()) proto.set_name(node_names_.like(node.name));
     for (const ValueId input : node.inputs) proto.add_input(name_for(input));
     for (const ValueId output : node.outputs) proto.add_output(name_for(output));

@@ -9,6 +9,7 @@
 #include "onnx_io/functions.h"
 #include "onnx_io/literals.h"
 #include "onnx_io/loops.h"
+#include "onnx_io/microsoft.h"
 #include "onnx_io/node_order.h"
 #include "onnx_io/onnx_io.h"
 #include "onnx_io/ports.h"
@@ -224,9 +225,9 @@ class Importer {
   void read_node(onnx::NodeProto& proto) {
     if (!frame_.opset)
       fail("the model names no opset for ONNX's default domain, so it is incomplete");
-    const int64_t opset = *frame_.opset;
     const Op op = find_supported(proto).value();  // NOLINT(*-optional-access): it was surveyed.
-    check_form(proto, opset);
+    const int64_t opset = opset_for(op, *frame_.opset);
+    if (is_onnx(op)) check_form(proto, opset);
     ir::Node node{.op = op, .inputs = operands_of(proto)};
     if (!proto.name().empty()) node.name = frame_.prefix + proto.name();
     // An operand that a call left out counts as one that the node leaves out.
@@ -236,7 +237,7 @@ class Importer {
       onnx::AttributeProto* given = resolve(attribute);
       if (!given) {
         check_optional(op, attribute.name(), opset);
-      } else if (given->type() == onnx::AttributeProto::GRAPH) {
+      } else if (given->type() == onnx::AttributeProto::GRAPH && is_onnx(op)) {
         bodies[attribute.name() == "else_branch" ? 1 : 0] = given->mutable_g();
       } else {
         node.attributes.set(attribute.name(), literals_.read(*given));
@@ -246,7 +247,11 @@ class Importer {
       bind_constant(proto.output(0), constant_value(node.attributes));
       return;
     }
-    if (const auto misfit = find_misfit(module_, node, opset)) fail("{}", *misfit);
+    if (!is_onnx(op)) {
+      check_microsoft_form(module_, node);
+    } else if (const auto misfit = find_misfit(module_, node, opset)) {
+      fail("{}", *misfit);
+    }
     if (op == Op::Scan || op == Op::SequenceMap) {
       const size_t first_new = module_.values.size();
       const auto read = [&](const ValueIds& arguments) { return read_with(*bodies[0], arguments); };

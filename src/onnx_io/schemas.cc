@@ -6,6 +6,7 @@
 #include <onnx/defs/schema.h>
 
 #include "base/errors.h"
+#include "onnx_io/microsoft.h"
 #include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
 
@@ -56,8 +57,9 @@ int64_t newest_opset() {
 bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
 std::optional<ir::Op> find_supported(const onnx::NodeProto& node) {
-  const std::optional<ir::Op> op = ir::find_op(ir::Domain::kOnnx, node.op_type());
-  return op && is_default_domain(node.domain()) && ops::is_supported(*op) ? op : std::nullopt;
+  const std::optional<ir::Op> op =
+      find_operator(is_default_domain(node.domain()) ? "" : node.domain(), node.op_type());
+  return op && ops::is_supported(*op) ? op : std::nullopt;
 }
 
 void check_form(const onnx::NodeProto& node, int64_t opset) {

@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "ops/microsoft/families.h"
+
 namespace narrowcast::ops {
 namespace {
 
@@ -11,12 +13,19 @@ Table make_table() {
   Table table(ir::op_count());
   for (const auto family : {
            activation_expansions(),
+           attention_expansions(),
            container_rules(),
            einsum_expansions(),
            elementwise_rules(),
            image_expansions(),
            image_rules(),
            indexing_expansions(),
+           microsoft::attention_expansions(),
+           microsoft::block_expansions(),
+           microsoft::fused_expansions(),
+           microsoft::group_query_expansions(),
+           microsoft::normalization_expansions(),
+           microsoft::quantized_expansions(),
            movement_rules(),
            normalization_expansions(),
            product_expansions(),
@@ -27,6 +36,7 @@ Table make_table() {
            resize_rules(),
            selection_rules(),
            signal_operators(),
+           stateful_expansions(),
            tensor_expansions(),
        }) {
     for (const Definition& entry : family) table[static_cast<size_t>(entry.op)] = entry;

@@ -66,9 +66,11 @@ std::span<const Definition> activation_expansions();
 std::span<const Definition> einsum_expansions();
 std::span<const Definition> image_expansions();
 std::span<const Definition> indexing_expansions();
+std::span<const Definition> attention_expansions();
 std::span<const Definition> normalization_expansions();
 std::span<const Definition> product_expansions();
 std::span<const Definition> recurrent_expansions();
+std::span<const Definition> stateful_expansions();
 std::span<const Definition> tensor_expansions();
 
 }  // namespace narrowcast::ops

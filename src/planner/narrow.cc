@@ -11,6 +11,7 @@
 #include "reference/reference.h"
 #include "repairs/activation_ranges.h"
 #include "repairs/range_safe.h"
+#include "rewrite/expand.h"
 
 namespace narrowcast::planner {
 namespace {
@@ -175,7 +176,9 @@ std::optional<Narrowed> mend(ir::Module module, double budget, const Trials& tri
 
 ir::Module narrow_carelessly(const ir::Module& original, Format format, const Trials& trials) {
   const Request request{.to = format};
-  Workshop workshop(prepare(original, request), request, trials);
+  ir::Module standard = original;
+  expand_into_onnx(standard);
+  Workshop workshop(prepare(standard, request), request, trials);
   Forms forms;
   for (const Site& site : workshop.sites()) {
     for (const Site::Member& member : site.members) {

@@ -11,6 +11,8 @@ bool matches(const ir::Module& module, const ir::Node& node, const std::string& 
   const ir::ValueId result = analysis::key_of(node);
   const std::array names{node.name, result == ir::kAbsent ? "" : module.values[result].name,
                          std::string(name_of(node.op))};
+  // The parts of an expanded node go by its operator too, which ends their origin.
+  if (node.origin.ends_with("(" + pattern + ")")) return true;
   // A name is also taken literally, as those that exporters make are full of brackets.
   return std::ranges::any_of(names, [&](const std::string& name) {
     return !name.empty() && (name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0);

@@ -9,7 +9,8 @@ namespace narrowcast {
 void expand(Module& module, FunctionRef<bool(const Node&)> keep);
 void expand(Module& module);
 
-/// Leaves only operators of ONNX's default domain, by expanding the others.
-void expand_into_onnx(Module& module);
+/// Leaves only operators of ONNX's default domain, by expanding the others. Their parts take their
+/// names. False if there were none.
+bool expand_into_onnx(Module& module);
 
 }  // namespace narrowcast

@@ -1,49 +1,14 @@
 #include "cpu/compile.h"
 #include "cpu/product_plan.h"
+#include "lowering.h"
 #include "reference/reference.h"
-#include "support.h"
 
 namespace narrowcast::cpu {
 namespace {
 
-// A module whose inputs with names that start with 'w' have become random constants.
-ir::Module with_weights(const std::string& graph) {
-  ir::Module module = test::parse(graph);
-  for (size_t i = module.inputs.size(); i-- > 0;) {
-    const Port& port = module.inputs[i];
-    if (!port.name.starts_with('w')) continue;
-    const double largest = is_float(port.dtype) ? 1 : 127;
-    module.values[module.graph.inputs[i]].constant =
-        test::random(port.dtype, port.shape.value_or(Shape{}), -largest, largest);
-    module.graph.inputs.erase(module.graph.inputs.begin() + static_cast<int64_t>(i));
-    module.inputs.erase(module.inputs.begin() + static_cast<int64_t>(i));
-  }
-  return module;
-}
-
-std::vector<Tensor> inputs_for(const ir::Module& module) {
-  std::vector<Tensor> inputs;
-  for (const Port& port : module.inputs) {
-    Shape shape = port.shape.value_or(Shape{});
-    std::ranges::replace(shape, kDynamic, 7);
-    inputs.push_back(test::random(port.dtype, shape));
-  }
-  return inputs;
-}
-
-// Checks which nodes fast mode runs, and that they compute what the reference does.
-void expect_lowering(const std::string& graph, const std::string& operators,
-                     double tolerance = 1e-4) {
-  const ir::Module module = with_weights(graph);
-  ir::Module lowered = module;
-  lower(lowered);
-  EXPECT_EQ(test::operators_of(lowered), operators);
-  ThreadPool pool(2);
-  const std::vector<Tensor> inputs = inputs_for(module);
-  EXPECT_LE(test::distance(compile(module)->run(inputs, pool)[0],
-                           reference::compile_precise(module)->run(inputs, pool)[0]),
-            tolerance);
-}
+using test::expect_lowering;
+using test::inputs_for;
+using test::with_weights;
 
 const char* const kResidualBlock = R"(
   (float[N, 20, 9, 11] x, float[20, 20, 3, 3] w, float[20] wb, float[20, 1, 3, 3] wd)

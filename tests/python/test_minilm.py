@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from onnxruntime.transformers import optimizer
 
 import narrowcast
 import sentences
@@ -46,3 +47,13 @@ def test_demo_without_a_network(tmp_path):
     cache = str(tmp_path / "empty")
     assert "no network" in demo(tmp_path, HF_HUB_OFFLINE="1", HF_HOME=cache, HF_HUB_CACHE=cache)
     assert (tmp_path / "model.int8.onnx").stat().st_size < (tmp_path / "small.onnx").stat().st_size
+
+
+def test_as_onnxruntimes_transformer_optimiser_writes_it(minilm, tmp_path):
+    path, tokenizer = minilm
+    fused = optimizer.optimize_model(str(path), "bert", num_heads=12, hidden_size=384, opt_level=0)
+    assert fused.get_fused_operator_statistics()["Attention"] == 6
+    fused.save_model_to_file(str(tmp_path / "fused.onnx"))
+    feeds = sentences.encode(tokenizer, sentences.FOR_VERIFYING[:3], None)
+    [got] = narrowcast.InferenceSession(tmp_path / "fused.onnx").run(None, feeds)
+    assert relative_error(got, peer(tmp_path / "fused.onnx").run(None, feeds)[0]) <= 1e-4

@@ -1,0 +1,97 @@
+#include "base/errors.h"
+#include "ops/attention.h"
+#include "ops/registry.h"
+
+// Layers that sum up the tokens before in a state of a fixed size.
+namespace narrowcast::ops {
+namespace {
+
+enum Operand : uint8_t { kQueries, kKeys, kValues, kPast, kDecay, kRate };
+
+void check_update_rule(const Expansion& e) {
+  const std::string_view rule = e.attributes().text("update_rule", "gated_delta");
+  const bool gated = rule == "gated" || rule == "gated_delta";
+  const bool delta = rule == "delta" || rule == "gated_delta";
+  if (!gated && !delta && rule != "linear") {
+    fail("update_rule {} is not linear, gated, delta or gated_delta", in_quotes(rule));
+  }
+  if (gated == !e.input(kDecay)) fail("update_rule {} takes {} decay", rule, gated ? "a" : "no");
+  if (delta == !e.input(kRate)) fail("update_rule {} takes {} beta", rule, delta ? "a" : "no");
+}
+
+// A Loop over the tokens, whose state is [batch, key heads, key size, value size].
+void linear_attention(Expansion& e) {
+  check_update_rule(e);
+  const int64_t heads = head_count(e, "kv_num_heads");
+  const int64_t query_heads = head_count(e, "q_num_heads");
+  if (query_heads % heads != 0)
+    fail("{} query heads cannot share {} key heads", query_heads, heads);
+  // Each is [batch, key heads, length, rows, columns], so that a token's part is a matrix.
+  const Term queries =
+      scaled_queries(split_heads(e.input(kQueries), query_heads), scale_unless_zero(e))
+          .unsqueezed({1})
+          .reshaped({0, heads, query_heads / heads, 0, 0})
+          .transposed({0, 1, 3, 2, 4});
+  const Term keys = split_heads(e.input(kKeys), heads).unsqueezed({3});
+  const Term values = split_heads(e.input(kValues), heads).unsqueezed({3});
+  Term decays = e.input(kDecay);
+  if (decays) decays = split_heads(decays.apply(Op::Exp), heads).unsqueezed({4});
+  Term rates = e.input(kRate);
+  if (rates) rates = rates.with_rank(3).transposed({0, 2, 1}).unsqueezed({3, 4});
+
+  const Term past = e.input(kPast);
+  const Term state_shape =
+      concat({keys.size_along(0), keys.ints({heads}), keys.size_along(4), values.size_along(4)}, 0);
+  const Term initial =
+      past ? past.cast(keys.dtype()) : keys.scalar(0).apply(Op::Expand, {state_shape});
+  Builder& builder = e.builder();
+  ir::Node loop{.op = Op::Loop,
+                .inputs = {keys.size_along(2).squeezed({0}).id, kAbsent, initial.id}};
+  ValueIds formals(3);
+  for (ValueId& formal : formals) formal = builder.module().add({});
+  builder.type_loop_inputs(loop, formals);
+  loop.bodies.push_back(builder.body(formals, [&]() -> ValueIds {
+    const auto now = [&](Term x) {
+      return x.apply(Op::Gather, {Term{&builder, formals[0]}}, {{"axis", 2}});
+    };
+    Term state{&builder, formals[2]};
+    if (decays) state = state * now(decays);
+    const Term key = now(keys);
+    Term value = now(values);
+    if (rates) value = (value - key.apply(Op::MatMul, {state})) * now(rates);
+    state = state + key.transposed({0, 1, 3, 2}) * value;
+    return {formals[1], state.id, now(queries).apply(Op::MatMul, {state}).id};
+  }));
+  const ValueIds results = builder.add(std::move(loop), 2);
+  const Term by_token = Term{&builder, results[1]}.with_rank(5);
+  e.result(by_token.transposed({1, 0, 2, 3, 4}).reshaped({0, 0, -1}));
+  e.result(Term{&builder, results[0]}.with_rank(4).cast((past ? past : keys).dtype()));
+}
+
+void causal_conv(Expansion& e) {
+  const std::string_view activation = e.attributes().text("activation", "none");
+  if (activation != "none" && activation != "silu" && activation != "swish") {
+    fail("activation {} is not none, silu or swish", in_quotes(activation));
+  }
+  const Term x = e.input(0).with_rank(3);
+  const Term weights = e.input(1).with_rank(3);
+  const int64_t channels = agreed_size(x.known_size(1), weights.known_size(0),
+                                       "the channels of the data and of the weights");
+  if (channels == kDynamic) fail("a number of channels that is not fixed is not supported");
+  const Term all = e.input(3) ? concat({e.input(3), x}, 2)
+                              : x.padded(2, weights.size_along(2) + -1, x.ints({0}));
+  const Term y = all.apply(Op::Conv, {weights, e.input(2)}, {{"group", channels}});
+  e.result(activation == "none" ? y : y * y.apply(Op::Sigmoid));
+  e.result(all.apply(Op::Slice, {x.size_along(2), x.ints({INT64_MAX}), x.ints({2})}));
+}
+
+constexpr Definition kExpansions[] = {
+    expanded(Op::LinearAttention, linear_attention),
+    expanded(Op::CausalConvWithState, causal_conv),
+};
+
+}  // namespace
+
+std::span<const Definition> stateful_expansions() { return kExpansions; }
+
+}  // namespace narrowcast::ops

@@ -15,15 +15,18 @@ bool has_merged_heads(const Expansion& e, Term x, std::string_view count) {
   return x.rank().value_or(e.attributes().integer(count, 0) > 0 ? 3 : 4) == 3;
 }
 
-// A mask that is shorter than the keys hides the rest.
+// A mask that is shorter than the keys hides the rest, unless it has one entry for all.
 Term bias_from_mask(Term mask, const Heads& heads) {
   const Term bias = mask.dtype() == DType::kBool ? hiding_all_but(mask, heads.queries)
                                                  : mask.cast(heads.queries.dtype());
   if (bias.rank() == 0) return bias;
   const int64_t given = bias.known_size(-1);
   if (given != kDynamic && given == heads.keys.known_size(2)) return bias;
-  const Term missing = max(heads.keys.size_along(2) - bias.size_along(-1), bias.ints({0}));
-  return bias.padded(-1, bias.ints({0}), missing, -INFINITY);
+  const Term size = bias.size_along(-1);
+  const Term none = bias.ints({0});
+  const Term missing = max(heads.keys.size_along(2) - size, none);
+  const Term broadcasts = size.apply(Op::Equal, {bias.ints({1})});
+  return bias.padded(-1, none, where(broadcasts, none, missing), -INFINITY);
 }
 
 // Which keys a query may see, going by their places alone. Absent if all.

@@ -5,8 +5,8 @@
 
 namespace narrowcast::test {
 
-ir::Module with_weights(const std::string& graph) {
-  ir::Module module = parse(graph);
+ir::Module with_weights(const std::string& graph, int opset) {
+  ir::Module module = parse(graph, opset);
   for (size_t i = module.inputs.size(); i-- > 0;) {
     const Port& port = module.inputs[i];
     if (!port.name.starts_with('w')) continue;

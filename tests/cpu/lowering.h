@@ -5,7 +5,7 @@
 namespace narrowcast::test {
 
 /// A module whose inputs with names that start with 'w' have become random constants.
-ir::Module with_weights(const std::string& graph);
+ir::Module with_weights(const std::string& graph, int opset = 21);
 
 std::vector<Tensor> inputs_for(const ir::Module& module);
 

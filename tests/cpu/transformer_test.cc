@@ -8,7 +8,7 @@ using test::expect_lowering;
 
 // How many nodes of `op` fast mode runs.
 int64_t count_lowered(const std::string& graph, ir::Op op) {
-  ir::Module module = test::with_weights(graph);
+  ir::Module module = test::with_weights(graph, 23);
   lower(module);
   return std::ranges::count(module.graph.nodes, op, &ir::Node::op);
 }

@@ -60,6 +60,11 @@ def test_onnx_attention(case):
     ONNX_CASES[case].check()
 
 
+def test_a_mask_of_one_column_broadcasts():
+    mask = normal(2, 1, 3, 1) > 0
+    onnx_attention(*GROUPED, mask).check(onnx_attention(*GROUPED, mask.repeat(5, -1)).peer())
+
+
 def test_a_mask_does_not_hide_nan():
     queries, keys, values = (x.copy() for x in GROUPED)
     queries[0, 0, 0, 0] = np.nan

@@ -6,7 +6,7 @@ import pytest
 
 import narrowcast
 from single_nodes import MICROSOFT, Node, Weight, int32
-from support import assert_close, codes, command, normal
+from support import assert_close, codes, command, normal, run
 from test_attention import MICROSOFT_CASES
 
 
@@ -235,6 +235,13 @@ def test_no_operator_is_left_out():
     nodes = [case.node for case in (*FLOAT_CASES.values(), *MICROSOFT_CASES.values(), *CODE_CASES)]
     listed = {name for name in command("operators").stdout.split() if name.startswith(MICROSOFT)}
     assert {f"{MICROSOFT}.{node.op_type}" for node in nodes if node.domain} == listed
+
+
+def test_a_transposed_operand_of_unknown_rank():
+    node = FLOAT_CASES["matmul"]
+    model = node.model()
+    model.graph.input[1].type.tensor_type.ClearField("shape")
+    assert_close(run(model, node.feeds), node.peer())
 
 
 def test_half_precision():

@@ -9,7 +9,7 @@ import pytest
 from onnxruntime import quantization
 
 import narrowcast
-from single_nodes import Node, Weight
+from single_nodes import Node, Weight, int32, tables
 from support import (
     MODES,
     build,
@@ -146,6 +146,41 @@ def test_pins_and_reports_use_the_names_in_the_file(optimized, tmp_path):
     outputs = {output for node in optimized.graph.node for output in node.output}
     assert explanation.causes
     assert {cause.tensor for cause in explanation.causes} <= outputs
+
+
+def decoder():
+    """A layer as ONNX Runtime's model builder writes it, with a cache."""
+    signature = """float[batch, length, 64] x, float[batch, 2, past, 16] pk,
+        float[batch, 2, past, 16] pv, int32[batch] last, int32 total"""
+    results = "float[batch, length, 64] y, float[batch, 2, all, 16] k, float[batch, 2, all, 16] v"
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["": 14, "com.microsoft": 1]>
+        g ({signature}) => ({results}) {{
+        n = SimplifiedLayerNormalization(x, gain) qkv = MatMul(n, wa)
+        a, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1>(
+            qkv, , , pk, pv, last, total, cosines, sines)
+        o = MatMul(a, wo) m, , , r = com.microsoft.SkipSimplifiedLayerNormalization(o, x, gain)
+        u = MatMul(m, wo) s = com.microsoft.QuickGelu<alpha=1.0>(u) y = Add(s, r) }}"""
+    )
+    weights = {"wa": normal(64, 128, scale=0.1), "wo": normal(64, 64, scale=0.1)}
+    weights |= {"gain": 1 + normal(64, scale=0.1)}
+    weights |= dict(zip(("cosines", "sines"), (x.value for x in tables(16, 8)), strict=True))
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, k) for k, x in weights.items())
+    return model
+
+
+@pytest.mark.parametrize(("to", "budget"), [("fp16", 0.01), ("int8", 0.05), ("int4", 0.1)])
+def test_convert_a_decoder_with_its_cache(tmp_path, to, budget):
+    def sample(seed):
+        past, length = seed % 5, 1 + seed % 3
+        feeds = {name: normal(1, 2, past, 16, seed=seed + len(name)) for name in ("pk", "pv")}
+        feeds |= {"last": int32([past + length - 1]), "total": int32(past + length)}
+        return feeds | {"x": normal(1, length, 64, seed=seed)}
+
+    samples = [sample(seed) for seed in range(24)]
+    result, narrowed = convert(decoder(), samples, tmp_path, to=to)
+    assert result.weight_share > 0.9
+    assert 0 < error_in_peer(decoder(), narrowed, samples) <= budget
 
 
 def test_four_bit_weights_stay_four_bits(tmp_path):

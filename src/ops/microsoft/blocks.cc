@@ -1,6 +1,7 @@
 #include "base/arithmetic.h"
 #include "base/errors.h"
 #include "ops/microsoft/families.h"
+#include "ops/shaping.h"
 #include "tensor/views.h"
 
 // Weights of a few bits, with a scale for each block.
@@ -43,8 +44,8 @@ Term unpacked(Term packed, int64_t bits) {
   }
   const Term bytes = packed.cast(DType::kI64).unsqueezed({-1});
   const Term shifted = bytes / bytes.ints(bits == 4 ? ir::Ints{1, 16} : ir::Ints{1, 4, 16, 64});
-  const Term shape = concat(
-      {packed.apply(Op::Shape).slice(0, 0, -1), packed.size_along(-1) * bytes.ints({8 / bits})}, 0);
+  const Term shape =
+      concat({sizes_of(packed, 0, -1), packed.size_along(-1) * bytes.ints({8 / bits})}, 0);
   return shifted.apply(Op::Mod, {bytes.scalar(1 << bits)}).reshaped(shape);
 }
 

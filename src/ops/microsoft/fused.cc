@@ -1,5 +1,6 @@
 #include "base/errors.h"
 #include "ops/microsoft/families.h"
+#include "ops/shaping.h"
 
 // Activations with a bias, and products with what ONNX Runtime's optimiser folds into them.
 namespace narrowcast::ops::microsoft {
@@ -18,10 +19,9 @@ void quick_gelu(Expansion& e) {
 
 // The last two axes swapped, for a tensor of any rank from two.
 Term transposed_matrices(Term x) {
-  const Term shape = x.apply(Op::Shape);
-  const Term matrices = x.reshaped(concat({x.ints({-1}), shape.slice(0, -2, INT64_MAX)}, 0));
-  const Term swapped = concat({shape.slice(0, 0, -2), x.size_along(-1), x.size_along(-2)}, 0);
-  return matrices.transposed({0, 2, 1}).reshaped(swapped);
+  const Term batch = sizes_of(x, 0, -2);
+  const Term matrices = with_sizes(x, {product_of(batch), x.size_along(-2), x.size_along(-1)});
+  return with_sizes(matrices.transposed({0, 2, 1}), {batch, x.size_along(-1), x.size_along(-2)});
 }
 
 Term matmul_operand(const Expansion& e, size_t index, const std::string& side) {
@@ -76,7 +76,7 @@ Term activated(const Expansion& e, Term x,
   if (name.empty()) return x;
   const auto* found = std::ranges::find(
       kActivations, name, [](const Activation& activation) { return name_of(activation.op); });
-  if (found == std::end(kActivations) || !is_supported(found->op)) {
+  if (found == std::end(kActivations)) {
     fail("activation {} is not supported", in_quotes(name));
   }
   const ir::Attributes given = parameters(*found);

@@ -1,5 +1,6 @@
 #include "base/errors.h"
 #include "ops/microsoft/families.h"
+#include "ops/shaping.h"
 
 namespace narrowcast::ops::microsoft {
 namespace {
@@ -44,7 +45,7 @@ void skip_simplified_norm(Expansion& e) {
   const Term sum = with_bias(e.input(0), e.input(3)) + e.input(1);
   e.result(rms_norm(e, sum, e.input(2)));
   const Term inverse = e.wants(1) || e.wants(2) ? inverse_rms(e, sum) : Term{};
-  e.result(e.wants(1) ? inverse.scalar(0).apply(Op::Expand, {inverse.apply(Op::Shape)}) : Term{});
+  e.result(e.wants(1) ? filled_like(inverse, inverse.scalar(0)) : Term{});
   e.result(inverse);
   e.result(sum);
 }

@@ -12,6 +12,7 @@
 #include "onnx_io/microsoft.h"
 #include "onnx_io/node_order.h"
 #include "onnx_io/onnx_io.h"
+#include "onnx_io/opset6.h"
 #include "onnx_io/ports.h"
 #include "onnx_io/schemas.h"
 #include "onnx_io/tensors.h"
@@ -31,9 +32,8 @@ using Opsets = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
 std::optional<int64_t> default_opset(const Opsets& opsets) {
   for (const auto& entry : opsets) {
     if (!is_default_domain(entry.domain())) continue;
-    if (entry.version() < kOldestOpset || entry.version() > newest_opset()) {
-      fail("opset {} is not supported; expected {} to {}", entry.version(), kOldestOpset,
-           newest_opset());
+    if (entry.version() < 1 || entry.version() > newest_opset()) {
+      fail("opset {} is not supported; expected 1 to {}", entry.version(), newest_opset());
     }
     return entry.version();
   }
@@ -269,6 +269,7 @@ class Importer {
       node.outputs.push_back(name.empty() ? kAbsent
                                           : bind(name, module_.add({frame_.prefix + name})));
     }
+    if (opset < kOldestOpset) raise_from_opset_6(builder_, node);
     emit_newest(builder_, std::move(node), opset);
   }
 

@@ -65,6 +65,9 @@ std::optional<ir::Op> find_supported(const onnx::NodeProto& node) {
 void check_form(const onnx::NodeProto& node, int64_t opset) {
   const onnx::OpSchema* schema = find_schema(node.op_type(), opset);
   if (!schema) fail("opset {} has no such operator", opset);
+  if (opset < 6 && schema != find_schema(node.op_type(), 6)) {
+    fail("its form in opset {} is not supported; expected opset 6 or later", opset);
+  }
   if (schema->Deprecated()) return;  // Verify refuses those, but models hold them.
   try {
     schema->Verify(node);

@@ -1,3 +1,5 @@
+#include "ops/containers.h"
+
 #include "base/arithmetic.h"
 #include "base/errors.h"
 #include "reference/families.h"
@@ -74,7 +76,7 @@ void split(const Call& call) {
   const Tensor& x = call.input(0);
   const int64_t axis = resolve_axis(call.attributes().integer("axis", 0), x.rank());
   const int64_t total = x.shape()[axis];
-  const bool keeps_axis = call.optional(1) || call.attributes().flag("keepdims", true);
+  const bool keeps_axis = ops::split_drops_axis(call.query()) != true;
   Items items;
   int64_t start = 0;
   for (const int64_t size : part_sizes(call.optional(1), total)) {

@@ -85,7 +85,7 @@ void cast(const Call& call) {
   if (!x || to == element_of(from)) {
     call.outputs[0] = x;
   } else if (is_sequence(from)) {
-    call.outputs[0] = x.contiguous(to);
+    call.outputs[0] = x.contiguous(sequence_of(to));
   } else if (is_minifloat(to)) {
     call.outputs[0] = to_minifloat(call, x, to);
   } else {

@@ -92,6 +92,7 @@ Tensor Tensor::view(const Shape& shape, const Dims& strides, int64_t offset) con
 
 Tensor Tensor::contiguous(DType dtype) const {
   if (is_sequence(dtype_)) {
+    if (!is_sequence(dtype)) fail("expected a tensor, but got a {}", name_of(dtype_));
     std::vector<Tensor> converted;
     for (const Tensor& item : items()) converted.push_back(item.contiguous(element_of(dtype)));
     return sequence(element_of(dtype), std::move(converted));

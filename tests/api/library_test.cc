@@ -37,6 +37,19 @@ TEST(Library, ExplainsConvertsVerifiesAndRuns) {
   EXPECT_NEAR(Session(narrowed, {Mode::kStrict}).run(triangle)[0].to_vector<double>()[0], 500, 0.5);
 }
 
+TEST(Library, RunsSequencesAndOptionals) {
+  const Session session(Model::from_text(R"(<ir_version: 8, opset_import: ["": 18]>
+    g (seq(float[N]) s, optional(float[1]) o) => (seq(float[N]) t, optional(float[1]) p) {
+      t = SequenceErase(s) p = Identity(o) })"));
+  const Tensor first = Tensor::of<float>({2}, {1, 2});
+  const Tensor both = Tensor::sequence(DType::kF32, {first, Tensor::of<float>({1}, {3})});
+  const std::vector<Tensor> results = session.run(std::array{both, Tensor{}});
+  EXPECT_EQ(results[0], Tensor::sequence(DType::kF32, {first}));
+  EXPECT_NE(results[0].items()[0].storage(), first.storage());
+  EXPECT_FALSE(results[1]);
+  EXPECT_THAT(test::error_of([&] { results[0].to_vector<float>(); }), HasSubstr("got a sequence"));
+}
+
 TEST(Budgets, AreReadAsUsersWriteThem) {
   EXPECT_DOUBLE_EQ(parse_budget("5%"), 0.05);
   EXPECT_DOUBLE_EQ(parse_budget(" 0.5 % "), 0.005);

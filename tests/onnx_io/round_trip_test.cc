@@ -19,6 +19,31 @@ TEST(RoundTrip, BytesAndTextKeepTheGraph) {
   EXPECT_TRUE(same_graph(parse_text(to_text(module)), module));
 }
 
+TEST(RoundTrip, KeepsSequencesAndOptionals) {
+  const ir::Module module = test::parse(R"(
+    (optional(seq(float[N])) maybe, float[2] x, int64 n)
+        => (seq(float[]) all, optional(seq(int32[])) nothing) {
+      nothing = Optional<type = seq(int32[])>()
+      all = Loop(n, "", maybe) <body = b (int64 i, bool go, optional(seq(float[])) v)
+                                      => (bool more, seq(float[]) next) {
+        more = Identity(go) s = OptionalGetElement(v) next = SequenceInsert(s, x) }> })");
+  EXPECT_EQ(module.outputs[1].dtype, optional_of(sequence_of(DType::kI32)));
+  EXPECT_TRUE(same_graph(parse(serialize(module)), module));
+  EXPECT_TRUE(same_graph(parse_text(to_text(module)), module));
+}
+
+TEST(RoundTrip, ScanAndSequenceMapAreWrittenAsLoops) {
+  const ir::Module module = test::parse(R"((float[N, 2] x, float[2] start) => (seq(float[]) y) {
+    last, sums = Scan(start, x) <num_scan_inputs = 1, body = a (float[2] s, float[2] row)
+        => (float[2] next, float[2] seen) { next = Add(s, row) seen = Neg(next) }>
+    rows = SplitToSequence(sums)
+    y = SequenceMap(rows) <body = b (float[] p) => (float[] q) { q = Abs(p) }> })");
+  const ir::Module again = parse(serialize(module));
+  EXPECT_THAT(test::operators_of(again),
+              testing::EndsWith("Loop SplitToSequence SequenceLength SequenceEmpty Loop"));
+  EXPECT_TRUE(same_graph(parse(serialize(again)), again));
+}
+
 TEST(RoundTrip, NibblesArePackedLowFirst) {
   // 0xf8 and 0x07, as ONNX stores them.
   const ir::Module module =

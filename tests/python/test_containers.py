@@ -62,6 +62,7 @@ def lists(scale):
         "s = SplitToSequence<axis=1>(x) y = SequenceAt(s, last)",
         """s = SplitToSequence<axis=-1, keepdims=0>(x)
            y = ConcatFromSequence<axis=-2, new_axis=1>(s)""",
+        "s = SplitToSequence<keepdims=0>(x, one) y = SequenceAt(s, last)",
         "s = SplitToSequence<axis=2>(x, four) y = SequenceAt(s, one)",
         """s = SplitToSequence<axis=1>(x, sizes) t = SequenceErase(s)
            y = ConcatFromSequence<axis=1>(t)""",

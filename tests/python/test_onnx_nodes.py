@@ -14,7 +14,7 @@ from support import MODES, command, peer
 
 OPERATORS = set(command("operators").stdout.split())
 # Parts of the names of tests whose operators are supported, but not in that form.
-REFUSED = ("string", "training_dropout", "test_not_")
+REFUSED = ("string", "training_dropout")
 # Their stored results contradict the specification: see docs/tensor_operators.md.
 AS_ONNX_RUNTIME = (
     "test_maxunpool_export_with_output_shape",
@@ -63,7 +63,7 @@ def assert_matches(got, wanted, mode):
         np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-6, err_msg=mode)
 
 
-SUITES = ("node", "simple")
+SUITES = ("node", "simple", "pytorch-converted", "pytorch-operator")
 FOLDERS = sorted(Path(case.model_dir) for kind in SUITES for case in load_model_tests(kind=kind))
 USED = {folder: operators_in(onnx.load(folder / "model.onnx").graph) for folder in FOLDERS}
 

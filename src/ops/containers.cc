@@ -1,6 +1,9 @@
+#include "ops/containers.h"
+
 #include "base/errors.h"
 #include "ops/control_flow.h"
 #include "ops/registry.h"
+#include "tensor/reader.h"
 #include "tensor/views.h"
 
 // Sequences and optionals. A container's shape is that of the tensors in it, so unlike other rules
@@ -38,10 +41,11 @@ Type length(const Query&, size_t) { return {DType::kI64, Shape{}}; }
 
 Type split(const Query& q, size_t) {
   Type type = holding(q, 1);
-  if (!type.shape) return type;
+  const std::optional<bool> drops_axis = split_drops_axis(q);
+  if (!type.shape || !drops_axis) return {type.dtype};
   const int64_t axis = resolve_axis(q.attributes().integer("axis", 0), type.shape->size());
   (*type.shape)[axis] = q.has(1) ? kDynamic : 1;
-  if (!q.has(1) && !q.attributes().flag("keepdims", true)) type.shape = type.shape->without(axis);
+  if (*drops_axis) type.shape = type.shape->without(axis);
   return type;
 }
 
@@ -81,6 +85,16 @@ constexpr Definition kRules[] = {
 };
 
 }  // namespace
+
+// The standard ignores keepdims once there is a size. But PyTorch writes `unbind` with a size of
+// one, and counts on ONNX Runtime to drop the axis all the same.
+std::optional<bool> split_drops_axis(const Query& query) {
+  if (query.attributes().flag("keepdims", true)) return false;
+  if (!query.has(1)) return true;
+  const Tensor* size = query.data(1);
+  if (!size) return std::nullopt;
+  return size->rank() == 0 && scalar_of<int64_t>(*size) == 1;
+}
 
 std::span<const Definition> container_rules() { return kRules; }
 

@@ -17,3 +17,8 @@ foreach(source IN LISTS targets)
   target_link_libraries(fuzz_${name} PRIVATE fuzz_driver)
   add_dependencies(fuzzers fuzz_${name})
 endforeach()
+
+target_sources(fuzz_onnx PRIVATE onnx_mutator.cc)
+target_link_libraries(fuzz_onnx PRIVATE ONNX::onnx protobuf::libprotobuf)
+# Its own branches say nothing about the library.
+set_source_files_properties(onnx_mutator.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)

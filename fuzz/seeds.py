@@ -1,5 +1,6 @@
 """Write the inputs that a fuzz target starts from: seeds.py TARGET FOLDER."""
 
+import gzip
 import io
 import sys
 from collections.abc import Callable, Iterator
@@ -36,6 +37,14 @@ def npz() -> Iterator[bytes]:
             yield file.getvalue()
 
 
+def idx() -> Iterator[bytes]:
+    for code, dtype in {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}.items():
+        for shape in ((4,), (4, 6), (2, 2, 3)):
+            header = bytes([0, 0, code, len(shape)]) + np.array(shape, ">u4").tobytes()
+            plain = header + np.arange(np.prod(shape)).astype(dtype).tobytes()
+            yield from (plain, gzip.compress(plain, mtime=0))
+
+
 def onnx_node_tests() -> Iterator[bytes]:
     """Each also with its later inputs as weights, whose values the fuzzer can then change."""
     for case in load_model_tests(kind="node"):
@@ -52,6 +61,7 @@ def onnx_node_tests() -> Iterator[bytes]:
 
 
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
+    "idx": idx,
     "npy": npy,
     "npz": npz,
     "onnx": onnx_node_tests,

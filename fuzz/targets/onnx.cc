@@ -1,4 +1,4 @@
-#include <numeric>
+#include <random>
 
 #include "base/errors.h"
 #include "narrowcast/session.h"
@@ -7,28 +7,35 @@
 namespace narrowcast::fuzz {
 namespace {
 
-// Small numbers, which pass for sizes, axes and indices more often than not.
-Tensor input_for(const Port& port) {
+// Mostly small numbers, which pass for sizes, axes and indices.
+Tensor input_for(const Port& port, std::minstd_rand& random) {
   Shape shape = port.shape.value_or(Shape{2, 3});
-  std::ranges::replace(shape, kDynamic, 2);
+  std::ranges::replace(shape, kDynamic, random() % 4);
   if (shape.elements() > 4096) fail("the input is too large to be worth a run");
-  std::vector<int64_t> values(shape.elements());
-  std::iota(values.begin(), values.end(), 1);
-  for (int64_t& value : values) value %= 3;
-  return Tensor::of(shape, values).contiguous(port.dtype);
+  constexpr double kValues[] = {1, 2, 0, 3, -1, 0.5, -7, 1e9, -1e30, INFINITY, NAN};
+  const size_t choices = random() % 4 == 0 ? std::size(kValues) : 1 + (random() % 4);
+  std::vector<double> values(shape.elements());
+  for (double& value : values) value = kValues[random() % choices];
+  const Tensor tensor = Tensor::of(shape, values).contiguous(element_of(port.dtype));
+  return is_sequence(port.dtype) ? Tensor::sequence(tensor.dtype(), {tensor, tensor}) : tensor;
 }
 
 }  // namespace
 
+// Each input takes one path, as an Error on one would hide the others.
 void read(std::string_view bytes) {
+  std::minstd_rand random(std::hash<std::string_view>()(bytes));
   const Model model = Model::from_bytes(bytes);
-  model.to_bytes();
-  std::vector<Tensor> inputs(model.inputs().size());
-  std::ranges::transform(model.inputs(), inputs.begin(), input_for);
-  // One mode for each input, as an Error in one would hide the others.
   constexpr Mode kModes[] = {Mode::kFast, Mode::kStrict, Mode::kFast, Mode::kPrecise};
-  const Mode mode = kModes[std::hash<std::string_view>()(bytes) % std::size(kModes)];
-  Session(model, {mode, 1}).run(inputs);
+  const size_t path = random() % (std::size(kModes) + 1);
+  if (path == std::size(kModes)) {
+    Model::from_bytes(model.to_bytes());
+    return;
+  }
+  const Session session(model, {kModes[path], 1});
+  std::vector<Tensor> inputs;
+  for (const Port& port : model.inputs()) inputs.push_back(input_for(port, random));
+  session.run(inputs);
 }
 
 }  // namespace narrowcast::fuzz

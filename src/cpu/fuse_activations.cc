@@ -79,6 +79,22 @@ bool fuse(Rewriter& rw, Node& node) {
   return false;
 }
 
+// Whether `value` is built from squares, as a variance or a squared norm is.
+bool is_never_negative(const Rewriter& rw, ValueId value, int depth = 0) {
+  constexpr int kMostDepth = 6;
+  if (const Tensor* constant = rw.module().constant(value)) {
+    return std::ranges::none_of(constant->to_vector<double>(), [](double x) { return x < 0; });
+  }
+  const Node* node = depth < kMostDepth ? rw.producer(value) : nullptr;
+  if (!node) return false;
+  const auto holds_for = [&](ValueId input) { return is_never_negative(rw, input, depth + 1); };
+  if (node->op == Op::ReduceSum || node->op == Op::ReduceMean) return holds_for(node->inputs[0]);
+  if (node->op == Op::Abs || (node->op == Op::Mul && node->inputs[0] == node->inputs[1]))
+    return true;
+  return (node->op == Op::Add || node->op == Op::Mul) &&
+         std::ranges::all_of(node->inputs, holds_for);
+}
+
 bool simplify_power(Rewriter& rw, Node& node) {
   if (node.op != Op::Pow || rw.module().dtype(node.output()) != DType::kF32) return false;
   const ValueId x = node.inputs[0];
@@ -87,7 +103,8 @@ bool simplify_power(Rewriter& rw, Node& node) {
     rw.define(node.output(), rw.add(Op::Mul, {x, x}));
   } else if (exponent == 3) {
     rw.define(node.output(), rw.add(Op::Mul, {rw.add(Op::Mul, {x, x}), x}));
-  } else if (exponent == 0.5) {
+  } else if (exponent == 0.5 && is_never_negative(rw, x)) {
+    // The two differ at minus infinity, whose square root is NaN.
     rw.define(node.output(), rw.add(Op::Sqrt, {x}));
   } else {
     return false;

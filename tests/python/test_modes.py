@@ -59,3 +59,10 @@ def test_index_arithmetic_keeps_its_declared_type(inputs, mode):
         y = Slice(x, start, end)"""
     model = build(body, inputs, share=0.7, start=[0])
     assert run(model, {"x": normal(10)}, mode)[0].shape == (7,)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_power_of_one_half_is_not_quite_a_square_root(mode):
+    x = np.array([-np.inf, -4, 0, 4, np.inf], np.float32)
+    got = run(build("y = Pow(x, half)", {"x": x}, half=0.5), {"x": x}, mode)[0]
+    np.testing.assert_array_equal(got, [np.inf, np.nan, 0, 2, np.inf])

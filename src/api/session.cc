@@ -61,7 +61,10 @@ std::vector<Tensor> Session::run(std::span<const Tensor> inputs) const {
 
 std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
   const std::vector<Port>& ports = state_->inputs;
-  for (const auto& [name, tensor] : inputs) position_of(name, ports, "the model has no input");
+  const auto is_given = [&](const Port& port) { return inputs.contains(port.name); };
+  if (std::ranges::count_if(ports, is_given) < std::ssize(inputs)) {
+    for (const auto& [name, tensor] : inputs) position_of(name, ports, "the model has no input");
+  }
   std::vector<Tensor> ordered;
   ordered.reserve(ports.size());
   for (const Port& port : ports) {

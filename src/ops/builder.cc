@@ -9,8 +9,17 @@
 #include "ops/registry.h"
 
 namespace narrowcast::ops {
+namespace {
+
+// Every known shape passes through here, so type rules can compute with sizes and not overflow.
+void check_size(const std::optional<Shape>& shape) {
+  if (shape) shape->elements();
+}
+
+}  // namespace
 
 ValueId Builder::add_input(const Port& port) {
+  check_size(port.shape);
   module_.inputs.push_back(port);
   return module_.graph.inputs.emplace_back(module_.add({port.name, {port.dtype, port.shape}}));
 }
@@ -107,7 +116,10 @@ std::vector<ir::Type> Builder::infer(const ir::Node& node) {
 std::vector<ir::Type> Builder::infer_by_rule(const ir::Node& node, bool with_shapes) {
   const Query query(node, module_, with_shapes);
   std::vector<ir::Type> types(node.outputs.size());
-  for (size_t i = 0; i < types.size(); ++i) types[i] = definition(node.op).infer(query, i);
+  for (size_t i = 0; i < types.size(); ++i) {
+    types[i] = definition(node.op).infer(query, i);
+    check_size(types[i].shape);
+  }
   return types;
 }
 

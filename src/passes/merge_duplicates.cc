@@ -1,10 +1,31 @@
-#include <tuple>
+#include <fmt/ranges.h>
 
 #include "passes/passes.h"
 #include "rewrite/rewriter.h"
 
 namespace narrowcast::passes {
 namespace {
+
+// Two values have the same key only if they are equal.
+std::string key_of(const Tensor& tensor) {
+  const Tensor dense = tensor.contiguous();
+  return fmt::format("{}{}", name_of(dense.dtype()), to_string(dense.shape()))
+      .append(dense.data<char>(), dense.bytes());
+}
+
+template <class Value>
+std::string key_of(const Value& value) {
+  return fmt::format("{}", std::tie(value));
+}
+
+std::string key_of(const ir::Attributes& attributes) {
+  std::string key;
+  for (const auto& [name, attribute] : attributes) {
+    key += fmt::format("{:?}{}", name, attribute.index());
+    key += std::visit([](const auto& value) { return key_of(value); }, attribute);
+  }
+  return key;
+}
 
 // Gives one id for all small constants that are equal, and one number for equal attributes.
 class Interner {
@@ -13,23 +34,16 @@ class Interner {
     constexpr int64_t kSmall = 16;
     const Tensor* tensor = module.constant(id);
     if (!tensor || tensor->size() > kSmall) return id;
-    const Tensor dense = tensor->contiguous();
-    Key key{dense.dtype(), to_string(dense.shape()),
-            std::string(dense.data<char>(), dense.bytes())};
-    return constants_.try_emplace(std::move(key), id).first->second;
+    return constants_.try_emplace(key_of(*tensor), id).first->second;
   }
 
   int64_t number(const ir::Attributes& attributes) {
-    const auto found = std::ranges::find(attributes_, attributes);
-    const int64_t index = found - attributes_.begin();
-    if (found == attributes_.end()) attributes_.push_back(attributes);
-    return index;
+    return attributes_.try_emplace(key_of(attributes), attributes_.size()).first->second;
   }
 
  private:
-  using Key = std::tuple<DType, std::string, std::string>;
-  std::map<Key, ValueId> constants_;
-  std::vector<ir::Attributes> attributes_;
+  std::map<std::string, ValueId> constants_;
+  std::map<std::string, int64_t> attributes_;
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <initializer_list>
 #include <string_view>
 
-#include "ir/module.h"
+#include "rewrite/dead_code.h"
 
 // Passes that suit any back end and any file. None moves a point at which a value is narrowed.
 namespace narrowcast::passes {
@@ -17,8 +17,7 @@ struct Pass {
 /// broken module is blamed on the pass that broke it.
 void run(ir::Module& module, std::initializer_list<Pass> pipeline);
 
-/// Removes the nodes and constants that no output depends on.
-void eliminate_dead_code(ir::Module& module);
+using narrowcast::eliminate_dead_code;
 
 /// Computes what is known before the model runs: nodes whose operands are constants, static
 /// shapes, and Ifs with a constant condition. Identities and Casts that change nothing go too.

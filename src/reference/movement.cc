@@ -39,11 +39,10 @@ void tile(const Call& call) {
   Tensor x = call.input(0);
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (shape[axis] == x.shape()[axis]) continue;
-    const auto with = [axis](const Dims& dims, int64_t entry) {
-      return dims.slice(0, axis) + Dims{entry} + dims.from(axis);
-    };
+    const int64_t outer = x.shape().slice(0, axis).elements();
+    const int64_t inner = x.shape().from(axis).elements();
     const Tensor repeated =
-        x.view(with(x.shape(), shape[axis] / x.shape()[axis]), with(x.strides(), 0));
+        broadcast_to(reshaped(x, {outer, 1, inner}), {outer, shape[axis] / x.shape()[axis], inner});
     x = reshaped(repeated, shape.slice(0, axis + 1) + x.shape().from(axis + 1));
   }
   call.outputs[0] = x;

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "reference/families.h"
+#include "rewrite/dead_code.h"
 #include "rewrite/expand.h"
 #include "rewrite/noise.h"
 
@@ -12,6 +13,7 @@ std::unique_ptr<runtime::Program> compile(ir::Module& module, Rounding rounding)
   widen(module, DType::kF64, rounding);
   expand(module);
   vary_noise_in_loops(module);
+  eliminate_dead_code(module);
   return std::make_unique<runtime::Program>(
       module, [](const ir::Module&, const ir::Node& node) { return kernel_for(node.op); });
 }

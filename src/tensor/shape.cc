@@ -17,8 +17,8 @@ Dims Dims::range(int64_t first, int64_t last) {
 }
 
 int64_t Dims::elements() const {
-  // Far above any real tensor, and low enough that byte counts and offsets cannot overflow.
-  constexpr int64_t kMostElements = int64_t{1} << 48;
+  // Far above any real tensor, and low enough that a size times a stride or a pad cannot overflow.
+  constexpr int64_t kMostElements = int64_t{1} << 38;
   int64_t product = 1;
   bool dynamic = false;
   bool zero = false;
@@ -26,7 +26,7 @@ int64_t Dims::elements() const {
     dynamic |= size < 0;
     zero |= size == 0;
     if (size > 0 && (__builtin_mul_overflow(product, size, &product) || product > kMostElements)) {
-      fail("a tensor of shape {} is too large", to_string(*this));
+      fail("a tensor of shape {} is too large; the limit is 2^38 elements", to_string(*this));
     }
   }
   if (zero) return 0;

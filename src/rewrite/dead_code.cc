@@ -1,6 +1,6 @@
-#include "passes/passes.h"
+#include "rewrite/dead_code.h"
 
-namespace narrowcast::passes {
+namespace narrowcast {
 namespace {
 
 void sweep(ir::Graph& graph, std::vector<bool>& live) {
@@ -29,4 +29,4 @@ void eliminate_dead_code(ir::Module& module) {
   }
 }
 
-}  // namespace narrowcast::passes
+}  // namespace narrowcast

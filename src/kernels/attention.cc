@@ -1,98 +1,33 @@
 #include "kernels/attention.h"
 
+#include <cfloat>
 #include <cmath>
-#include <vector>
 
-#include "kernels/matrices.h"
 #include "kernels/product.h"
-#include "kernels/rows.h"
-#include "tensor/reader.h"
+#include "kernels/score_steps.h"
 
 namespace narrowcast::kernels {
 namespace {
 
-using Kind = ScoreStep::Kind;
-
-// Turns a few rows of queries into weights. The first steps ride on the product's epilogue.
-class Weigher {
- public:
-  Weigher(std::span<const ScoreStep> steps, const Shape& batch, int64_t rows, int64_t length)
-      : length_(length) {
-    size_t next = 0;
-    for (; steps[next].kind == Kind::kScale; ++next) {
-      epilogue_.scale *= scalar_of<float>(*steps[next].operand);
-    }
-    for (const ScoreStep& step : steps.subspan(next)) {
-      Bound& bound = steps_.emplace_back(Bound{step.kind, step.filler});
-      if (step.kind == Kind::kScale) bound.number = scalar_of<float>(*step.operand);
-      if (step.kind == Kind::kScale || !step.operand) continue;
-      const Tensor& operand = *step.operand;
-      bound.whole_rows =
-          step.kind != Kind::kAdd && (operand.rank() == 0 || operand.shape().back() == 1);
-      const int64_t columns = bound.whole_rows ? 1 : length;
-      const Tensor in_rows = broadcast_to(operand, broadcast_shapes(operand.shape(), {columns}));
-      bound.operand = {with_dense_rows(in_rows), batch, rows, columns};
-    }
-    if (steps_[0].kind == Kind::kTanh) epilogue_.activation = Unary::kTanh;
-    epilogue_.result_stride = length;
+bool is_finite(const Panels& panels) {
+  int others = 0;
+  for (const float x :
+       std::span(reinterpret_cast<const float*>(panels.data), panels.group_bytes() / 4)) {
+    others |= std::abs(x) <= FLT_MAX ? 0 : 1;
   }
+  return others == 0;
+}
 
-  void weigh(const Patches& queries, const Panels& keys, int64_t matrix, int64_t first,
-             float* weights) const {
-    Epilogue epilogue = epilogue_;
-    epilogue.result = weights;
-    const bool adds = steps_[0].kind == Kind::kAdd;
-    if (adds) {
-      epilogue.residual = steps_[0].operand.row(matrix, first);
-      epilogue.residual_stride = steps_[0].operand.row_stride();
-    }
-    multiply(queries, keys, epilogue);
-    for (const Bound& step : std::span(steps_).subspan(adds ? 1 : 0)) {
-      if (step.kind == Kind::kSoftmax) {
-        softmax_rows(weights, queries.rows, length_);
-        continue;
-      }
-      for (int64_t i = 0; i < queries.rows && length_ > 0; ++i) {
-        apply(step, matrix, first + i, {weights + (i * length_), static_cast<size_t>(length_)});
-      }
-    }
+// `weights` times as many of the first rows of `values` as they are long.
+void sum_values(const Patches& weights, const Panels& values, float* result, int64_t stride) {
+  const int64_t width = weights.row_stride == values.steps() ? values.columns : panel_size().width;
+  for (int64_t column = 0; column < values.columns; column += width) {
+    const Panels part{.data = values.data + (column * values.column_bytes(values.steps())),
+                      .columns = std::min(width, values.columns - column),
+                      .segment_length = weights.row_stride};
+    multiply(weights, part, {.result = result + column, .result_stride = stride});
   }
-
- private:
-  struct Bound {
-    Kind kind;
-    /// The factor or the filler.
-    float number;
-    Matrices operand;
-    /// The operand has one entry for each row.
-    bool whole_rows = false;
-  };
-
-  static void apply(const Bound& step, int64_t matrix, int64_t index, std::span<float> row) {
-    const float number = step.number;
-    if (step.kind == Kind::kScale) {
-      for (float& score : row) score *= number;
-    } else if (step.kind == Kind::kAdd) {
-      const float* addends = step.operand.row(matrix, index);
-      for (float& score : row) score += *addends++;
-    } else if (step.kind == Kind::kFillNaN) {
-      // One NaN spoils a softmax's sum, and so its whole row.
-      if (std::isnan(row[0])) std::ranges::fill(row, number);
-    } else if (step.kind != Kind::kTanh) {
-      const uint8_t* flags = step.operand.row<uint8_t>(matrix, index);
-      const bool fills = step.kind == Kind::kFillIf;
-      if (!step.whole_rows) {
-        for (float& score : row) score = (*flags++ != 0) == fills ? number : score;
-      } else if ((*flags != 0) == fills) {
-        std::ranges::fill(row, number);
-      }
-    }
-  }
-
-  int64_t length_;
-  Epilogue epilogue_;
-  std::vector<Bound> steps_;
-};
+}
 
 }  // namespace
 
@@ -145,15 +80,22 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
     const int64_t first_head = task / parts * heads;
     const Panels key_panels = k.pack(first_head, packed_keys.of(thread));
     const Panels value_panels = v.pack(first_head, packed_values.of(thread));
+    // A weight of zero would not hide NaN or infinity.
+    const bool skips = weigher.ends_early() && is_finite(key_panels) && is_finite(value_panels);
     auto* weights = reinterpret_cast<float*>(chunks.of(thread));
     const int64_t end = group_chunks * ((task % parts) + 1) / parts;
     for (int64_t chunk = group_chunks * (task % parts) / parts; chunk < end; ++chunk) {
       const int64_t matrix = first_head + (chunk / head_chunks);
       const int64_t first = chunk % head_chunks * kChunk;
       const int64_t count = std::min(kChunk, rows - first);
-      weigher.weigh(q.rows(matrix, first, count), key_panels, matrix, first, weights);
-      multiply({.data = weights, .rows = count, .row_stride = length}, value_panels,
-               {.result = out.row(matrix, first), .result_stride = out.row_stride()});
+      Panels seen = key_panels;
+      if (skips) {
+        seen.columns =
+            std::min(length, round_up(weigher.end_of(matrix, first, count), panel_size().width));
+      }
+      weigher.weigh(q.rows(matrix, first, count), seen, matrix, first, weights);
+      sum_values({.data = weights, .rows = count, .row_stride = seen.columns}, value_panels,
+                 out.row(matrix, first), out.row_stride());
     }
   });
   return result;

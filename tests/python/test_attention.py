@@ -287,3 +287,15 @@ def test_attention_as_exporters_spell_it(spelling, count, key_heads):
     assert_agrees(
         build(f"{SPELLINGS[spelling]} y = MatMul(w, v)", feeds, **scalars), feeds, ["fast"]
     )
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize("spoilt", [None, "t", "v"])
+def test_keys_past_a_causal_mask_are_skipped_only_where_that_changes_nothing(hidden, spoilt):
+    seen = np.tri(150, 200, 30, bool) & (np.arange(200) >= [[[[0]]], [[[40]]]])
+    feeds = {"q": normal(2, 3, 150, 8), "t": normal(2, 1, 8, 200), "v": normal(2, 1, 200, 70)}
+    feeds["mask"] = np.where(seen, np.float32(0), np.float32(hidden))
+    if spoilt:
+        feeds[spoilt][0, 0, -1, -1] = np.nan
+    model = build("s = MatMul(q, t) m = Add(s, mask) p = Softmax(m) y = MatMul(p, v)", feeds)
+    assert_close(run(model, feeds), run(model, feeds, "strict"))

@@ -50,6 +50,7 @@ def test_demo_without_a_network(tmp_path):
 
 
 def test_as_onnxruntimes_transformer_optimiser_writes_it(minilm, tmp_path):
+    pytest.importorskip("sympy")
     path, tokenizer = minilm
     fused = optimizer.optimize_model(str(path), "bert", num_heads=12, hidden_size=384, opt_level=0)
     assert fused.get_fused_operator_statistics()["Attention"] == 6

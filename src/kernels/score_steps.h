@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/attention.h"
+#include "kernels/epilogue.h"
+#include "kernels/matrices.h"
+
+namespace narrowcast::kernels {
+
+/// Turns a few rows of queries into attention's weights.
+class Weigher {
+ public:
+  /// The scores have shape `batch` + [rows, length].
+  Weigher(std::span<const ScoreStep> steps, const Shape& batch, int64_t rows, int64_t length);
+
+  /// True if the mask ends some rows early, as a causal one does, and there are enough to gain by
+  /// it.
+  bool ends_early() const { return ends_early_; }
+  /// From this key on, the weights of these rows are zero, so long as the keys are finite.
+  int64_t end_of(int64_t matrix, int64_t first, int64_t count) const;
+
+  /// Writes a dense row for each query, with a weight for each of `keys`, which may be the first
+  /// few.
+  void weigh(const Patches& queries, const Panels& keys, int64_t matrix, int64_t first,
+             float* weights) const;
+
+ private:
+  struct Bound {
+    ScoreStep::Kind kind;
+    /// The factor or the filler.
+    float number;
+    Matrices operand;
+    /// The operand has one entry for each row.
+    bool whole_rows = false;
+  };
+
+  void find_ends(const Tensor& mask, const Shape& batch, int64_t rows);
+  static void apply(const Bound& step, int64_t matrix, int64_t index, std::span<float> row);
+
+  /// The first steps ride on the product's epilogue.
+  Epilogue epilogue_;
+  std::vector<Bound> steps_;
+  Matrices ends_;
+  bool ends_early_ = false;
+};
+
+}  // namespace narrowcast::kernels

@@ -17,6 +17,7 @@
 #include "onnx_io/schemas.h"
 #include "onnx_io/tensors.h"
 #include "onnx_io/versions.h"
+#include "rewrite/noise.h"
 
 namespace narrowcast::onnx_io {
 namespace {
@@ -301,6 +302,7 @@ ir::Module import_model(onnx::ModelProto& proto, const std::optional<fs::path>& 
     module.metadata.properties.emplace_back(entry.key(), entry.value());
   }
   Importer(module, proto, path).read_main();
+  assign_noise_streams(module);
   ir::verify(module);
   return module;
 }

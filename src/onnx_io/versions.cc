@@ -165,14 +165,8 @@ void rename_values(Node& node, int64_t opset, bool to_newest) {
   }
 }
 
-// What a node takes from its operand's type or its result's name must outlast changes to those.
-void pin_defaults(const ir::Module& module, Node& node) {
-  const bool is_random =
-      ops::draws_noise(node.op) || node.op == Op::Bernoulli || node.op == Op::Multinomial;
-  if (is_random && !node.attributes.has("seed") && node.output() != kAbsent) {
-    const size_t hash = std::hash<std::string>{}(module.values[node.output()].name);
-    node.attributes.set(ops::kStream, static_cast<int64_t>(hash));
-  }
+// The type must stay as declared when a pass changes that of the operand.
+void pin_result_type(const ir::Module& module, Node& node) {
   const bool follows_operand = node.op == Op::RandomNormalLike ||
                                node.op == Op::RandomUniformLike || node.op == Op::Bernoulli ||
                                node.op == Op::EyeLike;
@@ -188,7 +182,7 @@ void emit_newest(ops::Builder& builder, Node node, int64_t opset) {
     node.attributes.set("axis", node.attributes.integer("axis", 1));
   attributes_to_operands(builder, node, opset);
   rename_values(node, opset, true);
-  pin_defaults(builder.module(), node);
+  pin_result_type(builder.module(), node);
   if (node.op == Op::Scatter) node.op = Op::ScatterElements;
   if (node.op == Op::Split && node.input(1) == kAbsent && !node.attributes.has("num_outputs")) {
     node.attributes.set("num_outputs", std::ssize(node.outputs));

@@ -200,6 +200,11 @@ Operand contract(Operand a, Operand b, const Labels& needed) {
 }
 
 Term evaluate(std::vector<Operand> operands, const Labels& output) {
+  // A MatMul's weights are its second operand.
+  const Term first = operands[0].value;
+  if (operands.size() == 2 && first.builder->module().constant(first.id)) {
+    std::swap(operands[0], operands[1]);
+  }
   for (Operand& operand : operands) take_diagonals(operand);
   Operand result = operands[0];
   for (size_t next = 1; next < operands.size(); ++next) {

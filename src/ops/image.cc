@@ -22,6 +22,13 @@ Type grid_sample(const Query& q, size_t) {
   return {q.dtype(0), Shape{grid[0], x[1]} + grid.slice(1, axes + 1)};
 }
 
+// Bounds the tables of taps that the kernels make.
+int64_t bounded_count(int64_t count, std::string_view what) {
+  constexpr int64_t kMost = 1024;
+  if (count < 1 || count > kMost) fail("{} is {}; expected 1 to {}", what, count, kMost);
+  return count;
+}
+
 int64_t channels_of_image(const Query& q) {
   return fitted_shape(q, 0, Shape::filled(4, kDynamic), "the input")[1];
 }
@@ -30,17 +37,19 @@ Type roi_align(const Query& q, size_t) {
   const ir::Attributes& attributes = q.attributes();
   choice(attributes, "mode", {"avg", "max"});
   choice(attributes, "coordinate_transformation_mode", {"half_pixel", "output_half_pixel"});
+  const auto count = [&](std::string_view name) {
+    return bounded_count(attributes.integer(name, 1), name);
+  };
+  if (attributes.integer("sampling_ratio", 0) > 0) count("sampling_ratio");
   const Shape regions = fitted_shape(q, 1, {kDynamic, 4}, "the regions");
   return {q.dtype(0), Shape{fitted_shape(q, 2, {regions[0]}, "the batch indices")[0],
-                            channels_of_image(q), count_attribute(attributes, "output_height", 1),
-                            count_attribute(attributes, "output_width", 1)}};
+                            channels_of_image(q), count("output_height"), count("output_width")}};
 }
 
 Type max_roi_pool(const Query& q, size_t) {
   const Dims pooled = q.attributes().dims("pooled_shape", {});
-  if (pooled.size() != 2 || std::ranges::min(pooled) < 1) {
-    fail("pooled_shape must hold two positive sizes");
-  }
+  if (pooled.size() != 2) fail("pooled_shape has {} sizes; expected 2", pooled.size());
+  for (const int64_t size : pooled) bounded_count(size, "a size in pooled_shape");
   const Shape regions = fitted_shape(q, 1, {kDynamic, 5}, "the regions");
   return {q.dtype(0), Shape{regions[0], channels_of_image(q)} + pooled};
 }

@@ -16,9 +16,24 @@
 namespace narrowcast::planner {
 namespace {
 
+// An Einsum with weights becomes a MatMul with a matrix of them, which has quantised forms.
+void spell_out_einsums(ir::Module& module, const Request& request) {
+  const auto is_weights = [&](ir::ValueId input) { return module.constant(input) != nullptr; };
+  bool any = false;
+  expand(module, [&](const ir::Node& node) {
+    const bool expands = node.op == ir::Op::Einsum && node.inputs.size() == 2 &&
+                         std::ranges::any_of(node.inputs, is_weights) &&
+                         !is_pinned(module, node, request);
+    any |= expands;
+    return !expands;
+  });
+  if (any) passes::fold_constants(module);
+}
+
 ir::Module prepare(ir::Module module, const Request& request) {
   passes::run(module, {{"fold constants", passes::fold_constants}});
   if (half_of(request.to) == DType::kNone) {
+    spell_out_einsums(module, request);
     passes::fold_into_convs(module,
                             [&](const ir::Node& node) { return is_pinned(module, node, request); });
     passes::eliminate_dead_code(module);

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import onnx
 import pytest
 
 from support import MODES, build, convert, normal, peer, relative_error, run, session
@@ -66,6 +67,18 @@ def test_every_run_mode_and_thread_count_draws_the_same():
 def test_only_a_shared_seed_gives_two_nodes_the_same_noise(first, second, alike):
     y = draw(f"a = RandomNormalLike{first}(x) b = RandomNormalLike{second}(x) y = Sub(a, b)")
     assert y.std() == pytest.approx(0 if alike else math.sqrt(2), rel=0.01)
+
+
+def test_each_call_of_a_function_draws_its_own_noise_which_conversion_keeps(tmp_path):
+    samples = [{"x": x} for x in normal(8, 4, 32)]
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 17, "own": 1]>
+        g (float[4, 32] x) => (float[4, 32] y) {
+          a = own.noise(x) b = own.noise(x) d = Sub(a, b) y = MatMul(d, w) }
+        <domain: "own", opset_import: ["": 17]> noise (v) => (r) { r = RandomNormalLike(v) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(32, 32), "w"))
+    result, narrowed = convert(model, samples, tmp_path, to="fp16")
+    assert 0 < relative_error(run(narrowed, samples[0]), run(model, samples[0])) < result.budget
 
 
 def test_each_iteration_draws_afresh():

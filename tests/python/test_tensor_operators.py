@@ -452,6 +452,22 @@ def test_suppression_of_many_boxes(by_centre):
     assert_agrees(build(body, feeds, n=[50], overlap=[0.4], least=[-0.5]), feeds)
 
 
+@pytest.mark.parametrize(
+    ("body", "weights"),
+    [
+        ('y = Einsum<equation="btd,hdk->bhtk">(x, w)', (4, 32, 8)),
+        ('y = Einsum<equation="od,btd->bot">(w, x)', (24, 32)),
+    ],
+)
+@pytest.mark.parametrize("to", ["int8", "fp16"])
+def test_an_einsum_with_weights_multiplies_narrow(body, weights, to, tmp_path):
+    samples = [{"x": x} for x in normal(8, 2, 5, 32)]
+    model = build(body, "float[b, t, 32] x", opset=12, w=normal(*weights))
+    result, narrowed = convert(model, samples, tmp_path, to=to)
+    assert result.narrow_share == 1
+    assert 0 < error_in_peer(model, narrowed, samples) <= result.budget
+
+
 def test_positions_stay_wide(tmp_path):
     samples = [{"x": normal(1, 16, 6, 8, seed=seed), "r": REGIONS * 1000} for seed in range(4)]
     model = build(

@@ -232,7 +232,7 @@ class Importer {
     ir::Node node{.op = op, .inputs = operands_of(proto)};
     if (!proto.name().empty()) node.name = frame_.prefix + proto.name();
     // An operand that a call left out counts as one that the node leaves out.
-    while (!node.inputs.empty() && node.inputs.back() == kAbsent) node.inputs.pop_back();
+    trim_inputs(node);
     std::array<onnx::GraphProto*, 2> bodies{};
     for (onnx::AttributeProto& attribute : *proto.mutable_attribute()) {
       onnx::AttributeProto* given = resolve(attribute);

@@ -177,6 +177,11 @@ void pin_result_type(const ir::Module& module, Node& node) {
 
 }  // namespace
 
+void trim_inputs(Node& node) {
+  while (!node.inputs.empty() && node.inputs.back() == kAbsent) node.inputs.pop_back();
+  if (node.op == Op::Loop && node.inputs.size() < 2) node.inputs.resize(2, kAbsent);
+}
+
 void emit_newest(ops::Builder& builder, Node node, int64_t opset) {
   if (node.op == Op::DFT && opset < 20)
     node.attributes.set("axis", node.attributes.integer("axis", 1));
@@ -222,7 +227,7 @@ Node in_form_of(const ir::Module& module, const Node& node, int64_t opset) {
     }
     older.inputs[moved.operand] = kAbsent;
   }
-  while (!older.inputs.empty() && older.inputs.back() == kAbsent) older.inputs.pop_back();
+  trim_inputs(older);
   if (node.op == Op::Split && opset < 18) older.attributes.erase("num_outputs");
   rename_values(older, opset, false);
   older.attributes.erase(ops::kStream);

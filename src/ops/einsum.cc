@@ -189,6 +189,7 @@ Operand contract(Operand a, Operand b, const Labels& needed) {
   Term product = a.as_matrices(batch, rows, summed).apply(Op::MatMul, {right});
   if (rows.size() != 1 || columns.size() != 1) {
     std::vector<Term> sizes;
+    sizes.reserve(batch.size() + rows.size() + columns.size());
     for (int64_t axis = 0; axis < std::ssize(batch); ++axis) {
       sizes.push_back(product.size_along(axis));
     }

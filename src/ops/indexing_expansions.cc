@@ -60,7 +60,7 @@ void tensor_scatter(Expansion& e) {
   const Term cache = e.input(0);
   const Term update = e.input(1);
   const int64_t axis = e.attributes().integer("axis", -2);
-  if (axis == 0 || cache.rank() == -std::max<int64_t>(axis, -INT32_MAX)) {
+  if (axis == 0 || (axis < 0 && axis + cache.rank().value_or(0) == 0)) {
     fail("axis {} is the batch's; expected that of the sequence", axis);
   }
   Term places = along(count_up_to(update.size_along(axis)), axis, cache);

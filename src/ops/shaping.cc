@@ -18,7 +18,7 @@ Term product_of(Term sizes) { return sizes.apply(Op::ReduceProd, {sizes.ints({0}
 
 Term along(Term vector, int64_t axis, Term like) {
   if (const std::optional<int64_t> rank = like.rank()) axis = resolve_axis(axis, *rank) - *rank;
-  if (std::abs(axis) > Dims::kMaxRank) fail("axis {} is out of range", axis);
+  if (axis < -Dims::kMaxRank || axis >= Dims::kMaxRank) fail("axis {} is out of range", axis);
   const Term ones = axis < 0 ? like.ints(ir::Ints(-axis - 1, 1)) : like.axes_from(axis + 1) * 0 + 1;
   return with_sizes(vector, {vector.size_along(0), ones});
 }

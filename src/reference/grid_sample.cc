@@ -26,44 +26,52 @@ class Grid {
     clamps_ = padding == "border";
   }
 
-  void operator()(int64_t pixel, Taps& taps, Interpolation::Scratch& scratch) const {
+  std::span<const Tap> operator()(int64_t pixel, Taps& room) const {
     // The grid's entries run from the last axis to the first.
     const double* entry = grid_.data<double>() + ((pixel + 1) * sizes_.size());
-    taps.push_back({pixel / points_, 1});
+    room[0] = {pixel / points_, 1};
+    size_t count = 1;
     for (int64_t axis = 0; axis < sizes_.size(); ++axis) {
-      scratch.first.clear();
-      scratch.second.clear();
-      find_along(axis, *--entry, scratch.first);
-      append_products(taps, scratch.first, sizes_[axis], scratch.second);
-      std::swap(taps, scratch.second);
+      std::array<Tap, 4> taps;
+      const size_t found = reach_ == 0   ? find_along<0>(axis, *--entry, taps)
+                           : reach_ == 1 ? find_along<1>(axis, *--entry, taps)
+                                         : find_along<2>(axis, *--entry, taps);
+      count = multiply_taps(room, count, {taps.data(), found}, sizes_[axis]);
     }
+    return {room.data(), count};
   }
 
  private:
   static constexpr double kCubicSlope = -0.75;
 
-  void find_along(int64_t axis, double entry, Taps& taps) const {
+  // Returns the number of taps.
+  template <int Reach>
+  size_t find_along(int64_t axis, double entry, std::array<Tap, 4>& taps) const {
     const int64_t size = sizes_[axis];
     const int64_t extent = aligns_corners_ ? size - 1 : size;
     const double half = static_cast<double>(extent) / 2;
     double coordinate = ((entry + 1) * half) - (aligns_corners_ ? 0 : 0.5);
     // Choosing a neighbour is index arithmetic, which runtimes do in fp32.
-    if (reach_ == 0) coordinate = std::nearbyint(static_cast<float>(coordinate));
-    coordinate = reflects_ ? std::fmod(coordinate, std::max(4 * half, 1.0))
-                           : std::clamp(coordinate, -3.0, static_cast<double>(size + 2));
-    if (std::isnan(coordinate)) {
-      taps.push_back({0, coordinate});
-      return;
+    if (Reach == 0) coordinate = std::nearbyint(static_cast<float>(coordinate));
+    if (!(std::abs(coordinate) < 0x1p40)) {
+      coordinate = reflects_ ? std::fmod(coordinate, std::max(4 * half, 1.0))
+                             : std::clamp(coordinate, -0x1p40, 0x1p40);
+      taps[0] = {0, coordinate};
+      if (std::isnan(coordinate)) return 1;
     }
-    const auto below = static_cast<int64_t>(std::floor(coordinate));
-    for (int64_t place = std::min(below, below + 1 - reach_); place <= below + reach_; ++place) {
-      const double distance = coordinate - static_cast<double>(place);
-      const double share = axis == slope_axis_ ? slope(distance) * half : weight(distance);
-      const int64_t pixel = reflects_ ? reflected(place, size, extent)
-                            : clamps_ ? std::clamp<int64_t>(place, 0, size - 1)
-                                      : place;
-      if (pixel >= 0 && pixel < size) taps.push_back({pixel, share});
+    auto below = static_cast<int64_t>(coordinate);
+    below -= static_cast<double>(below) > coordinate ? 1 : 0;
+    size_t count = 0;
+#pragma GCC unroll 4
+    for (int step = std::min(0, 1 - Reach); step <= Reach; ++step) {
+      int64_t pixel = below + step;
+      const double distance = coordinate - static_cast<double>(pixel);
+      if (clamps_) pixel = std::clamp<int64_t>(pixel, 0, size - 1);
+      if (reflects_ && (pixel < 0 || pixel >= size)) pixel = reflected(pixel, size, extent);
+      taps[count] = {pixel, axis == slope_axis_ ? slope(distance) * half : weight(distance)};
+      count += static_cast<uint64_t>(pixel) < static_cast<uint64_t>(size) ? 1 : 0;
     }
+    return count;
   }
 
   int64_t reflected(int64_t place, int64_t size, int64_t extent) const {

@@ -28,14 +28,6 @@ double cubic_weight(double distance, double a) {
   return d < 2 ? a * (d - 1) * (d - 2) * (d - 2) : 0;
 }
 
-void append_products(std::span<const Tap> outer, std::span<const Tap> inner, int64_t length,
-                     Taps& products) {
-  for (const Tap& a : outer) {
-    for (const Tap& b : inner)
-      products.push_back({(a.pixel * length) + b.pixel, a.weight * b.weight});
-  }
-}
-
 Tensor Interpolation::apply(const Tensor& x, const Shape& shape, ThreadPool& pool) const {
   if (shape.contains(0)) return Tensor::empty(x.dtype(), shape);
   if (x.size() == 0) fail("cannot sample an empty input {}", to_string(x.shape()));
@@ -50,10 +42,9 @@ Tensor Interpolation::apply(const Tensor& x, const Shape& shape, ThreadPool& poo
   visit_real(result.dtype(), [&]<class T>() {
     const double cost = 50 + static_cast<double>(channels);
     pool.run_ranges(result.size() / channels, 128, cost, [&](int64_t begin, int64_t end) {
-      Taps taps;
-      Scratch scratch;
-      for (int64_t pixel = begin; pixel < end; ++pixel, taps.clear()) {
-        find_taps(pixel, taps, scratch);
+      Taps room(1);
+      for (int64_t pixel = begin; pixel < end; ++pixel) {
+        const std::span<const Tap> taps = find_taps(pixel, room);
         (takes_largest ? take_largest<T> : mix<T>)(pixels.data<T>(), channels, taps,
                                                    result.mutable_data<T>() + (pixel * channels));
       }
@@ -68,10 +59,9 @@ Tensor Interpolation::adjoint(const Tensor& x, const Tensor& of_result) const {
   const Tensor given = permuted(of_result, order).contiguous();
   const Tensor result = Tensor::zeros(DType::kF64, pixels.shape());
   const int64_t channels = x.shape()[1];
-  Taps taps;
-  Scratch scratch;
-  for (int64_t pixel = 0; pixel < given.size() / channels; ++pixel, taps.clear()) {
-    find_taps(pixel, taps, scratch);
+  Taps room(1);
+  for (int64_t pixel = 0; pixel < given.size() / channels; ++pixel) {
+    const std::span<const Tap> taps = find_taps(pixel, room);
     for (int64_t channel = 0; channel < channels && !taps.empty(); ++channel) {
       const auto place = [&](const Tap& tap) { return (tap.pixel * channels) + channel; };
       const auto term = [&](const Tap& tap) {

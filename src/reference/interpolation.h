@@ -18,10 +18,19 @@ using Taps = std::vector<Tap>;
 /// The weight of a pixel at `distance` in cubic convolution, whose slope at 1 is `a`.
 double cubic_weight(double distance, double a);
 
-/// Appends the taps that combine each of `outer` with each of `inner`, which are along a further
-/// axis of `length` pixels.
-void append_products(std::span<const Tap> outer, std::span<const Tap> inner, int64_t length,
-                     Taps& products);
+/// Replaces the first `count` of `taps` by their products with each of `inner`, which lie along a
+/// further axis of `length` pixels. Returns the number of products.
+inline size_t multiply_taps(Taps& taps, size_t count, std::span<const Tap> inner, int64_t length) {
+  const size_t products = count * inner.size();
+  if (taps.size() < products) taps.resize(products);
+  for (Tap* end = taps.data() + products; count-- > 0;) {
+    const int64_t start = taps[count].pixel * length;
+    const double share = taps[count].weight;
+    Tap* product = end -= inner.size();
+    for (const auto& [pixel, weight] : inner) *product++ = {start + pixel, share * weight};
+  }
+  return products;
+}
 
 /// Sets `channels` results to the weighted sum of pixels that are `channels` elements each.
 template <class T>
@@ -48,14 +57,9 @@ void mix(const T* pixels, int64_t channels, std::span<const Tap> taps, T* result
 
 /// How a batch of images becomes another. Pixels are numbered through the whole batch.
 struct Interpolation {
-  /// Room for find_taps to work in, which lasts from one pixel to the next.
-  struct Scratch {
-    Taps first;
-    Taps second;
-  };
-
-  /// Appends the taps of an output pixel to an empty list. With none, the pixel is zero.
-  FunctionRef<void(int64_t pixel, Taps& taps, Scratch& scratch)> find_taps;
+  /// The taps of an output pixel, made in `room`, which is never empty and lasts from one pixel to
+  /// the next. With none, the pixel is zero.
+  FunctionRef<std::span<const Tap>(int64_t pixel, Taps& room)> find_taps;
   /// Whether a result is the largest of its weighted taps, and not their sum.
   bool takes_largest = false;
 

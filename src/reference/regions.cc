@@ -113,12 +113,13 @@ class Regions {
     });
   }
 
-  void operator()(int64_t pixel, Taps& taps, Interpolation::Scratch& scratch) const {
+  std::span<const Tap> operator()(int64_t pixel, Taps& room) const {
     const int64_t row = pixel / result_[3];
     const Region& region = regions_[row / result_[2]];
-    scratch.first.clear();
-    append_products({{{region.image, 1}}}, region.rows[row % result_[2]], input_[2], scratch.first);
-    append_products(scratch.first, region.columns[pixel % result_[3]], input_[3], taps);
+    room[0] = {region.image, 1};
+    size_t count = multiply_taps(room, 1, region.rows[row % result_[2]], input_[2]);
+    count = multiply_taps(room, count, region.columns[pixel % result_[3]], input_[3]);
+    return {room.data(), count};
   }
 
  private:

@@ -17,7 +17,8 @@ void expect_estimate_to_match_replay(const std::string& inputs, const std::strin
   SCOPED_TRACE(nodes);
   const ir::Module module =
       test::parse("(" + inputs + ") => (double[] total) <int64[1] one = {1}" + constants +
-                  "> { h = Neg(x) " + nodes + " total = ReduceSumSquare(y) }");
+                      "> { h = Neg(x) " + nodes + " total = ReduceSumSquare(y) }",
+                  26);
   std::vector<Tensor> sample;
   sample.reserve(module.inputs.size());
   for (const Port& port : module.inputs) {

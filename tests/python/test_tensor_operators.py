@@ -197,7 +197,7 @@ CASES = [
             ("ij,ji->ij", (5, 3), (3, 5)),
             ("ij,kl->i", (5, 3), (2, 4)),
             ("... ij, ... jk", (2, 1, 3, 4), (1, 5, 4, 6)),
-            ("bij,bjk->bik", (1, 3, 4), (5, 4, 2)),
+            ("bij,bjk->bik", (5, 3, 4), (1, 4, 2)),
             ("ij,jk->ik", (3, 4), (1, 2)),
         )
     ),
@@ -300,10 +300,10 @@ def test_converts_to_a_file_that_onnx_runtime_runs(opset, body, shape, weights, 
         **weights,
     )
     # Shape inference leaves some ranks open, which the checker does not allow.
-    sizes = peer(model).run(None, samples[0])[0].shape
-    model.graph.output[0].CopyFrom(
-        helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, sizes)
-    )
+    if not model.graph.output[0].type.tensor_type.HasField("shape"):
+        sizes = peer(model).run(None, samples[0])[0].shape
+        port = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, sizes)
+        model.graph.output[0].CopyFrom(port)
     result, narrowed = convert(model, samples, tmp_path, to=to)
     assert result.within_budget
     assert error_in_peer(model, narrowed, samples) <= result.budget
@@ -468,6 +468,14 @@ def test_an_einsum_with_weights_multiplies_narrow(body, weights, to, tmp_path):
     assert 0 < error_in_peer(model, narrowed, samples) <= result.budget
 
 
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+def test_a_grid_may_point_anywhere(padding):
+    feeds = {"x": np.float32([[[1, 2, 3]]]), "g": np.float32([[[np.nan], [np.inf], [-1e30]]])}
+    model = build(f'y = GridSample<padding_mode="{padding}">(x, g)', feeds, opset=20)
+    expected = [np.nan, 0, 0] if padding == "zeros" else [np.nan, 3, 1]
+    np.testing.assert_array_equal(run(model, feeds)[0].ravel(), expected)
+
+
 def test_positions_stay_wide(tmp_path):
     samples = [{"x": normal(1, 16, 6, 8, seed=seed), "r": REGIONS * 1000} for seed in range(4)]
     model = build(
@@ -494,6 +502,7 @@ def test_positions_stay_wide(tmp_path):
         ("y = ScatterND(x, i, u)", {"i": [[1]], "u": normal(1, 4, 6)}, "shape of the updates"),
         ("y = ScatterElements(x, i, u)", {"i": [[[[-3]]]], "u": [[[[1.0]]]]}, "index -3 is out"),
         ("y = TensorScatter(x, x, w)", {"w": [0, 1]}, "index 6 is out of range"),
+        ("y = TensorScatter<axis=-4>(x, x)", {}, "axis -4 is the batch's"),
         ("y = ReverseSequence(x, n)", {"n": [1, 1, 1, 3]}, "index 2 is out of range"),
         ("y = Compress<axis=0>(x, c)", {"c": [True] * 3}, "index 2 is out of range"),
         ("y, i = TopK(x, k)", {"k": [9]}, "k is 9, but the axis has only 8"),

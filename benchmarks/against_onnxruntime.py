@@ -1,10 +1,7 @@
 """Check narrowcast against ONNX Runtime on MiniLM and ResNet-50, then time both in turn."""
 
 import argparse
-import statistics
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +11,9 @@ import onnxruntime
 import narrowcast
 import workloads
 from sentences import Feeds
+from timing import peer_session, race
 
 TOLERANCE = 1e-4
-# ONNX Runtime's idle threads spin for a while, which must not slow the engine that runs next.
-PAUSE_SECONDS = 0.15
-BURST_SECONDS = 0.15
-
-
-def peer_session(model: Path, threads: int) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def difference(session: Any, peer: Any, feeds: Feeds) -> float:
@@ -44,29 +32,12 @@ def check_modes(workload: workloads.Workload) -> bool:
     return max(differences) <= TOLERANCE
 
 
-def burst(run: Callable[[], object]) -> float:
-    """The median time of a short burst of runs, after one that warms the caches."""
-    time.sleep(PAUSE_SECONDS)
-    run()
-    times: list[float] = []
-    while sum(times) < BURST_SECONDS or len(times) < 3:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def compare(workload: workloads.Workload, model: Path, threads: int, rounds: int) -> str:
     feeds, original = workload.timed, peer_session(workload.model, 1)
     ours, peer = narrowcast.InferenceSession(model, threads=threads), peer_session(model, threads)
-    pairs = [
-        (burst(lambda: ours.run(None, feeds)), burst(lambda: peer.run(None, feeds)))
-        for _ in range(rounds)
-    ]
-    low, ratio, high = statistics.quantiles([theirs / mine for mine, theirs in pairs], n=4)
-    mine, theirs = (1e3 * statistics.median(times) for times in zip(*pairs, strict=True))
+    times = race(lambda: ours.run(None, feeds), lambda: peer.run(None, feeds), rounds)
     return (
-        f"{threads} | {mine:.2f} | {theirs:.2f} | {ratio:.2f} ({low:.2f} to {high:.2f})"
+        f"{threads} | {times}"
         f" | {difference(ours, original, feeds):.1%}, {difference(peer, original, feeds):.1%}"
     )
 

@@ -147,6 +147,15 @@ Status show_command(const Arguments& arguments) {
   return kDone;
 }
 
+Status kernels_command(const Arguments& arguments) {
+  const auto print_result = [&](const KernelResult& result, const KernelCheck& check) {
+    if (!arguments.json) std::cout << to_text(result, check) << std::flush;
+  };
+  const KernelCheck check = check_kernels(arguments.words, arguments.threads, print_result);
+  print(check, arguments);
+  return check.failures() == 0 ? kDone : kOverBudget;
+}
+
 Status operators_command(const Arguments& arguments) {
   if (arguments.json) {
     std::cout << to_json("operators", supported_operators());

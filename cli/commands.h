@@ -20,6 +20,8 @@ struct Arguments {
   std::vector<std::string> keep;
   std::vector<std::string> carry;
   std::vector<std::string> fixed;
+  /// Those of `kernels`, whose order matters.
+  std::vector<std::string> words;
   std::string metric = "l2";
   std::string goal = "speed";
   std::string mode = "fast";
@@ -41,6 +43,7 @@ Status explain_command(const Arguments& arguments);
 Status run_command(const Arguments& arguments);
 Status bench_command(const Arguments& arguments);
 Status show_command(const Arguments& arguments);
+Status kernels_command(const Arguments& arguments);
 Status operators_command(const Arguments& arguments);
 
 }  // namespace narrowcast::cli

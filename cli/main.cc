@@ -15,13 +15,16 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "narrowcast " NARROWCAST_VERSION);
     app_.require_subcommand(0, 1);
-    app_.footer("Exit status: 0 done and within budget; 1 over budget; 2 bad input or usage.");
+    app_.footer(
+        "Exit status: 0 done and within budget; 1 over budget or a failed check; 2 bad input or "
+        "usage.");
     add_convert();
     add_verify();
     add_explain();
     add_run();
     add_bench();
     add_show();
+    add_kernels();
     add("operators", "List the ONNX operators that models may use", "", operators_command);
   }
 
@@ -32,6 +35,7 @@ class CommandLine {
       return app_.exit(error) == 0 ? kDone : kBadInput;
     }
     if (!command_) throw Error("name a command; `narrowcast --help` lists them");
+    arguments_.words = app_.remaining(true);
     if (arguments_.isa) use_instruction_set(*arguments_.isa);
     const Status status = command_(arguments_);
     if (!std::cout.flush()) throw Error("cannot write to standard output");
@@ -49,7 +53,7 @@ class CommandLine {
     sub.add_flag("--json", arguments_.json, "Print the result as JSON");
     sub.add_option("--threads", arguments_.threads, "Threads to use (default: all processors)");
     sub.add_option("--isa", arguments_.isa, "Vector instruction set (default: the best here)");
-    if (command != operators_command) {
+    if (command != operators_command && command != kernels_command) {
       sub.add_option("model", arguments_.model, "An ONNX file")->required();
     }
     return sub;
@@ -149,6 +153,19 @@ class CommandLine {
                         "model.onnx", show_command);
     sub.add_flag("--graph", arguments_.graph, "Print the graph in ONNX's textual syntax")
         ->excludes("--json");
+  }
+
+  void add_kernels() {
+    CLI::App& sub =
+        add("kernels", "Check or time single kernels on this processor",
+            "--reduction --alg=sum,max --sdt=f16 --mode=P 4096x4096:1x4096", kernels_command);
+    sub.allow_extras();
+    sub.footer(
+        "With no arguments it checks every kernel. Otherwise name a driver (--reduction, "
+        "--matmul,\n"
+        "--conv, --lstm or --graph), then benchdnn's options, problems and --batch=FILE.\n"
+        "--mode=C checks, P times and L lists.\n" +
+        sub.get_footer());
   }
 
   CLI::App app_{"Run neural networks in 16, 8 and 4 bits, fast, and see what that costs.",

@@ -60,7 +60,18 @@ def onnx_node_tests() -> Iterator[bytes]:
             yield model.SerializeToString()
 
 
+def batch_files() -> Iterator[bytes]:
+    yield b'--reduction --sdt=f32,s8 --ddt=f16,u8 --stag=aBx8b --dtag=axb 2x9x3:2x1x3_n"a" # note'
+    yield b"--reduction --alg=norm_lp_max,mul --p=2.5 --eps=0.5 4x3:1 --reset --mode=L 7:\\ 1"
+    yield b"--reduction --attr-post-ops=,sum:2:1+linear:2:1+binary_add:f32:per_oc:ab 3x4:1x4"
+    yield b"--matmul --dt=u8:s8:s32,bf16 --bia-dt=f32 --stag=ba 3x5:5x4:3x4"
+    yield b"--conv --dir=FWD_I --mb=1 g2ic4ih5oc2oh3kh3sh2ph1dh0_iw4kw1"
+    yield b"--lstm --alg=LBR_GRU,VANILLA_LSTM --direction=concat --lengths=2x1 l1t2mb2slc3dhc4"
+    yield b"--lstm --with-peephole=true --schedule=sequence --lengths=2x0x1 sic3 --graph norms"
+
+
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
+    "batch": batch_files,
     "idx": idx,
     "npy": npy,
     "npz": npz,

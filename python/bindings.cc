@@ -166,6 +166,8 @@ void bind_work(nb::module_& module) {
 }  // namespace narrowcast
 
 NB_MODULE(_core, module) {
+  module.def("instruction_sets", narrowcast::instruction_sets,
+             "The vector instruction sets that this processor has, best first.");
   module.attr("version") = NARROWCAST_VERSION;
   const nb::exception<narrowcast::Error> error(module, "Error", PyExc_ValueError);
   narrowcast::bind_data(module);

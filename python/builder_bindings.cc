@@ -54,6 +54,33 @@ std::vector<Value> op(GraphBuilder& builder, size_t count, std::string_view type
   return builder.op(count, type, operands, attributes, std::move(name));
 }
 
+void bind_reduction(nb::class_<GraphBuilder>& bound) {
+  using Numbers = std::vector<int64_t>;
+  bound.def("reduction", [](GraphBuilder& builder, const Value& x, const Numbers& axes,
+                            std::string_view algorithm, double p, double eps) {
+    return builder.reduction(x, {axes.begin(), axes.end()}, algorithm, p, eps);
+  });
+  bound.def("round_to", [](GraphBuilder& builder, const Value& x, std::string_view dtype) {
+    return builder.round_to(x, dtype_named(dtype));
+  });
+  bound.def("from_layout", [](GraphBuilder& builder, const Value& stored, std::string_view tag,
+                              const Numbers& shape) {
+    return builder.from_layout(stored, tag, {shape.begin(), shape.end()});
+  });
+  bound.def("to_layout", &GraphBuilder::to_layout);
+}
+
+std::array<Value, 2> packed_lstm(GraphBuilder& builder,
+                                 const std::array<std::optional<Value>, 7>& operands, bool reverse,
+                                 std::vector<std::string> activations, std::string schedule,
+                                 bool fp32_output) {
+  const auto at = [&](size_t index) { return operands[index].value_or(Value()); };
+  const auto [hidden, cell] = builder.packed_lstm(
+      at(0), at(1), at(2), at(3),
+      {at(4), at(5), at(6), reverse, std::move(activations), std::move(schedule), fp32_output});
+  return {hidden, cell};
+}
+
 void bind_min_max(nb::class_<GraphBuilder>& bound) {
   bound.def("quantize_v2", [](GraphBuilder& builder, const Value& x,
                               const std::array<std::optional<Value>, 2>& ends,
@@ -97,7 +124,9 @@ void bind_builder(nb::module_& module) {
       .def("output", &GraphBuilder::output)
       .def("constant", &GraphBuilder::constant)
       .def("op", op)
+      .def("packed_lstm", packed_lstm)
       .def("build", &GraphBuilder::build);
+  bind_reduction(bound);
   bind_min_max(bound);
 }
 

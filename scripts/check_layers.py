@@ -8,7 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 LAYERS = [
     *("base", "formats", "tensor", "kernels", "ir", "ops", "rewrite", "onnx_io", "runtime"),
-    *("reference", "passes", "cpu", "samples", "analysis", "repairs", "planner", "api", "report"),
+    *("reference", "passes", "cpu", "samples", "analysis", "repairs", "planner"),
+    *("harness", "api", "report"),
 ]
 # A public header belongs to the layer that implements it.
 PUBLIC_HEADERS = {
@@ -21,6 +22,7 @@ PUBLIC_HEADERS = {
     "graph_builder": "api",
     **dict.fromkeys(("findings", "metric"), "analysis"),
     "conversion": "planner",
+    "kernel_check": "harness",
     **dict.fromkeys(("model", "session", "convert", "verify", "explain", "bench"), "api"),
     **dict.fromkeys(("report", "narrowcast"), "report"),
 }

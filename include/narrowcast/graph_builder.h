@@ -92,6 +92,42 @@ class GraphBuilder {
   std::vector<Value> op(size_t count, std::string_view type, const std::vector<Value>& operands,
                         const Attributes& attributes = {}, std::string name = {});
 
+  /// oneDNN's reduction over `axes`, which stay with size one. `algorithm` is "sum", "mul", "mean",
+  /// "max", "min", or with `p` and `eps` one of the four "norm_lp_" names. The result is float32,
+  /// or float64 for integers. Fast mode fuses the elementwise nodes that follow into its kernel.
+  Value reduction(const Value& x, const Dims& axes, std::string_view algorithm = "sum",
+                  double p = 1, double eps = 0);
+  /// A float as a float type, int32, int8 or uint8: to the nearest, ties to even, and clamped.
+  Value round_to(const Value& x, DType dtype);
+  /// The tensor of `shape` that `stored` holds in one of oneDNN's layouts, such as "aBx16b".
+  Value from_layout(const Value& stored, std::string_view tag, const Shape& shape);
+  /// The array that holds `x` in that layout.
+  Value to_layout(const Value& x, std::string_view tag);
+
+  struct LstmOptions {
+    /// [4 * size], or [7 * size] with peepholes for the input, forget and output gates.
+    Value bias;
+    /// [sequences, size].
+    Value h0;
+    Value c0;
+    bool reverse = false;
+    /// Of the gates, the candidate and the cell: "sigmoid", "tanh", "relu" or "identity".
+    std::vector<std::string> activations{"sigmoid", "tanh", "tanh"};
+    /// "step" runs all sequences together, and "sequence" one at a time, with the same results.
+    std::string schedule = "step";
+    /// Whether a 16-bit input gives float32 results.
+    bool fp32_output = false;
+  };
+  /// Each is [rows, size].
+  struct LstmStates {
+    Value hidden;
+    Value cell;
+  };
+  /// Paddle's fusion_lstm. `x` is [rows, width]: sequences of `lengths`, end to end. The weights
+  /// are [width, 4 * size] and [size, 4 * size], for the candidate, input, forget and output gates.
+  LstmStates packed_lstm(const Value& x, const Value& lengths, const Value& weight_x,
+                         const Value& weight_h, const LstmOptions& options);
+
   // TensorFlow's min/max 8-bit operators, bit for bit. They are made of ONNX's operators.
 
   /// Each end is one float32.

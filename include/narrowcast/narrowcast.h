@@ -8,6 +8,7 @@
 #include "narrowcast/graph_builder.h"
 #include "narrowcast/idx.h"
 #include "narrowcast/interruption.h"
+#include "narrowcast/kernel_check.h"
 #include "narrowcast/model.h"
 #include "narrowcast/report.h"
 #include "narrowcast/samples.h"

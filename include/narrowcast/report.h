@@ -6,6 +6,7 @@
 #include "narrowcast/bench.h"
 #include "narrowcast/convert.h"
 #include "narrowcast/explain.h"
+#include "narrowcast/kernel_check.h"
 #include "narrowcast/verify.h"
 
 // Results as short text for people, and as one JSON object for programs. docs/commands.md lists
@@ -17,12 +18,16 @@ std::string to_text(const Verdict& verdict);
 std::string to_text(const Explanation& explanation);
 std::string to_text(const Benchmark& benchmark);
 std::string to_text(const ModelSummary& summary);
+/// One problem's lines, and the summary line.
+std::string to_text(const KernelResult& result, const KernelCheck& check);
+std::string to_text(const KernelCheck& check);
 
 std::string to_json(const Conversion& conversion);
 std::string to_json(const Verdict& verdict);
 std::string to_json(const Explanation& explanation);
 std::string to_json(const Benchmark& benchmark);
 std::string to_json(const ModelSummary& summary);
+std::string to_json(const KernelCheck& check);
 /// {key: names}.
 std::string to_json(const std::string& key, const std::vector<std::string>& names);
 

@@ -3,7 +3,7 @@
 from narrowcast import _core, backend
 from narrowcast._accuracy import convert, explain, verify
 from narrowcast._builder import GraphBuilder, Quantized, Value
-from narrowcast._core import Error, Model
+from narrowcast._core import Error, Model, instruction_sets
 from narrowcast._idx import load_idx
 from narrowcast._results import (
     Cause,
@@ -35,6 +35,7 @@ __all__ = [
     "backend",
     "convert",
     "explain",
+    "instruction_sets",
     "load_idx",
     "verify",
 ]

@@ -191,6 +191,60 @@ class GraphBuilder:
         results = self._wrap(self._graph.op(count, op_type, given, settings, name))
         return results[0] if outputs is None else results
 
+    def reduction(
+        self,
+        x: Operand,
+        axes: Sequence[int],
+        algorithm: str = "sum",
+        *,
+        p: float = 1,
+        eps: float = 0,
+        dtype: DTypeLike | None = None,
+    ) -> Value:
+        """oneDNN's reduction over `axes`, which stay with size one.
+
+        Without `dtype`, the result is float32, or float64 for integers.
+        """
+        result = Value(
+            self, self._graph.reduction(self._to_value(x)._value, axes, algorithm, p, eps)
+        )
+        return result if dtype is None else self.round_to(result, dtype)
+
+    def round_to(self, x: Operand, dtype: DTypeLike) -> Value:
+        """A float as `dtype`: to the nearest, ties to even, and for integers clamped."""
+        return Value(self, self._graph.round_to(self._to_real(x), _type_name(dtype)))
+
+    def from_layout(self, stored: Operand, tag: str, shape: Sequence[int]) -> Value:
+        """The tensor of `shape` that `stored` holds in one of oneDNN's layouts, such as aBx16b."""
+        return Value(self, self._graph.from_layout(self._to_value(stored)._value, tag, shape))
+
+    def to_layout(self, x: Operand, tag: str) -> Value:
+        """The array that holds `x` in that layout."""
+        return Value(self, self._graph.to_layout(self._to_value(x)._value, tag))
+
+    def packed_lstm(
+        self,
+        x: Operand,
+        lengths: Operand,
+        weight_x: Operand,
+        weight_h: Operand,
+        bias: "Operand | None" = None,
+        h0: "Operand | None" = None,
+        c0: "Operand | None" = None,
+        *,
+        reverse: bool = False,
+        activations: Sequence[str] = ("sigmoid", "tanh", "tanh"),
+        schedule: Literal["step", "sequence"] = "step",
+        fp32_output: bool = False,
+    ) -> tuple[Value, Value]:
+        """Paddle's fusion_lstm on sequences laid end to end: each row's hidden state and cell."""
+        given = (x, lengths, weight_x, weight_h, bias, h0, c0)
+        operands = [None if value is None else self._to_value(value)._value for value in given]
+        hidden, cell = self._wrap(
+            self._graph.packed_lstm(operands, reverse, activations, schedule, fp32_output)
+        )
+        return hidden, cell
+
     def quantize_v2(
         self,
         x: Operand,

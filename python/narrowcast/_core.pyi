@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,21 @@ class GraphBuilder:
         name: str,
         /,
     ) -> _Values: ...
+    def reduction(
+        self, x: GraphValue, axes: Sequence[int], algorithm: str, p: float, eps: float, /
+    ) -> GraphValue: ...
+    def round_to(self, x: GraphValue, dtype: str, /) -> GraphValue: ...
+    def from_layout(self, stored: GraphValue, tag: str, shape: Sequence[int], /) -> GraphValue: ...
+    def to_layout(self, x: GraphValue, tag: str, /) -> GraphValue: ...
+    def packed_lstm(
+        self,
+        operands: Sequence[GraphValue | None],
+        reverse: bool,
+        activations: Sequence[str],
+        schedule: str,
+        fp32_output: bool,
+        /,
+    ) -> list[GraphValue]: ...
     def quantize_v2(
         self, x: GraphValue, ends: list[GraphValue | None], mode: str, dtype: str, /
     ) -> _Values: ...
@@ -121,3 +136,4 @@ def verify(original: Model, narrowed: Model, samples: Samples, judging: Judging,
 def explain(
     original: Model, subject: Model | Conversion | str, samples: Samples, judging: Judging, /
 ) -> Explanation: ...
+def instruction_sets() -> list[str]: ...

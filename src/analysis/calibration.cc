@@ -85,13 +85,18 @@ double multiply_adds(const ir::Node& product, FunctionRef<Shape(ir::ValueId)> sh
   const Shape b = shape_of(second_operand(product));
   const Shape result = shape_of(key_of(product));
   switch (product.op) {
+    case Op::GRU:
     case Op::LSTM:
+    case Op::RNN:
       return count(a.slice(0, 2)) * (count(b) + count(shape_of(product.inputs[2])));
     case Op::Attention: {
       const Shape past =
           product.input(4) == ir::kAbsent ? Shape{0, 0} : shape_of(product.inputs[4]);
       return (count(a) + count(result)) * count({b[b.size() - 2] + past[past.size() - 2]});
     }
+    case Op::PackedLSTM:
+      return count({a[0]}) *
+             (count(shape_of(product.inputs[2])) + count(shape_of(product.inputs[3])));
     case Op::Gemm:
       return count(a) * count({result.back()});
     case Op::ConvTranspose:

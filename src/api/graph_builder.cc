@@ -168,6 +168,20 @@ std::vector<GraphBuilder::Value> GraphBuilder::op(size_t count, std::string_view
   });
 }
 
+GraphBuilder::LstmStates GraphBuilder::packed_lstm(const Value& x, const Value& lengths,
+                                                   const Value& weight_x, const Value& weight_h,
+                                                   const LstmOptions& options) {
+  std::vector<std::string> activations = options.activations;
+  std::ranges::replace(activations, std::string("identity"), std::string("Affine"));
+  const std::vector<Value> results =
+      op(2, "PackedLSTM", {x, lengths, weight_x, weight_h, options.bias, options.h0, options.c0},
+         {{"reverse", options.reverse},
+          {"activations", activations},
+          {"schedule", options.schedule},
+          {"fp32_output", options.fp32_output}});
+  return {results[0], results[1]};
+}
+
 Model GraphBuilder::build() const {
   ir::Module module = state_->module;
   if (module.outputs.empty()) fail("the graph has no outputs; name one with output()");

@@ -12,11 +12,12 @@ namespace {
 void expand_all_but_kernels(Module& module) {
   expand(module, [&](const Node& node) {
     return node.op == Op::MatMulInteger || node.op == Op::ConvInteger ||
+           node.op == Op::Recurrence ||
            (node.op == Op::Softmax && module.dtype(node.inputs[0]) == DType::kF32);
   });
 }
 
-// The integer products that no kernel took.
+// The integer products and recurrences that no kernel took.
 void expand_all_but_softmax(Module& module) {
   expand(module, [](const Node& node) { return node.op == Op::Softmax; });
 }
@@ -37,10 +38,13 @@ void lower(Module& module, Rounding rounding) {
                           {"fuse normalizations", fuse_normalizations},
                           {"fuse attention", fuse_attention},
                           {"fuse products", fuse_products},
+                          {"fuse recurrences", fuse_recurrences},
                           {"expand the rest", expand_all_but_softmax},
                           {"fold the rest", passes::fold_constants_eagerly},
                           {"fuse the products left", fuse_products},
+                          {"fuse reductions", fuse_reductions},
                           {"fuse chains", fuse_chains},
+                          {"fuse post-ops", fuse_post_ops},
                       });
 }
 

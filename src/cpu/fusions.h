@@ -27,7 +27,17 @@ void fuse_attention(Module& module);
 /// A product with constant weights becomes FusedProduct, a ProductPlan, and takes in what follows.
 void fuse_products(Module& module);
 
+/// A Recurrence whose activations the kernel has becomes FusedRecurrence: a RecurrencePlan.
+void fuse_recurrences(Module& module);
+
+/// A reduction becomes FusedReduction, a ReductionPlan, and takes in the widening and the power
+/// before it.
+void fuse_reductions(Module& module);
+
 /// What elementwise fp32 work is left becomes FusedChain: a kernels::Chain.
 void fuse_chains(Module& module);
+
+/// A FusedReduction takes in the FusedChain after it.
+void fuse_post_ops(Module& module);
 
 }  // namespace narrowcast::cpu

@@ -4,14 +4,14 @@
 #include "cpu/image_patches.h"
 #include "cpu/matching.h"
 #include "cpu/product_kernel.h"
+#include "cpu/recurrence.h"
+#include "cpu/reduction.h"
 #include "kernels/batched.h"
 #include "kernels/chain.h"
 #include "kernels/convert.h"
 #include "kernels/pool.h"
-#include "kernels/reduce.h"
 #include "kernels/rows.h"
 #include "ops/product.h"
-#include "ops/reduction.h"
 #include "ops/registry.h"
 #include "reference/reference.h"
 #include "tensor/views.h"
@@ -52,13 +52,6 @@ Kernel chain(const kernels::Chain& plan) {
 void softmax(const Call& call) {
   call.outputs[0] =
       kernels::softmax(call.input(0), call.attributes().integer("axis", -1), call.pool);
-}
-
-template <kernels::Reduction Kind>
-void reduce(const Call& call) {
-  const Tensor kept =
-      kernels::reduce(call.input(0), ops::reduced_axes(call.query()), Kind, call.pool);
-  call.outputs[0] = reshaped(kept, ops::result_shape(call.query()));
 }
 
 void pool(const Call& call) {
@@ -117,10 +110,6 @@ constexpr std::pair<Op, void (*)(const Call&)> kFloatKernels[] = {
     {Op::Softmax, softmax},
     {Op::MaxPool, pool},
     {Op::AveragePool, pool},
-    {Op::ReduceSum, reduce<kernels::Reduction::kSum>},
-    {Op::ReduceMean, reduce<kernels::Reduction::kMean>},
-    {Op::ReduceMax, reduce<kernels::Reduction::kMax>},
-    {Op::ReduceMin, reduce<kernels::Reduction::kMin>},
     {Op::DynamicQuantizeLinear, dynamic_quantize},
 };
 
@@ -133,6 +122,10 @@ Kernel vector_kernel(const Module& module, const Node& node) {
       return attention_kernel(node);
     case Op::FusedNorm:
       return normalization(std::any_cast<const kernels::Normalization&>(node.plan));
+    case Op::FusedRecurrence:
+      return recurrence_kernel(module, node);
+    case Op::FusedReduction:
+      return reduction_kernel(module, node);
     case Op::FusedChain:
       return chain(std::any_cast<const kernels::Chain&>(node.plan));
     case Op::QuantizeLinear:

@@ -2,6 +2,7 @@
 
 #include "cpu/matching.h"
 #include "ops/movement.h"
+#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::cpu {
@@ -47,6 +48,17 @@ std::optional<Weights> behind_scaling(const Rewriter& rw, const Node& node) {
   return weights;
 }
 
+// One direction's share of a recurrent layer's weights.
+std::optional<Weights> behind_selection(const Rewriter& rw, const Node& node) {
+  const Tensor* index = rw.module().constant(node.inputs[1]);
+  if (!index || index->rank() != 0 || node.attributes.integer("axis", 0) != 0) return std::nullopt;
+  const std::optional<Weights> all = find_weights(rw, node.inputs[0]);
+  const auto place = scalar_of<int64_t>(*index);
+  if (!all || place < 0 || place >= all->stored.shape()[0]) return std::nullopt;
+  return {{selected(all->stored, 0, place),
+           selected(broadcast_to(all->scales, all->stored.shape()), 0, place)}};
+}
+
 }  // namespace
 
 std::optional<std::vector<float>> Weights::scales_along(int64_t axis) const {
@@ -66,6 +78,7 @@ std::optional<Weights> find_weights(const Rewriter& rw, ValueId value) {
   if (node->op == Op::Cast) return behind_cast(module, *node);
   if (node->op == Op::Mul) return behind_scaling(rw, *node);
   if (node->op == Op::DequantizeLinear) return behind_dequantize(module, *node);
+  if (node->op == Op::Gather) return behind_selection(rw, *node);
   if (node->op != Op::Transpose || rw.producer(node->inputs[0], Op::Transpose)) return std::nullopt;
   const std::optional<Weights> inner = find_weights(rw, node->inputs[0]);
   if (!inner) return std::nullopt;

@@ -18,8 +18,8 @@ struct Weights {
   std::optional<std::vector<float>> scales_along(int64_t axis) const;
 };
 
-/// Finds the weights behind `value`, through the Cast, Mul, DequantizeLinear and Transpose with
-/// which files keep weights narrow.
+/// Finds the weights behind `value`, through the Cast, Mul, DequantizeLinear, Gather and Transpose
+/// with which files keep weights narrow.
 std::optional<Weights> find_weights(const Rewriter& rw, ValueId value);
 
 /// `codes` less their zero point, which is null or runs along `axis`, as int8. Absent if they do

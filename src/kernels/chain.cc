@@ -1,6 +1,5 @@
 #include "kernels/chain.h"
 
-#include "tensor/reader.h"
 #include "tensor/views.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -68,18 +67,27 @@ namespace narrowcast::kernels {
 
 HWY_EXPORT(run_blocks);
 
+BoundChain::BoundChain(const Chain& chain, std::span<const Tensor* const> operands,
+                       const Shape& shape, const Dims& order)
+    : chain_(chain), count_(operands.size()) {
+  for (size_t i = 0; i < count_; ++i) {
+    std::construct_at(reinterpret_cast<Reader*>(readers_) + i,
+                      permuted(broadcast_to(*operands[i], shape), order));
+  }
+}
+
+void BoundChain::run(float* result, int64_t begin, int64_t end) const {
+  const std::span readers(reinterpret_cast<const Reader*>(readers_), count_);
+  HWY_DYNAMIC_DISPATCH(run_blocks)(chain_, readers, result, begin, end);
+}
+
 Tensor run_chain(const Chain& chain, std::span<const Tensor* const> operands, ThreadPool& pool) {
   const auto [shape, order] = common_layout(operands);
   Tensor result = empty_in_order(DType::kF32, shape, order);
-  // Left unconstructed: for a small tensor, clearing them all would take longer than the work.
-  alignas(Reader) std::byte storage[Chain::kMostSlots * sizeof(Reader)];
-  const std::span readers(reinterpret_cast<Reader*>(storage), operands.size());
-  for (size_t i = 0; i < operands.size(); ++i) {
-    std::construct_at(&readers[i], permuted(broadcast_to(*operands[i], shape), order));
-  }
+  const BoundChain bound(chain, operands, shape, order);
   const double cost = 0.05 * static_cast<double>(operands.size() + chain.instructions.size());
   pool.run_ranges(result.size(), 8192, cost, [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(run_blocks)(chain, readers, result.mutable_data<float>(), begin, end);
+    bound.run(result.mutable_data<float>(), begin, end);
   });
   return result;
 }

@@ -6,7 +6,7 @@
 
 #include "base/thread_pool.h"
 #include "kernels/functions.h"
-#include "narrowcast/tensor.h"
+#include "tensor/reader.h"
 
 namespace narrowcast::kernels {
 
@@ -22,6 +22,23 @@ struct Chain {
     size_t second = 0;
   };
   std::vector<Instruction> instructions;
+};
+
+/// A chain with its operands, which must outlive it, broadcast to `shape`.
+class BoundChain {
+ public:
+  BoundChain(const Chain& chain, std::span<const Tensor* const> operands, const Shape& shape,
+             const Dims& order);
+
+  /// Sets elements `begin` to `end` - 1 of `result`, whose axes lie in memory in `order`. It may be
+  /// one of the operands.
+  void run(float* result, int64_t begin, int64_t end) const;
+
+ private:
+  const Chain& chain_;
+  size_t count_;
+  // Left unconstructed: for a small tensor, clearing them all would take longer than the work.
+  alignas(Reader) std::byte readers_[Chain::kMostSlots * sizeof(Reader)];
 };
 
 /// The operands, of any type, are broadcast together and read as fp32. The result is laid out like

@@ -23,6 +23,8 @@ struct Patches {
   int64_t row_stride = 0;
   const int64_t* row_offsets = nullptr;
   std::span<const int64_t> segments = kOneSegment;
+  /// A lone fp32 row is summed in the same order as one among many, at a small cost in speed.
+  bool in_order = false;
 
   int64_t row_offset(int64_t row) const {
     return row_offsets ? row_offsets[row] : row * row_stride;

@@ -128,8 +128,9 @@ class Product {
       (is_nibble(weights_.dtype) ? multiply_row_by_blocks<true>
                                  : multiply_row_by_blocks<false>)(tile, weights_.block, vectors);
     } else if (single_row_) {
-      visit_weight_type(weights_.dtype,
-                        [=]<class Weight>() HWY_ATTR { return row_kernel<Weight>(vectors); })(tile);
+      visit_weight_type(weights_.dtype, [&]<class Weight>() HWY_ATTR {
+        return row_kernel<Weight>(vectors, rows_.in_order);
+      })(tile);
     } else if (weights_.scheme == Scheme::kFloat) {
       tile_kernel<FloatStep>(rows, vectors)(tile);
     } else if (weights_.scheme == Scheme::kSmallInteger) {

@@ -1,130 +1,185 @@
 #include "kernels/reduce.h"
 
+#include <optional>
+
 #include "base/arithmetic.h"
+#include "kernels/reduce_matrix.h"
 #include "tensor/views.h"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/reduce.cc"
-#include <hwy/foreach_target.h>
-
-#include "kernels/math-inl.h"
-#include "kernels/sum-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace narrowcast::kernels::HWY_NAMESPACE {
+namespace narrowcast::kernels {
 namespace {
 
-template <Binary Combine>
-constexpr float kNeutral = Combine == Binary::kMaximum   ? -kInfinity
-                           : Combine == Binary::kMinimum ? kInfinity
-                                                         : 0;
+using Kind = Reduction::Kind;
 
-template <Binary Combine>
-float extreme_of(const float* from, int64_t length) {
-  VF best = splat(kNeutral<Combine>);
-  for_each_vector(length, [&](int64_t i, auto lanes) HWY_ATTR {
-    best = evaluate<Combine>(best, or_filler(load(from + i, lanes), lanes, best));
-  });
-  if (!hn::AllFalse(kF, hn::IsNaN(best))) return std::numeric_limits<float>::quiet_NaN();
-  return Combine == Binary::kMaximum ? hn::ReduceMax(kF, best) : hn::ReduceMin(kF, best);
+// Elements that make a task worth handing out, and a part of a reduction worth cutting off.
+constexpr int64_t kTaskElements = 1 << 14;
+constexpr int64_t kPartElements = 1 << 16;
+// A reduction with fewer strips than this is cut into parts, so that threads can share it.
+constexpr int64_t kEnoughTasks = 16;
+
+// The axes that stay, or those that go: the innermost, and the rest around it.
+struct Axes {
+  Shape outer;
+  Dims outer_strides;
+  int64_t size = 1;
+  int64_t stride = 0;
+
+  // Adds an axis inside the others.
+  void push(int64_t axis_size, int64_t axis_stride) {
+    if (size != 1 && stride != axis_size * axis_stride) {
+      outer.push_back(std::exchange(size, 1));
+      outer_strides.push_back(stride);
+    }
+    size *= axis_size;
+    stride = axis_stride;
+  }
+  int64_t elements() const { return outer.elements() * size; }
+  int64_t offset(int64_t position) const {
+    return offset_at(position / size, outer, outer_strides) + (position % size * stride);
+  }
+};
+
+// Walks a tensor where it lies, as matrices of one axis that stays and one that goes.
+class Walk {
+ public:
+  Walk(Tensor x, const Dims& axes, const Dims& order, const Reduction& reduction)
+      : x_(std::move(x)), reduction_(reduction) {
+    describe(axes, order);
+    if (kept_.stride != 1 && reduced_.stride != 1) {
+      x_ = dense_in_order(x_, order);
+      describe(axes, order);
+    }
+    strip_ =
+        reduced_.stride == 1 ? kTaskElements / std::max<int64_t>(reduced_.size, 1) : kept_.size;
+    strip_ = std::clamp<int64_t>(strip_, 1, std::min(kWidestStrip, kept_.size));
+    strips_across_ = divide_up(kept_.size, strip_);
+  }
+
+  int64_t length() const { return reduced_.elements(); }
+  int64_t strips() const { return kept_.outer.elements() * strips_across_; }
+  int64_t strip_elements() const { return strip_ * length(); }
+
+  // The strip's first result, in the order of memory, and how many it has.
+  std::pair<int64_t, int64_t> results_of(int64_t strip) const {
+    const int64_t first = strip % strips_across_ * strip_;
+    return {(strip / strips_across_ * kept_.size) + first, std::min(strip_, kept_.size - first)};
+  }
+
+  // Sets the totals of elements `begin` to `end` - 1 of each of the strip's results.
+  void total(int64_t strip, int64_t begin, int64_t end, double* totals) const {
+    const auto [first, count] = results_of(strip);
+    std::fill_n(totals, count, neutral_of(reduction_.kind));
+    Matrix matrix{nullptr, x_.dtype(), count, kept_.stride, 0, reduced_.stride};
+    for (; begin < end; begin += matrix.length) {
+      matrix.data =
+          x_.data() + ((kept_.offset(first) + reduced_.offset(begin)) * size_of(x_.dtype()));
+      matrix.length = std::min(end - begin, reduced_.size - (begin % reduced_.size));
+      reduce_matrix(reduction_, matrix, totals);
+    }
+  }
+
+ private:
+  void describe(const Dims& axes, const Dims& order) {
+    kept_ = reduced_ = {};
+    for (const int64_t axis : order) {
+      if (x_.shape()[axis] == 1) continue;
+      (axes.contains(axis) ? reduced_ : kept_).push(x_.shape()[axis], x_.strides()[axis]);
+    }
+  }
+
+  Tensor x_;
+  const Reduction& reduction_;
+  Axes kept_;
+  Axes reduced_;
+  int64_t strip_ = 1;
+  int64_t strips_across_ = 1;
+};
+
+// Turns totals into results.
+class Results {
+ public:
+  Results(const Shape& shape, const Dims& order, const Reduction& reduction, int64_t length,
+          const PostOps& post_ops)
+      : tensor_(empty_in_order(reduction.dtype, shape, order)),
+        divisor_(reduction.kind == Kind::kMean ? static_cast<double>(length) : 1) {
+    if (!post_ops.chain) return;
+    std::array<const Tensor*, Chain::kMostSlots> operands{};
+    std::ranges::replace_copy(post_ops.operands, operands.begin(), nullptr, &tensor_);
+    chain_.emplace(*post_ops.chain, std::span(operands.data(), post_ops.operands.size()), shape,
+                   order);
+  }
+
+  void set(int64_t first, std::span<double> totals) const {
+    if (divisor_ != 1) {
+      for (double& total : totals) total /= divisor_;
+    }
+    convert_elements(DType::kF64, totals.data(), 1, tensor_.dtype(),
+                     tensor_.mutable_data() + (first * size_of(tensor_.dtype())),
+                     std::ssize(totals));
+    if (chain_) chain_->run(tensor_.mutable_data<float>(), first, first + std::ssize(totals));
+  }
+
+  const Tensor& tensor() const { return tensor_; }
+
+ private:
+  Tensor tensor_;
+  double divisor_;
+  std::optional<BoundChain> chain_;
+};
+
+constexpr double kNanosecondsPerElement = 0.1;
+
+void reduce_whole(const Walk& walk, const Results& results, ThreadPool& pool) {
+  const int64_t elements = walk.strip_elements() + 1;
+  pool.run_ranges(walk.strips(), kTaskElements / elements,
+                  kNanosecondsPerElement * static_cast<double>(elements),
+                  [&](int64_t begin, int64_t end) {
+                    double totals[kWidestStrip];
+                    for (int64_t strip = begin; strip < end; ++strip) {
+                      const auto [first, count] = walk.results_of(strip);
+                      walk.total(strip, 0, walk.length(), totals);
+                      results.set(first, std::span(totals, count));
+                    }
+                  });
 }
 
-// Combines `length` vectors that lie `stride` apart, in halves, which keeps a long sum accurate.
-template <Binary Combine, class Count>
-VF combine_column(const float* from, int64_t length, int64_t stride, Count lanes) {
-  if (length > 64) {
-    const int64_t half = length / 2;
-    const VF rest = combine_column<Combine>(from + (half * stride), length - half, stride, lanes);
-    return evaluate<Combine>(combine_column<Combine>(from, half, stride, lanes), rest);
-  }
-  VF even = splat(kNeutral<Combine>);
-  VF odd = even;
-  for (; length >= 2; length -= 2, from += 2 * stride) {
-    even = evaluate<Combine>(even, load(from, lanes));
-    odd = evaluate<Combine>(odd, load(from + stride, lanes));
-  }
-  if (length == 1) even = evaluate<Combine>(even, load(from, lanes));
-  return evaluate<Combine>(even, odd);
+void reduce_in_parts(const Walk& walk, int64_t parts, Kind kind, const Results& results,
+                     ThreadPool& pool) {
+  const int64_t size = results.tensor().size();
+  const Tensor storage = Tensor::empty(DType::kF64, {parts, size});
+  auto* partial = storage.mutable_data<double>();
+  const int64_t length = divide_up(walk.length(), parts);
+  pool.run_ranges(parts * walk.strips(), 1, kNanosecondsPerElement * kPartElements,
+                  [&](int64_t task, int64_t) {
+                    const int64_t part = task / walk.strips();
+                    const int64_t strip = task % walk.strips();
+                    walk.total(strip, part * length, std::min(walk.length(), (part + 1) * length),
+                               partial + (part * size) + walk.results_of(strip).first);
+                  });
+  const Matrix later{
+      storage.data() + (size * sizeof(double)), DType::kF64, size, 1, parts - 1, size};
+  reduce_matrix({.kind = kind, .dtype = DType::kF64}, later, partial);
+  results.set(0, std::span(partial, size));
 }
 
 }  // namespace
 
-void reduce_rows(Reduction reduction, const float* from, float* to, int64_t rows, int64_t length) {
-  const float divisor = reduction == Reduction::kMean ? static_cast<float>(length) : 1;
-  for (; rows > 0; --rows, from += length) {
-    *to++ = reduction == Reduction::kMax   ? extreme_of<Binary::kMaximum>(from, length)
-            : reduction == Reduction::kMin ? extreme_of<Binary::kMinimum>(from, length)
-                                           : sum_of(from, length) / divisor;
-  }
-}
-
-void reduce_columns(Reduction reduction, const float* from, float* to, int64_t columns,
-                    int64_t length, int64_t stride) {
-  const VF divisor = splat(reduction == Reduction::kMean ? static_cast<float>(length) : 1);
-  for_each_vector(columns, [=](int64_t i, auto lanes) HWY_ATTR {
-    const VF result =
-        reduction == Reduction::kMax
-            ? combine_column<Binary::kMaximum>(from + i, length, stride, lanes)
-        : reduction == Reduction::kMin
-            ? combine_column<Binary::kMinimum>(from + i, length, stride, lanes)
-            : hn::Div(combine_column<Binary::kAdd>(from + i, length, stride, lanes), divisor);
-    store(result, to + i, lanes);
-  });
-}
-
-}  // namespace narrowcast::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace narrowcast::kernels {
-
-HWY_EXPORT(reduce_rows);
-HWY_EXPORT(reduce_columns);
-
-Tensor reduce(const Tensor& x, const Dims& axes, Reduction reduction, ThreadPool& pool) {
-  // View x as [outer, reduced, inner]. That takes a copy only if, in memory, an axis that stays
-  // lies between two that go.
-  Dims outer_axes;
-  Dims reduced_axes;
-  Dims inner_axes;
+Tensor reduce(const Tensor& x, const Dims& axes, const Reduction& reduction, ThreadPool& pool,
+              const PostOps& post_ops) {
   Shape shape = x.shape();
-  for (const int64_t axis : memory_order(x)) {
-    if (axes.contains(axis) && shape[axis] != 1) {
-      reduced_axes.push_back(axis);
-      outer_axes = outer_axes + std::exchange(inner_axes, {});
-      shape[axis] = 1;
-    } else {
-      (reduced_axes.empty() ? outer_axes : inner_axes).push_back(axis);
-    }
+  for (const int64_t axis : axes) shape[axis] = 1;
+  if (shape.elements() == 0) return Tensor::empty(reduction.dtype, shape);
+  const Dims order = memory_order(x);
+  const Walk walk(x, axes, order, reduction);
+  const Results results(shape, order, reduction, walk.length(), post_ops);
+  const int64_t parts =
+      std::min(kEnoughTasks / walk.strips(), walk.strip_elements() / kPartElements);
+  if (parts > 1) {
+    reduce_in_parts(walk, parts, reduction.kind, results, pool);
+  } else {
+    reduce_whole(walk, results, pool);
   }
-  if (reduced_axes.empty()) return x;
-  const Dims order = outer_axes + reduced_axes + inner_axes;
-  const Tensor dense = dense_in_order(x, order);
-  Tensor result = empty_in_order(DType::kF32, shape, order);
-  const int64_t outer = permuted(x.shape(), outer_axes).elements();
-  const int64_t length = permuted(x.shape(), reduced_axes).elements();
-  const int64_t inner = permuted(x.shape(), inner_axes).elements();
-  const auto* from = dense.data<float>();
-  auto* to = result.mutable_data<float>();
-  if (inner == 1) {
-    pool.run_ranges(outer, 8192 / (length + 1), 0.1 * static_cast<double>(length),
-                    [&](int64_t begin, int64_t end) {
-                      HWY_DYNAMIC_DISPATCH(reduce_rows)
-                      (reduction, from + (begin * length), to + begin, end - begin, length);
-                    });
-    return result;
-  }
-  constexpr int64_t kStrip = 64;
-  const int64_t strips = divide_up(inner, kStrip);
-  pool.run(outer * strips, length * kStrip / 10, [&](int64_t task, int) {
-    const int64_t block = task / strips;
-    const int64_t first = task % strips * kStrip;
-    HWY_DYNAMIC_DISPATCH(reduce_columns)
-    (reduction, from + (block * length * inner) + first, to + (block * inner) + first,
-     std::min(kStrip, inner - first), length, inner);
-  });
-  return result;
+  return results.tensor();
 }
 
 }  // namespace narrowcast::kernels
-#endif

@@ -120,9 +120,9 @@ void multiply_tile(const Tile& tile) {
   for (int i = 0; i < Rows * Vectors; ++i) store(sums[i], tile.sums + (i * kLanes));
 }
 
-/// One row, for which memory is the limit: weights are widened as they arrive, and two sets of
-/// sums take turns so that neither waits for the other.
-template <class Weight, int Vectors>
+/// One row, for which memory is the limit: weights are widened as they arrive, and unless
+/// `InOrder`, two sets of sums take turns so that neither waits for the other.
+template <class Weight, bool InOrder, int Vectors>
 void multiply_row(const Tile& tile) {
   constexpr int64_t kStepBytes = Vectors * kLanes * sizeof(Weight);
   constexpr int64_t kLookAhead = 2048;
@@ -150,7 +150,7 @@ void multiply_row(const Tile& tile) {
                         const std::byte* from = tile.rows[0] + offset;
                         for (; count >= 2; count -= 2, from += 8) {
                           add_step(even, from);
-                          add_step(odd, from + 4);
+                          add_step(InOrder ? even : odd, from + 4);
                         }
                         if (count == 1) add_step(even, from);
                       });
@@ -197,11 +197,11 @@ TileKernel tile_kernel(int64_t rows, int64_t vectors) {
 }
 
 template <class Weight, int Vectors = kPanelVectors>
-TileKernel row_kernel(int64_t vectors) {
+TileKernel row_kernel(int64_t vectors, bool in_order) {
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return row_kernel<Weight, Vectors - 1>(vectors);
+    if (vectors < Vectors) return row_kernel<Weight, Vectors - 1>(vectors, in_order);
   }
-  return multiply_row<Weight, Vectors>;
+  return in_order ? multiply_row<Weight, true, Vectors> : multiply_row<Weight, false, Vectors>;
 }
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE

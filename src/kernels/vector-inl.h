@@ -96,10 +96,14 @@ HWY_INLINE VF clamp(VF x, VF low, VF high) {
 }
 
 /// NaN if either is.
-HWY_INLINE VF maximum(VF a, VF b) {
+template <class V>
+HWY_INLINE V maximum(V a, V b) {
+  if constexpr (HWY_ARCH_X86) return hn::IfThenElse(hn::IsNaN(b), b, hn::Max(b, a));
   return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(b)), b, a);
 }
-HWY_INLINE VF minimum(VF a, VF b) {
+template <class V>
+HWY_INLINE V minimum(V a, V b) {
+  if constexpr (HWY_ARCH_X86) return hn::IfThenElse(hn::IsNaN(b), b, hn::Min(b, a));
   return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::IsNaN(b)), b, a);
 }
 

@@ -42,6 +42,7 @@ constexpr Moved kMoved[] = {
     {Op::ReduceL1, 18, "axes", 1},
     {Op::ReduceL2, 18, "axes", 1},
     {Op::ReduceSumSquare, 18, "axes", 1},
+    {Op::ReduceLogSum, 18, "axes", 1},
     {Op::ReduceLogSumExp, 18, "axes", 1},
 };
 

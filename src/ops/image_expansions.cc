@@ -1,5 +1,6 @@
 #include "base/errors.h"
 #include "ops/checks.h"
+#include "ops/general_reduction.h"
 #include "ops/product.h"
 #include "ops/registry.h"
 #include "ops/shaping.h"
@@ -70,10 +71,9 @@ void lp_pool(Expansion& e) {
   }
   const auto p = static_cast<double>(count_attribute(attributes, "p", 2));
   const Term x = e.input(0);
-  const Term powers = p == 2 ? x * x : x.apply(Op::Abs).apply(Op::Pow, {x.scalar(p)});
-  const Term sums =
-      powers.apply(Op::AveragePool, {}, attributes) * static_cast<double>(w.kernel.elements());
-  e.result(p == 2 ? sums.apply(Op::Sqrt) : sums.apply(Op::Pow, {x.scalar(1 / p)}));
+  const Term sums = lp_power(x, p).apply(Op::AveragePool, {}, attributes) *
+                    static_cast<double>(w.kernel.elements());
+  e.result(lp_root(sums, p));
 }
 
 void max_unpool(Expansion& e) {

@@ -2,6 +2,7 @@
 #include "formats/elements.h"
 #include "ops/checks.h"
 #include "ops/expansion.h"
+#include "ops/general_reduction.h"
 #include "ops/registry.h"
 #include "ops/shaping.h"
 
@@ -137,6 +138,13 @@ void global_pool(Expansion& e) {
   e.result(reduce(Reduction, e.input(0), e.input(0).axes_from(2)));
 }
 
+void global_lp_pool(Expansion& e) {
+  const Term x = e.input(0);
+  const auto p = static_cast<double>(e.attributes().integer("p", 2));
+  if (p < 1) fail("p must be at least 1, not {}", p);
+  e.result(lp_root(reduce(Op::ReduceSum, lp_power(x, p), x.axes_from(2)), p));
+}
+
 // `op` over the axes of the Reduce node that is being expanded.
 Term reduce_alike(const Expansion& e, Op op, Term x) {
   return x.apply(op, {e.input(1)}, e.attributes());
@@ -144,6 +152,10 @@ Term reduce_alike(const Expansion& e, Op op, Term x) {
 
 void reduce_l1(Expansion& e) {
   e.result(reduce_alike(e, Op::ReduceSum, e.input(0).apply(Op::Abs)));
+}
+
+void reduce_log_sum(Expansion& e) {
+  e.result(reduce_alike(e, Op::ReduceSum, e.input(0)).apply(Op::Log));
 }
 
 void reduce_squares(Expansion& e) {
@@ -176,6 +188,8 @@ constexpr Definition kExpansions[] = {
     expanded(Op::LogSoftmax, softmax),
     expanded(Op::GlobalAveragePool, global_pool<Op::ReduceMean>),
     expanded(Op::GlobalMaxPool, global_pool<Op::ReduceMax>),
+    expanded(Op::GlobalLpPool, global_lp_pool),
+    expanded(Op::ReduceLogSum, reduce_log_sum),
     expanded(Op::ReduceL1, reduce_l1),
     expanded(Op::ReduceL2, reduce_squares),
     expanded(Op::ReduceSumSquare, reduce_squares),

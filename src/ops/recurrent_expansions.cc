@@ -1,157 +1,228 @@
+// Recurrent layers as one product over all steps, then a Recurrence for each direction.
 #include "base/errors.h"
 #include "ops/expansion.h"
+#include "ops/recurrence.h"
 #include "ops/registry.h"
 
 namespace narrowcast::ops {
 namespace {
 
-enum Operand : uint8_t { kX, kW, kR, kBias, kLengths, kHidden, kCell, kPeepholes };
+constexpr std::string_view kGatedActivations[] = {"Sigmoid", "Tanh", "Tanh"};
+constexpr std::string_view kPlainActivations[] = {"Tanh"};
+constexpr std::string_view kPackedAttributes[] = {
+    "activations", "activation_alpha", "activation_beta", "fp32_output", "reverse", "schedule"};
 
-struct State {
-  Term hidden;
-  Term cell;
-};
-
-Op activation_named(std::string_view name) {
-  if (name != "Sigmoid" && name != "Tanh" && name != "Relu") {
-    fail("activation {} is not supported; expected Sigmoid, Tanh or Relu", in_quotes(name));
+// Fails unless `x`, which may be absent, could have `shape`.
+void expect_shape(Term x, std::string_view name, const Shape& shape) {
+  const std::optional<Shape> known = x ? x.builder->module().shape(x.id) : std::nullopt;
+  const auto agree = [](int64_t a, int64_t b) { return a == b || a == kDynamic || b == kDynamic; };
+  if (known && !std::ranges::equal(*known, shape, agree)) {
+    fail("{} has shape {}; expected {}", name, to_string(*known), to_string(shape));
   }
-  return ir::find_op(ir::Domain::kOnnx, name).value_or(Op::Identity);
 }
 
-// One direction of an LSTM: a product over the whole sequence, then a Loop over time.
-class LstmDirection {
+int64_t checked_size(int64_t size) {
+  if (size == kDynamic) fail("hidden_size must be given where the weights' shape is not known");
+  if (size < 1 || size > 1 << 24) fail("the hidden size cannot be {}", size);
+  return size;
+}
+
+Term checked_lengths(Term lengths, Term x, bool packed, Term hidden = {}, Term cell = {}) {
+  if (!lengths) return lengths;
+  if (is_float(lengths.dtype()))
+    fail("the lengths are {}; expected integers", name_of(lengths.dtype()));
+  return lengths.cast(DType::kI64)
+      .apply(Op::SequenceLengths, {x, hidden, cell}, {{"packed", int64_t{packed}}});
+}
+
+std::vector<Term> add_recurrence(const Recurrence& layer, std::initializer_list<Term> operands,
+                                 size_t count) {
+  Builder& builder = *operands.begin()->builder;
+  ir::Node node{.op = Op::Recurrence, .attributes = layer.attributes()};
+  for (const Term& operand : operands) node.inputs.push_back(operand.id);
+  std::vector<Term> results;
+  for (const ValueId id : builder.add(std::move(node), count)) results.push_back({&builder, id});
+  return results;
+}
+
+// ONNX's LSTM, GRU or RNN.
+class OnnxLayer {
  public:
-  LstmDirection(const Expansion& e, int64_t index, bool reverse)
-      : e_(e), index_(index), reverse_(reverse), size_(e.attributes().integer("hidden_size", 0)) {
-    if (size_ < 1 || size_ > 1 << 24) fail("hidden_size must be given, and cannot be {}", size_);
-    if (const auto* names = e.attributes().find<std::vector<std::string>>("activations")) {
-      if (std::ssize(*names) < 3 * (index + 1)) fail("expected 3 activations for each direction");
-      gate_ = activation_named((*names)[3 * index]);
-      candidate_ = activation_named((*names)[(3 * index) + 1]);
-      output_ = activation_named((*names)[(3 * index) + 2]);
+  explicit OnnxLayer(const Expansion& e)
+      : e_(e),
+        direction_(e.attributes().text("direction", "forward")),
+        directions_(direction_ == "bidirectional" ? 2 : 1),
+        batch_first_(e.attributes().flag("layout")) {
+    if (direction_ != "forward" && direction_ != "reverse" && directions_ == 1) {
+      fail("direction {} is not forward, reverse or bidirectional", in_quotes(direction_));
     }
+    const Op op = e.node().op;
+    layer_.size = checked_size(e.attributes().integer("hidden_size", e.input(kR).known_size(-1)));
+    // ONNX orders an LSTM's gates input, output, forget, candidate.
+    layer_.gates = op == Op::LSTM ? Dims{0, 2, 3, 1} : Dims::range(0, op == Op::GRU ? 3 : 1);
+    layer_.variant = e.attributes().flag(op == Op::LSTM ? "input_forget" : "linear_before_reset");
+    if (const auto* clip = e.attributes().find<float>("clip")) layer_.clip = *clip;
+    const auto defaults = op == Op::RNN
+                              ? std::span<const std::string_view>(kPlainActivations)
+                              : std::span(kGatedActivations).first(layer_.gates.size() - 1);
+    activations_ = activations_of(e.attributes(), defaults, directions_);
+    check_shapes();
   }
 
-  // From x as [time, batch, input]: each step's hidden state, the last one, and the last cell.
-  std::array<Term, 3> run(Term x) const {
-    Builder& builder = e_.builder();
-    Term projected = x.apply(Op::MatMul, {own(kW).apply(Op::Transpose)});
-    if (const Term bias = own(kBias)) {
-      const Term input_bias = bias.slice(0, 0, 4 * size_);
-      projected = projected + (input_bias + bias.slice(0, 4 * size_, 8 * size_));
-    }
-    const Term recurrent = own(kR).apply(Op::Transpose);
-    const Term peepholes = own(kPeepholes);
-    const Term steps = x.size_along(0).apply(Op::Squeeze, {x.ints({0})});
-    ir::Node loop{.op = Op::Loop,
-                  .inputs = {steps.id, kAbsent, initial(kHidden, x).id, initial(kCell, x).id}};
-    ValueIds formals(4);
-    for (ValueId& formal : formals) formal = builder.module().add({});
-    builder.type_loop_inputs(loop, formals);
-    loop.bodies.push_back(builder.body(formals, [&]() -> ValueIds {
-      const Term iteration{&builder, formals[0]};
-      const Term time = reverse_ ? steps + -1 - iteration : iteration;
-      const State before{{&builder, formals[2]}, {&builder, formals[3]}};
-      const Term from_input = projected.apply(Op::Gather, {time});
-      State after =
-          step(before.hidden.apply(Op::MatMul, {recurrent}) + from_input, before.cell, peepholes);
-      Term emitted = after.hidden;
-      if (const Term lengths = e_.input(kLengths)) {
-        const Term live =
-            time.apply(Op::Less, {lengths.cast(DType::kI64).apply(Op::Unsqueeze, {x.ints({1})})});
-        emitted = where(live, after.hidden, x.scalar(0));
-        after = {where(live, after.hidden, before.hidden), where(live, after.cell, before.cell)};
+  std::vector<Term> run() const {
+    const Term x = laid_out(e_.input(kX), {1, 0, 2});
+    const Term lengths = checked_lengths(e_.input(kLengths), x, false);
+    std::vector<Term> results(layer_.is_lstm() ? 3 : 2);
+    for (int64_t index = 0; index < directions_; ++index) {
+      const std::vector<Term> parts = run_direction(index, x, lengths, results.size());
+      for (size_t i = 0; i < parts.size(); ++i) {
+        const int64_t axis = i == 0 ? 1 : 0;
+        const Term part = parts[i].unsqueezed({axis});
+        results[i] = index == 0 ? part : concat({results[i], part}, axis);
       }
-      return {formals[1], after.hidden.id, after.cell.id, emitted.id};
-    }));
-    const ValueIds results = builder.add(std::move(loop), 3);
-    const Term state_shape = x.ints({-1, size_});
-    Term sequence{&builder, results[2]};
-    if (reverse_) {
-      sequence =
-          sequence.apply(Op::Slice, {x.ints({-1}), x.ints({INT64_MIN}), x.ints({0}), x.ints({-1})});
     }
-    // The reshapes change nothing, but restore the ranks that a Loop hides.
-    return {sequence.apply(Op::Reshape, {x.ints({0, -1, size_})}),
-            Term{&builder, results[0]}.apply(Op::Reshape, {state_shape}),
-            Term{&builder, results[1]}.apply(Op::Reshape, {state_shape})};
+    results[0] = laid_out(results[0], {2, 0, 1, 3});
+    for (Term& state : std::span(results).subspan(1)) state = laid_out(state, {1, 0, 2});
+    return results;
   }
 
  private:
-  // This direction's part of an operand, which may be absent.
-  Term own(Operand operand, int64_t axis = 0) const {
-    const Term all = e_.input(operand);
-    if (!all) return all;
-    const Term index{all.builder, all.builder->constant(Tensor::scalar(index_))};
-    return all.apply(Op::Gather, {index}, {{"axis", axis}});
+  enum Operand : uint8_t { kX, kW, kR, kBias, kLengths, kHidden, kCell, kPeepholes };
+
+  int64_t columns() const { return layer_.gates.size() * layer_.size; }
+
+  void check_shapes() const {
+    expect_shape(e_.input(kX), "X", Shape::filled(3, kDynamic));
+    expect_shape(e_.input(kW), "W", {directions_, columns(), e_.input(kX).known_size(-1)});
+    expect_shape(e_.input(kR), "R", {directions_, columns(), layer_.size});
+    expect_shape(e_.input(kBias), "B", {directions_, 2 * columns()});
+    expect_shape(e_.input(kPeepholes), "P", {directions_, 3 * layer_.size});
+    const Shape state = batch_first_ ? Shape{kDynamic, directions_, layer_.size}
+                                     : Shape{directions_, kDynamic, layer_.size};
+    expect_shape(e_.input(kHidden), "initial_h", state);
+    expect_shape(e_.input(kCell), "initial_c", state);
   }
 
-  Term initial(Operand operand, Term x) const {
-    if (e_.input(operand)) return own(operand, e_.attributes().flag("layout") ? 1 : 0);
-    const Term shape = x.size_along(1).apply(Op::Concat, {x.ints({size_})}, {{"axis", 0}});
-    return x.scalar(0).apply(Op::Expand, {shape});
+  Term laid_out(Term x, const ir::Ints& order) const {
+    return batch_first_ ? x.transposed(order) : x;
   }
 
-  Term activate(Op op, Term x) const {
-    if (const auto* bound = e_.attributes().find<float>("clip")) {
-      x = min(max(x, x.scalar(-*bound)), x.scalar(*bound));
+  std::vector<Term> run_direction(int64_t index, Term x, Term lengths, size_t count) const {
+    const auto own = [&](Operand operand, int64_t axis = 0) {
+      const Term all = e_.input(operand);
+      if (!all) return all;
+      return all.apply(Op::Gather, {{all.builder, all.builder->constant(Tensor::scalar(index))}},
+                       {{"axis", axis}});
+    };
+    Recurrence layer = layer_;
+    layer.reverse = index == 1 || direction_ == "reverse";
+    const int64_t each = std::ssize(activations_) / directions_;
+    layer.activations.assign(activations_.begin() + (index * each),
+                             activations_.begin() + ((index + 1) * each));
+    const auto parts = [&](Term all, int64_t first, int64_t last) {
+      return all.slice(0, first * layer.size, last * layer.size);
+    };
+
+    Term projected = x.apply(Op::MatMul, {own(kW).apply(Op::Transpose)});
+    Term extra = own(kPeepholes);
+    // ONNX orders them input, output, forget.
+    if (extra) extra = concat({parts(extra, 0, 1), parts(extra, 2, 3), parts(extra, 1, 2)}, 0);
+    if (const Term bias = own(kBias)) {
+      const int64_t gates = layer.gates.size();
+      Term total = parts(bias, 0, gates);
+      if (layer.is_gru() && layer.variant) {
+        extra = parts(bias, 5, 6);
+        total = concat({parts(bias, 0, 2) + parts(bias, 3, 5), parts(bias, 2, 3)}, 0);
+      } else {
+        total = total + parts(bias, gates, 2 * gates);
+      }
+      projected = projected + total;
     }
-    return x.apply(op);
-  }
-
-  // ONNX orders the gates input, output, forget, cell.
-  State step(Term gates, Term cell, Term peepholes) const {
-    const auto part = [&](Term all, int64_t i) {
-      return all.slice(-1, i * size_, (i + 1) * size_);
-    };
-    const auto gate = [&](int64_t i, Term seen) {
-      const Term own_part = part(gates, i);
-      return activate(gate_, peepholes ? own_part + part(peepholes, i) * seen : own_part);
-    };
-    const Term input = gate(0, cell);
-    const Term forget =
-        e_.attributes().flag("input_forget") ? input.scalar(1) - input : gate(2, cell);
-    const Term kept = forget * cell;
-    const Term next = kept + input * activate(candidate_, part(gates, 3));
-    const Term output = gate(1, next);
-    return {output * next.apply(output_), next};
+    const int64_t state_axis = batch_first_ ? 1 : 0;
+    return add_recurrence(layer,
+                          {projected, own(kR).apply(Op::Transpose), lengths,
+                           own(kHidden, state_axis), own(kCell, state_axis), extra},
+                          count);
   }
 
   const Expansion& e_;
-  int64_t index_;
-  bool reverse_;
-  int64_t size_;
-  Op gate_ = Op::Sigmoid;
-  Op candidate_ = Op::Tanh;
-  Op output_ = Op::Tanh;
+  std::string_view direction_;
+  int64_t directions_;
+  bool batch_first_;
+  Recurrence layer_;
+  std::vector<Recurrence::Activation> activations_;
 };
 
-void lstm(Expansion& e) {
-  const std::string_view direction = e.attributes().text("direction", "forward");
-  if (direction != "forward" && direction != "reverse" && direction != "bidirectional") {
-    fail("direction {} is not forward, reverse or bidirectional", in_quotes(direction));
-  }
-  const bool batch_first = e.attributes().flag("layout");
-  const auto laid_out = [&](Term x, ir::Ints order) {
-    return batch_first ? x.apply(Op::Transpose, {}, {{"perm", std::move(order)}}) : x;
-  };
-  const Term x = laid_out(e.input(kX), {1, 0, 2});
-  std::array<Term, 3> results;
-  for (int64_t index = 0; index < (direction == "bidirectional" ? 2 : 1); ++index) {
-    const auto parts = LstmDirection(e, index, index == 1 || direction == "reverse").run(x);
-    for (size_t i = 0; i < parts.size(); ++i) {
-      const int64_t axis = i == 0 ? 1 : 0;
-      const Term part = parts[i].apply(Op::Unsqueeze, {x.ints({axis})});
-      results[i] = index == 0 ? part : results[i].apply(Op::Concat, {part}, {{"axis", axis}});
-    }
-  }
-  e.result(laid_out(results[0], {2, 0, 1, 3}));
-  e.result(laid_out(results[1], {1, 0, 2}));
-  e.result(laid_out(results[2], {1, 0, 2}));
+void onnx_layer(Expansion& e) {
+  for (const Term result : OnnxLayer(e).run()) e.result(result);
 }
 
-constexpr Definition kExpansions[] = {expanded(Op::LSTM, lstm, Role::kProduct)};
+// Paddle's fusion_lstm, which orders its gates candidate, input, forget, output. The bias of the
+// four is followed by the peepholes, if there are any.
+void packed_lstm(Expansion& e) {
+  enum Operand : uint8_t { kX, kLengths, kInputWeights, kHiddenWeights, kBias, kHidden, kCell };
+  for (const Operand operand : {kX, kLengths, kInputWeights, kHiddenWeights}) {
+    if (!e.input(operand)) fail("input {} is missing", static_cast<int>(operand));
+  }
+  for (const auto& [name, value] : e.attributes()) {
+    if (std::ranges::count(kPackedAttributes, name) == 0)
+      fail("it has no attribute {}", in_quotes(name));
+  }
+  const DType given = e.input(kX).dtype();
+  const DType wide = is_half(given) ? DType::kF32 : given;
+  const auto real = [&](Operand operand) {
+    const Term x = e.input(operand);
+    if (x && !is_float(x.dtype())) {
+      fail("input {} is {}; expected a float type", static_cast<int>(operand), name_of(x.dtype()));
+    }
+    return x ? x.cast(wide) : x;
+  };
+  const std::string_view schedule = e.attributes().text("schedule", "step");
+  if (schedule != "step" && schedule != "sequence") {
+    fail("schedule {} is not step or sequence", in_quotes(schedule));
+  }
+  const Recurrence layer{.size = checked_size(e.input(kHiddenWeights).known_size(-2)),
+                         .gates = {1, 2, 0, 3},
+                         .activations = activations_of(e.attributes(), kGatedActivations, 1),
+                         .reverse = e.attributes().flag("reverse"),
+                         .packed = true,
+                         .per_sequence = schedule == "sequence"};
+  const int64_t columns = 4 * layer.size;
+  expect_shape(e.input(kX), "x", {kDynamic, kDynamic});
+  expect_shape(e.input(kInputWeights), "weight_x", {e.input(kX).known_size(-1), columns});
+  expect_shape(e.input(kHiddenWeights), "weight_h", {layer.size, columns});
+  expect_shape(e.input(kHidden), "h0", {kDynamic, layer.size});
+  expect_shape(e.input(kCell), "c0", {kDynamic, layer.size});
+
+  const Term x = real(kX);
+  Term projected = x.apply(Op::MatMul, {real(kInputWeights)});
+  Term peepholes;
+  if (const Term given_bias = real(kBias)) {
+    const int64_t size = Query(e.node(), e.builder().module()).size(kBias);
+    if (size != columns && size != 7 * layer.size) {
+      fail("the bias must have {} elements, or {} with peepholes", columns, 7 * layer.size);
+    }
+    const Term bias = given_bias.reshaped({size});
+    projected = projected + bias.slice(0, 0, columns);
+    if (size > columns) peepholes = bias.slice(0, columns, size);
+  }
+  const std::vector<Term> results =
+      add_recurrence(layer,
+                     {projected, real(kHiddenWeights),
+                      checked_lengths(e.input(kLengths), x, true, e.input(kHidden), e.input(kCell)),
+                      real(kHidden), real(kCell), peepholes},
+                     4);
+  const DType dtype = e.attributes().flag("fp32_output") ? wide : given;
+  e.result(results[Recurrence::kHiddenRows].cast(dtype));
+  e.result(results[Recurrence::kCellRows].cast(dtype));
+}
+
+constexpr Definition kExpansions[] = {
+    expanded(Op::GRU, onnx_layer, Role::kProduct),
+    expanded(Op::LSTM, onnx_layer, Role::kProduct),
+    expanded(Op::PackedLSTM, packed_lstm, Role::kProduct),
+    expanded(Op::RNN, onnx_layer, Role::kProduct),
+};
 
 }  // namespace
 

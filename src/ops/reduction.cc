@@ -12,15 +12,8 @@ bool finds_index(Op op) { return op == Op::ArgMax || op == Op::ArgMin; }
 
 Type reduce(const Query& q, size_t) {
   const DType dtype = finds_index(q.node().op) ? DType::kI64 : q.dtype(0);
-  const Shape* shape = q.shape(0);
-  if (!shape || (q.has(1) && !q.data(1))) return {dtype};
-  const Dims axes = reduced_axes(q);
-  const bool keep = q.attributes().flag("keepdims", true);
-  Shape result;
-  for (int64_t axis = 0; axis < shape->size(); ++axis) {
-    if (keep || !axes.contains(axis)) result.push_back(axes.contains(axis) ? 1 : (*shape)[axis]);
-  }
-  return {dtype, result};
+  if (!q.shape(0) || (q.has(1) && !q.data(1))) return {dtype};
+  return {dtype, reduced_shape(q, reduced_axes(q))};
 }
 
 Type cumulative(const Query& q, size_t) {
@@ -43,6 +36,16 @@ Dims reduced_axes(const Query& query) {
   if (axes.empty() && !attributes.flag("noop_with_empty_axes")) return Dims::range(0, rank);
   std::ranges::sort(axes);
   return axes;
+}
+
+Shape reduced_shape(const Query& query, const Dims& axes) {
+  const Shape& shape = *query.shape(0);
+  const bool keep = query.attributes().flag("keepdims", true);
+  Shape result;
+  for (int64_t axis = 0; axis < shape.size(); ++axis) {
+    if (keep || !axes.contains(axis)) result.push_back(axes.contains(axis) ? 1 : shape[axis]);
+  }
+  return result;
 }
 
 std::span<const Definition> reduction_rules() { return kRules; }

@@ -8,4 +8,6 @@ namespace narrowcast::ops {
 /// must be known.
 Dims reduced_axes(const Query& query);
 
+Shape reduced_shape(const Query& query, const Dims& axes);
+
 }  // namespace narrowcast::ops

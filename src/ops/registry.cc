@@ -31,6 +31,7 @@ Table make_table() {
            product_expansions(),
            product_rules(),
            random_operators(),
+           recurrence_definitions(),
            recurrent_expansions(),
            reduction_rules(),
            resize_rules(),

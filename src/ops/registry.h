@@ -69,6 +69,7 @@ std::span<const Definition> indexing_expansions();
 std::span<const Definition> attention_expansions();
 std::span<const Definition> normalization_expansions();
 std::span<const Definition> product_expansions();
+std::span<const Definition> recurrence_definitions();
 std::span<const Definition> recurrent_expansions();
 std::span<const Definition> stateful_expansions();
 std::span<const Definition> tensor_expansions();

@@ -37,7 +37,7 @@ std::vector<std::pair<size_t, int64_t>> weight_operands(const Module& module, co
     consider(1, node.attributes.flag("transB") ? 0 : 1);
   } else if (node.op == Op::Conv || node.op == Op::ConvTranspose) {
     consider(1, node.op == Op::Conv ? 0 : 1);
-  } else if (node.op == Op::LSTM) {
+  } else if (node.op == Op::LSTM || node.op == Op::GRU || node.op == Op::RNN) {
     consider(1, 1);
     consider(2, 1);
   } else if (node.op == Op::Gather && node.attributes.integer("axis", 0) == 0) {

@@ -37,6 +37,7 @@ const Entry& entry_for(Op op) {
            resize_kernels(),
            scatter_kernels(),
            selection_kernels(),
+           sequence_length_kernels(),
            signal_kernels(),
            suppression_kernels(),
        }) {

@@ -185,6 +185,25 @@ std::string to_json(const ModelSummary& summary) {
                {"operators", summary.operators}});
 }
 
+std::string to_json(const KernelCheck& check) {
+  Json problems = Json::array();
+  for (const KernelResult& result : check.results) {
+    Json& problem = problems.emplace_back(Json{{"arguments", result.arguments},
+                                               {"state", name_of(result.state)},
+                                               {"reason", result.reason},
+                                               {"errors", result.errors},
+                                               {"total", result.total}});
+    if (!result.timing) continue;
+    problem["operations"] = result.timing->operations;
+    problem["fastest_seconds"] = result.timing->least_seconds;
+    problem["mean_seconds"] = result.timing->mean_seconds;
+  }
+  return dump({{"instruction_set", check.instruction_set},
+               {"tests", check.results.size()},
+               {"failed", check.failures()},
+               {"problems", problems}});
+}
+
 std::string to_json(const std::string& key, const std::vector<std::string>& names) {
   Json object;
   object[key] = names;

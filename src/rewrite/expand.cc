@@ -58,6 +58,8 @@ bool expand_into_onnx(Module& module) {
     }
     if (node.op == Op::Maximum) node.op = Op::Max;
     if (node.op == Op::Minimum) node.op = Op::Min;
+    // ONNX has no operator that checks.
+    if (node.op == Op::SequenceLengths) node = {Op::Identity, {node.inputs[0]}, node.outputs};
     return false;
   });
   return true;

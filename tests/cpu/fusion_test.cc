@@ -21,7 +21,7 @@ const char* const kResidualBlock = R"(
 FOR_EACH_INSTRUCTION_SET(Fusion);
 
 TEST_P(Fusion, ConvolutionsTakeInWhatFollowsThem) {
-  expect_lowering(kResidualBlock, "FusedProduct FusedProduct MaxPool ReduceMean");
+  expect_lowering(kResidualBlock, "FusedProduct FusedProduct MaxPool FusedReduction");
 }
 
 const char* const kWideConvolution = R"(
@@ -84,10 +84,24 @@ TEST_P(Fusion, AttentionIsOneKernel) {
                   "Transpose FusedAttention");
 }
 
+TEST_P(Fusion, AReductionTakesInItsCastItsPowerAndItsPostOps) {
+  expect_lowering(R"((float16[9, 70] x, float[70] w) => (float[] y) <int64[1] axes = {0}> {
+                    f = Cast<to = 1>(x) n = ReduceL2(f, axes) s = Sub(w, n) y = Sigmoid(s) })",
+                  "FusedReduction");
+}
+
+TEST_P(Fusion, ARecurrentLayerKeepsItsWeightsNarrow) {
+  expect_lowering(R"((float[5, 2, 40] x, int8[1, 96, 40] wx, int8[1, 96, 32] wh, float[96, 1] ws)
+                      => (float[] y) <float unit = {0.002}> {
+                    s = Mul(ws, unit) a = Cast<to = 1>(wx) b = Cast<to = 1>(wh)
+                    w = Mul(a, s) r = Mul(b, s) y = GRU(x, w, r) })",
+                  "FusedProduct FusedRecurrence Unsqueeze");
+}
+
 TEST_P(Fusion, AChainStopsAtAValueThatIsReadOutsideIt) {
   expect_lowering(R"((float[N, 600] x, float[600] b) => (float[] y) <int64[1] last = {1}> {
       s = Add(x, b) e = Exp(s) total = ReduceSum(e, last) q = Div(e, total) y = Tanh(q) })",
-                  "FusedChain ReduceSum FusedChain");
+                  "FusedChain FusedReduction FusedChain");
 }
 
 TEST_P(Fusion, QuantisedConvolutionsStayInCodes) {

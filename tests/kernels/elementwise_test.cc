@@ -3,7 +3,6 @@
 
 #include "kernels/chain.h"
 #include "kernels/convert.h"
-#include "kernels/reduce.h"
 #include "support.h"
 
 namespace narrowcast::kernels {
@@ -74,16 +73,6 @@ TEST_P(Elementwise, ConversionsAgreeWithTheFormats) {
   std::vector<int64_t> codes;
   for (const float value : x.to_vector<float>()) codes.push_back(map.encode(value, 0, 255));
   EXPECT_EQ(quantize(x, map, pool).to_vector<int64_t>(), codes);
-}
-
-TEST_P(Elementwise, LongSumsStayAccurate) {
-  constexpr int64_t kLength = 1 << 21;
-  ThreadPool pool(2);
-  const Tensor tenths = test::random(DType::kF32, {2 * kLength}, 0.1, 0.1);
-  const Tensor rows = reduce(tenths.view({2, kLength}, {kLength, 1}), {1}, Reduction::kMean, pool);
-  const Tensor columns = reduce(tenths.view({kLength, 2}, {2, 1}), {0}, Reduction::kMean, pool);
-  EXPECT_THAT(rows.to_vector<double>(), testing::Each(testing::DoubleNear(0.1, 1e-7)));
-  EXPECT_THAT(columns.to_vector<double>(), testing::Each(testing::DoubleNear(0.1, 1e-7)));
 }
 
 }  // namespace

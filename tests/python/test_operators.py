@@ -110,17 +110,6 @@ def test_matrix_products(call, a, b, constant):
     assert_agrees(build(f"y = {call}", feeds, c=normal(5, 1), **weights), feeds)
 
 
-@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
-@pytest.mark.parametrize("optional", ["", ", b", ', b, "", h0, c0', ', b, "", h0, c0, p'])
-def test_lstm(direction, optional):
-    ways = 2 if direction == "bidirectional" else 1
-    feeds = {"x": normal(6, 3, 5), "h0": normal(ways, 3, 7), "c0": normal(ways, 3, 7, seed=1)}
-    shapes = {"w": (28, 5), "r": (28, 7), "b": (56,), "p": (21,)}
-    weights = {name: normal(ways, *shape, scale=0.4) for name, shape in shapes.items()}
-    body = f'y, h, c = LSTM<hidden_size=7, direction="{direction}">(x, w, r{optional})'
-    assert_agrees(build(body, feeds, "y, h, c", **weights), feeds)
-
-
 @pytest.mark.parametrize("flag", [True, False])
 def test_if_captures_outer_values(flag):
     body = """a = Relu(x)

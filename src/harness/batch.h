@@ -1,0 +1,26 @@
+#pragma once
+
+#include "harness/driver.h"
+
+// benchdnn's command lines and batch files.
+namespace narrowcast::harness {
+
+struct Problem {
+  Recipe recipe;
+  /// The driver, the options that are not the defaults, and the descriptor.
+  std::string arguments;
+  std::string name;
+  /// With neither, it is only listed.
+  bool checked = true;
+  bool timed = false;
+  double seconds = 0;
+};
+
+/// The words of a batch file, without its comments.
+std::vector<std::string> words_of(std::string_view text);
+
+/// Each descriptor among `arguments`, with each combination of the options before it. Without any,
+/// the self-test: that of the driver named, or of all.
+std::vector<Problem> read_problems(std::span<const std::string> arguments);
+
+}  // namespace narrowcast::harness

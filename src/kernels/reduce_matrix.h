@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernels/reduce.h"
+
+// The vector loops of a reduction.
+namespace narrowcast::kernels {
+
+/// Results that are worked on together. Their partial totals stay in cache.
+inline constexpr int64_t kWidestStrip = 4096;
+
+/// `length` elements for each of `results`. Unless it is a single element, a stride is one.
+struct Matrix {
+  const std::byte* data;
+  DType dtype;
+  int64_t results;
+  int64_t result_stride;
+  int64_t length;
+  int64_t element_stride;
+};
+
+/// The total of no elements.
+double neutral_of(Reduction::Kind kind);
+
+/// Combines each result's elements into its total. A mean's total is the sum.
+void reduce_matrix(const Reduction& reduction, const Matrix& matrix, double* totals);
+
+}  // namespace narrowcast::kernels

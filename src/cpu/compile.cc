@@ -1,6 +1,7 @@
 #include "cpu/compile.h"
 
 #include "cpu/fusions.h"
+#include "cpu/integer_matmul.h"
 #include "cpu/kernels.h"
 #include "passes/passes.h"
 #include "rewrite/expand.h"
@@ -18,8 +19,10 @@ void expand_all_but_kernels(Module& module) {
 }
 
 // The integer products and recurrences that no kernel took.
-void expand_all_but_softmax(Module& module) {
-  expand(module, [](const Node& node) { return node.op == Op::Softmax; });
+void expand_the_rest(Module& module) {
+  expand(module, [&](const Node& node) {
+    return suits_integer_matmul(module, node) || node.op == Op::Softmax;
+  });
 }
 
 }  // namespace
@@ -39,12 +42,13 @@ void lower(Module& module, Rounding rounding) {
                           {"fuse attention", fuse_attention},
                           {"fuse products", fuse_products},
                           {"fuse recurrences", fuse_recurrences},
-                          {"expand the rest", expand_all_but_softmax},
+                          {"expand the rest", expand_the_rest},
                           {"fold the rest", passes::fold_constants_eagerly},
                           {"fuse the products left", fuse_products},
                           {"fuse reductions", fuse_reductions},
                           {"fuse chains", fuse_chains},
                           {"fuse post-ops", fuse_post_ops},
+                          {"fuse integer chains", fuse_integer_chains},
                       });
 }
 

@@ -40,4 +40,7 @@ void fuse_chains(Module& module);
 /// A FusedReduction takes in the FusedChain after it.
 void fuse_post_ops(Module& module);
 
+/// Elementwise integer work becomes FusedChain too: a kernels::IntegerChain.
+void fuse_integer_chains(Module& module);
+
 }  // namespace narrowcast::cpu

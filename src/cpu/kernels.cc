@@ -2,6 +2,7 @@
 
 #include "cpu/attention_kernel.h"
 #include "cpu/image_patches.h"
+#include "cpu/integer_matmul.h"
 #include "cpu/matching.h"
 #include "cpu/product_kernel.h"
 #include "cpu/recurrence.h"
@@ -9,6 +10,7 @@
 #include "kernels/batched.h"
 #include "kernels/chain.h"
 #include "kernels/convert.h"
+#include "kernels/integer_chain.h"
 #include "kernels/pool.h"
 #include "kernels/rows.h"
 #include "ops/product.h"
@@ -43,7 +45,8 @@ Kernel normalization(const kernels::Normalization& plan) {
   };
 }
 
-Kernel chain(const kernels::Chain& plan) {
+template <class Chain>
+Kernel chain(const Chain& plan) {
   return [plan](const Call& call) {
     call.outputs[0] = kernels::run_chain(plan, call.inputs, call.pool);
   };
@@ -126,7 +129,10 @@ Kernel vector_kernel(const Module& module, const Node& node) {
       return recurrence_kernel(module, node);
     case Op::FusedReduction:
       return reduction_kernel(module, node);
+    case Op::MatMulInteger:
+      return integer_matmul(module, node);
     case Op::FusedChain:
+      if (const auto* plan = std::any_cast<kernels::IntegerChain>(&node.plan)) return chain(*plan);
       return chain(std::any_cast<const kernels::Chain&>(node.plan));
     case Op::QuantizeLinear:
     case Op::DequantizeLinear:

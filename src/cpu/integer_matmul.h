@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/kernel.h"
+
+// MatMulInteger on the int8 kernels, where no FusedProduct can take it: its matrix or the matrix's
+// zero point changes from run to run, or their difference does not fit int8.
+namespace narrowcast::cpu {
+
+bool suits_integer_matmul(const ir::Module& module, const ir::Node& node);
+runtime::Kernel integer_matmul(const ir::Module& module, const ir::Node& node);
+
+}  // namespace narrowcast::cpu

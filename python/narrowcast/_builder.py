@@ -140,8 +140,10 @@ class GraphBuilder:
 
     def constant(self, value: ArrayLike, name: str = "") -> Value:
         """A copy of an array. Python's floats become float32, and its integers int64."""
-        tensor = to_tensor(name or "constant", _to_array(value, None))
-        return Value(self, self._graph.constant(tensor, name))
+        array = _to_array(value, None)
+        if array.dtype.kind in "OSU":
+            raise _core.Error(f"expected a Value or an array of numbers, but got {value!r:.80}")
+        return Value(self, self._graph.constant(to_tensor(name, array), name))
 
     @overload
     def op(
@@ -290,7 +292,9 @@ class GraphBuilder:
         return [Value(self, value) for value in values]
 
     def _to_value(self, x: Operand, dtype: str | None = None) -> Value:
-        return x if isinstance(x, Value) else self.constant(_to_array(x, dtype))
+        if isinstance(x, Value):
+            return x
+        return self.constant(x if dtype is None else _to_array(x, dtype))
 
     def _to_real(self, x: Operand) -> _core.GraphValue:
         return self._to_value(x, "float32")._value

@@ -44,7 +44,7 @@ class GraphBuilder::MinMaxCall {
     }
     const Tensor* constant = state_.module.constant(term.id);
     if (constant) return {term.builder, term.builder->constant(reshaped(*constant, {}))};
-    return term.apply(ir::Op::Reshape, {term.ints({})});
+    return term.reshaped(term.ints({}));
   }
 
   Value result(Term term) const { return state_.value_of(term.id); }

@@ -32,7 +32,7 @@ Term require(Term a, Op relation, Term b, std::string_view operation, std::strin
     fail("expected {}, but got {} and {}", rule, left, right);
   }
   const Term broken = a.apply(relation, {b}).apply(Op::Not).cast(DType::kI64);
-  const Term list = a.apply(Op::Unsqueeze, {a.ints({0})});
+  const Term list = a.unsqueezed({0});
   const std::string name = fmt::format("{} expects {}", operation, rule);
   ir::Node check{.op = Op::Gather, .inputs = {list.id, broken.id}, .name = name, .origin = name};
   return {a.builder, a.builder->add(std::move(check), 1)[0]};
@@ -65,13 +65,12 @@ Term quantize_min_first(Term x, Range range, Term factor) {
 
 // A column with an element for each row of `matrix`.
 Term column_of_ones(Term matrix) {
-  const std::optional<Shape>& shape = matrix.builder->module().shape(matrix.id);
-  const Tensor one = Tensor::scalar(int8_t{1});
-  if (shape && (*shape)[0] != kDynamic) {
-    return {matrix.builder, matrix.builder->constant(broadcast_to(one, {(*shape)[0], 1}).clone())};
-  }
-  const Term sizes = matrix.size_along(0).apply(Op::Concat, {matrix.ints({1})}, {{"axis", 0}});
-  return Term{matrix.builder, matrix.builder->constant(one)}.apply(Op::Expand, {sizes});
+  const auto ones = [&](const Shape& shape) -> Term {
+    const Tensor one = Tensor::scalar(int8_t{1});
+    return {matrix.builder, matrix.builder->constant(broadcast_to(one, shape).clone())};
+  };
+  if (const int64_t rows = matrix.known_size(0); rows != kDynamic) return ones({rows, 1});
+  return ones({1, 1}).apply(Op::Expand, {concat({matrix.size_along(0), matrix.ints({1})}, 0)});
 }
 
 // An arithmetic shift, which ONNX has only for unsigned integers.

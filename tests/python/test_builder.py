@@ -112,6 +112,7 @@ MISTAKES = {
     "attribute 'perm' is {}": lambda g, x: g.op("Transpose", x, perm={}),
     "attribute 'axis' is missing": lambda g, x: g.op("Concat", x, x),
     r"cannot take 1 inputs; expected A, B, \[C\]": lambda g, x: g.op("Gemm", x),
+    r"a Value or an array of numbers, but got \[Value": lambda g, x: g.op("Concat", [x, x], axis=0),
     "input 0 is missing": lambda g, x: g.op("Add", None, x),
     "input 1 is int64; expected float32": lambda g, x: g.op("Add", x, 1),
     "cannot have 2 outputs; expected Y": lambda g, x: g.op("Relu", x, outputs=2),

@@ -49,7 +49,8 @@ std::vector<Value> op(GraphBuilder& builder, size_t count, std::string_view type
   for (const std::optional<Value>& operand : given) operands.push_back(operand.value_or(Value()));
   GraphBuilder::Attributes attributes;
   for (const auto& [key, setting] : settings) {
-    std::visit([&](const auto& value) { attributes.emplace(key, value); }, setting);
+    const auto convert = [](const auto& held) { return GraphBuilder::Attribute(held); };
+    attributes.emplace(key, std::visit(convert, setting));
   }
   return builder.op(count, type, operands, attributes, std::move(name));
 }

@@ -145,15 +145,9 @@ std::vector<GraphBuilder::Value> GraphBuilder::op(size_t count, std::string_view
                                          [&] { return state_->id_of(operand); }));
     }
     for (const auto& [key, attribute] : attributes) {
-      const auto set = [&]<class T>(const T& value) {
-        if constexpr (std::is_same_v<T, Tensor>) {
-          if (!value) fail("attribute {} needs a tensor", in_quotes(key));
-          node.attributes.set(key, value.clone());
-        } else {
-          node.attributes.set(key, value);
-        }
-      };
-      std::visit(set, attribute.value);
+      const auto* tensor = std::get_if<Tensor>(&attribute.value);
+      if (tensor && !*tensor) fail("attribute {} needs a tensor", in_quotes(key));
+      node.attributes.set(key, tensor ? ir::Attribute(tensor->clone()) : attribute.value);
     }
     node.outputs.resize(count, ir::kAbsent);
     if (is_onnx(node.op)) onnx_io::fit_newest_form(module, node);

@@ -52,14 +52,15 @@ void fit_attributes(const onnx::OpSchema& schema, ir::Attributes& attributes) {
     known.insert(name);
   }
   ir::Attributes fitted;
-  for (const auto& [name, value] : attributes) {
+  for (const auto& entry : attributes) {
+    const std::string& name = entry.first;
     if (known.empty()) fail("it has no attribute {}, nor any other", in_quotes(name));
     if (!known.contains(name)) {
       fail("it has no attribute {}; expected {}", in_quotes(name), fmt::join(known, ", "));
     }
-    fitted.set(name, with_context("attribute " + in_quotes(name), [&] {
-                 return as_kind(value, schema.attributes().at(name).type);
-               }));
+    with_context("attribute " + in_quotes(name), [&] {
+      fitted.set(name, as_kind(entry.second, schema.attributes().at(name).type));
+    });
   }
   for (const auto& [name, formal] : schema.attributes()) {
     if (formal.required && !fitted.has(name)) fail("attribute {} is missing", in_quotes(name));

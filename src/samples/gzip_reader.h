@@ -1,11 +1,11 @@
 #pragma once
 
+#define ZLIB_CONST
+#include <zlib.h>
+
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <string_view>
-
-struct z_stream_s;
 
 namespace narrowcast {
 
@@ -15,6 +15,9 @@ bool is_gzip(std::string_view bytes);
 class GzipReader {
  public:
   explicit GzipReader(std::string_view bytes);
+  GzipReader(const GzipReader&) = delete;
+  GzipReader& operator=(const GzipReader&) = delete;
+  ~GzipReader();
 
   /// Fills `target`, or as much as is left, and returns that count. Fails on a damaged stream.
   int64_t read(std::span<std::byte> target);
@@ -23,7 +26,8 @@ class GzipReader {
 
  private:
   std::string_view rest_;
-  std::shared_ptr<z_stream_s> stream_;
+  bool gzipped_;
+  z_stream stream_{};
   bool ended_ = false;
 };
 

@@ -520,7 +520,7 @@ def test_positions_stay_wide(tmp_path):
         ('y = Einsum<equation="abc">(x)', {}, "4 dimensions does not fit"),
         ('y = Einsum<equation="abcd->e">(x)', {}, "no input has the output's label 'e'"),
         ('y = Einsum<equation="a..d">(x)', {}, "only letters and one ellipsis"),
-        ('y = Resize<mode="cubic">(x, "", "", s)', {"s": [1, 1, 1, 1 << 46]}, "not enough memory"),
+        ('y = Resize<mode="cubic">(x, "", "", s)', {"s": [1, 1, 1, 1 << 46]}, "is too large"),
     ],
 )
 def test_misuse_is_an_error_that_names_the_node(body, weights, message):

@@ -38,9 +38,9 @@ struct Conversion {
   void save(const std::filesystem::path& path) const;
 };
 
-/// Narrows as much of `model` as the budget allows on samples that were not used to fit it.
+/// Narrows as much of `original` as the budget allows on samples that were not used to fit it.
 /// Without a budget, that is default_budget(request.to).
-Conversion convert(const Model& model, const Samples& samples, const Request& request = {},
+Conversion convert(const Model& original, const Samples& samples, const Request& request = {},
                    const Judging& judging = {});
 
 }  // namespace narrowcast

@@ -106,7 +106,7 @@ class Matcher {
   std::optional<Match> as_scaling(const Node* node) const {
     if (!node || (node->op != Op::Mul && node->op != Op::Div)) return std::nullopt;
     const bool divides = node->op == Op::Div;
-    for (size_t side = 0; side < (divides ? 1 : 2); ++side) {
+    for (size_t side = 0; side < (divides ? 1U : 2U); ++side) {
       const ValueId factor = node->inputs[1 - side];
       const std::optional<Shape>& shape = module_.shape(factor);
       if (!shape || shape->elements() != 1) continue;

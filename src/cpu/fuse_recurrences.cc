@@ -26,6 +26,7 @@ std::optional<kernels::Activation> kernel_form(const ops::Recurrence::Activation
 
 std::optional<Cell> cell_of(const ops::Recurrence& layer) {
   constexpr float kUnbounded = std::numeric_limits<float>::infinity();
+  if (layer.quantizes_state) return std::nullopt;
   Cell cell{.size = layer.size, .gates = layer.gates};
   if (layer.is_lstm()) cell.kind = layer.variant ? Cell::Kind::kCoupledLstm : Cell::Kind::kLstm;
   if (layer.is_gru()) cell.kind = layer.variant ? Cell::Kind::kLinearGru : Cell::Kind::kGru;

@@ -89,6 +89,11 @@ constexpr Form kForms[] = {
     {Op::MsQGemm,
      "A:A a_scale:f a_zero_point:A B:B b_scale:f b_zero_point:B C:i? y_scale:f? y_zero_point:C?",
      "alpha:f? transA:i? transB:i?"},
+    {Op::MsDynamicQuantizeLSTM,
+     "X:f W:B R:B B:f? sequence_lens:i? initial_h:f? initial_c:f? P:f? W_scale:f W_zero_point:B "
+     "R_scale:f R_zero_point:B",
+     "hidden_size:i? direction:s? clip:f? input_forget:i? activations:S? activation_alpha:F? "
+     "activation_beta:F?"},
     {Op::MsQLinearAdd, kBinary},
     {Op::MsQLinearMul, kBinary},
     {Op::MsQLinearSigmoid, kUnary},
@@ -167,7 +172,8 @@ void check_operands(const ir::Module& module, const ir::Node& node, std::vector<
   if (words.back().name == "...") {
     words.pop_back();
     while (words.size() < node.inputs.size() || words.size() % 3 != 2) {
-      words.push_back(Word(words[words.size() - 3]));
+      const Word repeated = words[words.size() - 3];
+      words.push_back(repeated);
     }
   }
   std::map<char, DType> bound;

@@ -54,7 +54,8 @@ Recurrence Recurrence::from(const ir::Attributes& attributes) {
                     .variant = attributes.flag("variant"),
                     .reverse = attributes.flag("reverse"),
                     .packed = attributes.flag("packed"),
-                    .per_sequence = attributes.flag("per_sequence")};
+                    .per_sequence = attributes.flag("per_sequence"),
+                    .quantizes_state = attributes.flag("quantizes_state")};
   if (const auto* clip = attributes.find<float>("clip")) result.clip = *clip;
   const Floats& parameters = *attributes.find<Floats>("parameters");
   for (const std::string& name : *attributes.find<Names>("activations")) {
@@ -78,7 +79,8 @@ ir::Attributes Recurrence::attributes() const {
                         {"variant", int64_t{variant}},
                         {"reverse", int64_t{reverse}},
                         {"packed", int64_t{packed}},
-                        {"per_sequence", int64_t{per_sequence}}};
+                        {"per_sequence", int64_t{per_sequence}},
+                        {"quantizes_state", int64_t{quantizes_state}}};
   if (clip) result.set("clip", *clip);
   return result;
 }

@@ -44,6 +44,8 @@ struct Recurrence {
   /// The sequences lie end to end.
   bool packed = false;
   bool per_sequence = false;
+  /// Each step rounds the hidden state to 8 bits, over its range, before multiplying it.
+  bool quantizes_state = false;
 
   bool is_lstm() const { return gates.size() == 4; }
   bool is_gru() const { return gates.size() == 3; }

@@ -61,6 +61,7 @@ class OnnxLayer {
     // ONNX orders an LSTM's gates input, output, forget, candidate.
     layer_.gates = op == Op::LSTM ? Dims{0, 2, 3, 1} : Dims::range(0, op == Op::GRU ? 3 : 1);
     layer_.variant = e.attributes().flag(op == Op::LSTM ? "input_forget" : "linear_before_reset");
+    layer_.quantizes_state = e.attributes().flag("quantizes_state");
     if (const auto* clip = e.attributes().find<float>("clip")) layer_.clip = *clip;
     const auto defaults = op == Op::RNN
                               ? std::span<const std::string_view>(kPlainActivations)

@@ -65,9 +65,9 @@ TEST_P(Transformer, QuantisedProductsReachTheIntegerKernel) {
 
 // One row has a kernel of its own, and 83 columns end in a panel that is not whole.
 TEST_P(Transformer, WeightsInBlocksStayCodes) {
-  for (const std::string rows : {"1", "9"}) {
+  for (const std::string rows : {"(float[1, 512] x, ", "(float[9, 512] x, "}) {
     const auto expect_blocks = [&](const std::string& rest) {
-      expect_lowering("(float[" + rows + ", 512] x, " + rest, "FusedProduct", 5e-3);
+      expect_lowering(rows + rest, "FusedProduct", 5e-3);
     };
     expect_blocks(R"(uint8[83, 16, 16] w, float[83, 16] ws, uint8[83, 8] wz) => (float[] y) {
         y = com.microsoft.MatMulNBits<K = 512, N = 83, block_size = 32>(x, w, ws, wz) })");

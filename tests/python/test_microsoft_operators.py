@@ -41,6 +41,27 @@ def embedding(*rest, segments=True, **attributes):
     return Node("EmbedLayerNormalization", *operands, *vectors(2), *rest, **attributes)
 
 
+def quantised_lstm(directions, weights, *scale_shape, **attributes):
+    def grid(seed):
+        zero = 128 + seed if weights == np.uint8 else 0
+        shape = directions, *scale_shape
+        return Weight(scales(*shape).value / 4), Weight(np.full(shape, zero, weights))
+
+    matrices = (Weight(codes(weights, directions, rows, 20) // 2) for rows in (12, 5))
+    states = normal(directions, 3, 5, seed=1), normal(directions, 3, 5, seed=2)
+    operands = (
+        X,
+        *matrices,
+        Weight(normal(directions, 40)),
+        None,
+        *states,
+        None,
+        *grid(0),
+        *grid(-90),
+    )
+    return Node("DynamicQuantizeLSTM", *operands, outputs="y,h,c", hidden_size=5, **attributes)
+
+
 X, SKIP = normal(2, 3, 12), normal(2, 3, 12, seed=1)
 IMAGE, FILTERS = normal(2, 3, 6, 5), Weight(normal(4, 3, 3, 3))
 # ONNX Runtime's sums saturate on some processors unless weights have 7 bits.
@@ -131,6 +152,8 @@ FLOAT_CASES = {
     "table of uint4": block_table(nibbles(ml_dtypes.uint4, 5, 48), nibbles(ml_dtypes.uint4, 5, 3)),
     "table of uint4 from zero": block_table(nibbles(ml_dtypes.uint4, 5, 48)),
     "per call": Node("DynamicQuantizeMatMul", X, SMALL_CODES, scales(7), None, *vectors(1, 7)),
+    "lstm": quantised_lstm(1, np.uint8),
+    "lstm by column": quantised_lstm(2, np.int8, 20, direction="bidirectional"),
     "to float": Node(
         "MatMulIntegerToFloat",
         codes(np.uint8, 2, 3, 12),

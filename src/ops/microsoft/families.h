@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/expansion.h"
+#include "ops/per_call.h"
 #include "ops/registry.h"
 
 // ONNX Runtime's own operators, as its CPU kernels compute them. Import has checked their operands'
@@ -16,15 +16,6 @@ std::span<const Definition> quantized_expansions();
 
 /// `x` plus `bias`, which may be absent.
 inline Term with_bias(Term x, Term bias) { return bias ? x + bias : x; }
-
-/// Codes with their scale, and a zero point that may be absent.
-struct Quantized {
-  Term codes;
-  Term scale;
-  Term zero_point;
-};
-
-Quantized quantized_per_call(Term x);
 
 /// The exact product of the codes, scaled.
 Term integer_product(const Quantized& a, const Quantized& b);

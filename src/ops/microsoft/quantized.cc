@@ -101,6 +101,30 @@ void matmul_per_call(Expansion& e) {
   e.result(with_bias(y, e.input(4)));
 }
 
+// An LSTM whose weights come transposed and as codes, and whose products round their other operand.
+void lstm(Expansion& e) {
+  const auto weights = [&](size_t operand, size_t scale) {
+    const auto by_column = [&](Term x) { return x.unsqueezed({1}).reshaped({0, 1, -1}); };
+    const DType dtype = e.input(scale).dtype();
+    const Term zero_point = e.input(scale + 1);
+    const Tensor* known = e.builder().module().constant(zero_point.id);
+    Term real = e.input(operand).with_rank(3).cast(dtype);
+    // Without a subtraction, the kernels can multiply the codes themselves.
+    if (!known || *known != Tensor::zeros(known->dtype(), known->shape())) {
+      real = real - by_column(zero_point.cast(dtype));
+    }
+    return (real * by_column(e.input(scale))).transposed({0, 2, 1}).id;
+  };
+  ir::Node plain = e.node();
+  plain.op = Op::LSTM;
+  plain.attributes.set("quantizes_state", 1);
+  plain.inputs.resize(8);
+  plain.inputs[0] = rounded_per_call(e.input(0)).id;
+  plain.inputs[1] = weights(1, 8);
+  plain.inputs[2] = weights(2, 10);
+  for (const ValueId result : Expansion::of(e.builder(), plain)) e.result({&e.builder(), result});
+}
+
 constexpr Definition kExpansions[] = {
     expanded(Op::MsQuantizeLinear, same_as<Op::QuantizeLinear>),
     expanded(Op::MsDequantizeLinear, same_as<Op::DequantizeLinear>),
@@ -116,14 +140,10 @@ constexpr Definition kExpansions[] = {
     expanded(Op::MsQGemm, gemm),
     expanded(Op::MsMatMulIntegerToFloat, matmul_to_float),
     expanded(Op::MsDynamicQuantizeMatMul, matmul_per_call),
+    expanded(Op::MsDynamicQuantizeLSTM, lstm),
 };
 
 }  // namespace
-
-Quantized quantized_per_call(Term x) {
-  const ValueIds parts = x.builder->add({.op = Op::DynamicQuantizeLinear, .inputs = {x.id}}, 3);
-  return {{x.builder, parts[0]}, {x.builder, parts[1]}, {x.builder, parts[2]}};
-}
 
 Term integer_product(const Quantized& a, const Quantized& b) {
   // The sums are too large for a 16-bit float.

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "ops/expansion.h"
+
+// Quantisation over the range that a tensor has in each run.
+namespace narrowcast::ops {
+
+/// Codes with their scale, and a zero point that may be absent.
+struct Quantized {
+  Term codes;
+  Term scale;
+  Term zero_point;
+};
+
+inline Quantized quantized_per_call(Term x) {
+  const ValueIds parts = x.builder->add({.op = Op::DynamicQuantizeLinear, .inputs = {x.id}}, 3);
+  return {{x.builder, parts[0]}, {x.builder, parts[1]}, {x.builder, parts[2]}};
+}
+
+/// What the codes of `x` stand for.
+inline Term rounded_per_call(Term x) {
+  const auto [codes, scale, zero_point] = quantized_per_call(x);
+  return codes.apply(Op::DequantizeLinear, {scale, zero_point});
+}
+
+}  // namespace narrowcast::ops

@@ -170,7 +170,9 @@ std::string self_test() {
   return "--alg=VANILLA_LSTM,VANILLA_GRU,LBR_GRU,VANILLA_RNN --dt=f32,f32:f16:f32,bf16,f32:s8:f32 "
          "--direction=concat --with-state=true t5mb1slc9dhc70 t3mb27slc20dhc19 "
          "--reset --direction=left2right,right2left --with-peephole=false,true --with-state=true "
-         "--schedule=step,sequence --lengths=2x3x0x5x4 slc8dhc16 slc40dhc200";
+         "--schedule=step,sequence --lengths=2x3x0x5x4 slc8dhc16 slc40dhc300 "
+         "--reset --alg=VANILLA_LSTM,LBR_GRU,VANILLA_RNN --with-state=true t4mb1slc5dhc520 "
+         "t3mb26slc5dhc520";
 }
 
 }  // namespace

@@ -61,22 +61,27 @@ struct Units {
     const VF biased = row.extra ? hn::Add(product(2), at(row.extra)) : product(2);
     return gru(gate(total(0)), hn::Mul(gate(total(1)), biased));
   }
+
+  HWY_INLINE void advance(size_t stage) const {
+    if (cell.kind == Cell::Kind::kGru && stage == 0) {
+      put(gate(total(0)), row.cells);
+      put(hn::Mul(gate(total(1)), at(row.before)), row.after);
+      return;
+    }
+    const VF state = next_state();
+    put(state, row.after);
+    put(state, row.hidden_row);
+  }
 };
 
 }  // namespace
 
-void run_gates(const Cell& cell, size_t stage, int64_t units, const GateRow& row) {
-  for_each_vector(units, [&](int64_t i, auto lanes) HWY_ATTR {
-    const Units<decltype(lanes)> u{cell, row, units, i, lanes};
-    if (cell.kind == Cell::Kind::kGru && stage == 0) {
-      u.put(u.gate(u.total(0)), row.cells);
-      u.put(hn::Mul(u.gate(u.total(1)), u.at(row.before)), row.after);
-      return;
-    }
-    const VF state = u.next_state();
-    u.put(state, row.after);
-    u.put(state, row.hidden_row);
-  });
+void run_gates(const Cell& cell, size_t stage, int64_t units, std::span<const GateRow> rows) {
+  for (const GateRow& row : rows) {
+    for_each_vector(units, [&](int64_t i, auto lanes) HWY_ATTR {
+      Units<decltype(lanes)>{cell, row, units, i, lanes}.advance(stage);
+    });
+  }
 }
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE
@@ -87,8 +92,8 @@ namespace narrowcast::kernels {
 
 HWY_EXPORT(run_gates);
 
-void apply_gates(const Cell& cell, size_t stage, int64_t units, const GateRow& row) {
-  HWY_DYNAMIC_DISPATCH(run_gates)(cell, stage, units, row);
+void apply_gates(const Cell& cell, size_t stage, int64_t units, std::span<const GateRow> rows) {
+  HWY_DYNAMIC_DISPATCH(run_gates)(cell, stage, units, rows);
 }
 
 }  // namespace narrowcast::kernels

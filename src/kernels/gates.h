@@ -20,6 +20,6 @@ struct GateRow {
 };
 
 /// Turns products into the next state.
-void apply_gates(const Cell& cell, size_t stage, int64_t units, const GateRow& row);
+void apply_gates(const Cell& cell, size_t stage, int64_t units, std::span<const GateRow> rows);
 
 }  // namespace narrowcast::kernels

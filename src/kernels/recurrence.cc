@@ -21,14 +21,17 @@ constexpr int64_t kMostColumns = 3 * kPanel;
 constexpr int64_t kMostRows = 24;
 // Weights this small stay in each core's cache, so threads gain nothing by sharing them out.
 constexpr int64_t kSmallWeightBytes = 256 << 10;
+// Above this they leave the second-level cache, and halving pays.
+constexpr int64_t kLargeWeightBytes = 1 << 20;
 
+// The blocks of `gates` for units `begin` to `end` - 1, which are all of them or a half.
 std::vector<Block> pack_blocks(const Tensor& stored, std::span<const float> scales,
-                               const Dims& gates) {
+                               const Dims& gates, int64_t begin, int64_t end) {
   const int64_t size = stored.shape()[0];
   const int64_t most_units = gates.size() % 2 == 0 ? kPanel / 2 : kPanel;
   std::vector<Block> blocks;
-  for (int64_t first = 0; first < size; first += most_units) {
-    const int64_t units = std::min(most_units, size - first);
+  for (int64_t first = begin; first < end; first += most_units) {
+    const int64_t units = std::min(most_units, end - first);
     const Tensor columns = Tensor::empty(stored.dtype(), {size, gates.size() * units});
     std::vector<float> own_scales;
     for (const int64_t gate : gates) {
@@ -36,8 +39,14 @@ std::vector<Block> pack_blocks(const Tensor& stored, std::span<const float> scal
       copy(sliced(stored, 1, column, units), sliced(columns, 1, std::ssize(own_scales), units));
       std::ranges::copy(scales.subspan(column, units), std::back_inserter(own_scales));
     }
-    const Tensor weights = reshaped(permuted(columns, {1, 0}), {1, columns.shape()[1], 1, size});
-    blocks.push_back({first, units, PackedWeights(weights, Scheme::kFloat), std::move(own_scales)});
+    const auto slab = [&](int64_t from, int64_t count) {
+      const Tensor rows = permuted(sliced(columns, 0, from, count), {1, 0});
+      return Recurrence::Slab{from,
+                              {reshaped(rows, {1, rows.shape()[0], 1, count}), Scheme::kFloat}};
+    };
+    blocks.push_back({first, units, std::move(own_scales), slab(begin, end - begin)});
+    if (end - begin < size)
+      blocks.back().other = begin == 0 ? slab(end, size - end) : slab(0, begin);
   }
   return blocks;
 }
@@ -46,62 +55,87 @@ std::vector<Block> pack_blocks(const Tensor& stored, std::span<const float> scal
 // have not ended are the first few.
 class Batch {
  public:
-  Batch(const Cell& cell, const RecurrenceData& data, std::span<const int64_t> members)
+  Batch(const Cell& cell, const RecurrenceData& data, std::span<const int64_t> members, bool halved)
       : cell_(cell),
         data_(data),
         members_(members),
         live_(std::ssize(members)),
-        storage_(Tensor::empty(DType::kF32, {4, live_, cell.size})) {
-    for (int64_t i = 0; i < live_; ++i) std::copy_n(own(data.hidden, i), cell.size, slot(0, i));
+        states_(Tensor::empty(DType::kF32, {2, live_, 2, cell.size})),
+        crossed_(
+            Tensor::empty(DType::kF32, {halved ? cell.size : 0, live_, 2, cell.gates.size()})) {
+    for (int64_t i = 0; i < live_; ++i) std::copy_n(own(data.hidden, i), cell.size, state(i, 0));
   }
 
   // Retires the sequences that end before `step`, and returns how many are left.
   int64_t start(int64_t step) {
     step_ = step;
     for (; live_ > 0 && data_.sequences[members_[live_ - 1]].length <= step; --live_) {
-      std::copy_n(slot(step % 2, live_ - 1), cell_.size, own(data_.hidden, live_ - 1));
+      std::copy_n(state(live_ - 1, step % 2), cell_.size, own(data_.hidden, live_ - 1));
     }
     return live_;
+  }
+
+  // Multiplies the other half's state: the initial one, or with `both` the old and the new.
+  void cross(const Block& block, const Recurrence::Slab& slab, bool both) const {
+    const int64_t apart = both ? 1 : 2;
+    multiply({.data = state(0, 0) + slab.first,
+              .rows = live_ * 2 / apart,
+              .row_stride = apart * cell_.size,
+              .in_order = true},
+             slab.weights.panels(),
+             {.column_scales = block.scales.data(),
+              .result = crossed(block, 0, 0),
+              .result_stride = apart * std::ssize(block.scales)});
   }
 
   void advance(size_t stage, const Block& block) const {
     float sums[kMostRows * kMostColumns];
     const auto columns = std::ssize(block.scales);
+    const bool was_reset = cell_.kind == Cell::Kind::kGru && stage == 1;
     for (int64_t first = 0; first < live_; first += kMostRows) {
-      const Patches rows{.data = slot(stage == 0 ? step_ % 2 : kReset, first),
-                         .rows = std::min(kMostRows, live_ - first),
-                         .row_stride = cell_.size,
-                         .in_order = true};
-      if (live_ == 1) prefetch(gate_row(stage, 0, block.first_unit, sums), block.units);
-      multiply(rows, block.weights.panels(),
-               {.column_scales = block.scales.data(), .result = sums, .result_stride = columns});
+      const Patches rows{
+          .data = (was_reset ? reset_state(first) : state(first, step_ % 2)) + block.own.first,
+          .rows = std::min(kMostRows, live_ - first),
+          .row_stride = 2 * cell_.size,
+          .in_order = true};
+      GateRow gate_rows[kMostRows];
       for (int64_t i = 0; i < rows.rows; ++i) {
-        apply_gates(cell_, stage, block.units,
-                    gate_row(stage, first + i, block.first_unit, sums + (i * columns)));
+        gate_rows[i] = gate_row(stage, first + i, block.first_unit, sums + (i * columns));
+        prefetch(gate_rows[i], block.units);
       }
+      multiply(rows, block.own.weights.panels(),
+               {.column_scales = block.scales.data(),
+                .residual = block.other ? crossed(block, first, step_ % 2) : nullptr,
+                .residual_stride = 2 * columns,
+                .result = sums,
+                .result_stride = columns});
+      apply_gates(cell_, stage, block.units, std::span(gate_rows, rows.rows));
     }
   }
 
  private:
-  // Slots 0 and 1 take turns to hold the state. These two are a GRU's, between its stages.
-  static constexpr int64_t kReset = 2;
-  static constexpr int64_t kUpdate = 3;
-
-  float* slot(int64_t index, int64_t member) const {
-    return storage_.mutable_data<float>() +
-           (((index * std::ssize(members_)) + member) * cell_.size);
+  // A member's two slots take turns to hold the old state, and so do those of its crossed products.
+  float* state(int64_t member, int64_t slot) const {
+    return states_.mutable_data<float>() + (((2 * member) + slot) * cell_.size);
   }
+  float* crossed(const Block& block, int64_t member, int64_t slot) const {
+    return crossed_.mutable_data<float>() + (block.first_unit * crossed_.strides()[0]) +
+           (((2 * member) + slot) * std::ssize(block.scales));
+  }
+  // What a GRU keeps between its stages.
+  float* reset_state(int64_t member) const { return state(std::ssize(members_) + member, 0); }
+  float* update_gates(int64_t member) const { return state(std::ssize(members_) + member, 1); }
   float* own(float* states, int64_t member) const {
     return states + (members_[member] * cell_.size);
   }
 
-  // A lone sequence has no other's work to hide these misses behind.
+  // They arrive while the product runs. Their rows lie too far apart for the processor to guess.
   void prefetch(const GateRow& row, int64_t units) const {
     constexpr int64_t kLine = 64 / sizeof(float);
     for (int64_t i = 0; i < units; i += kLine) {
       for (const int64_t gate : cell_.gates)
-        __builtin_prefetch(row.projected + (gate * cell_.size) + i);
-      __builtin_prefetch(row.hidden_row + i, 1);
+        __builtin_prefetch(row.projected + (gate * cell_.size) + i, 0, 2);
+      __builtin_prefetch(row.hidden_row + i, 1, 2);
     }
   }
 
@@ -112,10 +146,10 @@ class Batch {
     return {.sums = sums,
             .projected = data_.projected + (start * cell_.gates.size()) + unit,
             .extra = data_.extra ? data_.extra + unit : nullptr,
-            .before = slot(step_ % 2, member) + unit,
-            .after = slot(resets ? kReset : (step_ + 1) % 2, member) + unit,
+            .before = state(member, step_ % 2) + unit,
+            .after = (resets ? reset_state(member) : state(member, (step_ + 1) % 2)) + unit,
             .hidden_row = data_.hidden_rows + start + unit,
-            .cells = (data_.cells ? own(data_.cells, member) : slot(kUpdate, member)) + unit,
+            .cells = (data_.cells ? own(data_.cells, member) : update_gates(member)) + unit,
             .cell_row = data_.cell_rows ? data_.cell_rows + start + unit : nullptr};
   }
 
@@ -124,16 +158,30 @@ class Batch {
   std::span<const int64_t> members_;
   int64_t live_;
   int64_t step_ = 0;
-  Tensor storage_;
+  Tensor states_;
+  Tensor crossed_;
 };
 
 }  // namespace
 
+// Narrow weights are not halved: they are widened fastest for one row.
 Recurrence::Recurrence(const Cell& cell, const Tensor& stored, std::span<const float> scales)
-    : cell_(cell), weight_bytes_(stored.bytes()) {
-  const int64_t first_stage = cell.kind == Cell::Kind::kGru ? 2 : cell.gates.size();
-  for (const Dims& gates : {cell.gates.slice(0, first_stage), cell.gates.from(first_stage)}) {
-    if (!gates.empty()) stages_.push_back(pack_blocks(stored, scales, gates));
+    : cell_(cell),
+      weight_bytes_(stored.bytes()),
+      halved_(weight_bytes_ > kLargeWeightBytes && stored.dtype() == DType::kF32 &&
+              cell.kind != Cell::Kind::kGru) {
+  const auto add_stage = [&](const Dims& gates, int64_t begin, int64_t end) {
+    stages_.push_back(pack_blocks(stored, scales, gates, begin, end));
+  };
+  if (halved_) {
+    const int64_t half = round_up(cell.size / 2, kPanel);
+    add_stage(cell.gates, 0, half);
+    add_stage(cell.gates, half, cell.size);
+  } else if (cell.kind == Cell::Kind::kGru) {
+    add_stage(cell.gates.slice(0, 2), 0, cell.size);
+    add_stage(cell.gates.from(2), 0, cell.size);
+  } else {
+    add_stage(cell.gates, 0, cell.size);
   }
 }
 
@@ -158,21 +206,25 @@ void Recurrence::run(const RecurrenceData& data, Schedule schedule, ThreadPool& 
 // one step are still in its cache for the next.
 void Recurrence::run_together(const RecurrenceData& data, std::span<const int64_t> members,
                               ThreadPool* pool) const {
-  Batch batch(cell_, data, members);
+  Batch batch(cell_, data, members, halved_);
   for (int64_t step = 0; const int64_t live = batch.start(step); ++step) {
-    for (size_t stage = 0; stage < stages_.size(); ++stage) {
-      const std::vector<Block>& blocks = stages_[stage];
-      const int64_t shares = std::min<int64_t>(pool ? pool->size() : 1, std::ssize(blocks));
+    for (size_t turn = 0; turn < stages_.size(); ++turn) {
+      const size_t stage = halved_ ? (turn + step) % 2 : turn;
+      const std::span<const Block> blocks = stages_[stage];
+      const size_t shares = std::min<size_t>(pool ? pool->size() : 1, blocks.size());
       const auto work = [&](int64_t share, int) {
-        const int64_t begin = std::ssize(blocks) * share / shares;
-        const int64_t end = std::ssize(blocks) * (share + 1) / shares;
-        for (int64_t i = 0; i < end - begin; ++i) {
-          batch.advance(stage, blocks[step % 2 == 0 ? begin + i : end - 1 - i]);
+        const size_t begin = blocks.size() * share / shares;
+        const auto own = blocks.subspan(begin, (blocks.size() * (share + 1) / shares) - begin);
+        for (const Block& block : own) {
+          if (block.other && (turn == 1 || step == 0)) batch.cross(block, *block.other, turn == 1);
         }
+        for (size_t i = 0; i < own.size(); ++i)
+          batch.advance(stage, own[step % 2 == 0 ? i : own.size() - 1 - i]);
       };
-      const int64_t cells = cell_.size * cell_.size * cell_.gates.size();
       if (pool) {
-        pool->run(shares, cells * (live + 2) / (50 * shares), work);
+        const auto tasks = static_cast<int64_t>(shares * stages_.size());
+        pool->run(static_cast<int64_t>(shares),
+                  cell_.size * cell_.size * cell_.gates.size() * (live + 2) / (50 * tasks), work);
       } else {
         work(0, 0);
       }

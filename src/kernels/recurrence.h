@@ -2,6 +2,7 @@
 
 #include <array>
 #include <limits>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -75,13 +76,24 @@ enum class Schedule : uint8_t {
 };
 
 /// A cell with its recurrent weights packed, in blocks that each hold all gates of a few units.
+///
+/// Weights that outgrow the cache are read less than once a step. The units are halved, and steps
+/// take turns in which half goes first. The other then finds both the old and the new state of the
+/// first, and multiplies them in one pass, for this step and the next.
 class Recurrence {
  public:
+  /// The weights that meet the state from unit `first` on.
+  struct Slab {
+    int64_t first;
+    PackedWeights weights;
+  };
   struct Block {
     int64_t first_unit;
     int64_t units;
-    PackedWeights weights;
     std::vector<float> scales;
+    /// For all of the state, or for the block's own half and the other.
+    Slab own;
+    std::optional<Slab> other;
   };
 
   /// The weights are `stored`, [size, gates * size] in fp32, fp16, bf16 or int8, times one of
@@ -95,9 +107,11 @@ class Recurrence {
                     ThreadPool* pool) const;
 
   Cell cell_;
-  /// The products of one step, each of which needs all of the one before.
-  std::vector<std::vector<Block>> stages_;
   int64_t weight_bytes_;
+  bool halved_;
+  /// The parts of one step, each of which needs all of the one before: the halves, the two products
+  /// of a GRU, or just one.
+  std::vector<std::vector<Block>> stages_;
 };
 
 }  // namespace narrowcast::kernels

@@ -101,7 +101,7 @@ def test_hidden_and_cell_of_each_step(mode, reverse, lengths, activations):
     )
 
 
-@pytest.mark.parametrize("size", [16, 200])
+@pytest.mark.parametrize("size", [16, 300])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, bfloat16])
 def test_the_schedules_give_the_same_bits(size, dtype):
     x, operands = draw(size=size, peepholes=True, state=True, scale=size**-0.5)

@@ -50,7 +50,9 @@ def test_directions_and_operands(op, attributes, optional, direction):
 
 
 @pytest.mark.parametrize("op", GATES)
-@pytest.mark.parametrize(("size", "batch", "fed"), [(150, 1, False), (70, 29, False), (9, 2, True)])
+@pytest.mark.parametrize(
+    ("size", "batch", "fed"), [(530, 2, False), (150, 1, False), (70, 29, False), (9, 2, True)]
+)
 def test_blocks_batches_and_weights_that_are_inputs(op, size, batch, fed):
     model, feeds = layer(op, "", ", b, n, h0", size=size, batch=batch, fed=fed)
     assert_agrees(model, feeds, ["fast"])

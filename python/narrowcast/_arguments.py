@@ -1,5 +1,6 @@
 """Turns what callers pass into the library's types, and tensors back into arrays."""
 
+import functools
 import importlib
 import json
 import os
@@ -27,13 +28,19 @@ Outputs = dict[str, NDArray[Any]]
 Metric = Literal["l2", "top1"] | Callable[[Outputs, Outputs], float]
 
 
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy takes longer over this than a small model takes to run."""
+    return dtype.name
+
+
 def to_tensor(name: str, value: ArrayLike) -> _core.Tensor:
     array = np.asarray(value, order="C")
     if array.dtype.kind in "OSUcmM":
         raise _core.Error(f"input {name!r} is {array.dtype}; expected an array of real numbers")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder())
-    return _core.Tensor.borrow(array.reshape(-1).view(np.uint8), array.dtype.name, array.shape)
+    return _core.Tensor.borrow(array.reshape(-1).view(np.uint8), _name_of(array.dtype), array.shape)
 
 
 def numpy_type(name: str) -> np.dtype[Any]:

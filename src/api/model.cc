@@ -89,8 +89,8 @@ void check_writable(const std::filesystem::path& path,
 
 std::vector<std::string> supported_operators() {
   std::vector<std::string> names;
-  for (uint16_t index = 0; index < ir::op_count(); ++index) {
-    const ir::Op op{index};
+  for (size_t index = 0; index < ir::op_count(); ++index) {
+    const auto op = static_cast<ir::Op>(index);
     const bool in_files = is_onnx(op) || domain_of(op) == ir::Domain::kMicrosoft;
     if (in_files && ops::is_supported(op)) names.push_back(onnx_io::qualified_name(op));
   }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "narrowcast/dtype.h"
 
@@ -33,11 +34,11 @@ class Minifloat {
   static Minifloat lowest() { return Minifloat(-INFINITY); }
 
   explicit operator double() const {
-    if (Kind == Specials::kMinusZeroIsNan && bits_ == kSign) return NAN;
+    if (Kind == Specials::kMinusZeroIsNan && std::cmp_equal(bits_, kSign)) return NAN;
     const int code = bits_ & (kSign - 1);
     const int exponent = code / kOne;
     const int significand = exponent == 0 ? code : kOne + (code % kOne);
-    const double unit = std::bit_cast<double>(
+    const auto unit = std::bit_cast<double>(
         static_cast<uint64_t>(1023 + std::max(exponent, 1) - kBias - FractionBits) << 52);
     double magnitude = significand * unit;
     if (code > kLargest) magnitude = code == kInfinity ? INFINITY : NAN;

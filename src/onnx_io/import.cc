@@ -41,6 +41,11 @@ std::optional<int64_t> default_opset(const Opsets& opsets) {
   return std::nullopt;
 }
 
+bool is_body(Op op, std::string_view attribute) {
+  if (op == Op::If) return attribute == "then_branch" || attribute == "else_branch";
+  return (op == Op::Loop || op == Op::Scan || op == Op::SequenceMap) && attribute == "body";
+}
+
 std::vector<std::optional<Shape>> declared_shapes(const onnx::GraphProto& body) {
   std::vector<std::optional<Shape>> shapes;
   for (const auto& info : body.output()) shapes.push_back(read_port("", info.type()).shape);
@@ -238,7 +243,7 @@ class Importer {
       onnx::AttributeProto* given = resolve(attribute);
       if (!given) {
         check_optional(op, attribute.name(), opset);
-      } else if (given->type() == onnx::AttributeProto::GRAPH && is_onnx(op)) {
+      } else if (is_body(op, attribute.name())) {
         bodies[attribute.name() == "else_branch" ? 1 : 0] = given->mutable_g();
       } else {
         node.attributes.set(attribute.name(), literals_.read(*given));

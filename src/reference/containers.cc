@@ -13,9 +13,13 @@ namespace {
 
 using Items = std::vector<Tensor>;
 
+// With room for one more.
 Items items_of(const Call& call) {
-  const std::span<const Tensor> items = call.input(0).items();
-  return {items.begin(), items.end()};
+  const std::span<const Tensor> given = call.input(0).items();
+  Items items;
+  items.reserve(given.size() + 1);
+  items.assign(given.begin(), given.end());
+  return items;
 }
 
 void return_sequence(const Call& call, Items items) {

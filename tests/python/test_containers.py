@@ -53,7 +53,7 @@ def lists(scale):
         zero=0,
         one=1,
     )
-    return model, [{"x": normal(1 + seed % 3, 4, 32, seed=seed)} for seed in range(12)]
+    return model, [{"x": normal(1 + seed % 3, 4, 32, seed=seed)} for seed in range(16)]
 
 
 @pytest.mark.parametrize(
@@ -187,6 +187,19 @@ def test_scan_over_a_batch_in_opset_8():
         start=normal(5, 6),
     )
     assert_agrees(model, X)
+
+
+def test_a_scan_with_no_state_is_read_and_written(tmp_path):
+    model = build(
+        """y = Scan<num_scan_inputs=1, body = g (float[4, 6] a) => (float[4, 6] b) {
+            b = MatMul(a, w) }>(x)""",
+        X,
+        w=normal(6, 6),
+    )
+    assert_agrees(model, X)
+    samples = [{"x": x} for x in normal(16, 5, 4, 6)]
+    result, narrowed = convert(model, samples, tmp_path, to="fp16")
+    assert error_in_peer(model, narrowed, samples) <= result.budget
 
 
 @pytest.mark.parametrize("to", ["fp16", "int8"])

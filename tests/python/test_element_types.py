@@ -65,7 +65,7 @@ def test_packed_weights_survive_conversion(name, tmp_path):
         s=0.5,
         w=normal(32, 33),
     )
-    samples = [{"x": x} for x in normal(8, 4, 32)]
+    samples = [{"x": x} for x in normal(16, 4, 32)]
     narrowcast.convert(model.SerializeToString(), samples, to="fp16").save(tmp_path / "half.onnx")
     half = onnx.load(tmp_path / "half.onnx")
     onnx.checker.check_model(half, full_check=True)
@@ -195,3 +195,33 @@ def test_qlinear_matmul(mode, name, scale_type, rows, columns):
     real = ((a.astype(float) - a_zero) * a_scale) @ ((b.astype(float) - zb.astype(float)) * sb) / 2
     expected = np.rint(real).clip(0, 255) if name == "uint8" else real
     assert_same(run(model, {"a": a}, mode)[0], expected.astype(name))
+
+
+@pytest.mark.parametrize("name", [*FLOATS, *INTEGERS, E8M0])
+def test_codes_pass_unchanged_through_moves_and_control_flow(name):
+    x = np.resize(every_code(name), (4, 64))
+    model = build(
+        """a = Unsqueeze(x, first) b = Flatten<axis=2>(a) c = Pad(b, pads, filler)
+        d = Reshape(c, shape) e = Squeeze(d, first)
+        y = Scan(e) <num_scan_inputs=1, scan_input_directions=[1],
+            body = g (row) => (same) { same = Identity(row) }>""",
+        {"x": x},
+        opset=25,
+        first=[0],
+        pads=[1, 0, 0, 0],
+        filler=x[0, 1, ...],
+        shape=[1, 10, 32],
+    )
+    expected = np.concatenate([np.full((1, 64), x[0, 1]), x]).reshape(10, 32)[::-1]
+    for mode in MODES:
+        np.testing.assert_array_equal(
+            run(model, {"x": x}, mode)[0].view(np.uint8), expected.view(np.uint8)
+        )
+
+
+@pytest.mark.parametrize("name", FLOATS[:4])
+def test_infinities_and_nans_are_found(name):
+    x = every_code(name)
+    model = build("y = IsInf(x) z = IsNaN(x)", {"x": x}, "y, z", opset=25)
+    for mode in MODES:
+        np.testing.assert_array_equal(run(model, {"x": x}, mode), [np.isinf(x), np.isnan(x)])

@@ -85,7 +85,7 @@ def test_a_function_has_its_own_opset(outer, inner, axes, tmp_path):
     model = with_functions("y = my.F(x)", function, opset=outer)
     expected = [np.exp(X["x"]) / np.exp(X["x"]).sum(axes, keepdims=True)]
     assert_close(run(model, X), expected)
-    _, narrowed = convert(model, [X] * 4, tmp_path, to="fp16")
+    _, narrowed = convert(model, [{"x": x} for x in normal(16, 2, 3, 4)], tmp_path, to="fp16")
     assert_close(peer(narrowed).run(None, X), expected, tolerance=5e-3)
 
 
@@ -97,7 +97,7 @@ def test_nodes_in_functions_are_converted_and_named(tmp_path):
         signature="(float[4, 32] x) => (float[4, 32] y)",
     )
     model.graph.initializer.append(numpy_helper.from_array(normal(32, 32, scale=0.2), "w"))
-    samples = [{"x": x} for x in normal(8, 4, 32)]
+    samples = [{"x": x} for x in normal(16, 4, 32)]
     result, narrowed = convert(model, samples, tmp_path, to="fp16")
     assert error_in_peer(model, narrowed, samples) <= result.budget
     causes = narrowcast.explain(model, as_format="fp16", samples=samples).causes
@@ -142,6 +142,12 @@ def test_unsupported_operators_are_named_together():
         match=r"'a' \(StringNormalizer\).*nor are ai.onnx.ml.Binarizer, my.Missing;",
     ):
         session(model)
+
+
+def test_only_control_flow_takes_a_graph():
+    # libonnx lets any attribute pass whose name starts with two underscores.
+    with pytest.raises(narrowcast.Error, match="attribute '__g' is of a kind"):
+        session(with_functions("y = Neg<__g = g () => (float z) { z = Abs(x) }>(x)"))
 
 
 def sparse(indices):

@@ -33,7 +33,7 @@ add_library(narrowcast SHARED ${library_sources})
 target_include_directories(narrowcast PUBLIC include PRIVATE src)
 target_link_libraries(narrowcast PRIVATE
   narrowcast_options ONNX::onnx protobuf::libprotobuf hwy::hwy fmt::fmt miniz::miniz
-  nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB)
+  nlohmann_json::nlohmann_json flatbuffers::flatbuffers Threads::Threads ZLIB::ZLIB)
 target_link_options(narrowcast PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-needed)
 # x86 gets AVX-512 with and without VNNI, AVX2, and SSE2. Tiles need a fixed vector length: no SVE.
 target_compile_definitions(narrowcast PRIVATE

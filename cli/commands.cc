@@ -25,6 +25,12 @@ std::pair<std::string, std::string> split_pair(const std::string& text, const st
   return {text.substr(0, sign), text.substr(sign + 1)};
 }
 
+// The test that --data names, if it is a descriptor for Arm's TOSA model.
+std::optional<TosaTest> test_of(const Arguments& arguments) {
+  if (!arguments.data || !arguments.data->ends_with(".json")) return std::nullopt;
+  return TosaTest::read(*arguments.data);
+}
+
 Samples samples_for(const Model& model, const Arguments& arguments) {
   if (!arguments.data) {
     throw Error("give real inputs with --data SAMPLES; made-up ones would give false assurance");
@@ -39,7 +45,24 @@ Samples samples_for(const Model& model, const Arguments& arguments) {
       throw Error("expected --set INPUT=NUMBER, but got " + setting);
     }
   }
+  if (const auto test = test_of(arguments))
+    return Samples::of({test->inputs.read(test->folder, model.inputs())}, model.inputs(),
+                       std::move(feeding));
   return Samples::open(*arguments.data, model.inputs(), std::move(feeding));
+}
+
+Status judge_outputs(const Model& model, const std::string& path, const Arguments& arguments) {
+  const Samples samples = samples_for(model, arguments);
+  const std::optional<TosaTest> test = test_of(arguments);
+  const Samples outputs =
+      test && std::filesystem::is_directory(path)
+          ? Samples::of({test->outputs.read(path, model.outputs())}, wide_outputs(model))
+          : Samples::open(path, wide_outputs(model));
+  const Compliance compliance = with_progress([&](const Progress& progress) {
+    return verify_outputs(model, samples, outputs, judging_of(arguments, progress));
+  });
+  print(compliance, arguments);
+  return compliance.passes() ? kDone : kOverBudget;
 }
 
 void save_report(const Explanation& explanation, const Arguments& arguments) {
@@ -53,6 +76,7 @@ Status convert_command(const Arguments& arguments) {
   const Request request{parse_format(arguments.format), parse_goal(arguments.goal),
                         arguments.weights_only, arguments.keep};
   const Model model = Model::load(arguments.model);
+  check_convertible(model);
   const Samples samples = samples_for(model, arguments);
   const auto sources = source_files({&model, 1}, samples);
   check_writable(arguments.output, sources);
@@ -81,6 +105,7 @@ Status convert_command(const Arguments& arguments) {
 
 Status verify_command(const Arguments& arguments) {
   const Model original = Model::load(arguments.model);
+  if (arguments.outputs) return judge_outputs(original, *arguments.outputs, arguments);
   const Model narrowed = arguments.narrowed ? Model::load(*arguments.narrowed) : original;
   const Samples samples = samples_for(original, arguments);
   const Verdict verdict = with_progress([&](const Progress& progress) {

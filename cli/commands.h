@@ -12,6 +12,7 @@ struct Arguments {
   std::string model;
   std::optional<std::string> narrowed;
   std::optional<std::string> data;
+  std::optional<std::string> outputs;
   std::string output;
   std::string format = "auto";
   std::optional<std::string> budget;

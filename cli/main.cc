@@ -6,6 +6,7 @@
 #include "commands.h"
 #include "narrowcast/error.h"
 #include "narrowcast/session.h"
+#include "tosa_command.h"
 
 namespace narrowcast::cli {
 namespace {
@@ -25,6 +26,7 @@ class CommandLine {
     add_bench();
     add_show();
     add_kernels();
+    tosa_ = std::make_unique<TosaCommand>(app_);
     add("operators", "List the ONNX operators that models may use", "", operators_command);
   }
 
@@ -34,6 +36,7 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? kDone : kBadInput;
     }
+    if (tosa_->was_named()) return tosa_->run();
     if (!command_) throw Error("name a command; `narrowcast --help` lists them");
     arguments_.words = app_.remaining(true);
     if (arguments_.isa) use_instruction_set(*arguments_.isa);
@@ -54,7 +57,9 @@ class CommandLine {
     sub.add_option("--threads", arguments_.threads, "Threads to use (default: all processors)");
     sub.add_option("--isa", arguments_.isa, "Vector instruction set (default: the best here)");
     if (command != operators_command && command != kernels_command) {
-      sub.add_option("model", arguments_.model, "An ONNX file")->required();
+      sub.add_option("model", arguments_.model,
+                     command == convert_command ? "An ONNX file" : "An ONNX or TOSA file")
+          ->required();
     }
     return sub;
   }
@@ -112,6 +117,10 @@ class CommandLine {
     CLI::App& sub = add("verify", "Measure a model's error against the FP64 reference",
                         "model.onnx small.onnx --data more_samples/", verify_command);
     sub.add_option("narrowed", arguments_.narrowed, "Its narrowed form, from any tool");
+    sub.add_option("--outputs", arguments_.outputs,
+                   "An implementation's outputs, to judge by TOSA's bounds")
+        ->type_name("PATH")
+        ->excludes("narrowed");
     add_data(sub);
     add_budget(sub);
   }
@@ -172,6 +181,7 @@ class CommandLine {
                 "narrowcast"};
   Arguments arguments_;
   Command command_ = nullptr;
+  std::unique_ptr<TosaCommand> tosa_;
 };
 
 int complain(const char* message, Status status) {

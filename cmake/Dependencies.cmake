@@ -6,7 +6,7 @@ set(NARROWCAST_DEPENDENCIES_DIR "${CMAKE_BINARY_DIR}/dependencies" CACHE PATH
 
 if(NARROWCAST_FETCH_DEPENDENCIES)
   set(specs libonnx=1.22 libprotobuf=7.35 libhwy=1.4 cli11=2.7 fmt=12.2 nlohmann_json=3.12 miniz=3.1
-      zlib=1.3)
+      zlib=1.3 flatbuffers=25.12)
   string(MD5 specs_hash "${specs}")
   set(stamp "${NARROWCAST_DEPENDENCIES_DIR}/fetched-${specs_hash}")
   if(NOT EXISTS "${stamp}")
@@ -26,6 +26,7 @@ find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX 1.22 CONFIG REQUIRED)
 find_package(hwy 1.4 CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
+find_package(flatbuffers CONFIG REQUIRED)
 find_package(miniz CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)

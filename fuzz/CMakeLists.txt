@@ -1,6 +1,6 @@
 # Each file of targets/ becomes the program fuzz_NAME. Without libFuzzer they are only compiled,
 # which keeps them in step with the library.
-add_library(fuzz_driver OBJECT driver.cc)
+add_library(fuzz_driver OBJECT driver.cc run_model.cc)
 target_include_directories(fuzz_driver PUBLIC . ../src)
 target_link_libraries(fuzz_driver PUBLIC narrowcast narrowcast_options fmt::fmt)
 

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
+import tosa_cases
+
 LARGEST_SEED = 8192
 
 
@@ -70,12 +72,17 @@ def batch_files() -> Iterator[bytes]:
     yield b"--lstm --with-peephole=true --schedule=sequence --lengths=2x0x1 sic3 --graph norms"
 
 
+def tosa() -> Iterator[bytes]:
+    return (case.graph.serialize() for case in tosa_cases.all_cases(chains=20))
+
+
 SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "batch": batch_files,
     "idx": idx,
     "npy": npy,
     "npz": npz,
     "onnx": onnx_node_tests,
+    "tosa": tosa,
 }
 
 

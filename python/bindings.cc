@@ -118,6 +118,16 @@ void bind_data(nb::module_& module) {
           },
           WithoutGil())
       .def_static(
+          "open_outputs",
+          [](const std::filesystem::path& path, const Model& model) {
+            return Samples::open(path, wide_outputs(model));
+          },
+          WithoutGil())
+      .def_static("of_outputs",
+                  [](std::vector<NamedTensors> samples, const Model& model) {
+                    return Samples::of(std::move(samples), wide_outputs(model));
+                  })
+      .def_static(
           "of", [](std::vector<NamedTensors> samples, const Model& model, const Feeding& feeding) {
             return Samples::of(std::move(samples), model.inputs(), feeding);
           });
@@ -131,9 +141,12 @@ void bind_work(nb::module_& module) {
             new (self) Session(model, {parse_mode(mode), threads});
           },
           WithoutGil())
-      .def("run", nb::overload_cast<const NamedTensors&>(&Session::run, nb::const_), WithoutGil());
+      .def("run", nb::overload_cast<const NamedTensors&>(&Session::run, nb::const_), WithoutGil())
+      .def("variables", &Session::variables, WithoutGil())
+      .def("reset_variables", &Session::reset_variables, WithoutGil());
   bind_result<Conversion>(module, "Conversion").def("save", &Conversion::save, WithoutGil());
   bind_result<Verdict>(module, "Verdict");
+  bind_result<Compliance>(module, "Compliance");
   bind_result<Explanation>(module, "Explanation").def("save_html", save_html, WithoutGil());
   nb::class_<Judging>(module, "Judging")
       .def("__init__", [](Judging* self, std::optional<double> budget, const MetricSource& metric,
@@ -149,6 +162,7 @@ void bind_work(nb::module_& module) {
       },
       WithoutGil());
   module.def("verify", verify, WithoutGil());
+  module.def("verify_outputs", verify_outputs, WithoutGil());
   module.def("explain",
              nb::overload_cast<const Model&, const Model&, const Samples&, const Judging&>(explain),
              WithoutGil());
@@ -170,6 +184,7 @@ NB_MODULE(_core, module) {
              "The vector instruction sets that this processor has, best first.");
   module.attr("version") = NARROWCAST_VERSION;
   const nb::exception<narrowcast::Error> error(module, "Error", PyExc_ValueError);
+  const nb::exception<narrowcast::Unpredictable> unpredictable(module, "Unpredictable", error);
   narrowcast::bind_data(module);
   narrowcast::bind_work(module);
   narrowcast::bind_builder(module);

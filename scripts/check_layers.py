@@ -7,8 +7,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LAYERS = [
-    *("base", "formats", "tensor", "kernels", "ir", "ops", "rewrite", "onnx_io", "runtime"),
-    *("reference", "passes", "cpu", "samples", "analysis", "repairs", "planner"),
+    *("base", "formats", "tensor", "kernels", "ir", "ops", "rewrite", "onnx_io", "tosa_io"),
+    *("runtime", "reference", "passes", "cpu", "samples", "analysis", "repairs", "planner"),
     *("harness", "api", "report"),
 ]
 # A public header belongs to the layer that implements it.
@@ -17,17 +17,25 @@ PUBLIC_HEADERS = {
     "dtype": "formats",
     **dict.fromkeys(("shape", "tensor"), "tensor"),
     "port": "ir",
+    "tosa_level": "tosa_io",
     "samples": "samples",
     "idx": "samples",
     "graph_builder": "api",
     **dict.fromkeys(("findings", "metric"), "analysis"),
     "conversion": "planner",
     "kernel_check": "harness",
+    "tosa": "api",
     **dict.fromkeys(("model", "session", "convert", "verify", "explain", "bench"), "api"),
     **dict.fromkeys(("report", "narrowcast"), "report"),
 }
-LIBRARIES = {"hwy": "kernels", "onnx": "onnx_io", "miniz.h": "samples", "nlohmann": "report"}
-LIBRARIES["zlib.h"] = "samples"
+LIBRARIES = {
+    "flatbuffers": ["tosa_io"],
+    "hwy": ["kernels"],
+    "miniz.h": ["samples"],
+    "nlohmann": ["api", "report"],
+    "onnx": ["onnx_io"],
+    "zlib.h": ["samples"],
+}
 # The oracle must share no approximation with the fast kernels.
 ALLOWED_IN_REFERENCE = "kernels/gemm_f64.h"
 INCLUDE = re.compile(r'^#include [<"]([^>"]+)[>"]', re.MULTILINE)
@@ -43,8 +51,8 @@ def faults_of(name: str, header: str) -> Iterator[str]:
     top, _, rest = name.partition("/")
     own = layer_of(rest) if top in ("src", "include") else None
     other = layer_of(header)
-    if LIBRARIES.get(other, own) != own:
-        yield f"only src/{LIBRARIES[other]} may"
+    if other in LIBRARIES and own not in LIBRARIES[other]:
+        yield f"only src/{' and src/'.join(LIBRARIES[other])} may"
     if other not in LAYERS:
         return
     if top != "src" and not header.startswith("narrowcast/"):

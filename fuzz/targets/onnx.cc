@@ -1,41 +1,17 @@
-#include <random>
-
-#include "base/errors.h"
-#include "narrowcast/session.h"
+#include "run_model.h"
 #include "target.h"
 
 namespace narrowcast::fuzz {
-namespace {
-
-// Mostly small numbers, which pass for sizes, axes and indices.
-Tensor input_for(const Port& port, std::minstd_rand& random) {
-  Shape shape = port.shape.value_or(Shape{2, 3});
-  std::ranges::replace(shape, kDynamic, random() % 4);
-  if (shape.elements() > 4096) fail("the input is too large to be worth a run");
-  constexpr double kValues[] = {1, 2, 0, 3, -1, 0.5, -7, 1e9, -1e30, INFINITY, NAN};
-  const size_t choices = random() % 4 == 0 ? std::size(kValues) : 1 + (random() % 4);
-  std::vector<double> values(shape.elements());
-  for (double& value : values) value = kValues[random() % choices];
-  const Tensor tensor = Tensor::of(shape, values).contiguous(element_of(port.dtype));
-  return is_sequence(port.dtype) ? Tensor::sequence(tensor.dtype(), {tensor, tensor}) : tensor;
-}
-
-}  // namespace
 
 // Each input takes one path, as an Error on one would hide the others.
 void read(std::string_view bytes) {
-  std::minstd_rand random(std::hash<std::string_view>()(bytes));
+  const size_t seed = std::hash<std::string_view>()(bytes);
   const Model model = Model::from_bytes(bytes);
-  constexpr Mode kModes[] = {Mode::kFast, Mode::kStrict, Mode::kFast, Mode::kPrecise};
-  const size_t path = random() % (std::size(kModes) + 1);
-  if (path == std::size(kModes)) {
+  if (seed % 5 == 0) {
     Model::from_bytes(model.to_bytes());
-    return;
+  } else {
+    run_model(model, seed);
   }
-  const Session session(model, {kModes[path], 1});
-  std::vector<Tensor> inputs;
-  for (const Port& port : model.inputs()) inputs.push_back(input_for(port, random));
-  session.run(inputs);
 }
 
 }  // namespace narrowcast::fuzz

@@ -38,6 +38,9 @@ struct Conversion {
   void save(const std::filesystem::path& path) const;
 };
 
+/// Fails for a model that `convert` would refuse whatever the samples: a TOSA one.
+void check_convertible(const Model& model);
+
 /// Narrows as much of `original` as the budget allows on samples that were not used to fit it.
 /// Without a budget, that is default_budget(request.to).
 Conversion convert(const Model& original, const Samples& samples, const Request& request = {},

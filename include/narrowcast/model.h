@@ -31,9 +31,12 @@ struct ModelSummary {
   std::map<DType, Weights> weights;
   /// The inputs that have a default in the file. They are weights, and not among `inputs`.
   std::vector<Port> overridable;
+  /// These are for a TOSA model, which has no opset.
+  std::string tosa_version;
+  std::vector<Port> variables;
 };
 
-/// An ONNX model. It never changes, and copies are cheap.
+/// An ONNX or TOSA model. It never changes, and copies are cheap.
 class Model {
  public:
   static Model load(const std::filesystem::path& path);

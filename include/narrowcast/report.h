@@ -7,6 +7,7 @@
 #include "narrowcast/convert.h"
 #include "narrowcast/explain.h"
 #include "narrowcast/kernel_check.h"
+#include "narrowcast/tosa.h"
 #include "narrowcast/verify.h"
 
 // Results as short text for people, and as one JSON object for programs. docs/commands.md lists
@@ -15,6 +16,7 @@ namespace narrowcast {
 
 std::string to_text(const Conversion& conversion);
 std::string to_text(const Verdict& verdict);
+std::string to_text(const Compliance& compliance);
 std::string to_text(const Explanation& explanation);
 std::string to_text(const Benchmark& benchmark);
 std::string to_text(const ModelSummary& summary);
@@ -24,6 +26,7 @@ std::string to_text(const KernelCheck& check);
 
 std::string to_json(const Conversion& conversion);
 std::string to_json(const Verdict& verdict);
+std::string to_json(const Compliance& compliance);
 std::string to_json(const Explanation& explanation);
 std::string to_json(const Benchmark& benchmark);
 std::string to_json(const ModelSummary& summary);

@@ -39,6 +39,12 @@ class Session {
   std::vector<Tensor> run(std::span<const Tensor> inputs) const;
   std::vector<Tensor> run(const NamedTensors& inputs) const;
 
+  /// The variables of a TOSA graph keep their values from one run to the next, and so the runs of a
+  /// graph that has any take turns.
+  NamedTensors variables() const;
+  /// Those that `values` does not name return to the values that the graph gives them.
+  void reset_variables(const NamedTensors& values = {});
+
   /// Runs each sample, and writes its results to an .npz file of the same name in `folder`.
   std::vector<std::filesystem::path> run_to_folder(const Samples& samples,
                                                    const std::filesystem::path& folder,

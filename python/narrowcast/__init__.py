@@ -3,7 +3,7 @@
 from narrowcast import _core, backend
 from narrowcast._accuracy import convert, explain, verify
 from narrowcast._builder import GraphBuilder, Quantized, Value
-from narrowcast._core import Error, Model, instruction_sets
+from narrowcast._core import Error, Model, Unpredictable, instruction_sets
 from narrowcast._idx import load_idx
 from narrowcast._results import (
     Cause,
@@ -15,10 +15,12 @@ from narrowcast._results import (
     WideNode,
 )
 from narrowcast._session import InferenceSession, NodeArg
+from narrowcast._tosa import Compliance, OutputCompliance, verify_outputs
 
 __version__: str = _core.version
 __all__ = [
     "Cause",
+    "Compliance",
     "Conversion",
     "Error",
     "Explanation",
@@ -26,9 +28,11 @@ __all__ = [
     "InferenceSession",
     "Model",
     "NodeArg",
+    "OutputCompliance",
     "OutputErrors",
     "Quantized",
     "Repair",
+    "Unpredictable",
     "Value",
     "Verdict",
     "WideNode",
@@ -38,4 +42,5 @@ __all__ = [
     "instruction_sets",
     "load_idx",
     "verify",
+    "verify_outputs",
 ]

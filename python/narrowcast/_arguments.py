@@ -71,7 +71,7 @@ def _port_names(model: _core.Model, side: str) -> list[str]:
     return [port["name"] for port in json.loads(model.summary_json())[side]]
 
 
-def _to_sample(feeds: Feeds, inputs: list[str]) -> dict[str, _core.Tensor]:
+def to_sample(feeds: Feeds, inputs: list[str]) -> dict[str, _core.Tensor]:
     if not isinstance(feeds, Mapping):
         raise TypeError(f"a sample is a dict of arrays by input name, not {type(feeds).__name__}")
     # Copied, as a generator may fill the same arrays again for its next sample. Other keys may hold
@@ -94,7 +94,7 @@ def to_samples(
         return _core.Samples.open(source, model, feeding)
     samples = [source] if isinstance(source, Mapping) else source
     inputs = _port_names(model, "inputs")
-    return _core.Samples.of([_to_sample(feeds, inputs) for feeds in samples], model, feeding)
+    return _core.Samples.of([to_sample(feeds, inputs) for feeds in samples], model, feeding)
 
 
 def to_judging(

@@ -9,7 +9,7 @@ from narrowcast import _core
 from narrowcast._arguments import Path
 
 
-def _with_infinities(fields: dict[str, Any]) -> dict[str, Any]:
+def with_infinities(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: math.inf if value is None else value for name, value in fields.items()}
 
 
@@ -61,7 +61,7 @@ class OutputErrors:
 class _Result:
     def __init__(self, result: _core.Conversion | _core.Verdict | _core.Explanation) -> None:
         self._text = result.text()
-        self._fields = json.loads(result.json(), object_hook=_with_infinities)
+        self._fields = json.loads(result.json(), object_hook=with_infinities)
         self.error: float = self._fields["error"]
         self.strict_error: float = self._fields["strict_error"]
         self.fast_error: float = self._fields["fast_error"]

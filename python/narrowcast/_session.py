@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from narrowcast import _core
 from narrowcast._arguments import ModelSource, to_array, to_model, to_tensor
@@ -127,6 +127,14 @@ class InferenceSession:
         if output_names:
             results = [results[self._positions[name]] for name in output_names]
         return [_to_output(result) for result in results]
+
+    def get_variables(self) -> dict[str, NDArray[Any]]:
+        """The state that a TOSA graph keeps between runs, which take turns if there is any."""
+        return {name: to_array(value) for name, value in self._session.variables().items()}
+
+    def reset_variables(self, values: Mapping[str, ArrayLike] | None = None) -> None:
+        """Give each variable its value in `values`, or else the graph's own first value."""
+        self._session.reset_variables({n: to_tensor(n, v) for n, v in (values or {}).items()})
 
     def _session_for(self, feeds: Mapping[str, Input]) -> _core.Session:
         if self._model is None:

@@ -99,6 +99,10 @@ double multiply_adds(const ir::Node& product, FunctionRef<Shape(ir::ValueId)> sh
              (count(shape_of(product.inputs[2])) + count(shape_of(product.inputs[3])));
     case Op::Gemm:
       return count(a) * count({result.back()});
+    case Op::TosaDEPTHWISE_CONV2D:
+      return count(result) * count(b.slice(0, 2));
+    case Op::TosaTRANSPOSE_CONV2D:
+      return count(a) * count(b.slice(0, 3));
     case Op::ConvTranspose:
       return count(a) * count(b.from(1));
     case Op::Einsum: {
@@ -110,6 +114,8 @@ double multiply_adds(const ir::Node& product, FunctionRef<Shape(ir::ValueId)> sh
     case Op::DeformConv:
     case Op::ConvInteger:
     case Op::QLinearConv:
+    case Op::TosaCONV2D:
+    case Op::TosaCONV3D:
       return count(result) * count(b.from(1));
     default:
       return count(result) * count({a.back()});

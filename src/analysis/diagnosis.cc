@@ -66,6 +66,10 @@ double error_between(const std::vector<double>& got, const std::vector<double>& 
 // The gap between a 16-bit float's values just above one.
 double epsilon_of(DType half) { return half == DType::kF16 ? 0x1p-10 : 0x1p-7; }
 
+bool is_sum(Op op) {
+  return op == Op::Add || op == Op::Sub || op == Op::TosaADD || op == Op::TosaSUB;
+}
+
 }  // namespace
 
 std::string readable(double number) {
@@ -215,18 +219,17 @@ Diagnosis::Finding Diagnosis::cancellation(const ir::Node& node) const {
   for (int step = 0; step < kMostSteps; ++step) {
     for (const ValueId value : std::exchange(frontier, {})) {
       for (const ir::Node* reader : readers_[value]) {
-        const bool sums = reader->op == Op::Sub || reader->op == Op::Add;
+        const bool sums = is_sum(reader->op);
         if (Finding finding = sums ? cancellation_in(*reader, value) : std::nullopt) return finding;
         if (Finding finding = lost_offset(*reader, value)) return finding;
-        if (reader->op == Op::Mul || reader->op == Op::Div || reader->op == Op::Pow ||
-            ops::definition(reader->op).role == ops::Role::kMovement) {
+        if (reader->op == Op::Mul || reader->op == Op::TosaMUL || reader->op == Op::Div ||
+            reader->op == Op::Pow || ops::definition(reader->op).role == ops::Role::kMovement) {
           frontier.push_back(key_of(*reader));
         }
       }
     }
   }
-  return node.op == Op::Sub || node.op == Op::Add ? cancellation_in(node, node.inputs[0])
-                                                  : std::nullopt;
+  return is_sum(node.op) ? cancellation_in(node, node.inputs[0]) : std::nullopt;
 }
 
 Diagnosis::Finding Diagnosis::cancellation_in(const ir::Node& sum, ValueId operand) const {

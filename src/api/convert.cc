@@ -7,6 +7,7 @@
 #include "analysis/calibration.h"
 #include "analysis/timing.h"
 #include "api/judge.h"
+#include "api/load.h"
 #include "base/errors.h"
 #include "cpu/compile.h"
 #include "onnx_io/onnx_io.h"
@@ -88,8 +89,11 @@ void keep_original(const Model& model, Conversion& result) {
 
 }  // namespace
 
+void check_convertible(const Model& model) { refuse_tosa(model, "converted"); }
+
 Conversion convert(const Model& original, const Samples& samples, const Request& request,
                    const Judging& judging) {
+  check_convertible(original);
   const Model model = as_written(original);
   const Progress progress = progress_of(judging);
   const double budget = budget_of(judging, request.to);

@@ -4,9 +4,28 @@
 #include "api/judge.h"
 #include "base/errors.h"
 #include "onnx_io/onnx_io.h"
+#include "ops/registry.h"
 #include "planner/narrow.h"
+#include "rewrite/expand.h"
 
 namespace narrowcast {
+namespace {
+
+// The result is never written, so its size is that of its constants.
+Model narrow_tosa(ir::Module module, Format format, const planner::Trials& trials) {
+  if (format != Format::kFp16 && format != Format::kBf16) {
+    // The quantiser knows the core products, with weights in their own layout.
+    expand(module, [](const ir::Node& node) {
+      return ops::definition(node.op).role != ops::Role::kProduct;
+    });
+  }
+  module = planner::narrow_carelessly(module, format, trials);
+  int64_t bytes = 0;
+  for (const auto& [dtype, weights] : Model(module, 0).summary().weights) bytes += weights.bytes;
+  return {std::move(module), bytes};
+}
+
+}  // namespace
 
 Explanation explain(const Model& original, const Model& narrowed, const Samples& samples,
                     const Judging& judging) {
@@ -37,6 +56,8 @@ Explanation explain(const Model& original, Format format, const Samples& samples
   const Progress progress = progress_of(judging);
   ThreadPool pool(judging.threads);
   const planner::Trials trials(original.module(), samples, {}, pool, progress);
+  if (original.module().is_tosa())
+    return explain(original, narrow_tosa(original.module(), format, trials), samples, judging);
   ir::Module module = planner::narrow_carelessly(original.module(), format, trials);
   const int64_t bytes = std::ssize(onnx_io::serialize(module));
   return explain(original, Model(std::move(module), bytes), samples, judging);

@@ -6,6 +6,8 @@
 // What verify, explain and convert share.
 namespace narrowcast {
 
+/// The narrowest format in `model`.
+Format format_of(const Model& model);
 /// The budget that was given, or else the default for `format`.
 double budget_of(const Judging& judging, Format format);
 /// One that can be called even if none was given.

@@ -1,32 +1,65 @@
 #include "narrowcast/model.h"
 
+#include "api/load.h"
 #include "base/errors.h"
 #include "base/files.h"
 #include "onnx_io/microsoft.h"
 #include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
 #include "rewrite/rewriter.h"
+#include "tosa_io/tosa_io.h"
 
 namespace narrowcast {
+namespace {
+
+// A WHILE_LOOP is a Loop around an If, and the other nodes that are not TOSA's are import's own.
+std::map<std::string, int64_t> in_tosa_terms(std::map<std::string, int64_t> counts) {
+  counts["COND_IF"] = counts["If"] - counts["Loop"];
+  counts["WHILE_LOOP"] = counts["Loop"];
+  std::erase_if(counts, [](const auto& entry) {
+    return entry.second == 0 || !ir::find_op(ir::Domain::kTosa, entry.first);
+  });
+  return counts;
+}
+
+}  // namespace
+
+Model load_tosa(const std::filesystem::path& path, TosaLevel level) {
+  const MappedFile file = map_file(path);
+  ir::Module module =
+      with_context(printable(path.string()), [&] { return tosa_io::parse(file.bytes, level); });
+  module.metadata.files = {path.string()};
+  return {std::move(module), std::ssize(file.bytes)};
+}
+
+void refuse_tosa(const Model& model, std::string_view action) {
+  if (model.module().is_tosa()) fail("a TOSA model cannot be {}; only an ONNX model can", action);
+}
 
 Model::Model(ir::Module module, int64_t bytes)
     : module_(std::make_shared<const ir::Module>(std::move(module))), bytes_(bytes) {}
 
 Model Model::load(const std::filesystem::path& path) {
+  if (path.extension() == ".tosa" || tosa_io::is_tosa(map_file(path).bytes))
+    return load_tosa(path, TosaLevel::kNone);
   ir::Module module = onnx_io::load(path);
   const int64_t external = module.metadata.external_bytes;
   return {std::move(module), static_cast<int64_t>(std::filesystem::file_size(path)) + external};
 }
 
 Model Model::from_bytes(std::string_view bytes) {
-  return {onnx_io::parse(bytes), std::ssize(bytes)};
+  return {tosa_io::is_tosa(bytes) ? tosa_io::parse(bytes) : onnx_io::parse(bytes),
+          std::ssize(bytes)};
 }
 
 Model Model::from_text(const std::string& text) {
   return from_bytes(onnx_io::serialize(onnx_io::parse_text(text)));
 }
 
-std::string Model::to_bytes() const { return onnx_io::serialize(*module_); }
+std::string Model::to_bytes() const {
+  refuse_tosa(*this, "written");
+  return onnx_io::serialize(*module_);
+}
 
 std::string Model::to_text(int64_t most_elements) const {
   return onnx_io::to_text(*module_, most_elements);
@@ -62,6 +95,12 @@ ModelSummary Model::summary() const {
   ir::for_each_node(module_->graph, [&](const ir::Node& node) {
     ++summary.operators[onnx_io::qualified_name(node.op)];
   });
+  summary.tosa_version = module_->metadata.tosa_version;
+  if (module_->is_tosa()) summary.operators = in_tosa_terms(summary.operators);
+  for (const ir::Variable& variable : module_->variables) {
+    summary.variables.push_back(
+        {variable.name, module_->dtype(variable.before), module_->shape(variable.before)});
+  }
   for (const ir::Value& value : module_->values) {
     if (!value.constant) continue;
     ModelSummary::Weights& weights = summary.weights[value.constant.dtype()];

@@ -1,5 +1,6 @@
 #include "narrowcast/session.h"
 
+#include "api/variables.h"
 #include "base/errors.h"
 #include "base/files.h"
 #include "cpu/compile.h"
@@ -15,6 +16,9 @@ namespace fs = std::filesystem;
 
 std::unique_ptr<runtime::Program> compile(const ir::Module& module, Mode mode) {
   if (mode == Mode::kFast) return cpu::compile(module);
+  if (module.is_tosa())
+    return cpu::compile_integers_only(
+        module, mode == Mode::kStrict ? Rounding::kEveryNode : Rounding::kNone);
   return mode == Mode::kStrict ? reference::compile_strict(module)
                                : reference::compile_precise(module);
 }
@@ -29,20 +33,22 @@ bool fits(const Tensor& input, const Port& port) {
 }  // namespace
 
 struct Session::State {
-  State(const Model& model, const SessionOptions& options)
-      : inputs(model.inputs()),
-        outputs(model.outputs()),
+  State(ir::Module module, const SessionOptions& options)
+      : inputs(module.inputs),
+        outputs(module.outputs),
         pool(options.threads),
-        program(compile(model.module(), options.mode)) {}
+        variables(module, options.mode),
+        program(compile(module, options.mode)) {}
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   ThreadPool pool;
+  Variables variables;
   std::unique_ptr<runtime::Program> program;
 };
 
 Session::Session(const Model& model, const SessionOptions& options)
-    : state_(std::make_shared<State>(model, options)) {}
+    : state_(std::make_shared<State>(model.module(), options)) {}
 
 const std::vector<Port>& Session::inputs() const { return state_->inputs; }
 
@@ -56,7 +62,7 @@ std::vector<Tensor> Session::run(std::span<const Tensor> inputs) const {
   for (size_t i = 0; i < ports.size(); ++i) {
     if (!fits(inputs[i], ports[i])) refuse_input(inputs[i], ports[i]);
   }
-  return state_->program->run(inputs, state_->pool);
+  return state_->variables.run(*state_->program, inputs, state_->pool);
 }
 
 std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
@@ -73,6 +79,10 @@ std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
   }
   return run(ordered);
 }
+
+NamedTensors Session::variables() const { return state_->variables.get(); }
+
+void Session::reset_variables(const NamedTensors& values) { state_->variables.reset(values); }
 
 std::vector<fs::path> Session::run_to_folder(const Samples& samples, const fs::path& folder,
                                              const Progress& progress) const {

@@ -88,18 +88,17 @@ struct Contestant {
 // Some operators hold products out of sight, so one sample is run on their expansions.
 std::optional<double> expanded_share(ir::Module module, const std::vector<Tensor>& inputs,
                                      ThreadPool& pool) {
-  if (!expand_into_onnx(module)) return std::nullopt;
+  if (module.is_tosa() || !expand_into_onnx(module)) return std::nullopt;
   analysis::NarrowShare work(module);
   reference::compile_strict(module)->run(inputs, pool, &work);
   return work.share();
 }
+}  // namespace
 
 Format format_of(const Model& model) {
   const DType narrowest = analysis::narrowest_type(model.module());
   return narrowest == DType::kF32 ? Format::kAuto : parse_format(analysis::format_name(narrowest));
 }
-
-}  // namespace
 
 double budget_of(const Judging& judging, Format format) {
   const double budget = judging.budget.value_or(default_budget(format));

@@ -45,6 +45,8 @@ class Absorber {
         return side == 0 && quantize(node);
       case Op::DequantizeLinear:
         return side == 0 && snap(node);
+      case Op::Transpose:
+        return move_columns_last(node);
       default:
         return false;
     }
@@ -64,7 +66,8 @@ class Absorber {
     // A product of a vector has rank 1, so that much is known even if its rank is not.
     const int64_t rank = rw_.module().rank(fused_.output()).value_or(1);
     if (!shape || shape->size() > rank) return false;
-    const int64_t axis = shape->size() - (plan_.convolution ? plan_.weights.rank() - 1 : 1);
+    const int64_t axis =
+        shape->size() - (plan_.has_columns_second() ? plan_.weights.rank() - 1 : 1);
     return shape->elements() == 1 ||
            (axis >= 0 && (*shape)[axis] == plan_.columns() && shape->elements() == plan_.columns());
   }
@@ -75,6 +78,14 @@ class Absorber {
     if (!constant) return {};
     return broadcast_to(reshaped(constant, {constant.size()}), {plan_.columns()})
         .to_vector<float>();
+  }
+
+  // They lie last in memory already. A residual would have to move with them.
+  bool move_columns_last(const Node& transpose) {
+    if (!plan_.has_columns_second() || fused_.inputs[ProductPlan::kResidual] != kAbsent)
+      return false;
+    plan_.columns_last = true;
+    return transpose.attributes.dims("perm", {}) == axis_last(plan_.weights.rank(), 1);
   }
 
   bool to_floats(const Node& cast) {

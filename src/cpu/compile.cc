@@ -30,6 +30,7 @@ void expand_the_rest(Module& module) {
 void lower(Module& module, Rounding rounding) {
   widen(module, DType::kF32, rounding);
   passes::run(module, {
+                          {"fuse fixed point", fuse_fixed_point},
                           {"expand", expand_all_but_kernels},
                           {"vary noise in loops", vary_noise_in_loops},
                           {"fold constants", passes::fold_constants},
@@ -50,6 +51,14 @@ void lower(Module& module, Rounding rounding) {
                           {"fuse post-ops", fuse_post_ops},
                           {"fuse integer chains", fuse_integer_chains},
                       });
+}
+
+std::unique_ptr<runtime::Program> compile_integers_only(Module module, Rounding rounding) {
+  widen(module, DType::kF64, rounding);
+  passes::run(module, {{"fuse fixed point", fuse_fixed_point},
+                       {"expand", expand},
+                       {"fold constants", passes::fold_constants}});
+  return std::make_unique<runtime::Program>(module, &kernel_for);
 }
 
 std::unique_ptr<runtime::Program> compile(Module module, Rounding rounding) {

@@ -17,4 +17,8 @@ void lower(ir::Module& module, Rounding rounding = Rounding::kAtCasts);
 std::unique_ptr<runtime::Program> compile(ir::Module module,
                                           Rounding rounding = Rounding::kAtCasts);
 
+/// Precise or strict mode for a TOSA graph: the reference's FP64 kernels for floats, and the fast
+/// ones for integers, which give the same bits.
+std::unique_ptr<runtime::Program> compile_integers_only(ir::Module module, Rounding rounding);
+
 }  // namespace narrowcast::cpu

@@ -22,15 +22,6 @@ bool suits_kernels(const Tensor& weights, bool convolution) {
   return weights.size() > 0 && (convolution ? weights.rank() >= 3 : weights.rank() == 2);
 }
 
-bool suits_integer_kernels(const ProductPlan& plan) {
-  // A depthwise convolution sums its taps in fp32.
-  constexpr int64_t kMostDepthwiseTaps = (1 << 24) / (255 * 128);
-  const bool one_channel = plan.convolution && plan.weights.shape()[1] == 1;
-  return plan.weights.dtype() == DType::kI8 &&
-         plan.weights.size() / plan.columns() <=
-             (one_channel ? kMostDepthwiseTaps : kLongestIntegerSum);
-}
-
 void emit_product(Rewriter& rw, const Node& node, ValueIds inputs, ProductPlan plan) {
   rw.emit({.op = Op::FusedProduct,
            .inputs = std::move(inputs),
@@ -100,6 +91,15 @@ bool fuse(Rewriter& rw, Node& node) {
 }
 
 }  // namespace
+
+bool suits_integer_kernels(const ProductPlan& plan) {
+  // A depthwise convolution sums its taps in fp32.
+  constexpr int64_t kMostDepthwiseTaps = (1 << 24) / (255 * 128);
+  const bool one_channel = plan.convolution && plan.weights.shape()[1] == 1;
+  return plan.weights.dtype() == DType::kI8 &&
+         plan.weights.size() / plan.columns() <=
+             (one_channel ? kMostDepthwiseTaps : kLongestIntegerSum);
+}
 
 void fuse_products(Module& module) { Rewriter::apply(module, &fuse); }
 

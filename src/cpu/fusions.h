@@ -6,6 +6,10 @@
 // one pattern finds an operator whether the user's model names it or spells it out.
 namespace narrowcast::cpu {
 
+/// TOSA's int8 products, RESCALE and CLAMP become FusedProduct and FusedRescale, a RescalePlan,
+/// where no REQUIRE can fail. This pass alone runs before expansion.
+void fuse_fixed_point(Module& module);
+
 /// Small constant powers become products and square roots.
 void simplify_arithmetic(Module& module);
 

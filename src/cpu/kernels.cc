@@ -7,6 +7,7 @@
 #include "cpu/product_kernel.h"
 #include "cpu/recurrence.h"
 #include "cpu/reduction.h"
+#include "cpu/rescale_kernel.h"
 #include "kernels/batched.h"
 #include "kernels/chain.h"
 #include "kernels/convert.h"
@@ -121,6 +122,8 @@ Kernel vector_kernel(const Module& module, const Node& node) {
   switch (node.op) {
     case Op::FusedProduct:
       return product_kernel(module, node);
+    case Op::FusedRescale:
+      return rescale_kernel(node);
     case Op::FusedAttention:
       return attention_kernel(node);
     case Op::FusedNorm:

@@ -47,7 +47,7 @@ bool suits_winograd(const ProductPlan& plan, const ir::Attributes& attributes) {
   return plan.convolution && plan.weights.dtype() == DType::kF32 && shape.from(2) == Shape{3, 3} &&
          attributes.integer("group", 1) == 1 && attributes.dims("strides", ones) == ones &&
          attributes.dims("dilations", ones) == ones && std::min(shape[0], shape[1]) >= 64 &&
-         shape[0] * shape[1] <= 256 * 256;
+         shape[0] * shape[1] <= 256 * 256 && !attributes.flag("local_bound");
 }
 
 class ProductKernel {
@@ -68,12 +68,17 @@ class ProductKernel {
 
   void operator()(const Call& call) const {
     const Shape& input = call.input(0).shape();
-    const Shape shape = plan_.convolution ? ops::conv_shape(call.attributes(), input, weight_shape_)
-                                          : ops::matmul_shape(input, weight_shape_);
+    Shape shape = plan_.convolution ? ops::conv_shape(call.attributes(), input, weight_shape_)
+                                    : ops::matmul_shape(input, weight_shape_);
+    if (plan_.columns_last) shape = permuted(shape, channels_last(shape.size()));
     const Tensor scales = column_scales(call);
     Epilogue epilogue = plan_.epilogue;
     epilogue.column_scales = scales.data<float>();
     if (!plan_.bias.empty()) epilogue.bias = plan_.bias.data();
+    if (plan_.rescale) {
+      epilogue.rescale = &*plan_.rescale;
+      epilogue.dtype = plan_.rescale->dtype;
+    }
     const Tensor* residual = call.optional(ProductPlan::kResidual);
     if (residual && broadcast_shapes(shape, residual->shape()) != shape) {
       call.outputs[0] = run_then_broadcast(call, shape, epilogue, *residual);
@@ -85,7 +90,7 @@ class ProductKernel {
  private:
   // The order in memory that puts the columns last.
   Dims order_for(const Shape& shape) const {
-    return plan_.convolution ? channels_last(shape.size()) : Dims::range(0, shape.size());
+    return plan_.has_columns_second() ? channels_last(shape.size()) : Dims::range(0, shape.size());
   }
 
   Tensor column_scales(const Call& call) const {

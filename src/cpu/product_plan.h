@@ -4,6 +4,7 @@
 
 #include "kernels/epilogue.h"
 #include "kernels/panels.h"
+#include "kernels/rescale.h"
 
 namespace narrowcast::cpu {
 
@@ -37,8 +38,16 @@ struct ProductPlan {
   Stage stage_before_codes = Stage::kScale;
   /// Where scales change along the depth, all that is known of `weights`.
   std::optional<kernels::BlockWeights> blocks;
+  /// A convolution's result has its channels as its last axis, and not as its second.
+  bool columns_last = false;
+  /// For uint8 rows, in place of the epilogue.
+  std::optional<kernels::Rescale> rescale;
 
   int64_t columns() const { return weights.shape()[convolution ? 0 : 1]; }
+  bool has_columns_second() const { return convolution && !columns_last; }
 };
+
+/// Whether its weights can meet uint8 rows with no sum overflowing or rounding.
+bool suits_integer_kernels(const ProductPlan& plan);
 
 }  // namespace narrowcast::cpu

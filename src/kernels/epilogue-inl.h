@@ -8,6 +8,7 @@
 
 #include "kernels/epilogue.h"
 #include "kernels/math-inl.h"
+#include "kernels/rescale-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
@@ -28,11 +29,14 @@ class Finisher {
       const VI sums = integer_ ? load(column_sums + column + i, lanes) : hn::Zero(kI);
       store(hn::Mul(sums, hn::Set(kI, zero_point)), offsets_ + i);
     });
+    if (e_.rescale) rescaler_.emplace(*e_.rescale, column, columns);
   }
 
   /// Finishes `rows` rows from `row` on. Their sums lie `width` apart, and are overwritten.
   void finish(float* sums, int64_t width, int64_t row, int64_t rows) const {
-    if (e_.dtype == DType::kI32) {
+    if (rescaler_) {
+      rescale_sums(*rescaler_, sums, width, row, rows);
+    } else if (e_.dtype == DType::kI32) {
       store_sums(sums, width, row, rows);
     } else if (e_.activation != Unary::kIdentity) {
       finish_in_stages(sums, width, row, rows);
@@ -156,6 +160,23 @@ class Finisher {
     }
   }
 
+  // A depthwise product sums its integers in fp32.
+  void rescale_sums(const Rescaler& rescaler, const float* sums, int64_t width, int64_t first_row,
+                    int64_t rows) const {
+    const int32_t* addends = e_.row_addends ? e_.row_addends + first_row : nullptr;
+    const auto read = [=, integer = integer_, offsets = offsets_](int64_t row, int64_t i, auto)
+                          HWY_ATTR {
+                            const VF sum = load(sums + (row * width) + i);
+                            const VI x = integer ? hn::Sub(hn::BitCast(kI, sum), load(offsets + i))
+                                                 : hn::ConvertInRangeTo(kI, sum);
+                            return addends ? hn::Add(x, hn::Set(kI, addends[row])) : x;
+                          };
+    const int64_t first = (first_row * e_.result_stride) + column_;
+    rescaler.run(read, rows, static_cast<std::byte*>(e_.result) + (first * rescaler.element_size()),
+                 e_.result_stride);
+  }
+
+  std::optional<Rescaler> rescaler_;
   HWY_ALIGN float scales_[kMostColumns];
   HWY_ALIGN float bias_[kMostColumns];
   HWY_ALIGN int32_t offsets_[kMostColumns];

@@ -9,6 +9,8 @@
 
 namespace narrowcast::kernels {
 
+struct Rescale;
+
 /// What happens to a product's sums before they leave the cache, in the order of these fields.
 struct Epilogue {
   float scale = 1;
@@ -30,6 +32,11 @@ struct Epilogue {
   Quantization result_map;
   void* result = nullptr;
   int64_t result_stride = 0;
+
+  /// For sums of integers, this takes the place of all but the result and its stride.
+  const Rescale* rescale = nullptr;
+  /// One for each row, added before `rescale`, or null.
+  const int32_t* row_addends = nullptr;
 };
 
 }  // namespace narrowcast::kernels

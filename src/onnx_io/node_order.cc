@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 #include <onnx/onnx_pb.h>
 
-#include <queue>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "base/errors.h"
+#include "base/order.h"
 
 namespace narrowcast::onnx_io {
 namespace {
@@ -50,32 +50,16 @@ std::vector<int> running_order(const onnx::GraphProto& graph) {
       if (!output.empty()) producers.emplace(output, index);
     }
   }
-  std::vector<std::vector<int>> readers(count);
-  std::vector<int> waiting(count);
-  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
+  std::vector<std::vector<int>> needs(count);
   for (int index = 0; index < count; ++index) {
     Names reads;
     add_reads(graph.node(index), reads);
     for (const std::string_view name : reads) {
       const auto producer = producers.find(name);
-      if (producer == producers.end()) continue;
-      readers[producer->second].push_back(index);
-      ++waiting[index];
-    }
-    if (waiting[index] == 0) ready.push(index);
-  }
-  std::vector<int> order;
-  while (!ready.empty()) {
-    order.push_back(ready.top());
-    ready.pop();
-    for (const int reader : readers[order.back()]) {
-      if (--waiting[reader] == 0) ready.push(reader);
+      if (producer != producers.end()) needs[index].push_back(producer->second);
     }
   }
-  for (int index = 0; index < count; ++index) {
-    if (waiting[index] > 0) fail("{} depends on a cycle of nodes", describe(graph.node(index)));
-  }
-  return order;
+  return dependency_order(needs, [&](int index) { return describe(graph.node(index)); });
 }
 
 }  // namespace narrowcast::onnx_io

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ops/microsoft/families.h"
+#include "ops/tosa/tosa.h"
 
 namespace narrowcast::ops {
 namespace {
@@ -39,6 +40,13 @@ Table make_table() {
            signal_operators(),
            stateful_expansions(),
            tensor_expansions(),
+           tosa::elementwise_expansions(),
+           tosa::fixed_point_expansions(),
+           tosa::movement_expansions(),
+           tosa::product_expansions(),
+           tosa::reduction_expansions(),
+           tosa::require_rules(),
+           tosa::resize_expansions(),
        }) {
     for (const Definition& entry : family) table[static_cast<size_t>(entry.op)] = entry;
   }

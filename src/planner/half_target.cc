@@ -43,7 +43,8 @@ class HalfTarget final : public Target {
     Options options{.obstacle = hazards_.obstacle(node)};
     std::ranges::copy_if(node.inputs, std::back_inserter(options.weights),
                          [this](ValueId input) { return is_weights(input); });
-    if (onnx_io::admits(node.op, 0, dtype_, module_.opset)) options.careless = narrow;
+    if (module_.is_tosa() || onnx_io::admits(node.op, 0, dtype_, module_.opset))
+      options.careless = narrow;
     if (options.obstacle.empty()) options.forms.push_back(narrow);
     if (computes && !options.weights.empty() && calibration_[result].reached &&
         options.obstacle != kComputesIndex) {
@@ -77,7 +78,7 @@ class HalfTarget final : public Target {
   void retype(Rewriter& rw, Node& node, const Form& form) {
     const Role role = ops::definition(node.op).role;
     if (role == Role::kShape) return;
-    if (node.op == Op::Cast) {
+    if (node.op == Op::Cast || node.op == Op::TosaCAST) {
       if (form.multiplies_narrow()) node.attributes.set("to", ir::number_of(dtype_));
       return;
     }

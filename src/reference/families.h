@@ -32,6 +32,7 @@ std::span<const Entry> region_kernels();
 std::span<const Entry> col2im_kernels();
 std::span<const Entry> reduction_kernels();
 std::span<const Entry> product_kernels();
+std::span<const Entry> require_kernels();
 std::span<const Entry> resize_kernels();
 std::span<const Entry> sequence_length_kernels();
 

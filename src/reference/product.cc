@@ -87,6 +87,29 @@ void add_bias(const Call& call, const Tensor& result) {
   }
 }
 
+// For TOSA, whose padding takes no part in a sum. As zeros it would make NaN of an infinite weight.
+void redo_without_padding(const Call& call, std::span<const int64_t> sources,
+                          const Tensor& result) {
+  const std::vector<double> weights = call.input(1).to_vector<double>();
+  if (std::ranges::all_of(weights, [](double weight) { return std::isfinite(weight); })) return;
+  const Tensor x = call.input(0).contiguous(DType::kF64);
+  const int64_t filters = result.shape()[1];
+  const int64_t channels = call.input(1).shape()[1];
+  const int64_t positions = result.shape().from(2).elements();
+  const int64_t taps = std::ssize(sources) / positions;
+  const int64_t filters_in_group = filters / (x.shape()[1] / channels);
+  const int64_t plane = x.shape().from(2).elements();
+  for (int64_t i = 0; i < result.size(); ++i) {
+    const double* image = x.data<double>() + (i / positions / filters_in_group * channels * plane);
+    const double* weight = weights.data() + (i / positions % filters * channels * taps);
+    double& sum = result.mutable_data<double>()[i] = 0;
+    for (int64_t k = 0; k < channels * taps; ++k) {
+      const int64_t source = sources[(k % taps * positions) + (i % positions)];
+      if (source != kPadding) sum += weight[k] * image[(k / taps * plane) + source];
+    }
+  }
+}
+
 void conv(const Call& call) {
   const Shape shape = ops::result_shape(call.query());
   const Shape& filters = call.input(1).shape();
@@ -110,6 +133,10 @@ void conv(const Call& call) {
       });
       multiply(weights.data<T>() + (part % groups * size.rows * size.depth), patches.data<T>(),
                result.mutable_data<T>() + (part * size.rows * size.columns), size, call.pool);
+    }
+    if (is_float(call.input(0).dtype()) && call.attributes().flag("skips_padding") &&
+        std::ranges::find(sources, kPadding) != sources.end()) {
+      redo_without_padding(call, sources, result);
     }
     add_bias<T>(call, result);
     return result;

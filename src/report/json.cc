@@ -143,6 +143,26 @@ std::string to_json(const Conversion& conversion) {
 
 std::string to_json(const Verdict& verdict) { return dump(object_of(verdict)); }
 
+std::string to_json(const Compliance& compliance) {
+  Json outputs = Json::object();
+  double error = 0;
+  for (const Compliance::Output& output : compliance.outputs) {
+    error = std::max(error, output.error);
+    outputs[output.name] = {{"node", output.node},
+                            {"rule", output.rule},
+                            {"elements", output.elements},
+                            {"failures", output.failures},
+                            {"worst_share", output.worst_share},
+                            {"error", output.error},
+                            {"fault", output.fault}};
+  }
+  return dump({{"error", error},
+               {"budget", compliance.budget},
+               {"within_budget", compliance.passes()},
+               {"samples", compliance.samples},
+               {"outputs", outputs}});
+}
+
 std::string to_json(const Explanation& explanation) { return dump(object_of(explanation)); }
 
 std::string page_data(const Explanation& explanation, std::string_view title) {
@@ -176,13 +196,19 @@ std::string to_json(const ModelSummary& summary) {
   for (const auto& [dtype, total] : summary.weights) {
     weights[name_of(dtype)] = {{"elements", total.elements}, {"bytes", total.bytes}};
   }
-  return dump({{"bytes", summary.bytes},
-               {"opset", summary.opset},
-               {"inputs", ports_of(summary.inputs)},
-               {"overridable", ports_of(summary.overridable)},
-               {"outputs", ports_of(summary.outputs)},
-               {"weights", weights},
-               {"operators", summary.operators}});
+  Json object = {{"bytes", summary.bytes},
+                 {"opset", summary.opset},
+                 {"inputs", ports_of(summary.inputs)},
+                 {"overridable", ports_of(summary.overridable)},
+                 {"outputs", ports_of(summary.outputs)},
+                 {"weights", weights},
+                 {"operators", summary.operators}};
+  if (!summary.tosa_version.empty()) {
+    object.erase("opset");
+    object.update(
+        {{"tosa_version", summary.tosa_version}, {"variables", ports_of(summary.variables)}});
+  }
+  return dump(object);
 }
 
 std::string to_json(const KernelCheck& check) {

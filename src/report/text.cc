@@ -183,6 +183,28 @@ std::string to_text(const Verdict& verdict) {
          row("narrow", fmt::format("{:.0f}% of the multiply-adds", 100 * verdict.narrow_share));
 }
 
+std::string to_text(const Compliance& compliance) {
+  std::string text = row("result", fmt::format("{} on {}", compliance.passes() ? "passes" : "FAILS",
+                                               counted(compliance.samples, "sample")));
+  for (const Compliance::Output& output : compliance.outputs) {
+    text += row("output",
+                printable(output.name) + (output.node.empty() ? "" : ", from " + output.node));
+    if (output.rule.empty()) {
+      text += row("", fmt::format("TOSA has no bound for it; its error is {}, and the budget {}",
+                                  percent(output.error), percent(compliance.budget)));
+    } else {
+      const bool graded = output.worst_share > 0 && std::isfinite(output.worst_share);
+      text += row(
+          "", fmt::format(
+                  "{}: {} of {} outside{}", output.rule, output.failures,
+                  counted(output.elements, "element"),
+                  graded ? ", the worst at " + percent(output.worst_share) + " of its bound" : ""));
+    }
+    if (!output.fault.empty()) text += row("", output.fault);
+  }
+  return text;
+}
+
 std::string to_text(const Explanation& explanation) {
   return to_text(explanation.verdict) + cause_rows(explanation) + repair_rows(explanation.repairs);
 }
@@ -211,8 +233,10 @@ std::string to_text(const Benchmark& benchmark) {
 std::string to_text(const ModelSummary& summary) {
   constexpr size_t kLineLength = 80;
   std::string text = row("size", size(summary.bytes)) +
-                     row("opset", std::to_string(summary.opset)) +
-                     port_rows("inputs", summary.inputs) + port_rows("outputs", summary.outputs);
+                     (summary.tosa_version.empty() ? row("opset", std::to_string(summary.opset))
+                                                   : row("TOSA", summary.tosa_version)) +
+                     port_rows("inputs", summary.inputs) + port_rows("outputs", summary.outputs) +
+                     port_rows("variables", summary.variables);
   std::string_view label = "weights";
   for (const auto& [dtype, weights] : summary.weights) {
     text += row(std::exchange(label, ""),

@@ -16,7 +16,10 @@ bool makes_coefficients(Op op) {
 class Widener {
  public:
   Widener(const Module& module, DType wide, Rounding rounding)
-      : wide_(wide), rounding_(rounding), exact_(find_index_arithmetic(module)) {
+      : wide_(wide),
+        rounding_(rounding),
+        has_fp8_floats_(module.is_tosa()),
+        exact_(find_index_arithmetic(module)) {
     for (const ir::Value& value : module.values) declared_.push_back(value.type.dtype);
   }
 
@@ -31,8 +34,8 @@ class Widener {
     if (role == ops::Role::kMovement && has_one_float_type(rw.module(), node)) {
       return held_wide && rw.module().constant(node.inputs[0]) && round_results(rw, node);
     }
-    if (node.op == Op::Cast && held_wide) return round_results(rw, node);
-    if (node.op == Op::Cast) {
+    if (node.op == Op::Cast || node.op == Op::TosaCAST) {
+      if (held_wide) return round_results(rw, node);
       const bool rounds = (rounding_ != Rounding::kNone || exact_[node.output()]) &&
                           declared_[node.inputs[0]] != DType::kBool;
       if (is_narrow(declared_[node.output()]) && !rounds) {
@@ -52,22 +55,38 @@ class Widener {
 
   ValueId output(Rewriter& rw, ValueId value, bool main) const {
     const bool as_declared = main && rounding_ != Rounding::kNone;
-    return as_declared ? rw.as(value, declared_[value]) : widened(rw, value);
+    if (!as_declared) return widened(rw, value);
+    const DType declared = declared_[value];
+    return is_minifloat(declared) ? rounded(rw, value, declared) : rw.as(value, declared);
   }
 
  private:
-  bool is_narrow(DType dtype) const { return is_float(dtype) && size_of(dtype) < size_of(wide_); }
+  // An fp8 result overflows as any float does.
+  static ir::Attributes cast_to(DType dtype) {
+    ir::Attributes attributes{{"to", ir::number_of(dtype)}};
+    if (is_minifloat(dtype)) attributes.set("saturate", 0);
+    return attributes;
+  }
+
+  static ValueId rounded(Rewriter& rw, ValueId value, DType dtype) {
+    return rw.module().dtype(value) == dtype ? value : rw.add(Op::Cast, {value}, cast_to(dtype));
+  }
+
+  bool is_real(DType dtype) const {
+    return is_float(dtype) || (has_fp8_floats_ && is_minifloat(dtype));
+  }
+  bool is_narrow(DType dtype) const { return is_real(dtype) && size_of(dtype) < size_of(wide_); }
 
   ValueId widened(Rewriter& rw, ValueId value) const {
     const DType dtype = rw.module().dtype(value);
     return is_narrow(element_of(dtype)) ? rw.as(value, with_element(dtype, wide_)) : value;
   }
 
-  static bool has_one_float_type(const Module& module, const Node& node) {
+  bool has_one_float_type(const Module& module, const Node& node) const {
     DType seen = DType::kNone;
     for (const ValueId input : node.inputs) {
       const DType dtype = module.dtype(input);
-      if (!is_float(dtype)) continue;
+      if (!is_real(dtype)) continue;
       if (seen != DType::kNone && seen != dtype) return false;
       seen = dtype;
     }
@@ -90,15 +109,17 @@ class Widener {
       const DType declared = declared_[targets[i]];
       const bool held_wide = rounding_ == Rounding::kEveryNodeHeldWide;
       rw.emit({.op = Op::Cast,
-               .inputs = {held_wide ? rw.cast(results[i], declared) : results[i]},
+               .inputs = {held_wide ? rounded(rw, results[i], declared) : results[i]},
                .outputs = {targets[i]},
-               .attributes = {{"to", ir::number_of(held_wide ? wide_ : declared)}}});
+               .attributes = cast_to(held_wide ? wide_ : declared)});
     }
     return true;
   }
 
   DType wide_;
   Rounding rounding_;
+  // In ONNX they hold quantised codes, which round in every mode.
+  bool has_fp8_floats_;
   std::vector<bool> exact_;
   std::vector<DType> declared_;
 };

@@ -18,16 +18,18 @@ double first_inexact_integer(DType dtype) {
 
 Tensor with_type_of(const Tensor& array, const Port& port) {
   if (array.dtype() == port.dtype) return array;
-  if (is_float(port.dtype) && !is_float(array.dtype())) {
+  if (is_float(port.dtype) && !is_float(array.dtype()) && !is_minifloat(array.dtype())) {
     refuse_input(array, port, ". Integers may be values that were never scaled, so convert them");
   }
   Tensor converted = array.contiguous(port.dtype);
   const Tensor before = array.contiguous(DType::kF64);
   const Tensor after = converted.contiguous(DType::kF64);
-  const bool makes_integers = is_float(array.dtype()) && !is_float(port.dtype);
+  const bool makes_integers =
+      is_float(array.dtype()) && !is_float(port.dtype) && !is_minifloat(port.dtype);
   for (int64_t i = 0; i < array.size(); ++i) {
     const double value = before.data<double>()[i];
     const double result = after.data<double>()[i];
+    if (std::isnan(value) && std::isnan(result)) continue;
     if (is_float(port.dtype) ? std::isfinite(value) != std::isfinite(result) : value != result) {
       refuse_input(array, port, fmt::format(", which cannot hold its value {}", value));
     }

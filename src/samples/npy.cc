@@ -17,7 +17,7 @@ bool is_in_numpy(DType dtype) { return dtype < DType::kBF16; }
 
 // NumPy's code for a type, without the byte order.
 std::string type_code(DType dtype) {
-  return fmt::format("{}{}", name_of(dtype)[0], size_of(dtype));
+  return fmt::format("{}{}", is_in_numpy(dtype) ? name_of(dtype)[0] : 'V', size_of(dtype));
 }
 
 // The header is a Python dict. This is what follows `key` in it.
@@ -28,7 +28,14 @@ std::string_view field(std::string_view header, std::string_view key) {
   return header.substr(std::min(header.size(), header.find_first_not_of(' ')));
 }
 
-DType parse_type(std::string_view descriptor) {
+DType parse_type(std::string_view descriptor, DType expected) {
+  const bool is_foreign = expected == DType::kBF16 || is_minifloat(expected);
+  if (is_foreign && descriptor.size() > 2) {
+    // ml_dtypes saves E5M2 as a float of one byte.
+    const std::string_view code = descriptor.substr(2, 3);
+    if (code == type_code(expected) + "'" || (expected == DType::kF8E5 && code == "f1'"))
+      return expected;
+  }
   for (const DType dtype : kAllDTypes) {
     if (is_in_numpy(dtype) && descriptor.size() > 2 &&
         descriptor.substr(2).starts_with(type_code(dtype) + "'")) {
@@ -60,7 +67,7 @@ Shape parse_shape(std::string_view text) {
 
 }  // namespace
 
-Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner) {
+Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner, DType expected) {
   if (bytes.size() < 12 || !bytes.starts_with(kMagic)) fail("expected a NumPy array");
   if (bytes[6] < 1 || bytes[6] > 3) {
     fail("version {} of the .npy format is not supported; expected 1 to 3", int{bytes[6]});
@@ -73,7 +80,7 @@ Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner) {
   const std::string_view data = bytes.substr(8 + length_bytes + header.size());
 
   const std::string_view descriptor = field(header, "descr");
-  const DType dtype = parse_type(descriptor);
+  const DType dtype = parse_type(descriptor, expected);
   const Shape shape = parse_shape(field(header, "shape"));
   const int64_t element = size_of(dtype);
   if (std::ssize(data) < shape.elements() * element) {
@@ -91,9 +98,9 @@ Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner) {
   return permuted(stored, order).contiguous(dtype);
 }
 
-std::string format_npy(const Tensor& tensor) {
-  const Tensor dense =
-      tensor.contiguous(is_in_numpy(tensor.dtype()) ? tensor.dtype() : DType::kF32);
+std::string format_npy(const Tensor& tensor, Foreign foreign) {
+  const bool as_it_is = is_in_numpy(tensor.dtype()) || foreign == Foreign::kAsBytes;
+  const Tensor dense = tensor.contiguous(as_it_is ? tensor.dtype() : DType::kF32);
   std::string sizes;
   for (const int64_t size : dense.shape()) sizes += fmt::format("{},", size);
   std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}",

@@ -1,0 +1,67 @@
+"""Time Arm's TOSA reference model and narrowcast in turn, on MobileNetV2 in int8 and in fp32."""
+
+import argparse
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+import narrowcast
+from tosa_mobilenet import mobilenet
+
+TOLERANCE = {"i8": 0, "f32": 1e-4}
+
+
+def seconds(job: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+def compare(
+    arm: Any, kind: str, mode: Literal["fast", "precise"], threads: int, rounds: int
+) -> bool:
+    graph = mobilenet(kind)
+    file, inputs = graph.serialize(), list(graph.feeds.values())
+    session = narrowcast.InferenceSession(file, mode=mode, threads=threads)
+    jobs: list[Callable[[], Any]] = [
+        # Arm's model has no call that runs a graph which it has read before.
+        lambda: arm.run(file, inputs, precise_mode=int(mode == "precise")),
+        lambda: narrowcast.InferenceSession(file, mode=mode, threads=threads).run(
+            None, graph.feeds
+        ),
+        lambda: session.run(None, graph.feeds),
+    ]
+    expected = arm.run(file, inputs)[0][0].astype(np.float64)
+    difference = np.abs(jobs[2]()[0] - expected).max() / np.abs(expected).max()
+    times = [[seconds(job) for job in jobs] for _ in range(rounds)]
+    peer, cold, warm = (1000 * statistics.median(column) for column in zip(*times, strict=True))
+    ours = " | ".join(f"{own:.1f} ms | {peer / own:.1f}" for own in (warm, cold))
+    print(f"| {kind} | {mode} | {peer:.0f} ms | {ours} | {difference:.0e} |", flush=True)
+    return bool(difference <= TOLERANCE[kind])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=15)
+    arguments = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = str(arguments.threads)
+    from tosa_tools import tosa_reference_model  # It reads that variable as it loads.
+
+    print("| Graph | Mode | Arm | Run | Ratio | Load and run | Ratio | Difference |")
+    print("|---|---|---|---|---|---|---|---|")
+    agreed = [
+        compare(tosa_reference_model, kind, mode, arguments.threads, arguments.rounds)
+        for kind in TOLERANCE
+        for mode in ("fast", "precise")
+    ]
+    return 0 if all(agreed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

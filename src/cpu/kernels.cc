@@ -8,6 +8,7 @@
 #include "cpu/recurrence.h"
 #include "cpu/reduction.h"
 #include "cpu/rescale_kernel.h"
+#include "cpu/transposed_convolution.h"
 #include "kernels/batched.h"
 #include "kernels/chain.h"
 #include "kernels/convert.h"
@@ -124,6 +125,8 @@ Kernel vector_kernel(const Module& module, const Node& node) {
       return product_kernel(module, node);
     case Op::FusedRescale:
       return rescale_kernel(node);
+    case Op::ConvTranspose:
+      return transposed_convolution(module, node);
     case Op::FusedAttention:
       return attention_kernel(node);
     case Op::FusedNorm:

@@ -183,3 +183,19 @@ def test_sizes_may_change_and_threads_change_no_bit():
         got = two.run(None, feeds)
         assert_close(got, theirs.run(None, feeds))
         assert got[0].tobytes() == one.run(None, feeds)[0].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("attributes", "image", "filters"),
+    [
+        ("strides=[8], pads=[4, 4]", (1, 40, 300), (40, 20, 16)),
+        ("strides=[3], dilations=[2], output_padding=[2]", (3, 5, 7), (5, 3, 2)),
+        ("strides=[2, 1], group=2, pads=[1, 0, 2, 1]", (2, 6, 5, 4), (6, 9, 3, 2)),
+        ('strides=[2, 2], group=4, auto_pad="SAME_UPPER"', (1, 4, 5, 5), (4, 1, 3, 3)),
+        ("strides=[1, 2, 2], output_shape=[4, 6, 7]", (1, 2, 3, 3, 3), (2, 2, 2, 3, 3)),
+    ],
+)
+def test_transposed_convolution(attributes, image, filters):
+    groups = int(attributes.partition("group=")[2][:1] or 1)
+    feeds, body = {"x": normal(*image)}, f"y = ConvTranspose<{attributes}>(x, w, b)"
+    assert_agrees(build(body, feeds, w=normal(*filters), b=normal(groups * filters[1])), feeds)

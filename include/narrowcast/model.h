@@ -49,7 +49,7 @@ class Model {
   std::string to_bytes() const;
   /// Constants of more than `most_elements` are shown without their values.
   std::string to_text(int64_t most_elements = 16) const;
-  /// Replaces `path` atomically.
+  /// Replaces `path` atomically. The weights of a model over 2 GB go into a file beside it.
   void save(const std::filesystem::path& path) const;
 
   const std::vector<Port>& inputs() const;

@@ -4,6 +4,7 @@
 
 #include "ops/einsum.h"
 #include "ops/registry.h"
+#include "tensor/paging.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
 
@@ -47,6 +48,7 @@ void include(Statistics& statistics, const Tensor& tensor) {
 Statistics statistics_of(const Tensor& tensor) {
   Statistics statistics;
   include(statistics, tensor);
+  release_pages(tensor);
   return statistics;
 }
 
@@ -58,7 +60,8 @@ ir::ValueId key_of(const ir::Node& node) {
 Calibration::Calibration(const ir::Module& module)
     : statistics_(module.values.size()), products_(module.values.size()) {
   for (size_t id = 0; id < statistics_.size(); ++id) {
-    if (const Tensor& constant = module.values[id].constant) include(statistics_[id], constant);
+    if (const Tensor& constant = module.values[id].constant)
+      statistics_[id] = statistics_of(constant);
   }
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
     if (ops::definition(node.op).role == ops::Role::kProduct && key_of(node) != ir::kAbsent)

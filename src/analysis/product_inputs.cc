@@ -1,6 +1,6 @@
 #include "analysis/product_inputs.h"
 
-#include "kernels/gemm_f64.h"
+#include "tensor/views.h"
 
 namespace narrowcast::analysis {
 namespace {
@@ -18,17 +18,23 @@ void add_to_histogram(ProductInput& input, const Tensor& tensor, const Statistic
   }
 }
 
+bool is_studied(const ir::Module& module, const ir::Node& node) {
+  return node.op == Op::Conv ? module.constant(node.inputs[1]) != nullptr
+                             : multiplies_by_matrix(module, node);
+}
+
 }  // namespace
+
+bool multiplies_by_matrix(const ir::Module& module, const ir::Node& node) {
+  return (node.op == Op::MatMul || (node.op == Op::Gemm && !node.attributes.flag("transA"))) &&
+         module.constant(node.inputs[1]) && module.rank(node.inputs[1]) == 2;
+}
 
 ProductInputs::ProductInputs(const ir::Module& module, const Calibration& calibration,
                              ThreadPool& pool)
-    : calibration_(calibration), pool_(pool) {
+    : module_(module), calibration_(calibration), pool_(pool) {
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
-    const bool is_matrix_product =
-        node.op == Op::MatMul || (node.op == Op::Gemm && !node.attributes.flag("transA"));
-    if ((node.op == Op::Conv || is_matrix_product) && module.constant(node.inputs[1])) {
-      inputs_.try_emplace({node.inputs[0], node.op == Op::Conv});
-    }
+    if (is_studied(module, node)) inputs_.try_emplace({node.inputs[0], node.op == Op::Conv});
   });
 }
 
@@ -39,22 +45,13 @@ void ProductInputs::on_value(ir::ValueId id, Tensor& tensor) {
   }
   if (const auto found = inputs_.find({id, false}); found != inputs_.end()) {
     found->second.channels.add(tensor, -1);
-    add_to_gram(found->second, tensor);
+    constexpr int64_t kWidest = 4096;  // Its matrix takes 134 MB.
+    if (tensor.shape().back() <= kWidest) found->second.gram.add(tensor, pool_);
   }
 }
 
-void ProductInputs::add_to_gram(ProductInput& input, const Tensor& tensor) const {
-  constexpr int64_t kWidest = 4096;  // Its matrix takes 134 MB.
-  const int64_t width = tensor.shape().back();
-  if (width > kWidest || tensor.size() == 0) return;
-  if (!input.gram) input.gram = Tensor::zeros(DType::kF64, {width, width});
-  const Tensor rows = reshaped(tensor, {tensor.size() / width, width}).contiguous(DType::kF64);
-  const Tensor columns = permuted(rows, {1, 0}).contiguous();
-  kernels::gemm_f64(columns.data<double>(), rows.data<double>(), input.gram.mutable_data<double>(),
-                    {width, width, rows.shape()[0]}, pool_, kernels::Into::kAdd);
-}
-
 const ProductInput* ProductInputs::of(const ir::Node& product) const {
+  if (!is_studied(module_, product)) return nullptr;
   const auto found = inputs_.find({product.inputs[0], product.op == Op::Conv});
   return found != inputs_.end() && found->second.channels.count > 0 ? &found->second : nullptr;
 }

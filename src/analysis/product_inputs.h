@@ -4,6 +4,7 @@
 
 #include "analysis/calibration.h"
 #include "analysis/channel_ranges.h"
+#include "analysis/gram.h"
 
 namespace narrowcast::analysis {
 
@@ -15,9 +16,12 @@ struct ProductInput {
   /// For a convolution: how many elements other than zero lie in each of kBins equal parts of the
   /// calibrated range.
   std::vector<double> histogram;
-  /// For a matrix product that is not too wide: the sum over rows x of x' * x, in FP64.
-  Tensor gram;
+  /// For a matrix product that is not too wide.
+  Gram gram;
 };
+
+/// True for a MatMul or a Gemm that multiplies the rows of its first operand by a constant matrix.
+bool multiplies_by_matrix(const ir::Module& module, const ir::Node& node);
 
 /// Gathers running statistics of what Conv, MatMul and Gemm nodes with constant weights read, while
 /// a module runs in precise mode.
@@ -28,12 +32,11 @@ class ProductInputs final : public runtime::Observer {
 
   void on_value(ir::ValueId id, Tensor& tensor) override;
 
-  /// Null if no sample has reached `product`.
+  /// Null if `product` is none of those, or no sample has reached it.
   const ProductInput* of(const ir::Node& product) const;
 
  private:
-  void add_to_gram(ProductInput& input, const Tensor& tensor) const;
-
+  const ir::Module& module_;
   const Calibration& calibration_;
   ThreadPool& pool_;
   /// By the value, and whether a convolution reads it.

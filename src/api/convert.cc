@@ -123,7 +123,13 @@ Conversion convert(const Model& original, const Samples& samples, const Request&
   }
 
   auto outcome = planner::narrow(mended ? mended->module : model.module(), request, budget, trials);
-  if (mended && std::holds_alternative<std::string>(outcome)) outcome = *mended;
+  if (auto* further = std::get_if<planner::Narrowed>(&outcome); mended && further) {
+    std::vector<Repair>& repairs = further->narrowing.repairs;
+    repairs.insert(repairs.begin(), mended->narrowing.repairs.begin(),
+                   mended->narrowing.repairs.end());
+  } else if (mended) {
+    outcome = *mended;
+  }
   auto* narrowed = std::get_if<planner::Narrowed>(&outcome);
   if (!narrowed && request.to != Format::kAuto) {
     result.failure = std::get<std::string>(outcome);
@@ -148,7 +154,7 @@ Conversion convert(const Model& original, const Samples& samples, const Request&
 void Conversion::save(const std::filesystem::path& path) const {
   if (!model) fail("there is no model to save: {}", failure);
   check_writable(path, sources);
-  model->save(path);
+  onnx_io::save(model->module(), path, sources);
 }
 
 }  // namespace narrowcast

@@ -59,7 +59,7 @@ Explanation explain(const Model& original, Format format, const Samples& samples
   if (original.module().is_tosa())
     return explain(original, narrow_tosa(original.module(), format, trials), samples, judging);
   ir::Module module = planner::narrow_carelessly(original.module(), format, trials);
-  const int64_t bytes = std::ssize(onnx_io::serialize(module));
+  const int64_t bytes = onnx_io::read_back(module).second;
   return explain(original, Model(std::move(module), bytes), samples, judging);
 }
 

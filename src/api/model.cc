@@ -65,7 +65,10 @@ std::string Model::to_text(int64_t most_elements) const {
   return onnx_io::to_text(*module_, most_elements);
 }
 
-void Model::save(const std::filesystem::path& path) const { replace_file(path, to_bytes()); }
+void Model::save(const std::filesystem::path& path) const {
+  const std::vector<std::string>& files = module_->metadata.files;
+  onnx_io::save(*module_, path, std::vector<std::filesystem::path>(files.begin(), files.end()));
+}
 
 const std::vector<Port>& Model::inputs() const { return module_->inputs; }
 

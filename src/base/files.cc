@@ -36,32 +36,76 @@ class Descriptor {
   int number_;
 };
 
-bool write_all(int descriptor, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) return false;
-    if (written > 0) bytes.remove_prefix(written);
-  }
-  return fsync(descriptor) == 0;
-}
-
 fs::path folder_of(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
+
+MappedFile map_open_file(int descriptor, const fs::path& path) {
+  struct stat status{};
+  if (descriptor < 0 || fstat(descriptor, &status) != 0) fail_to("read", path);
+  if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a file", printable(path.string()));
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size == 0) return {};
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (address == MAP_FAILED) fail_to("read", path);
+  return {{static_cast<const char*>(address), size},
+          {address, [size](void* start) { munmap(start, size); }}};
+}
+
+// The only way to a file that has no name.
+constexpr const char* kOpenFiles = "/proc/self/fd";
 
 }  // namespace
 
 MappedFile map_file(const fs::path& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status{};
-  if (file.get() < 0 || fstat(file.get(), &status) != 0) fail_to("read", path);
-  if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a file", printable(path.string()));
-  const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) return {};
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (address == MAP_FAILED) fail_to("read", path);
-  return {{static_cast<const char*>(address), size},
-          {address, [size](void* start) { munmap(start, size); }}};
+  return map_open_file(file.get(), path);
+}
+
+PendingFile::PendingFile(const fs::path& path)
+    : path_(path),
+      partial_(folder_of(path) /
+               fmt::format(".narrowcast-{:08x}.partial", std::random_device()())) {
+  constexpr int kFlags = O_RDWR | O_CLOEXEC;
+  if (access(kOpenFiles, X_OK) == 0) {
+    descriptor_ = open(folder_of(path).c_str(), kFlags | O_TMPFILE, 0666);
+  }
+  if (descriptor_ >= 0) return;
+  descriptor_ = open(partial_.c_str(), kFlags | O_CREAT | O_EXCL, 0666);
+  if (descriptor_ < 0) fail_to("write", path);
+  is_named_ = true;
+}
+
+PendingFile::~PendingFile() {
+  if (is_named_) unlink(partial_.c_str());
+  close(descriptor_);
+}
+
+void PendingFile::append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_to("write", path_);
+    if (written > 0) bytes.remove_prefix(written);
+  }
+}
+
+MappedFile PendingFile::map() const { return map_open_file(descriptor_, path_); }
+
+void PendingFile::flush() const {
+  if (fsync(descriptor_) != 0) fail_to("write", path_);
+}
+
+void PendingFile::commit(const fs::path& path) {
+  struct stat earlier{};
+  if (stat(path.c_str(), &earlier) == 0) fchmod(descriptor_, earlier.st_mode & ACCESSPERMS);
+  flush();
+  const std::string open_file = fmt::format("{}/{}", kOpenFiles, descriptor_);
+  is_named_ = is_named_ || linkat(AT_FDCWD, open_file.c_str(), AT_FDCWD, partial_.c_str(),
+                                  AT_SYMLINK_FOLLOW) == 0;
+  if (!is_named_ || rename(partial_.c_str(), path.c_str()) != 0) fail_to("write", path);
+  is_named_ = false;
+  // So that a power cut cannot keep what is done next and undo this.
+  fsync(Descriptor(open(folder_of(path).c_str(), O_RDONLY | O_CLOEXEC)).get());
 }
 
 void check_replaceable(const fs::path& path) {
@@ -89,17 +133,9 @@ void check_distinct(std::span<const fs::path> outputs, std::span<const fs::path>
 
 void replace_file(const fs::path& path, std::string_view bytes) {
   check_replaceable(path);
-  const fs::path partial =
-      folder_of(path) / fmt::format(".narrowcast-{:08x}.partial", std::random_device()());
-  const Descriptor file(open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (file.get() < 0) fail_to("write", path);
-  struct stat earlier{};
-  if (stat(path.c_str(), &earlier) == 0) fchmod(file.get(), earlier.st_mode & ACCESSPERMS);
-  if (!write_all(file.get(), bytes) || rename(partial.c_str(), path.c_str()) != 0) {
-    const int code = errno;
-    unlink(partial.c_str());
-    fail_to("write", path, code);
-  }
+  PendingFile file(path);
+  file.append(bytes);
+  file.commit(path);
 }
 
 }  // namespace narrowcast

@@ -6,6 +6,7 @@
 #include "passes/passes.h"
 #include "rewrite/expand.h"
 #include "rewrite/noise.h"
+#include "rewrite/rewriter.h"
 
 namespace narrowcast::cpu {
 namespace {
@@ -23,6 +24,17 @@ void expand_the_rest(Module& module) {
   expand(module, [&](const Node& node) {
     return suits_integer_matmul(module, node) || node.op == Op::Softmax;
   });
+}
+
+// Each product's weights go as soon as they are packed, so the model is never in memory twice.
+void pack_weights(Module& module) {
+  Rewriter::apply(module, [&](Rewriter&, Node& node) {
+    if (node.op == Op::FusedProduct) node.plan = kernel_for(module, node);
+    return false;
+  });
+  for (ir::Value& value : module.values) {
+    if (value.constant) value.constant = value.constant.contiguous();
+  }
 }
 
 }  // namespace
@@ -63,6 +75,7 @@ std::unique_ptr<runtime::Program> compile_integers_only(Module module, Rounding 
 
 std::unique_ptr<runtime::Program> compile(Module module, Rounding rounding) {
   lower(module, rounding);
+  pack_weights(module);
   return std::make_unique<runtime::Program>(module, &kernel_for);
 }
 

@@ -159,6 +159,7 @@ Kernel vector_kernel(const Module& module, const Node& node) {
 }  // namespace
 
 Kernel kernel_for(const Module& module, const Node& node) {
+  if (const auto* made_early = std::any_cast<Kernel>(&node.plan)) return *made_early;
   const Kernel kernel = vector_kernel(module, node);
   return kernel ? kernel : reference::kernel_for(node.op);
 }

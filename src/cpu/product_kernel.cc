@@ -6,6 +6,7 @@
 #include "kernels/winograd.h"
 #include "ops/product.h"
 #include "tensor/copy.h"
+#include "tensor/paging.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
 
@@ -60,7 +61,7 @@ class ProductKernel {
         weights_(pack(plan_, node.attributes, module.dtype(node.inputs[0]))) {
     if (suits_winograd(plan_, node.attributes))
       winograd_ = kernels::winograd_weights(plan_.weights);
-    plan_.weights = {};
+    release_pages(std::exchange(plan_.weights, {}));
     plan_.blocks.reset();
     const kernels::Panels& panels = weights_.panels();
     if (is_integer(panels.scheme)) slack_ = (4 * panels.segment_steps()) - panels.segment_length;

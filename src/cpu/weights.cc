@@ -2,6 +2,7 @@
 
 #include "cpu/matching.h"
 #include "ops/movement.h"
+#include "tensor/paging.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
 
@@ -95,17 +96,24 @@ Tensor centred_codes(const Tensor& codes, const Tensor* zero_point, int64_t axis
   if (!offsets) return {};
   if (codes.dtype() == DType::kI8 && zeros == Tensor::zeros(DType::kI16, zeros.shape()))
     return codes;
-  const Tensor wide = codes.contiguous(DType::kI16);
-  const Tensor subtrahends = offsets.contiguous();
-  const Tensor centred = Tensor::empty(DType::kI8, codes.shape());
-  const auto* from = wide.data<int16_t>();
-  const auto* less = subtrahends.data<int16_t>();
+  const Dims order = memory_order(codes);
+  const Tensor centred = empty_in_order(DType::kI8, codes.shape(), order);
+  const Reader minuends(permuted(codes, order));
+  const Reader subtrahends(permuted(offsets, order));
+  constexpr int64_t kBlock = 4096;
+  int16_t scratch[2][kBlock];
   int misfits = 0;
-  for (int8_t& code : std::span(centred.mutable_data<int8_t>(), centred.size())) {
-    const int difference = *from++ - *less++;
-    code = static_cast<int8_t>(difference);
-    misfits |= code ^ difference;
+  for (int64_t first = 0; first < codes.size(); first += kBlock) {
+    const int64_t count = std::min(kBlock, codes.size() - first);
+    const int16_t* from = minuends.read(first, count, scratch[0]);
+    const int16_t* less = subtrahends.read(first, count, scratch[1]);
+    for (int8_t& code : std::span(centred.mutable_data<int8_t>() + first, count)) {
+      const int difference = *from++ - *less++;
+      code = static_cast<int8_t>(difference);
+      misfits |= code ^ difference;
+    }
   }
+  release_pages(codes);
   return misfits == 0 ? centred : Tensor{};
 }
 

@@ -1,7 +1,5 @@
 #include "onnx_io/export.h"
 
-#include <onnx/onnx_pb.h>
-
 #include <unordered_map>
 #include <unordered_set>
 
@@ -86,7 +84,7 @@ class Exporter {
         opset_(lowest_opset(module)),
         names_(module.values.size()) {}
 
-  onnx::ModelProto write() {
+  Export write() {
     write_header();
     onnx::GraphProto& graph = *model_.mutable_graph();
     graph.set_name(module_.metadata.graph_name.empty() ? "main" : module_.metadata.graph_name);
@@ -108,7 +106,7 @@ class Exporter {
       const ValueId id = module_.graph.outputs[i];
       if (written.insert(name).second && name_for(id) != name) write_identity(id, name, graph);
     }
-    return std::move(model_);
+    return {std::move(model_), std::move(bulk_)};
   }
 
  private:
@@ -167,7 +165,14 @@ class Exporter {
     }
     onnx::TensorProto& proto = *graph.add_initializer();
     proto.set_name(name);
-    write_tensor(tensor, proto, text_limit_.has_value());
+    // Shape inference in other tools cannot see external data, so small constants stay inside.
+    constexpr int64_t kLeastBulk = 4096;
+    if (text_limit_ || tensor.bytes() < kLeastBulk) {
+      write_tensor(tensor, proto, text_limit_.has_value());
+      return;
+    }
+    write_type(tensor, proto);
+    bulk_.push_back({graph.initializer_size() - 1, tensor});
   }
 
   void write_identity(ValueId id, const std::string& name, onnx::GraphProto& graph) {
@@ -264,23 +269,18 @@ class Exporter {
   Names value_names_;
   Names node_names_;
   onnx::ModelProto model_;
+  std::vector<Export::Bulk> bulk_;
 };
 
 }  // namespace
 
-std::string serialize(const ir::Module& module) {
-  ir::Module standard = module;
-  expand_into_onnx(standard);
-  const onnx::ModelProto model = Exporter(standard, std::nullopt).write();
-  if (model.ByteSizeLong() > INT32_MAX) {
-    fail("the model takes {} bytes, and writing more than 2 GB is not supported",
-         model.ByteSizeLong());
-  }
-  return model.SerializeAsString();
+Export export_module(ir::Module module) {
+  expand_into_onnx(module);
+  return Exporter(module, std::nullopt).write();
 }
 
 onnx::ModelProto to_printable_proto(const ir::Module& module, int64_t most_elements) {
-  return Exporter(module, most_elements).write();
+  return Exporter(module, most_elements).write().model;
 }
 
 }  // namespace narrowcast::onnx_io

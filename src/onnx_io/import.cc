@@ -1,3 +1,5 @@
+#include "onnx_io/import.h"
+
 #include <fmt/format.h>
 #include <onnx/defs/parser.h>
 #include <onnx/onnx_pb.h>
@@ -54,8 +56,12 @@ std::vector<std::optional<Shape>> declared_shapes(const onnx::GraphProto& body) 
 
 class Importer {
  public:
-  Importer(ir::Module& module, onnx::ModelProto& model, const std::optional<fs::path>& path)
-      : module_(module), model_(model), builder_(module), tensors_(path), functions_(model) {}
+  Importer(ir::Module& module, onnx::ModelProto& model, TensorReader tensors)
+      : module_(module),
+        model_(model),
+        builder_(module),
+        tensors_(std::move(tensors)),
+        functions_(model) {}
 
   void read_main() {
     onnx::GraphProto& graph = *model_.mutable_graph();
@@ -299,20 +305,20 @@ class Importer {
   Frame frame_;
 };
 
-ir::Module import_model(onnx::ModelProto& proto, const std::optional<fs::path>& path) {
+}  // namespace
+
+ir::Module import_model(onnx::ModelProto& proto, TensorReader tensors) {
   ir::Module module;
   module.metadata = {proto.graph().name(), proto.doc_string(), proto.domain(),
                      proto.model_version()};
   for (const auto& entry : proto.metadata_props()) {
     module.metadata.properties.emplace_back(entry.key(), entry.value());
   }
-  Importer(module, proto, path).read_main();
+  Importer(module, proto, std::move(tensors)).read_main();
   assign_noise_streams(module);
   ir::verify(module);
   return module;
 }
-
-}  // namespace
 
 ir::Module load(const fs::path& path) {
   const MappedFile file = map_file(path);
@@ -325,19 +331,19 @@ ir::Module parse(std::string_view bytes, const std::optional<fs::path>& path) {
     fail("expected an ONNX model, but this is a Git LFS pointer; run `git lfs pull` to fetch it");
   }
   onnx::ModelProto proto;
-  if (bytes.size() > INT32_MAX || !proto.ParseFromString(bytes) || !proto.has_graph()) {
+  if (std::ssize(bytes) > kLargestFile || !proto.ParseFromString(bytes) || !proto.has_graph()) {
     constexpr char kIrVersionTag = 0x08;  // The field that writers put first.
     if (bytes[0] != kIrVersionTag) fail("expected an ONNX model, but this is another kind of file");
     fail("this ONNX model is truncated or damaged, or its subgraphs are nested over 30 deep");
   }
-  return import_model(proto, path);
+  return import_model(proto, TensorReader(path));
 }
 
 ir::Module parse_text(const std::string& text) {
   onnx::ModelProto proto;
   const auto status = onnx::OnnxParser::Parse(proto, text.c_str());
   if (!status.IsOK()) fail("{}", printable(status.ErrorMessage()));
-  return import_model(proto, std::nullopt);
+  return import_model(proto, TensorReader());
 }
 
 std::pair<std::string, Tensor> parse_tensor(std::string_view bytes) {

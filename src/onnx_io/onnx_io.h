@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -16,7 +17,18 @@ ir::Module load(const std::filesystem::path& path);
 /// `path` is where the bytes came from, if anywhere: external data is found beside it.
 ir::Module parse(std::string_view bytes, const std::optional<std::filesystem::path>& path = {});
 
+/// The most that protobuf reads as one message.
+inline constexpr int64_t kLargestFile = INT32_MAX;
+
 std::string serialize(const ir::Module& module);
+
+/// Replaces `path` in one step. If the module takes more than `largest_file`, its weights go into a
+/// new file beside it. The earlier model's is then removed, unless it is one of `sources`.
+void save(const ir::Module& module, const std::filesystem::path& path,
+          std::span<const std::filesystem::path> sources, int64_t largest_file = kLargestFile);
+
+/// What saving and loading `module` would give, sharing its weights, and its size as one file.
+std::pair<ir::Module, int64_t> read_back(const ir::Module& module);
 
 /// ONNX's textual syntax. Constants of more than `most_elements` are shown without their values,
 /// and such a text cannot be parsed back.

@@ -8,6 +8,7 @@
 #include "base/arithmetic.h"
 #include "base/errors.h"
 #include "onnx_io/onnx_io.h"
+#include "tensor/paging.h"
 
 namespace narrowcast::onnx_io {
 namespace {
@@ -102,6 +103,7 @@ int64_t stored_bytes(DType dtype, const Shape& shape) {
 }
 
 Tensor TensorReader::read(onnx::TensorProto& proto) {
+  if (const auto found = given_.find(proto.name()); found != given_.end()) return found->second;
   const DType dtype = ir::dtype_numbered(proto.data_type());
   const Shape shape(proto.dims().begin(), proto.dims().end());
   for (const int64_t size : shape) {
@@ -143,7 +145,11 @@ Tensor TensorReader::read_external(const onnx::TensorProto& proto, DType dtype,
          length, offset, file.bytes.size());
   }
   external_bytes_ += length;
-  return from_bytes(dtype, shape, file.bytes.substr(offset, length), file.owner);
+  const std::string_view bytes = file.bytes.substr(offset, length);
+  Tensor tensor = from_bytes(dtype, shape, bytes, file.owner);
+  // If it had to be unpacked or aligned, it is a copy.
+  release_pages(Tensor::borrow(DType::kU8, {length}, bytes.data(), file.owner));
+  return tensor;
 }
 
 const MappedFile& TensorReader::external_file(const std::string& location) {
@@ -159,7 +165,9 @@ const MappedFile& TensorReader::external_file(const std::string& location) {
     fail("external data {} must be a relative path that does not lead outside the model's folder",
          in_quotes(location));
   }
-  return files_[location] = map_file(folder / relative);
+  const MappedFile& mapped = files_[location] = map_file(folder / relative);
+  allow_release(mapped);
+  return mapped;
 }
 
 std::vector<std::string> TensorReader::files() const {
@@ -170,11 +178,19 @@ std::vector<std::string> TensorReader::files() const {
   return paths;
 }
 
+Tensor as_stored(const Tensor& tensor) {
+  return packed_bits(tensor.dtype()) > 0 ? pack(tensor.contiguous()) : tensor.contiguous();
+}
+
+void write_type(const Tensor& tensor, onnx::TensorProto& proto) {
+  proto.set_data_type(static_cast<int32_t>(tensor.dtype()));
+  for (const int64_t size : tensor.shape()) proto.add_dims(size);
+}
+
 void write_tensor(const Tensor& tensor, onnx::TensorProto& proto, bool as_numbers) {
   const DType dtype = tensor.dtype();
-  const Tensor dense = packed_bits(dtype) > 0 ? pack(tensor.contiguous()) : tensor.contiguous();
-  proto.set_data_type(static_cast<int32_t>(dtype));
-  for (const int64_t size : tensor.shape()) proto.add_dims(size);
+  const Tensor dense = as_stored(tensor);
+  write_type(tensor, proto);
   if (!as_numbers) {
     proto.mutable_raw_data()->assign(dense.data<char>(), dense.bytes());
   } else if (dtype == DType::kF32) {

@@ -18,6 +18,8 @@ class TensorReader {
  public:
   explicit TensorReader(std::optional<std::filesystem::path> model_path = {})
       : model_path_(std::move(model_path)) {}
+  /// For a model whose initializers of these names hold no data.
+  explicit TensorReader(std::map<std::string, Tensor> given) : given_(std::move(given)) {}
 
   /// Takes the proto's raw data, to avoid a copy.
   Tensor read(onnx::TensorProto& proto);
@@ -32,9 +34,16 @@ class TensorReader {
   const MappedFile& external_file(const std::string& location);
 
   std::optional<std::filesystem::path> model_path_;
+  std::map<std::string, Tensor> given_;
   std::map<std::string, MappedFile> files_;
   int64_t external_bytes_ = 0;
 };
+
+/// A tensor's elements as a file holds them, side by side.
+Tensor as_stored(const Tensor& tensor);
+
+/// The element type and the shape.
+void write_type(const Tensor& tensor, onnx::TensorProto& proto);
 
 /// `as_numbers` fills the typed fields, which the textual syntax can show, in place of raw data.
 void write_tensor(const Tensor& tensor, onnx::TensorProto& proto, bool as_numbers);

@@ -5,6 +5,7 @@
 #include "passes/passes.h"
 #include "reference/reference.h"
 #include "rewrite/rewriter.h"
+#include "tensor/paging.h"
 #include "tensor/reader.h"
 
 namespace narrowcast::passes {
@@ -52,6 +53,14 @@ bool evaluate(Rewriter& rw, const Node& node, const Allowance& allowance) {
   if (results[0].bytes() > most_bytes) return false;
   for (size_t i = 0; i < results.size(); ++i) make_constant(module, node.outputs[i], results[i]);
   return true;
+}
+
+// Weights that are decoded in steps would otherwise all be held once for each step.
+void drop_operands(Rewriter& rw, const Node& folded) {
+  for (const ValueId input : folded.inputs) {
+    if (input == kAbsent || rw.uses(input) != 1) continue;
+    release_pages(std::exchange(rw.module().values[input].constant, {}));
+  }
 }
 
 // The result of a Shape node as far as it is known, with kDynamic for the rest.
@@ -132,8 +141,11 @@ void fold(Module& module, const Allowance& allowance) {
       make_constant(module, node.output(), *size);
       return true;
     }
-    return evaluate(rw, node, allowance) || inline_branch(rw, node) ||
-           move_before_widening(rw, node, allowance);
+    if (evaluate(rw, node, allowance)) {
+      drop_operands(rw, node);
+      return true;
+    }
+    return inline_branch(rw, node) || move_before_widening(rw, node, allowance);
   });
 }
 

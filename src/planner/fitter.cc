@@ -43,12 +43,7 @@ std::span<const float> Fitter::smoothing(const Node& product, const Form& form) 
   // All readers of one input get the same factors, so that it is scaled and quantised once.
   std::vector<Tensor> filters;
   ir::for_each_node(module_.graph, [&](const Node& node) {
-    const Tensor* weights = module_.constant(node.input(1));
-    const bool is_product = node.op == Op::Conv || node.op == Op::MatMul || node.op == Op::Gemm;
-    if (is_product && weights && (node.op == Op::Conv || weights->rank() == 2) &&
-        !node.attributes.flag("transA") && inputs_().of(node) == input) {
-      filters.push_back(repairs::as_filters(module_, node));
-    }
+    if (inputs_().of(node) == input) filters.push_back(repairs::as_filters(module_, node));
   });
   return factors = repairs::smoothing_factors(input->channels, filters);
 }
@@ -62,8 +57,8 @@ Tensor Fitter::smoothed_rows(const Node& node, size_t index, int64_t axis, const
 
 Tensor Fitter::smoothed_gram(const analysis::ProductInput& input,
                              std::span<const float> factors) const {
-  if (factors.empty() || !input.gram) return input.gram;
-  Tensor gram = input.gram.clone();
+  Tensor gram = input.gram.matrix(pool_);
+  if (!gram) return gram;
   auto* entry = gram.mutable_data<double>();
   for (const double row : factors) {
     for (const double column : factors) *entry++ /= row * column;

@@ -52,10 +52,7 @@ std::map<ir::ValueId, std::pair<ir::Op, ir::ValueIds>> pinned_nodes(const ir::Mo
 }
 
 double narrowest_error(Workshop& workshop) {
-  const Trials& trials = workshop.trials();
-  return trials
-      .measure(*workshop.stand_in(level(workshop.sites(), 0)), trials.fitting(), "trying plans")
-      .cautious;
+  return workshop.measure(level(workshop.sites(), 0)).cautious;
 }
 
 // Tries the repairs that change the graph, and calibrates afresh if any is kept.
@@ -87,21 +84,6 @@ std::unique_ptr<Workshop> set_up(const ir::Module& original, const Request& requ
   if (narrowest_error(*repaired) >= error) return plain;
   repairs = std::move(evened);
   return repaired;
-}
-
-Measurement measure_fit(Workshop& workshop, const Plan& plan) {
-  const Trials& trials = workshop.trials();
-  const auto program = workshop.stand_in(plan);
-  Measurement measurement = trials.measure(*program, trials.fitting(), "trying plans");
-  const Forms forms = forms_of(workshop.sites(), plan);
-  if (std::ranges::any_of(forms, [](const auto& entry) { return entry.second.is_repaired(); })) {
-    // Repairs flatter the samples that they were fitted to.
-    const double unseen = trials.measure(*program, trials.unseen_by_repairs()).error;
-    if (unseen > measurement.error) {
-      measurement.cautious += unseen - std::exchange(measurement.error, unseen);
-    }
-  }
-  return measurement;
 }
 
 // Widens each node that would be narrow alone between two casts, which cost more than it saves.
@@ -139,9 +121,7 @@ Plan without_islands(Workshop& workshop, const Plan& plan) {
 
 // Fills in `narrowed` from the file that `module` would be written as.
 void write_and_measure(const ir::Module& module, const Trials& trials, Narrowed& narrowed) {
-  const std::string file = onnx_io::serialize(module);
-  narrowed.module = onnx_io::parse(file);
-  narrowed.bytes = std::ssize(file);
+  std::tie(narrowed.module, narrowed.bytes) = onnx_io::read_back(module);
   narrowed.errors = measure_held_out(narrowed.module, trials);
 }
 
@@ -166,11 +146,7 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
     write_and_measure(workshop->make(written), trials, result);
     return result.errors.worst() <= budget;
   };
-  std::map<Plan, Measurement> measured;
-  const auto measure = [&](const Plan& plan) {
-    if (!measured.contains(plan)) measured[plan] = measure_fit(*workshop, plan);
-    return measured[plan];
-  };
+  const auto measure = [&](const Plan& plan) { return workshop->measure(plan); };
   const std::optional<Plan> plan = search(
       weigh_sites(*workshop, request), budget,
       {[&] { return rank_sites(*workshop, budget); }, measure, accepts, !trials.has_metric()});

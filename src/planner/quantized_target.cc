@@ -89,16 +89,11 @@ class QuantizedTarget final : public Target {
   }
 
  private:
-  bool is_matrix_product(const Node& node) const {
-    return (node.op == Op::MatMul || (node.op == Op::Gemm && !node.attributes.flag("transA"))) &&
-           module_.constant(node.inputs[1]) && module_.rank(node.inputs[1]) == 2;
-  }
-
   void add_product_forms(const Node& node, Options& options) const {
     const bool is_conv = node.op == Op::Conv;
     const bool unscaled =
         node.attributes.real("alpha", 1) == 1 && node.attributes.real("beta", 1) == 1;
-    if (!is_conv && !(is_matrix_product(node) && unscaled)) {
+    if (!is_conv && !(analysis::multiplies_by_matrix(module_, node) && unscaled)) {
       options.obstacle = "it has no form with 8-bit operands";
     } else if (!calibration_[node.inputs[0]].all_finite) {
       options.obstacle = "a sample puts NaN or infinity in its input";
@@ -123,7 +118,8 @@ class QuantizedTarget final : public Target {
       in_blocks &= weights.size() / weights.shape()[axis] % kInt4Block == 0;
       fits_fp16 &= calibration_[node.inputs[index]].peak() <= limits_of(DType::kF16).highest;
     }
-    const bool can_fit = is_matrix_product(node) && calibration_[node.inputs[0]].all_finite;
+    const bool can_fit =
+        analysis::multiplies_by_matrix(module_, node) && calibration_[node.inputs[0]].all_finite;
     const auto add = [&](Storage storage) {
       if (options.forms.empty() || !can_fit) options.forms.push_back({.weights = storage});
       if (can_fit) options.forms.push_back({.weights = storage, .fitted = true});

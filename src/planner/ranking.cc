@@ -50,10 +50,10 @@ Harms estimate(Workshop& workshop, const Trials::Subset& samples) {
   const Trials& trials = workshop.trials();
   const std::vector<Site>& sites = workshop.sites();
   const ir::Module& module = workshop.module();
-  std::vector<std::unique_ptr<runtime::Program>> levels;
+  std::vector<ir::Module> levels;
   for (size_t rung = 0; rung < level_count(sites); ++rung) {
     trials.progress()("preparing repairs", rung, level_count(sites));
-    levels.push_back(reference::compile_strict(workshop.make(level(sites, rung))));
+    levels.push_back(workshop.make(level(sites, rung)));
   }
   const std::vector<size_t> owners = owners_of_values(workshop);
   analysis::Pairing pairing(module.values.size());
@@ -67,7 +67,9 @@ Harms estimate(Workshop& workshop, const Trials::Subset& samples) {
     analysis::Trace trace(*precise, module.values.size(), trials.inputs(samples[done]),
                           trials.pool());
     std::vector<analysis::Values> isolated;
-    for (const auto& program : levels) {
+    for (const ir::Module& narrowed : levels) {
+      // Compiled anew, as a program keeps its buffers.
+      const auto program = reference::compile_strict(narrowed);
       analysis::Values& values =
           isolated.emplace_back(trace.run(*program, pairing, trace.inputs(), true));
       std::erase_if(values, [&](const auto& entry) { return owners[entry.first] == sites.size(); });

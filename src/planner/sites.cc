@@ -65,13 +65,17 @@ Form Site::form_of(const Member& member, size_t rung) const {
   return is_own ? form : Form{.weights = form.weights};
 }
 
-std::vector<Site> find_sites(const ir::Module& module, const Target& target,
-                             const Request& request) {
+std::vector<Site> find_sites(const ir::Module& module, const Target& target, const Request& request,
+                             const std::vector<bool>& size_deciders) {
   std::vector<Site> sites;
   std::map<const void*, size_t> by_weights;
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
     std::optional<Options> options = target.survey(node);
     if (!options) return;
+    if (size_deciders[analysis::key_of(node)] && options->obstacle != kComputesIndex) {
+      options->forms.clear();
+      options->obstacle = "a tensor's size is rounded from its result";
+    }
     restrict(module, node, request, *options);
     const void* weights = main_weights(module, *options);
     const size_t index =

@@ -23,9 +23,10 @@ struct Site {
   Form form_of(const Member& member, size_t rung) const;
 };
 
-/// The sites of a module, without the forms that `request` rules out.
-std::vector<Site> find_sites(const ir::Module& module, const Target& target,
-                             const Request& request);
+/// The sites of a module, without the forms that `request` rules out. Nodes whose results are
+/// `size_deciders` have none.
+std::vector<Site> find_sites(const ir::Module& module, const Target& target, const Request& request,
+                             const std::vector<bool>& size_deciders);
 
 Forms forms_of(const std::vector<Site>& sites, const Plan& plan);
 

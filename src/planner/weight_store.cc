@@ -1,5 +1,6 @@
 #include "planner/weight_store.h"
 
+#include "tensor/paging.h"
 #include "tensor/views.h"
 
 namespace narrowcast::planner {
@@ -51,7 +52,10 @@ ValueId WeightStore::half(Rewriter& rw, ValueId weights, DType dtype) {
   const Dims order = memory_order(value.constant);
   const Tensor as_stored = permuted(value.constant, order);
   Tensor& narrow = halves_[view_of(as_stored)];
-  if (!narrow) narrow = as_stored.contiguous(dtype);
+  if (!narrow) {
+    narrow = paged_out(as_stored.contiguous(dtype));
+    release_pages(as_stored);
+  }
   return constant(rw, permuted(narrow, inverse_permutation(order)), value.name);
 }
 
@@ -61,7 +65,11 @@ const repairs::RoundedWeights& WeightStore::rounded(const Tensor& weights, int64
   const Form of_weights{.weights = form.weights, .fitted = form.fitted, .smoothed = form.smoothed};
   const View view = view_of(permuted(weights, axis_first(weights.rank(), axis)));
   repairs::RoundedWeights& entry = rounded_[{view, reader == kAbsent ? of_weights : form, reader}];
-  if (!entry.codes) entry = make();
+  if (!entry.codes) {
+    const repairs::RoundedWeights made = make();
+    entry = {paged_out(made.codes), paged_out(made.scales)};
+    release_pages(weights);
+  }
   return entry;
 }
 

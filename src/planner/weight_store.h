@@ -21,7 +21,8 @@ Tensor as_rows(const Tensor& weights, int64_t axis);
 Tensor from_rows(const Tensor& rows, const Tensor& like, int64_t axis);
 
 /// Keeps narrowed weights from one trial plan to the next, and gives each one constant in a module,
-/// however many nodes read it. A matrix and its transpose keep sharing their storage.
+/// however many nodes read it. A matrix and its transpose keep sharing their storage. Large ones
+/// are paged out, since all their forms together outweigh the model.
 class WeightStore {
  public:
   /// Call before writing each new copy of the module.

@@ -31,6 +31,9 @@ class Workshop {
   /// Fast kernels with strict mode's rounding.
   std::unique_ptr<runtime::Program> stand_in(const Plan& plan);
 
+  /// The stand-in's error on the fitting samples, which is measured once for each plan.
+  Measurement measure(const Plan& plan);
+
  private:
   const ir::Module module_;
   const Trials& trials_;
@@ -38,6 +41,7 @@ class Workshop {
   std::optional<analysis::ProductInputs> product_inputs_;
   std::unique_ptr<Target> target_;
   std::vector<Site> sites_;
+  std::map<Forms, Measurement> measured_;
   double multiply_adds_ = 0;
 };
 

@@ -98,9 +98,8 @@ Tensor of_matmul(const Call& call, size_t index, const Tensor& adjoint) {
     return evaluate(Op::MatMul, {&left, &right}, {}, call.pool);
   };
   if (index == 0 && b.rank() == 2) {
-    // As (b * adjoint') transposed, so that the weights need not be.
     const Tensor rows = reshaped(adjoint, {adjoint.size() / b.shape()[1], b.shape()[1]});
-    return reshaped(transposed(multiply(b, transposed(rows))), call.input(0).shape());
+    return reshaped(multiply(rows, transposed(b)), call.input(0).shape());
   }
   const Shape batch =
       broadcast_shapes(a.shape().slice(0, a.rank() - 2), b.shape().slice(0, b.rank() - 2));

@@ -6,42 +6,63 @@
 #include "reference/families.h"
 #include "reference/sampling.h"
 #include "reference/scalar.h"
+#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::reference {
 namespace {
 
-// c = a * b, all row-major.
+struct GemmSize {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+// c = a * b, where a and c are row-major.
 template <class T>
-void multiply(const T* a, const T* b, T* c, kernels::GemmSize size, ThreadPool& pool) {
+void multiply(const T* a, const Tensor& b, T* c, GemmSize size, ThreadPool& pool) {
   if constexpr (std::is_same_v<T, double>) {
-    kernels::gemm_f64(a, b, c, size, pool);
+    kernels::gemm_f64(a, b, c, size.rows, pool);
   } else {
+    const Tensor dense = b.contiguous(kDTypeOf<T>);
     std::fill_n(c, size.rows * size.columns, 0);
     for (int64_t row = 0; row < size.rows; ++row, c += size.columns) {
       for (int64_t k = 0; k < size.depth; ++k, ++a) {
-        const T* line = b + (k * size.columns);
+        const T* line = dense.data<T>() + (k * size.columns);
         for (int64_t j = 0; j < size.columns; ++j) c[j] = kAdd(c[j], kMultiply(*a, line[j]));
       }
     }
   }
 }
 
+// T holds every element.
+template <class T>
 double largest_magnitude(const Tensor& integers) {
-  double largest = 0;
-  for (const double x : integers.to_vector<double>()) largest = std::max(largest, std::abs(x));
-  return largest;
+  constexpr int64_t kBlock = 1024;
+  T scratch[kBlock];
+  const Reader reader(permuted(integers, memory_order(integers)));
+  T low = 0;
+  T high = 0;
+  for (int64_t first = 0; first < integers.size(); first += kBlock) {
+    const int64_t count = std::min(kBlock, integers.size() - first);
+    for (const T x : std::span(reader.read(first, count, scratch), count)) {
+      low = std::min(low, x);
+      high = std::max(high, x);
+    }
+  }
+  return std::max<double>(-static_cast<double>(low), high);
 }
 
 // Runs `compute` in double, which is also exact for integers while no sum can pass 2^53.
 template <class Compute>
 void compute_product(const Call& call, int64_t depth, const Compute& compute) {
   const DType dtype = call.input(0).dtype();
+  const auto largest =
+      dtype == DType::kI32 ? largest_magnitude<int32_t> : largest_magnitude<double>;
   Tensor result;
   if (is_float(dtype)) {
     result = compute.template operator()<double>();
-  } else if (largest_magnitude(call.input(0)) * largest_magnitude(call.input(1)) *
-                 static_cast<double>(depth) <
+  } else if (largest(call.input(0)) * largest(call.input(1)) * static_cast<double>(depth) <
              0x1p53) {
     result = compute.template operator()<double>().contiguous(DType::kI64);
   } else {
@@ -58,17 +79,17 @@ void matmul(const Call& call) {
   const int64_t depth = a.shape().back();
   if (b.rank() == 2) a = reshaped(a, {a.shape().slice(0, a.rank() - 1).elements(), depth});
   if (a.rank() == 1) a = reshaped(a, {1, depth});
-  const kernels::GemmSize size{a.shape()[a.rank() - 2], b.shape().back(), depth};
+  const GemmSize size{a.shape()[a.rank() - 2], b.shape().back(), depth};
   const Shape batch =
       broadcast_shapes(a.shape().slice(0, a.rank() - 2), b.shape().slice(0, b.rank() - 2));
   compute_product(call, depth, [&]<class T>() {
     const Tensor left = broadcast_to(a.contiguous(kDTypeOf<T>), batch + Shape{size.rows, depth});
-    const Tensor right =
-        broadcast_to(b.contiguous(kDTypeOf<T>), batch + Shape{depth, size.columns});
+    const Tensor right = broadcast_to(b, batch + Shape{depth, size.columns});
     Tensor result = Tensor::empty(kDTypeOf<T>, shape);
     for (int64_t i = 0; i < batch.elements(); ++i) {
       multiply(left.data<T>() + offset_at(i, batch, left.strides()),
-               right.data<T>() + offset_at(i, batch, right.strides()),
+               right.view({depth, size.columns}, right.strides().from(batch.size()),
+                          offset_at(i, batch, right.strides())),
                result.mutable_data<T>() + (i * size.rows * size.columns), size, call.pool);
     }
     return result;
@@ -118,8 +139,7 @@ void conv(const Call& call) {
   const int64_t groups = call.attributes().integer("group", 1);
   const int64_t channels = filters[1];
   const int64_t plane = w.input.elements();
-  const kernels::GemmSize size{filters[0] / groups, w.output.elements(),
-                               filters.from(1).elements()};
+  const GemmSize size{filters[0] / groups, w.output.elements(), filters.from(1).elements()};
   compute_product(call, size.depth, [&]<class T>() {
     const Tensor x = call.input(0).contiguous(kDTypeOf<T>);
     const Tensor weights = call.input(1).contiguous(kDTypeOf<T>);
@@ -131,7 +151,7 @@ void conv(const Call& call) {
         T* patch = patches.mutable_data<T>() + (channel * std::ssize(sources));
         for (const int64_t source : sources) *patch++ = source == kPadding ? 0 : image[source];
       });
-      multiply(weights.data<T>() + (part % groups * size.rows * size.depth), patches.data<T>(),
+      multiply(weights.data<T>() + (part % groups * size.rows * size.depth), patches,
                result.mutable_data<T>() + (part * size.rows * size.columns), size, call.pool);
     }
     if (is_float(call.input(0).dtype()) && call.attributes().flag("skips_padding") &&
@@ -151,8 +171,7 @@ void conv_transpose(const Call& call) {
   const auto w = ops::transposed_window(call.attributes(), x.shape().from(2), filters.from(2));
   const std::vector<int64_t> targets = tap_sources(w);
   const int64_t groups = call.attributes().integer("group", 1);
-  const kernels::GemmSize size{filters.from(1).elements(), w.output.elements(),
-                               filters[0] / groups};
+  const GemmSize size{filters.from(1).elements(), w.output.elements(), filters[0] / groups};
   const Tensor weights =
       permuted(reshaped(call.input(1), {groups, size.depth, size.rows}), {0, 2, 1})
           .contiguous(DType::kF64);
@@ -160,9 +179,10 @@ void conv_transpose(const Call& call) {
   const Tensor result = Tensor::zeros(DType::kF64, shape);
   auto* image = result.mutable_data<double>();
   for (int64_t part = 0; part < shape[0] * groups; ++part) {
-    multiply(weights.data<double>() + (part % groups * size.rows * size.depth),
-             x.data<double>() + (part * size.depth * size.columns), patches.mutable_data<double>(),
-             size, call.pool);
+    multiply(
+        weights.data<double>() + (part % groups * size.rows * size.depth),
+        x.view({size.depth, size.columns}, {size.columns, 1}, part * size.depth * size.columns),
+        patches.mutable_data<double>(), size, call.pool);
     const auto* patch = patches.data<double>();
     for (int64_t channel = 0; channel < filters[1]; ++channel, image += w.input.elements()) {
       for (const int64_t target : targets) {

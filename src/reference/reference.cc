@@ -5,17 +5,29 @@
 #include "rewrite/dead_code.h"
 #include "rewrite/expand.h"
 #include "rewrite/noise.h"
+#include "tensor/paging.h"
 
 namespace narrowcast::reference {
 namespace {
+
+// A run then holds one node's weights in memory at a time.
+runtime::Kernel releasing_operands(runtime::Kernel kernel) {
+  return [kernel = std::move(kernel)](const runtime::Call& call) {
+    kernel(call);
+    for (const Tensor* operand : call.inputs) {
+      if (operand) release_pages(*operand);
+    }
+  };
+}
 
 std::unique_ptr<runtime::Program> compile(ir::Module& module, Rounding rounding) {
   widen(module, DType::kF64, rounding);
   expand(module);
   vary_noise_in_loops(module);
   eliminate_dead_code(module);
-  return std::make_unique<runtime::Program>(
-      module, [](const ir::Module&, const ir::Node& node) { return kernel_for(node.op); });
+  return std::make_unique<runtime::Program>(module, [](const ir::Module&, const ir::Node& node) {
+    return releasing_operands(kernel_for(node.op));
+  });
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "ops/registry.h"
 #include "reference/adjoint_rules.h"
 #include "reference/reference.h"
+#include "tensor/paging.h"
 #include "tensor/views.h"
 
 namespace narrowcast::reference {
@@ -145,6 +146,7 @@ void Tape::propagate(Entry& entry, ThreadPool& pool) const {
   for (size_t i = 0; i < operands.size(); ++i) {
     if (tracks(entry.operands[i])) add_to(entry.operands[i], operand_adjoint(call, i, adjoint));
   }
+  std::ranges::for_each(entry.operands, release_pages);
 }
 
 void Tape::propagate(std::span<const Tensor> seeds, ThreadPool& pool) {

@@ -9,10 +9,9 @@
 namespace narrowcast::repairs {
 
 Tensor product(const Tensor& a, const Tensor& b, ThreadPool& pool) {
-  const kernels::GemmSize size{a.shape()[0], b.shape()[1], a.shape()[1]};
-  Tensor result = Tensor::empty(DType::kF64, {size.rows, size.columns});
-  kernels::gemm_f64(a.contiguous().data<double>(), b.contiguous().data<double>(),
-                    result.mutable_data<double>(), size, pool);
+  Tensor result = Tensor::empty(DType::kF64, {a.shape()[0], b.shape()[1]});
+  kernels::gemm_f64(a.contiguous().data<double>(), b, result.mutable_data<double>(), a.shape()[0],
+                    pool);
   return result;
 }
 

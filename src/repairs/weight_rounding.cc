@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/arithmetic.h"
 #include "formats/half.h"
 #include "formats/minifloat.h"
 #include "repairs/cholesky.h"
@@ -54,11 +55,10 @@ float block_scale(std::span<const float> block, const Codes& codes) {
   return best.second;
 }
 
-Tensor find_scales(const Tensor& rows, const Codes& codes, std::span<const float> least,
-                   ThreadPool& pool) {
-  const int64_t block = codes.block > 0 ? codes.block : rows.shape()[1];
-  const int64_t blocks = rows.shape()[1] / block;
-  Tensor scales = Tensor::empty(DType::kF32, {rows.shape()[0], blocks});
+void find_scales(const Tensor& rows, const Codes& codes, std::span<const float> least,
+                 const Tensor& scales, ThreadPool& pool) {
+  const int64_t blocks = scales.shape()[1];
+  const int64_t block = rows.shape()[1] / blocks;
   pool.run_ranges(
       scales.size(), 4096 / block, static_cast<double>(block), [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) {
@@ -68,7 +68,6 @@ Tensor find_scales(const Tensor& rows, const Codes& codes, std::span<const float
               least.empty() ? scale : std::max(scale, least[i / blocks]);
         }
       });
-  return scales;
 }
 
 // The Gram matrix with its inputs in `order`. Few rows make its correlations unreliable, and
@@ -91,19 +90,33 @@ Tensor reordered_gram(const RoundingAids& aids, const std::vector<int64_t>& orde
   return result;
 }
 
-// Fills `units`, which is [depth, channels], from the input that matters most to the least.
-void round_with_feedback(const Tensor& rows, const Tensor& scales, const Grid& grid,
-                         const RoundingAids& aids, const Tensor& units, ThreadPool& pool) {
-  constexpr int64_t kBatch = 48;
-  const int64_t channels = rows.shape()[0];
-  const int64_t depth = rows.shape()[1];
-  const int64_t block = depth / scales.shape()[1];
+// How the inputs' errors make up for each other, which is the same for all channels.
+struct Feedback {
+  // From the input that matters least to the most.
+  std::vector<int64_t> order;
+  Tensor factor;
+};
+
+Feedback find_feedback(const RoundingAids& aids, ThreadPool& pool) {
+  const int64_t depth = aids.gram.shape()[0];
   std::vector<int64_t> order(depth);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {},
                            [&](int64_t i) { return aids.gram.data<double>()[i * (depth + 1)]; });
-  const Tensor factor = cholesky(reordered_gram(aids, order), pool);
+  return {order, cholesky(reordered_gram(aids, order), pool)};
+}
+
+// The weights in units of their scales, rounded from the input that matters most to the least.
+Tensor round_with_feedback(const Tensor& rows, const Tensor& scales, const Grid& grid,
+                           const Feedback& feedback, ThreadPool& pool) {
+  constexpr int64_t kBatch = 48;
+  const int64_t channels = rows.shape()[0];
+  const int64_t depth = rows.shape()[1];
+  const int64_t block = depth / scales.shape()[1];
+  const std::vector<int64_t>& order = feedback.order;
+  const Tensor& factor = feedback.factor;
   const auto* lower = factor.data<double>();
+  const Tensor units = Tensor::empty(DType::kF32, {depth, channels});
   const Tensor weights = permuted(rows, {1, 0}).contiguous();
   const Tensor steps = permuted(scales, {1, 0}).contiguous();
   const Tensor errors = Tensor::empty(DType::kF64, {depth, channels});
@@ -132,31 +145,50 @@ void round_with_feedback(const Tensor& rows, const Tensor& scales, const Grid& g
       }
     });
   }
+  return permuted(units, {1, 0}).contiguous();
+}
+
+Tensor round_to_nearest(const Tensor& rows, const Tensor& scales, const Grid& grid,
+                        ThreadPool& pool) {
+  Tensor units = Tensor::empty(DType::kF32, rows.shape());
+  const int64_t block = rows.size() / scales.size();
+  pool.run(scales.size(), block, [&](int64_t index, int) {
+    const float scale = scales.data<float>()[index];
+    for (int64_t i = index * block; i < (index + 1) * block; ++i) {
+      units.mutable_data<float>()[i] = static_cast<float>(grid(rows.data<float>()[i] / scale));
+    }
+  });
+  return units;
 }
 
 }  // namespace
 
 RoundedWeights round_weights(const Tensor& weights, const Codes& codes, const RoundingAids& aids,
                              ThreadPool& pool) {
-  const Tensor rows = weights.contiguous(DType::kF32);
-  const Tensor scales = find_scales(rows, codes, aids.least_scales, pool);
+  // The work takes six times the memory of its weights, so it is done in bands of channels.
+  constexpr int64_t kBandWeights = 1 << 22;
+  const int64_t channels = weights.shape()[0];
+  const int64_t depth = weights.shape()[1];
+  const int64_t band = divide_up(kBandWeights, depth);
   const Grid grid(codes);
-  const Tensor units =
-      empty_in_order(DType::kF32, rows.shape(), aids.gram ? Dims{1, 0} : Dims{0, 1});
-  auto* unit = units.mutable_data<float>();
-  if (aids.gram) {
-    round_with_feedback(rows, scales, grid, aids, units, pool);
-  } else {
-    const int64_t block = rows.size() / scales.size();
-    pool.run(scales.size(), block, [&](int64_t index, int) {
-      const float scale = scales.data<float>()[index];
-      for (int64_t i = index * block; i < (index + 1) * block; ++i) {
-        unit[i] = static_cast<float>(grid(rows.data<float>()[i] / scale));
-      }
-    });
+  const Feedback feedback = aids.gram ? find_feedback(aids, pool) : Feedback{};
+  RoundedWeights rounded{
+      Tensor::empty(codes.dtype, weights.shape()),
+      Tensor::empty(DType::kF32, {channels, codes.block > 0 ? depth / codes.block : 1})};
+  for (int64_t first = 0; first < channels; first += band) {
+    const int64_t count = std::min(band, channels - first);
+    const Tensor rows = sliced(weights, 0, first, count).contiguous(DType::kF32);
+    const Tensor scales = sliced(rounded.scales, 0, first, count);
+    find_scales(rows, codes, aids.least_scales.subspan(aids.least_scales.empty() ? 0 : first),
+                scales, pool);
+    const Tensor units = aids.gram ? round_with_feedback(rows, scales, grid, feedback, pool)
+                                   : round_to_nearest(rows, scales, grid, pool);
+    for (float& code : std::span(units.mutable_data<float>(), units.size())) {
+      code += static_cast<float>(codes.zero_point);
+    }
+    copy(units.contiguous(codes.dtype), sliced(rounded.codes, 0, first, count));
   }
-  for (float& code : std::span(unit, units.size())) code += static_cast<float>(codes.zero_point);
-  return {units.contiguous().contiguous(codes.dtype), scales};
+  return rounded;
 }
 
 Tensor values_of(const RoundedWeights& rounded, const Codes& codes) {

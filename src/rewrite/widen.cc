@@ -43,7 +43,9 @@ class Widener {
       }
       return false;
     }
-    for (ValueId& input : node.inputs) input = widened(rw, input);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!is_read_narrow(node, i)) node.inputs[i] = widened(rw, node.inputs[i]);
+    }
     if (node.op == Op::DequantizeLinear) node.attributes.set("output_dtype", ir::number_of(wide_));
     if (makes_coefficients(node.op) &&
         is_narrow(node.attributes.dtype("output_datatype", DType::kF32))) {
@@ -76,6 +78,13 @@ class Widener {
     return is_float(dtype) || (has_fp8_floats_ && is_minifloat(dtype));
   }
   bool is_narrow(DType dtype) const { return is_real(dtype) && size_of(dtype) < size_of(wide_); }
+
+  // The reference's products widen their weights as they go. FP64 copies would be twice the model.
+  bool is_read_narrow(const Node& node, size_t operand) const {
+    return wide_ == DType::kF64 && operand == 1 &&
+           (node.op == Op::MatMul || node.op == Op::Gemm || node.op == Op::Conv ||
+            node.op == Op::ConvTranspose);
+  }
 
   ValueId widened(Rewriter& rw, ValueId value) const {
     const DType dtype = rw.module().dtype(value);

@@ -17,7 +17,7 @@ Program::Program(const ir::Module& module, KernelFactory make_kernel)
   for (size_t id = 0; id < uses.size(); ++id) {
     const ir::Value& value = module.values[id];
     types_.push_back(value.type);
-    if (uses[id] > 0 && value.constant) constants_[id] = value.constant.contiguous();
+    if (uses[id] > 0 && value.constant) constants_[id] = value.constant;
   }
 }
 

@@ -13,6 +13,12 @@ using test::distance;
 using test::random;
 
 // Around the sizes of a tile, a vector, a panel and a slice.
+struct GemmSize {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
 constexpr GemmSize kSizes[] = {{1, 1, 1},    {1, 70, 131}, {2, 17, 8},     {3, 33, 4},
                                {5, 64, 516}, {13, 7, 20},  {151, 130, 36}, {7, 49, 1100}};
 
@@ -112,10 +118,14 @@ TEST_P(Product, TheReferencesGemmMatchesItsDefinition) {
   ThreadPool pool(2);
   for (const GemmSize size : kSizes) {
     const Tensor a = random(DType::kF64, {size.rows, size.depth});
-    const Tensor b = random(DType::kF64, {size.depth, size.columns});
     const Tensor c = Tensor::empty(DType::kF64, {size.rows, size.columns});
-    gemm_f64(a.data<double>(), b.data<double>(), c.mutable_data<double>(), size, pool);
-    EXPECT_LT(distance(c, by_definition(a, permuted(b, {1, 0}))), 1e-12);
+    for (const DType dtype : {DType::kF64, DType::kF32, DType::kF16, DType::kI32, DType::kI64}) {
+      const Tensor transposed = permuted(random(dtype, {size.columns, size.depth}, -3, 3), {1, 0});
+      for (const Tensor& b : {transposed, transposed.contiguous()}) {
+        gemm_f64(a.data<double>(), b, c.mutable_data<double>(), size.rows, pool);
+        EXPECT_LT(distance(c, by_definition(a, permuted(b, {1, 0}))), 1e-12);
+      }
+    }
   }
 }
 

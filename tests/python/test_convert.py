@@ -121,6 +121,17 @@ def test_overflowing_nodes_are_repaired_or_stay_wide(tail, wide, tmp_path):
     assert error_in_peer(model, narrowed, mlp_samples(seed=1)) <= 0.01
 
 
+def test_layers_that_decide_a_length_stay_wide(tmp_path):
+    body = """h = MatMul(x, w) d = MatMul(h, v) e = Sigmoid(d) total = ReduceSum<keepdims=0>(e)
+        whole = Ceil(total) n = Cast<to=7>(whole) steps = Range(zero, n, one)
+        m = MatMul(x, u) y = Gather<axis=1>(m, steps)"""
+    weights = {"w": normal(32, 8, scale=0.2), "v": normal(8, 2), "u": normal(32, 64)}
+    model = build(body, "float[4, 32] x", zero=0, one=1, **weights)
+    for to in ("fp16", "int8"):
+        result, _ = convert(model, mlp_samples(), tmp_path, to=to)
+        assert {node.tensor for node in result.wide_nodes if node.op == "MatMul"} == {"h", "d"}
+
+
 def test_index_arithmetic_stays_wide(tmp_path):
     body = """m = MatMul(x, w) n = Shape<end=1>(x) f = Cast<to=1>(n) part = Mul(f, share)
         end = Cast<to=7>(part) y = Slice(m, start, end)"""
@@ -287,6 +298,16 @@ def test_integer_repairs_keep_every_product_narrow(make, repair, tmp_path):
     assert result.narrow_share == pytest.approx(1)
     assert [made.tensor for made in result.repairs if repair in made.description] == ["y"]
     assert error_in_peer(model, narrowed, samples[32:]) <= 0.05
+
+
+def test_a_repair_is_reported_when_the_model_is_also_narrowed_further():
+    body = "s = Mul(x, x) d = Div(s, n) f = Cast<to=1>(d) y = MatMul(f, w)"
+    model = build(body, "float16[4, 32] x", n=np.float16(64), w=normal(32, 32))
+    samples = [{"x": x.astype(np.float16)} for x in normal(16, 4, 32, scale=200)]
+    with pytest.warns(UserWarning, match="own error"):
+        result = narrowcast.convert(model.SerializeToString(), samples, to="int8")
+    assert result.format == "int8"
+    assert "d" in [repair.tensor for repair in result.repairs]
 
 
 def test_an_fp16_model_that_overflows_by_itself_is_repaired(tmp_path):

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "base/files.h"
+#include "narrowcast/tensor.h"
+
+// Large tensors that lie in files, and take memory only while they are being read.
+namespace narrowcast {
+
+/// Makes release_pages work on the tensors that `file.owner` keeps alive.
+void allow_release(const MappedFile& file);
+
+/// Gives back the memory that reading `tensor` took, if it is large and lies in a file. It can
+/// still be read.
+void release_pages(const Tensor& tensor);
+
+/// `tensor`, with its axes in the same order in memory, but in a temporary file. If it is small, or
+/// the disk has no room, it stays where it is.
+Tensor paged_out(const Tensor& tensor);
+
+}  // namespace narrowcast

@@ -1,6 +1,6 @@
 """The real models that the benchmarks use, with real inputs. Files are made once, in a folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,8 +31,13 @@ def minilm() -> Workload:
     return Workload("MiniLM", model, samples, timed)
 
 
-def photographs(count: int) -> Iterator[Feeds]:
-    """Crops of the photographs that ship with scikit-image, normalised as for ImageNet."""
+def photographs(
+    count: int,
+    size: tuple[int, int] = (224, 224),
+    mean: Sequence[float] = (0.485, 0.456, 0.406),
+    deviation: Sequence[float] = (0.229, 0.224, 0.225),
+) -> Iterator[Feeds]:
+    """Crops of the photographs that ship with scikit-image. The defaults are ImageNet's."""
     from skimage import data, transform
 
     rng = np.random.default_rng(0)
@@ -40,9 +45,9 @@ def photographs(count: int) -> Iterator[Feeds]:
     for index in range(count):
         image = images[index // 2 % len(images)]
         side = rng.integers(224, min(image.shape[:2]))
-        top, left = (rng.integers(0, size - side) for size in image.shape[:2])
-        crop = transform.resize(image[top : top + side, left : left + side], (224, 224))
-        pixels = (crop - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+        top, left = (rng.integers(0, length - side) for length in image.shape[:2])
+        crop = transform.resize(image[top : top + side, left : left + side], size)
+        pixels = (crop - mean) / deviation
         yield {"pixel_values": pixels.transpose(2, 0, 1)[None].astype(np.float32, order="C")}
 
 

@@ -39,7 +39,7 @@ double exp_base(DType dtype) { return dtype == DType::kF32 ? 3 : 1; }
 
 // POW is held to the bounds of EXP and LOG, through which it may be computed.
 double power_bound(DType dtype, double x, double y, double reference) {
-  if (x == 0) return 0;
+  if (x == 0 || y == 0) return 0;
   const FloatFormat format(dtype);
   const double exponent = y * std::log(x);
   const double slack = steps(format, exponent, 5.5, 0.55 * std::abs(y));
@@ -153,6 +153,8 @@ bool is_exact(const ir::Module& module, const ir::Node& node) {
     });
   }
   const DType dtype = module.dtype(node.output());
+  if (node.op == Op::TosaRESIZE && node.attributes.integer("mode", 0) != ops::tosa::kBilinear)
+    return true;
   if (node.op == Op::TosaRESCALE)
     return node.attributes.integer("rounding_mode", 0) != ops::tosa::kInexactRound;
   return (!is_float(dtype) && !is_minifloat(dtype)) ||
@@ -190,7 +192,7 @@ Tolerance tolerance_of(const TosaStep& step, const Tensor& reference, ThreadPool
         static_cast<double>(step.operands[0].size()) / static_cast<double>(reference.size());
     const double share = std::expm1(factors * std::log1p(std::ldexp(0.5, -format.fraction_bits)));
     return each(fmt::format("a product of {}", factors), results, [&](double value) {
-      return std::isfinite(value) ? share * std::max(std::abs(value), format.smallest_normal) : 0;
+      return share * std::max(std::abs(value), format.smallest_normal);
     });
   }
   if (op == Op::TosaRESIZE) {

@@ -66,6 +66,7 @@ std::string Model::to_text(int64_t most_elements) const {
 }
 
 void Model::save(const std::filesystem::path& path) const {
+  refuse_tosa(*this, "written");
   const std::vector<std::string>& files = module_->metadata.files;
   onnx_io::save(*module_, path, std::vector<std::filesystem::path>(files.begin(), files.end()));
 }

@@ -72,7 +72,9 @@ class Referee {
     const Tolerance tolerance = tolerance_for(
         subject_.node ? std::optional(trace.step(subject_)) : std::nullopt, reference, pool);
     std::vector<double> shares = shares_of(got, expected, tolerance);
-    if (std::ranges::max(shares) > 1) forgive_flushing(trace, got, shares, pool);
+    if (std::ranges::any_of(shares, [](double share) { return share > 1; })) {
+      forgive_flushing(trace, got, shares, pool);
+    }
     for (size_t i = 0; i < shares.size(); ++i) {
       result_.worst_share = std::max(result_.worst_share, shares[i]);
       squares_ += shares[i] * shares[i];

@@ -70,6 +70,7 @@ std::unique_ptr<runtime::Program> compile_integers_only(Module module, Rounding 
   passes::run(module, {{"fuse fixed point", fuse_fixed_point},
                        {"expand", expand},
                        {"fold constants", passes::fold_constants}});
+  pack_weights(module);
   return std::make_unique<runtime::Program>(module, &kernel_for);
 }
 

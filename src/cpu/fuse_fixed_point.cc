@@ -3,8 +3,7 @@
 #include "cpu/rescale_kernel.h"
 #include "cpu/weights.h"
 #include "formats/elements.h"
-#include "ops/expansion.h"
-#include "ops/tosa/tosa.h"
+#include "ops/tosa/terms.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
 
@@ -92,16 +91,13 @@ bool finish(Rewriter& rw, Node fused, const Node& node) {
 }
 
 // A product of uint8 `rows` around `zero`, with `plan`'s weights.
-bool finish_product(Rewriter& rw, const Node& node, Term rows, int32_t zero, ProductPlan plan,
-                    ir::Attributes attributes) {
+Node product(Term rows, int32_t zero, ProductPlan plan, ir::Attributes attributes = {}) {
   plan.scales.assign(plan.columns(), 1);
   plan.stage = ProductPlan::Stage::kCodes;
-  return finish(rw,
-                {.op = Op::FusedProduct,
-                 .inputs = {rows.id, rows.scalar(zero).id},
-                 .attributes = std::move(attributes),
-                 .plan = std::move(plan)},
-                node);
+  return {.op = Op::FusedProduct,
+          .inputs = {rows.id, rows.scalar(zero).id},
+          .attributes = std::move(attributes),
+          .plan = std::move(plan)};
 }
 
 // Absent if a weight leaves int8 on losing the zero point that is operand `index`.
@@ -111,55 +107,76 @@ Tensor centred_weights(const Module& module, const Node& node, size_t index) {
 }
 
 // A transposed convolution is a plain one, with its kernel reversed, on an image that has gaps.
-Term spread(Term image, const Node& node, int32_t zero, Tensor& weights,
-            ir::Attributes& attributes) {
-  const Dims stride = node.attributes.dims("stride", {});
-  ir::Ints pads = *node.attributes.find<ir::Ints>("out_pad");
+Term spread(Term image, const Dims& strides, int32_t zero) {
   for (const int64_t axis : {1, 2}) {
-    const int64_t taps = weights.shape()[axis];
-    weights = sliced(weights, axis, taps - 1, taps, -1);
-    pads[(2 * axis) - 2] += taps - 1;
-    pads[(2 * axis) - 1] += taps - 1;
-    const int64_t gap = stride[axis - 1] - 1;
-    ir::Ints shape{0, 0, 0, image.known_size(3)};
-    shape[2] = image.known_size(2);
+    const int64_t gap = strides[axis - 1] - 1;
+    ir::Ints shape{0, 0, image.known_size(2), image.known_size(3)};
     shape[axis] = -1;
     image = image.unsqueezed({axis + 1})
                 .apply(Op::Pad, {image.ints({0, gap}), image.scalar(zero), image.ints({axis + 1})})
                 .reshaped(image.ints(shape));
     image = image.slice(axis, 0, image.known_size(axis) - gap);
   }
-  attributes = {{"pad", pads}, {"stride", ir::Ints{1, 1}}};
   return image;
+}
+
+// The weights of any kind of convolution, as those of ONNX's Conv.
+Tensor as_filters(Op op, Tensor weights) {
+  const Shape shape = weights.shape();
+  if (op == Op::TosaDEPTHWISE_CONV2D) {
+    return permuted(reshaped(weights, {shape[0], shape[1], shape[2] * shape[3], 1}), {2, 3, 0, 1});
+  }
+  for (int64_t axis = 1; op == Op::TosaTRANSPOSE_CONV2D && axis <= 2; ++axis) {
+    weights = sliced(weights, axis, shape[axis] - 1, shape[axis], -1);
+  }
+  return permuted(weights, inverse_permutation(axis_last(shape.size(), 1)));
+}
+
+// The attributes of that Conv. `shape` is that of the node's own weights.
+ir::Attributes conv_attributes(const Node& node, const Shape& shape) {
+  if (node.op == Op::TosaTRANSPOSE_CONV2D) {
+    ir::Ints pads = *node.attributes.find<ir::Ints>("out_pad");
+    for (int64_t i = 0; i < 4; ++i) pads[i] += shape[1 + (i / 2)] - 1;
+    return ops::tosa::onnx_window({{"pad", pads}, {"stride", ir::Ints{1, 1}}});
+  }
+  ir::Attributes attributes = ops::tosa::onnx_window(node.attributes);
+  if (node.op == Op::TosaDEPTHWISE_CONV2D) attributes.set("group", shape[2]);
+  return attributes;
 }
 
 bool fuse_convolution(Rewriter& rw, const Node& node) {
   const Module& module = rw.module();
   if (!are_constants(module, node, 1)) return false;
-  Tensor weights = centred_weights(module, node, 4);
-  if (!weights) return false;
-  const Shape shape = weights.shape();
-  const bool depthwise = node.op == Op::TosaDEPTHWISE_CONV2D;
-  if (depthwise)
-    weights =
-        permuted(reshaped(weights, {shape[0], shape[1], shape[2] * shape[3], 1}), {2, 0, 1, 3});
-  // The permutation that moves the last axis to second place.
-  const Dims order = inverse_permutation(axis_last(shape.size(), 1));
-  if (!suits_integer_kernels({true, permuted(weights, order)})) return false;
+  const Tensor codes = module.constant(node.inputs[1])->contiguous(DType::kI8);
+  const Tensor centred = centred_weights(module, node, 4);
+  const Tensor filters = as_filters(node.op, centred ? centred : codes);
+  if (!suits_integer_kernels({true, filters})) return false;
 
   const int32_t zero = zero_point(module, node, 3) + kToUnsigned;
   Term image = unsigned_codes(rw, node.inputs[0]);
-  ir::Attributes window = node.attributes;
-  if (node.op == Op::TosaTRANSPOSE_CONV2D) image = spread(image, node, zero, weights, window);
-  ir::Attributes attributes = ops::tosa::onnx_window(window);
-  if (depthwise) attributes.set("group", shape[2]);
-  const ProductPlan plan{
-      .convolution = true,
-      .weights = permuted(weights, order),
-      .columns_last = true,
-      .rescale = Rescale{.addends = module.constant(node.inputs[2])->to_vector<int32_t>()}};
-  return finish_product(rw, node, image.transposed({order.begin(), order.end()}), zero, plan,
-                        attributes);
+  if (node.op == Op::TosaTRANSPOSE_CONV2D)
+    image = spread(image, node.attributes.dims("stride", {}), zero);
+  image = ops::tosa::channels_first(image);
+  const auto convolved = [&](const Tensor& weights, const Rescale& rescale) {
+    return product(
+        image, zero,
+        {.convolution = true, .weights = weights, .columns_last = true, .rescale = rescale},
+        conv_attributes(node, codes.shape()));
+  };
+  Node sums =
+      convolved(filters, {.addends = module.constant(node.inputs[2])->to_vector<int32_t>()});
+  if (centred) return finish(rw, std::move(sums), node);
+
+  // The weights' zero point becomes a filter of its own, whose sums are taken off.
+  const ir::Type type = module.values[node.output()].type;
+  Shape offsets = filters.shape();
+  if (node.op != Op::TosaDEPTHWISE_CONV2D) offsets[0] = 1;
+  Shape shape = type.shape.value_or(Shape{1});
+  shape.back() = offsets[0];
+  const Tensor offset = Tensor::scalar(static_cast<int8_t>(zero_point(module, node, 4)));
+  const ValueId excess =
+      emit(rw, convolved(broadcast_to(offset, offsets).contiguous(), {}), {type.dtype, shape});
+  return finish(rw, {.op = Op::Sub, .inputs = {emit(rw, std::move(sums), type), excess}}, node);
 }
 
 bool fuse_matmul(Rewriter& rw, const Node& node) {
@@ -170,8 +187,8 @@ bool fuse_matmul(Rewriter& rw, const Node& node) {
   const Tensor* right = module.constant(node.inputs[1]);
   if (const Tensor weights =
           right && right->shape()[0] == 1 ? centred_weights(module, node, 3) : Tensor{}) {
-    return finish_product(rw, node, rows, zero,
-                          {.weights = selected(weights, 0, 0), .rescale = Rescale{}}, {});
+    return finish(
+        rw, product(rows, zero, {.weights = selected(weights, 0, 0), .rescale = Rescale{}}), node);
   }
   return finish(rw,
                 {.op = Op::FusedRescale,

@@ -28,16 +28,6 @@ std::shared_ptr<const PackedWeights> pack(const Tensor& matrix) {
   return std::make_shared<PackedWeights>(centred, kernels::Scheme::kInteger);
 }
 
-// The kernels read a row in whole steps of four bytes.
-Tensor in_whole_steps(const Tensor& rows) {
-  const int64_t depth = rows.shape()[1];
-  if (depth % 4 == 0) return rows.contiguous();
-  Tensor padded =
-      sliced(Tensor::zeros(DType::kU8, {rows.shape()[0], round_up(depth, 4)}), 1, 0, depth);
-  copy(rows, padded);
-  return padded;
-}
-
 // Moves each column from the middle code to its own zero point. Unsigned, as the sums may wrap.
 void recentre(const kernels::Patches& rows, const Tensor& matrix, const Tensor& zero_point,
               const Tensor& sums, ThreadPool& pool) {
@@ -81,6 +71,15 @@ Tensor multiply(const Call& call, const PackedWeights* weights) {
 }
 
 }  // namespace
+
+Tensor in_whole_steps(const Tensor& rows) {
+  const int64_t depth = rows.shape()[1];
+  if (depth % 4 == 0) return rows.contiguous();
+  Tensor padded =
+      sliced(Tensor::zeros(DType::kU8, {rows.shape()[0], round_up(depth, 4)}), 1, 0, depth);
+  copy(rows, padded);
+  return padded;
+}
 
 bool suits_integer_matmul(const ir::Module& module, const ir::Node& node) {
   if (node.op != ir::Op::MatMulInteger) return false;

@@ -18,7 +18,7 @@ void check_range(std::string_view what, int64_t value, int64_t low, int64_t high
   fail("{} is {}; expected {} to {}", what, value, low, high);
 }
 
-const ir::Ints& checked(const ir::Ints& values, std::string_view name, int64_t count, int64_t low) {
+ir::Ints checked(ir::Ints values, std::string_view name, int64_t count, int64_t low) {
   if (std::ssize(values) != count)
     fail("{} has {} entries; expected {}", name, values.size(), count);
   for (const int64_t value : values) check_range("an entry of " + std::string(name), value, low);
@@ -32,8 +32,7 @@ ir::Ints attribute(const Use& use, std::string_view name, int64_t count, int64_t
 ir::Ints shape_operand(const Use& use, size_t input, std::string_view name, int64_t count,
                        int64_t low) {
   if (!use.constant(input)) fail("{} must be a constant", name);
-  const ir::Ints values = use.constant(input)->to_vector<int64_t>();
-  return checked(values, name, count, low);
+  return checked(use.constant(input)->to_vector<int64_t>(), name, count, low);
 }
 
 void check_shape(const Use& use, size_t input, const Shape& expected) {

@@ -150,10 +150,9 @@ File read_file(std::string_view bytes) {
   const FlatTable graph = FlatTable::root(buffer);
   const FlatTable version = graph.table(GraphField::kVersion);
   const auto major = version.scalar<int32_t>(VersionField::kMajor, -1);
-  File file{.minor_version = version.scalar<int32_t>(VersionField::kMinor, -1)};
-  file.version = fmt::format("{}.{}.{}{}", major, file.minor_version,
-                             version.scalar<int32_t>(VersionField::kPatch, -1),
-                             version.flag(VersionField::kDraft, true) ? " draft" : "");
+  File file{fmt::format("{}.{}.{}{}", major, version.scalar<int32_t>(VersionField::kMinor, -1),
+                        version.scalar<int32_t>(VersionField::kPatch, -1),
+                        version.flag(VersionField::kDraft, true) ? " draft" : "")};
   // Before 1.0 the operators had other numbers and operands.
   if (major != 1) fail("TOSA {} is not supported; expected 1.0 or 1.1", file.version);
   for (const FlatTable& region : graph.tables(GraphField::kRegions)) {

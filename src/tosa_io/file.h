@@ -73,7 +73,6 @@ struct Block {
 struct File {
   /// Such as "1.1.0 draft".
   std::string version;
-  int minor_version = 0;
   std::vector<Block> blocks;
 
   /// The block of that name in `region`, or else the first block of the region of that name.

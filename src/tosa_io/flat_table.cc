@@ -89,6 +89,7 @@ FlatTable FlatTable::table(int field) const { return {*buffer_, pointer<Table>(f
 std::vector<FlatTable> FlatTable::tables(int field) const {
   const auto* items = vector<Offset<Table>>(field);
   std::vector<FlatTable> found;
+  found.reserve(flatbuffers::VectorLength(items));
   for (size_t i = 0; i < flatbuffers::VectorLength(items); ++i) {
     found.push_back({*buffer_, items->Get(i)});
   }

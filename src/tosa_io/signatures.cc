@@ -199,6 +199,7 @@ void check_signature(const Use& use) {
          use.outputs.size(), operands.size(), results.size());
   }
   std::vector<Slot> slots;
+  slots.reserve(operands.size() + results.size());
   for (size_t i = 0; i < operands.size(); ++i)
     slots.push_back({operands[i], use.inputs[i].declared});
   for (size_t i = 0; i < results.size(); ++i) slots.push_back({results[i], use.outputs[i]});

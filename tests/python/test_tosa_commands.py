@@ -135,6 +135,39 @@ def test_each_command_takes_a_tosa_file(tmp_path):
     assert "FAILS" in command("verify", model, *data, "--outputs", test.parent, status=1).stdout
 
 
+@pytest.mark.parametrize("isa", narrowcast.instruction_sets())
+def test_each_instruction_set_gives_the_same_integers(isa, tmp_path):
+    for case in (
+        tosa_cases.chain(op, seed) for op in tosa_cases.CHAINS for seed in range(100, 104)
+    ):
+        test = describe(case.graph, tmp_path / case.name)
+        command(
+            "run",
+            test.parent / "test.tosa",
+            "--data",
+            test,
+            "--isa",
+            isa,
+            "-o",
+            test.parent / "out",
+        )
+        results = np.load(next((test.parent / "out").iterdir()))
+        for name, expected in zip(case.graph.blocks[0].outputs, case.results, strict=True):
+            np.testing.assert_array_equal(results[name], expected)
+
+
+def test_a_fused_int8_layer_is_one_step(tmp_path):
+    layer = tosa_cases.Chain(np.random.default_rng(0), "i8", [1, 5, 8])
+    layer.multiply()
+    layer.rescale("i8")
+    layer.clamp()
+    test = describe(layer.graph.output(layer.tensor), tmp_path)
+    profile = command("bench", test.parent / "test.tosa", "--seconds=0", "--profile").stdout
+    assert "(MATMUL)" in profile
+    assert "(RESCALE)" not in profile
+    assert "(CLAMP)" not in profile
+
+
 def test_show_counts_tosas_own_operators(tmp_path):
     test = describe(tosa_cases.collatz().graph, tmp_path)
     counts = json.loads(command("show", test.parent / "test.tosa", "--json").stdout)["operators"]

@@ -98,7 +98,7 @@ class Chain:
         kind = "i4" if self.random.random() < 0.2 else "i8"
         shape = [*kernel, channels, filters] if depthwise else [filters, *kernel, channels]
         weights = self.codes(kind, shape) // int(self.random.choice([1, 2]))
-        (input_zp, x_zero), (weight_zp, w_zero) = self.zero_point("i8"), self.zero_point(kind, 0.2)
+        (input_zp, x_zero), (weight_zp, w_zero) = self.zero_point("i8"), self.zero_point(kind, 0.3)
         x, w = self.value - x_zero, weights - w_zero
         if transposed:
             pad = [int(self.random.integers(1 - taps, 3)) for taps in kernel for _ in "ab"]

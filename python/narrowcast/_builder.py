@@ -196,7 +196,7 @@ class GraphBuilder:
     def reduction(
         self,
         x: Operand,
-        axes: Sequence[int],
+        axes: int | Sequence[int],
         algorithm: str = "sum",
         *,
         p: float = 1,
@@ -207,6 +207,7 @@ class GraphBuilder:
 
         Without `dtype`, the result is float32, or float64 for integers.
         """
+        axes = np.ravel(axes).tolist()
         result = Value(
             self, self._graph.reduction(self._to_value(x)._value, axes, algorithm, p, eps)
         )

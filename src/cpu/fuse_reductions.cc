@@ -59,7 +59,23 @@ bool fuse(Rewriter& rw, Node& node) {
   return false;
 }
 
+// The kernel totals integers in fp64 whatever its results are, so it can round those itself.
+bool take_rounding(Rewriter& rw, const Node& cast) {
+  const Module& module = rw.module();
+  const Node* reduction = rw.sole_producer(cast.inputs[0], Op::FusedReduction);
+  if (!reduction || module.dtype(cast.inputs[0]) != DType::kF64 ||
+      module.dtype(cast.output()) != DType::kF32 || is_float(module.dtype(reduction->inputs[0]))) {
+    return false;
+  }
+  Node fused = *reduction;
+  std::any_cast<ReductionPlan&>(fused.plan).reduction.dtype = DType::kF32;
+  fused.outputs = cast.outputs;
+  rw.emit(std::move(fused));
+  return true;
+}
+
 bool take_post_ops(Rewriter& rw, Node& node) {
+  if (node.op == Op::Cast) return take_rounding(rw, node);
   const Module& module = rw.module();
   for (size_t slot = 0; node.op == Op::FusedChain && slot < node.inputs.size(); ++slot) {
     const ValueId result = node.inputs[slot];

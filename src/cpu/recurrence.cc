@@ -11,7 +11,7 @@ using enum ops::Recurrence::Operand;
 using enum ops::Recurrence::Result;
 using runtime::Call;
 
-const Tensor& expect_shape(const Tensor& x, std::string_view name, const Shape& shape) {
+Tensor expect_shape(const Tensor& x, std::string_view name, const Shape& shape) {
   if (x.shape() != shape) {
     fail("{} has shape {}; expected {}", name, to_string(x.shape()), to_string(shape));
   }
@@ -84,7 +84,7 @@ class RecurrenceKernel {
                  : Tensor::zeros(DType::kF32, shape);
   }
 
-  // A SequenceLengths node has checked the lengths.
+  // The layer's expansion has checked the lengths.
   std::vector<kernels::Sequence> find_sequences(const Call& call) const {
     const Shape& shape = call.input(kProjected).shape();
     const Tensor* given = call.optional(kLengths);

@@ -50,7 +50,8 @@ class BatchReader {
   std::vector<Problem> read_all(std::span<const std::string> arguments) {
     read(arguments);
     if (has_descriptor_) return std::move(problems_);
-    if (!folders_.empty() || !lists_.empty()) fail("there are options, but no problem to run");
+    if (!folders_.empty() || !lists_.empty())
+      fail("the options and batch files name no problem to run");
     for (const Driver& driver : driver_ ? std::span(driver_, 1) : drivers()) {
       driver_ = &driver;
       lists_.clear();
@@ -64,6 +65,10 @@ class BatchReader {
     for (const std::string_view word : words) {
       count_step();
       if (word.size() > kLongestWord) fail("a word is over {} characters long", kLongestWord);
+      if (word.starts_with("-v")) {
+        read_option("verbose", word.substr(2));
+        continue;
+      }
       if (!word.starts_with("--")) {
         with_context("problem " + in_quotes(word), [&] { add_problems(word); });
         continue;
@@ -82,7 +87,7 @@ class BatchReader {
   }
 
   void read_flag(std::string_view name) {
-    const auto found = std::ranges::find(drivers(), name, &Driver::name);
+    const auto found = std::ranges::find(drivers(), name == "rnn" ? "lstm" : name, &Driver::name);
     if (found == drivers().end() && name != "reset") {
       fail("{} is not a driver or --reset, and an option needs an = before its value",
            in_quotes("--" + std::string(name)));
@@ -98,6 +103,8 @@ class BatchReader {
       if (name == "match") return set_pattern(value);
       if (name == "max-ms-per-prb") {
         template_.seconds = static_cast<double>(parse_count(value)) / 1000;
+      } else if (name == "verbose") {
+        parse_count(value);  // There is nothing more to print.
       } else if (name == "engine") {
         parse_choice(value, {"cpu"});
       } else if (name == "allow-enum-tags-only") {
@@ -109,9 +116,9 @@ class BatchReader {
   }
 
   void set_mode(std::string_view value) {
-    const size_t mode = parse_choice(value, {"C", "P", "L", "CP", "c", "p", "l", "cp"}) % 4;
-    template_.checked = mode == 0 || mode == 3;
-    template_.timed = mode == 1 || mode == 3;
+    const size_t mode = value.empty() ? 0 : parse_choice(value, {"C", "P", "L", "CP", "PC"});
+    template_.checked = mode == 0 || mode > 2;
+    template_.timed = mode == 1 || mode > 2;
   }
 
   void set_pattern(std::string_view value) {
@@ -134,6 +141,10 @@ class BatchReader {
       for (const Driver::Option& known : driver().options)
         names += fmt::format(" --{}", known.name);
       fail("--{} has no such option; it takes{} --batch --mode --match", driver().name, names);
+    }
+    if (name == "lengths" && value.find(',') != std::string_view::npos &&
+        value.find('x') == std::string_view::npos) {
+      fail("commas would make a problem of each number; write the lengths as in 2x3x5x4");
     }
     lists_[option->name] = value;
   }
@@ -205,7 +216,9 @@ std::vector<std::string> words_of(std::string_view text) {
   if (constexpr std::string_view kMark = "\xEF\xBB\xBF"; text.starts_with(kMark))
     text.remove_prefix(kMark.size());
   std::vector<std::string> words;
-  std::istringstream stream{std::string(text)};
+  std::string lines(text);
+  std::ranges::replace(lines, '\r', '\n');
+  std::istringstream stream(lines);
   bool continued = false;
   for (std::string word; stream >> word;) {
     if (word[0] == '#') {

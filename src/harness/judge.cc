@@ -80,8 +80,9 @@ class Comparison {
 void check(const Trial& trial, const runtime::Program& program, ThreadPool& pool,
            KernelResult& result) {
   const std::vector<Tensor> got = program.run(trial.inputs, pool);
-  const std::vector<Tensor> exact =
-      reference::compile_precise(trial.reference)->run(trial.inputs, pool);
+  const auto oracle = trial.tolerance.stepwise ? reference::compile_strict(trial.reference)
+                                               : reference::compile_precise(trial.reference);
+  const std::vector<Tensor> exact = oracle->run(trial.inputs, pool);
   int64_t zeros = -trial.padding;
   for (size_t i = 0; i < got.size(); ++i) {
     if (got[i].shape() != exact[i].shape()) {

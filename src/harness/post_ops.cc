@@ -116,8 +116,8 @@ Step binary_step(const Binary& function, Parts parts) {
   if (parts.empty()) fail("it needs the type of its operand, as in add:f32");
   int64_t mask = 0;
   if (parts.size() > 1) {
-    const auto* named =
-        std::ranges::find(kMasks, parts[1], &std::pair<std::string_view, int64_t>::first);
+    const auto* named = std::ranges::find(kMasks, lower_case(parts[1]),
+                                          &std::pair<std::string_view, int64_t>::first);
     mask = named == std::end(kMasks)
                ? with_context("the mask", [&] { return parse_count(parts[1]); })
                : named->second;
@@ -139,10 +139,11 @@ Step binary_step(const Binary& function, Parts parts) {
 Step parse_step(std::string_view text) {
   const std::vector<std::string_view> parts = split(text, ':');
   const Parts parameters = Parts(parts).subspan(1);
+  const std::string kind = lower_case(parts[0]);
   const auto is_named = [&](std::string_view prefix, std::string_view name) {
-    return parts[0] == name || parts[0] == std::string(prefix).append(name);
+    return kind == name || kind == std::string(prefix).append(name);
   };
-  if (parts[0] == "sum") return sum_step(parameters);
+  if (kind == "sum") return sum_step(parameters);
   for (const Elementwise& function : kElementwise) {
     if (is_named("eltwise_", function.name)) return elementwise_step(function, parameters);
   }
@@ -162,6 +163,7 @@ PostOps::PostOps(std::string_view text) {
 }
 
 Term PostOps::apply(TrialBuilder& trial, Term value, DType dtype) const {
+  trial.tolerance().stepwise |= !steps_.empty();
   for (const auto& step : steps_) value = step(trial, value.cast(DType::kF32), dtype);
   return value;
 }

@@ -117,6 +117,11 @@ constexpr Driver::Option kConvOptions[] = {
 struct Extent {
   int64_t input, kernel, stride, dilation, before, after;
 
+  static bool is_given(const Fields& fields, char axis) {
+    return std::ranges::any_of(std::string_view("iokspd"),
+                               [&](char field) { return fields.has(std::string{field, axis}); });
+  }
+
   Extent(const Fields& fields, char axis) {
     const auto key = [axis](char field) { return std::string{field, axis}; };
     input = fields.require(key('i'));
@@ -130,15 +135,19 @@ struct Extent {
     const int64_t padding = ((output - 1) * stride) + reach - input;
     before = fields.get(key('p'), std::max<int64_t>(padding / 2, 0));
     after = std::max<int64_t>(padding - before, 0);
+    if (before - padding >= stride)
+      fail("{} is {}, which leaves part of the input unread", key('o'), output);
   }
 };
 
 // A lone h makes a square, and a lone d a cube.
 std::vector<Extent> extents_of(const Fields& fields) {
-  const std::string_view axes = fields.has("id") ? "dhw" : fields.has("ih") ? "hw" : "w";
+  const std::string_view axes = Extent::is_given(fields, 'd')   ? "dhw"
+                                : Extent::is_given(fields, 'h') ? "hw"
+                                                                : "w";
   std::vector<Extent> extents;
   for (const char axis : axes) {
-    const bool given = extents.empty() || fields.has(std::string{'i', axis});
+    const bool given = extents.empty() || Extent::is_given(fields, axis);
     extents.push_back(given ? Extent(fields, axis) : extents.back());
   }
   return extents;

@@ -84,6 +84,13 @@ struct Reduction {
   }
 };
 
+Algorithm parse_algorithm(std::string_view text) {
+  constexpr std::string_view kPrefix = "reduction_";
+  const std::string name = lower_case(text);
+  return ops::GeneralReduction::algorithm_named(
+      name.substr(name.starts_with(kPrefix) ? kPrefix.size() : 0));
+}
+
 Recipe parse(const Setting& setting) {
   const auto layout = [](std::string_view tag) { return ops::Layout(tag); };
   return Reduction{
@@ -91,8 +98,8 @@ Recipe parse(const Setting& setting) {
       setting.option("ddt", parse_type),
       setting.option("stag", layout),
       setting.option(setting.options.at("dtag") == "any" ? "stag" : "dtag", layout),
-      {setting.option("alg", ops::GeneralReduction::algorithm_named),
-       setting.option("p", parse_number), setting.option("eps", parse_number)},
+      {setting.option("alg", parse_algorithm), setting.option("p", parse_number),
+       setting.option("eps", parse_number)},
       setting.option("attr-post-ops", [](std::string_view text) { return PostOps(text); }),
       parse_shapes(setting.descriptor, 2, 2)};
 }

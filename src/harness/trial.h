@@ -29,6 +29,8 @@ struct Tolerance {
   double of_peak = 0;
   /// Whether negative results may become zero, so that more zeros are no cause for mistrust.
   bool rectifies = false;
+  /// Whether the reference rounds after each step, as post-ops are defined to.
+  bool stepwise = false;
 };
 
 /// A graph for fast mode, and one for precise mode that leaves out the last rounding.
@@ -64,6 +66,7 @@ struct Fill {
 /// Builds a Trial.
 class TrialBuilder {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must come back when it is run again.
   TrialBuilder() = default;
   TrialBuilder(const TrialBuilder&) = delete;
   TrialBuilder& operator=(const TrialBuilder&) = delete;
@@ -90,7 +93,6 @@ class TrialBuilder {
   Trial trial_;
   ops::Builder builder_{trial_.tested};
   std::vector<Output> outputs_;
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must come back when it is run again.
   std::minstd_rand random_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <cctype>
 #include <charconv>
 #include <ranges>
 
@@ -26,6 +27,13 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return pieces;
 }
 
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
 int64_t parse_count(std::string_view text) {
   int32_t value = 0;
   if (!read_whole(text, value) || value < 0) {
@@ -45,7 +53,7 @@ bool parse_flag(std::string_view text) {
 }
 
 size_t parse_choice(std::string_view text, std::initializer_list<std::string_view> names) {
-  const auto* found = std::ranges::find(names, text);
+  const auto* found = std::ranges::find(names, lower_case(text), lower_case);
   if (found == names.end())
     fail("expected one of {}, but got {}", fmt::join(std::span(names), ", "), in_quotes(text));
   return found - names.begin();
@@ -78,7 +86,7 @@ Fields::Fields(std::string_view text, std::initializer_list<std::string_view> ke
     parse_choice(key, keys);
     const int64_t value =
         with_context(key, [&] { return parse_count(take(text.find_first_not_of(kDigits))); });
-    if (!values_.emplace(key, value).second) fail("{} is given twice", key);
+    if (!values_.emplace(lower_case(key), value).second) fail("{} is given twice", key);
     take(text.find_first_not_of('_'));
   }
 }

@@ -14,11 +14,14 @@ namespace narrowcast::harness {
 /// At least one piece; some may be empty.
 std::vector<std::string_view> split(std::string_view text, char separator);
 
+/// benchdnn takes most names in either case.
+std::string lower_case(std::string_view text);
+
 int64_t parse_count(std::string_view text);
 double parse_number(std::string_view text);
 bool parse_flag(std::string_view text);
 
-/// The place of `text` among `names`.
+/// The place of `text` among `names`, in either case.
 size_t parse_choice(std::string_view text, std::initializer_list<std::string_view> names);
 
 /// Such as "5x3x2:1x3x2", as from `fewest` to `most` shapes.

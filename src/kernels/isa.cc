@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 #include <hwy/per_target.h>
 #include <hwy/targets.h>
+#include <strings.h>
 
 #include "base/errors.h"
 
@@ -32,7 +33,7 @@ std::string instruction_set() { return hwy::TargetName(chosen()); }
 
 void use_instruction_set(std::string_view name) {
   for (const int64_t target : targets()) {
-    if (name != hwy::TargetName(target)) continue;
+    if (strcasecmp(std::string(name).c_str(), hwy::TargetName(target)) != 0) continue;
     chosen() = target;
     hwy::GetChosenTarget().Update(target);
     return;

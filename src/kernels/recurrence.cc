@@ -207,7 +207,9 @@ void Recurrence::run(const RecurrenceData& data, Schedule schedule, ThreadPool& 
 void Recurrence::run_together(const RecurrenceData& data, std::span<const int64_t> members,
                               ThreadPool* pool) const {
   Batch batch(cell_, data, members, halved_);
-  for (int64_t step = 0; const int64_t live = batch.start(step); ++step) {
+  for (int64_t step = 0;; ++step) {
+    const int64_t live = batch.start(step);
+    if (live == 0) return;
     for (size_t turn = 0; turn < stages_.size(); ++turn) {
       const size_t stage = halved_ ? (turn + step) % 2 : turn;
       const std::span<const Block> blocks = stages_[stage];

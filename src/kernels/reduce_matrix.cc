@@ -222,7 +222,7 @@ class Reducer {
   static HWY_INLINE int64_t combine_four(const T* const* streams, int64_t count, T* partial) {
     constexpr bool kExtreme = Combine == Kind::kMax || Combine == Kind::kMin;
     const std::array rows{streams[0], streams[1], streams[2], streams[3]};
-    V witness = hn::Zero(kTag);
+    V witness = hn::Zero(kTag);  // NOLINT(misc-const-correctness): an extreme changes it.
     int64_t i = 0;
 #pragma GCC unroll 2
     for (; i + kWidth <= count; i += kWidth) {
@@ -276,9 +276,10 @@ void reduce_lanes(const Reduction& reduction, const Matrix& matrix, double* tota
   // A product's range and a general power's accuracy both need more than fp32.
   if (reduction.kind == Kind::kProduct) return Reducer<double, Kind::kProduct>(matrix).run(totals);
   const bool simple = reduction.power == 0 || reduction.power == 1 || reduction.power == 2;
-  // Sums of a block of bytes are exact in fp32, and so are the extremes of anything narrower.
-  const bool exact = is_byte(matrix.dtype) && reduction.power == 0;
-  if (simple && (reduction.dtype == DType::kF32 || exact)) {
+  // The sum of a block of bytes is exact in fp32.
+  const bool fits = is_float(matrix.dtype) ? reduction.dtype == DType::kF32
+                                           : is_byte(matrix.dtype) && reduction.power == 0;
+  if (simple && fits) {
     return reduce_in<float>(reduction, matrix, totals);
   }
   reduce_in<double>(reduction, matrix, totals);

@@ -30,10 +30,15 @@ class Groups {
     if (x.rank() != 4) x = x.apply(Op::Expand, {x.ints({1, 1, 1, 1})}).with_rank(4);
     if (!count_ || x.known_size(1) == 1) return shared(x);
     const Term groups = min(x.size_along(1), count_);
-    return x.unsqueezed({1}).reshaped(concat({x.ints({0}), groups, x.ints({-1, 0, 0})}, 0));
+    const Term each = x.size_along(1) / groups;
+    return x.unsqueezed({1}).reshaped(concat({x.ints({0}), groups, each, x.ints({0, 0})}, 0));
   }
 
-  Term joined(Term x) const { return count_ ? x.reshaped({0, 1, -1, 0, 0}).squeezed({1}) : x; }
+  Term joined(Term x) const {
+    if (!count_) return x;
+    const Term heads = x.size_along(1) * x.size_along(2);
+    return x.reshaped(concat({x.ints({0, 1}), heads, x.ints({0, 0})}, 0)).squeezed({1});
+  }
 
   Term transposed(Term x) const { return shared(x.transposed({0, 1, 3, 2})); }
 

@@ -52,8 +52,9 @@ std::optional<std::string> GeneralReduction::obstacle(DType dtype) const {
 
 Term GeneralReduction::apply(Term x, const Dims& axes) const {
   if (const std::optional<std::string> reason = obstacle(x.dtype())) fail("{}", *reason);
-  const Term wide =
-      x.cast(is_half(x.dtype()) || x.dtype() == DType::kF32 ? DType::kF32 : DType::kF64);
+  const DType dtype = is_half(x.dtype()) || x.dtype() == DType::kF32 ? DType::kF32 : DType::kF64;
+  // A high power leaves fp32's range long before its root does.
+  const Term wide = x.cast(is_norm() && p != 1 && p != 2 ? DType::kF64 : dtype);
   const auto reduce = [&](Op op, Term terms) {
     return terms.apply(op, {x.ints({axes.begin(), axes.end()})}, {{"noop_with_empty_axes", 1}});
   };
@@ -61,7 +62,7 @@ Term GeneralReduction::apply(Term x, const Dims& axes) const {
   const Term sum = reduce(Op::ReduceSum, lp_power(wide, p));
   const bool floors = algorithm == Algorithm::kNormMax || algorithm == Algorithm::kNormPowerMax;
   const Term guarded = floors ? sum.apply(Op::Max, {sum.scalar(eps)}) : sum + eps;
-  return algorithm <= Algorithm::kNormSum ? lp_root(guarded, p) : guarded;
+  return (algorithm <= Algorithm::kNormSum ? lp_root(guarded, p) : guarded).cast(dtype);
 }
 
 Term lp_power(Term x, double p) {
@@ -78,7 +79,8 @@ Term rounded_to(Term x, DType dtype) {
   if (!is_float(x.dtype())) fail("the value is {}; expected a float type", name_of(x.dtype()));
   if (is_float(dtype)) return x.cast(dtype);
   if (is_byte(dtype)) {
-    const Term real = x.cast(DType::kF32);
+    // Rounding fp64 to fp32 first could make a tie of what is not one.
+    const Term real = (x.dtype() == DType::kF64 ? x.apply(Op::Round) : x).cast(DType::kF32);
     return real.apply(Op::QuantizeLinear,
                       {real.scalar(1), {x.builder, x.builder->scalar(0, dtype)}});
   }

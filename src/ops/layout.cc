@@ -13,6 +13,21 @@ constexpr int64_t kLargestBlock = 1 << 12;
 constexpr std::string_view kAxisLetters = "abcdefghijkl";
 constexpr std::string_view kBlockedLetters = "ABCDEFGHIJKL";
 
+// oneDNN's names for the layouts of images, such as nChw16c, in the letters of their axes.
+std::string in_axis_letters(std::string_view tag) {
+  std::string spelled(tag);
+  if (tag.find_first_of("nN") == std::string_view::npos) return spelled;
+  std::string axes = "ncdhw";
+  std::erase_if(axes, [&](char axis) {
+    return std::ranges::none_of(tag, [&](char c) { return (c | ' ') == axis; });
+  });
+  for (char& letter : spelled) {
+    const size_t axis = axes.find(static_cast<char>(letter | ' '));
+    if (axis != std::string::npos) letter = (letter < 'a' ? kBlockedLetters : kAxisLetters)[axis];
+  }
+  return spelled;
+}
+
 ir::Ints ints_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
 Term reshape(Term x, const Shape& shape) {
@@ -21,7 +36,9 @@ Term reshape(Term x, const Shape& shape) {
 
 }  // namespace
 
-Layout::Layout(std::string_view tag) : tag_(tag) {
+Layout::Layout(std::string_view given) : tag_(given) {
+  const std::string spelled = in_axis_letters(given);
+  std::string_view tag = spelled;
   const auto refuse = [&](std::string_view why) {
     fail("tag {} is malformed: {}", in_quotes(tag_), why);
   };

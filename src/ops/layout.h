@@ -9,8 +9,8 @@ namespace narrowcast::ops {
 /// "axb" is channels-last, and "aBx16b" is [a][b / 16][x...][16], padded with zeros.
 class Layout {
  public:
-  /// Fails if `tag` is malformed.
-  explicit Layout(std::string_view tag);
+  /// Also takes an image's tags, such as nhwc and nChw16c. Fails if the tag is malformed.
+  explicit Layout(std::string_view given);
 
   bool fits(int64_t rank) const;
   /// The shape of the row-major array that holds a tensor of `shape`.

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/errors.h"
+#include "ops/require.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
 
@@ -22,8 +23,7 @@ Term wide(Term x) { return x.cast(DType::kF64); }
 Term clip(Term x, Term low, Term high) { return x.apply(Op::Clip, {low, high}); }
 Term at_most_zero(Term x) { return x.apply(Op::Min, {x.scalar(0)}); }
 
-// `a`, if `a relation b` holds. ONNX cannot assert, so a Gather that is named after the rule is
-// sent out of its range, which fails in any runtime.
+// `a`, if `a relation b` holds.
 Term require(Term a, Op relation, Term b, std::string_view operation, std::string_view rule) {
   if (constant_of(a) && constant_of(b)) {
     const auto left = scalar_of<float>(*constant_of(a));
@@ -31,11 +31,8 @@ Term require(Term a, Op relation, Term b, std::string_view operation, std::strin
     if (relation == Op::Less ? left < right : left <= right) return a;
     fail("expected {}, but got {} and {}", rule, left, right);
   }
-  const Term broken = a.apply(relation, {b}).apply(Op::Not).cast(DType::kI64);
-  const Term list = a.unsqueezed({0});
-  const std::string name = fmt::format("{} expects {}", operation, rule);
-  ir::Node check{.op = Op::Gather, .inputs = {list.id, broken.id}, .name = name, .origin = name};
-  return {a.builder, a.builder->add(std::move(check), 1)[0]};
+  const std::string message = fmt::format("{} expects {}, but got {{}} and {{}}", operation, rule);
+  return require_that(a, a.apply(relation, {b}), message, {a, b});
 }
 
 // To the nearest integer, with ties away from zero. Adding a whole half would carry the float just

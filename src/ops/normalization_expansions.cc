@@ -159,8 +159,14 @@ void reduce_log_sum(Expansion& e) {
 }
 
 void reduce_squares(Expansion& e) {
-  const Term sum = reduce_alike(e, Op::ReduceSum, e.input(0) * e.input(0));
-  e.result(e.node().op == Op::ReduceL2 ? sum.apply(Op::Sqrt) : sum);
+  e.result(reduce_alike(e, Op::ReduceSum, e.input(0) * e.input(0)));
+}
+
+// The norm of integers may fit their type where its square does not.
+void reduce_l2(Expansion& e) {
+  const DType dtype = e.input(0).dtype();
+  const Term x = is_float(dtype) ? e.input(0) : e.input(0).cast(DType::kF64);
+  e.result(reduce_alike(e, Op::ReduceSum, x * x).apply(Op::Sqrt).cast(dtype));
 }
 
 void reduce_log_sum_exp(Expansion& e) {
@@ -191,7 +197,7 @@ constexpr Definition kExpansions[] = {
     expanded(Op::GlobalLpPool, global_lp_pool),
     expanded(Op::ReduceLogSum, reduce_log_sum),
     expanded(Op::ReduceL1, reduce_l1),
-    expanded(Op::ReduceL2, reduce_squares),
+    expanded(Op::ReduceL2, reduce_l2),
     expanded(Op::ReduceSumSquare, reduce_squares),
     expanded(Op::ReduceLogSumExp, reduce_log_sum_exp),
 };

@@ -3,6 +3,7 @@
 #include "ops/per_call.h"
 #include "ops/recurrence.h"
 #include "ops/registry.h"
+#include "ops/require.h"
 
 namespace narrowcast::ops {
 namespace {
@@ -74,7 +75,15 @@ class Looper {
     const Term steps = projected.size_along(0).squeezed({0});
     const Term zeros = projected.scalar(0).apply(Op::Expand, {state_shape(projected, 1, 1)});
     const auto initial = [&](size_t operand) {
-      return (e_.input(operand) ? shaped(e_.input(operand), projected, 1, 1) : zeros).id;
+      if (!e_.input(operand)) return zeros.id;
+      const Term given = e_.input(operand).with_rank(2);
+      const Term sizes = given.apply(Op::Shape);
+      const Term wanted = state_shape(projected, 1, 1);
+      return require_that(given, sizes.apply(Op::Equal, {wanted}),
+                          "the initial state must have a row of the hidden size for each sequence, "
+                          "but has {} in place of {}",
+                          {sizes, wanted})
+          .id;
     };
     const bool cell_rows = e_.wants(Recurrence::kCellRows);
     ir::Node loop{.op = Op::Loop, .inputs = {steps.id, kAbsent, initial(kHidden), initial(kCell)}};
@@ -163,12 +172,8 @@ void recurrence(Expansion& e) {
   for (const Term result : Looper(e).run()) e.result(result);
 }
 
-// The lengths as they are, once they are seen to fit the other operands.
-ir::Type sequence_lengths(const Query& q, size_t) { return {q.dtype(0), Shape{q.size(0)}}; }
-
 constexpr Definition kDefinitions[] = {
     expanded(Op::Recurrence, recurrence, Role::kProduct),
-    core(Op::SequenceLengths, sequence_lengths, Role::kShape),
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "ops/expansion.h"
 #include "ops/recurrence.h"
 #include "ops/registry.h"
+#include "ops/require.h"
 
 namespace narrowcast::ops {
 namespace {
@@ -27,12 +28,27 @@ int64_t checked_size(int64_t size) {
   return size;
 }
 
-Term checked_lengths(Term lengths, Term x, bool packed, Term hidden = {}, Term cell = {}) {
-  if (!lengths) return lengths;
-  if (is_float(lengths.dtype()))
-    fail("the lengths are {}; expected integers", name_of(lengths.dtype()));
-  return lengths.cast(DType::kI64)
-      .apply(Op::SequenceLengths, {x, hidden, cell}, {{"packed", int64_t{packed}}});
+// `x` is [rows, width] if the sequences are packed, and otherwise [steps, sequences, width].
+Term checked_lengths(Term given, Term x, bool packed) {
+  if (!given) return given;
+  if (is_float(given.dtype()))
+    fail("the lengths are {}; expected integers", name_of(given.dtype()));
+  expect_shape(given, "the list of lengths", {kDynamic});
+  const Term lengths = given.cast(DType::kI64).with_rank(1);
+  const Term count = lengths.size_along(0);
+  const Term rows = x.size_along(0);
+  const Term whole = packed ? rows : x.size_along(1);
+  const Term fits = lengths.apply(Op::GreaterOrEqual, {lengths.scalar(0)})
+                        .apply(Op::And, {lengths.apply(Op::LessOrEqual, {rows})});
+  const Term bounded =
+      require_that(lengths, fits,
+                   "each length must be from 0 to that of the input, but sequence {} has {} of {}",
+                   {count_up_to(count), lengths, rows});
+  const Term total = packed ? bounded.apply(Op::ReduceSum) : count;
+  return require_that(bounded, total.apply(Op::Equal, {whole}),
+                      packed ? "the lengths must add up to the input's rows, but come to {} of {}"
+                             : "each sequence needs one length, but there are {} for {}",
+                      {total, whole});
 }
 
 std::vector<Term> add_recurrence(const Recurrence& layer, std::initializer_list<Term> operands,
@@ -162,8 +178,10 @@ void onnx_layer(Expansion& e) {
 // four is followed by the peepholes, if there are any.
 void packed_lstm(Expansion& e) {
   enum Operand : uint8_t { kX, kLengths, kInputWeights, kHiddenWeights, kBias, kHidden, kCell };
+  static constexpr std::string_view kNames[] = {"x",    "lengths", "weight_x", "weight_h",
+                                                "bias", "h0",      "c0"};
   for (const Operand operand : {kX, kLengths, kInputWeights, kHiddenWeights}) {
-    if (!e.input(operand)) fail("input {} is missing", static_cast<int>(operand));
+    if (!e.input(operand)) fail("{} is missing", kNames[operand]);
   }
   for (const auto& [name, value] : e.attributes()) {
     if (std::ranges::count(kPackedAttributes, name) == 0)
@@ -174,7 +192,8 @@ void packed_lstm(Expansion& e) {
   const auto real = [&](Operand operand) {
     const Term x = e.input(operand);
     if (x && !is_float(x.dtype())) {
-      fail("input {} is {}; expected a float type", static_cast<int>(operand), name_of(x.dtype()));
+      fail("{} is {}; expected a float type, as DequantizeLinear gives", kNames[operand],
+           name_of(x.dtype()));
     }
     return x ? x.cast(wide) : x;
   };
@@ -209,8 +228,7 @@ void packed_lstm(Expansion& e) {
   }
   const std::vector<Term> results =
       add_recurrence(layer,
-                     {projected, real(kHiddenWeights),
-                      checked_lengths(e.input(kLengths), x, true, e.input(kHidden), e.input(kCell)),
+                     {projected, real(kHiddenWeights), checked_lengths(e.input(kLengths), x, true),
                       real(kHidden), real(kCell), peepholes},
                      4);
   const DType dtype = e.attributes().flag("fp32_output") ? wide : given;

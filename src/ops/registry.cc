@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ops/microsoft/families.h"
+#include "ops/require.h"
 #include "ops/tosa/tosa.h"
 
 namespace narrowcast::ops {
@@ -35,6 +36,7 @@ Table make_table() {
            recurrence_definitions(),
            recurrent_expansions(),
            reduction_rules(),
+           require_rules(),
            resize_rules(),
            selection_rules(),
            signal_operators(),
@@ -45,7 +47,6 @@ Table make_table() {
            tosa::movement_expansions(),
            tosa::product_expansions(),
            tosa::reduction_expansions(),
-           tosa::require_rules(),
            tosa::resize_expansions(),
        }) {
     for (const Definition& entry : family) table[static_cast<size_t>(entry.op)] = entry;

@@ -34,7 +34,6 @@ std::span<const Entry> reduction_kernels();
 std::span<const Entry> product_kernels();
 std::span<const Entry> require_kernels();
 std::span<const Entry> resize_kernels();
-std::span<const Entry> sequence_length_kernels();
 
 /// Calls `visitor.operator()<T>()` with the type in which elements of `dtype` are computed.
 template <class Visitor>

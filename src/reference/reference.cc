@@ -34,12 +34,23 @@ std::unique_ptr<runtime::Program> compile(ir::Module& module, Rounding rounding)
 
 const Entry& entry_for(Op op) {
   for (const auto family : {
-           col2im_kernels(),      container_kernels(),       determinant_kernels(),
-           elementwise_kernels(), grid_sample_kernels(),     indexing_kernels(),
-           movement_kernels(),    product_kernels(),         quantization_kernels(),
-           random_kernels(),      reduction_kernels(),       region_kernels(),
-           require_kernels(),     resize_kernels(),          scatter_kernels(),
-           selection_kernels(),   sequence_length_kernels(), signal_kernels(),
+           col2im_kernels(),
+           container_kernels(),
+           determinant_kernels(),
+           elementwise_kernels(),
+           grid_sample_kernels(),
+           indexing_kernels(),
+           movement_kernels(),
+           product_kernels(),
+           quantization_kernels(),
+           random_kernels(),
+           reduction_kernels(),
+           region_kernels(),
+           require_kernels(),
+           resize_kernels(),
+           scatter_kernels(),
+           selection_kernels(),
+           signal_kernels(),
            suppression_kernels(),
        }) {
     const auto found = std::ranges::find(family, op, &Entry::op);

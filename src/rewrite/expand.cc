@@ -4,6 +4,7 @@
 
 #include "ops/expansion.h"
 #include "ops/registry.h"
+#include "ops/require.h"
 
 namespace narrowcast {
 namespace {
@@ -52,14 +53,16 @@ bool expand_into_onnx(Module& module) {
   // Before opset 13, Softmax's axis and negative axes meant other things.
   module.opset = std::max<int64_t>(module.opset, 13);
   expand(module, [](const Node& node) { return is_onnx(node.op); });
-  Rewriter::apply(module, [&](Rewriter&, Node& node) {
+  Rewriter::apply(module, [&](Rewriter& rw, Node& node) {
+    if (node.op == Op::Require) {
+      rw.define(node.output(), ops::as_guard(rw, node));
+      return true;
+    }
     if (const auto name = names.find(node.origin); name != names.end()) {
       name_part(module, node, name->second);
     }
     if (node.op == Op::Maximum) node.op = Op::Max;
     if (node.op == Op::Minimum) node.op = Op::Min;
-    // ONNX has no operator that checks.
-    if (node.op == Op::SequenceLengths) node = {Op::Identity, {node.inputs[0]}, node.outputs};
     return false;
   });
   return true;

@@ -94,7 +94,8 @@ std::optional<int64_t> count_stacked(const NamedTensors& arrays, const std::vect
   bool is_batch = true;  // Of rows that are samples in their own right.
   for (const Port& port : inputs) {
     const auto found = arrays.find(port.name);
-    if (found == arrays.end() || found->second.rank() == 0) return std::nullopt;
+    if (found == arrays.end()) return std::nullopt;
+    if (found->second.rank() == 0) continue;  // All the samples share it.
     const Shape& shape = found->second.shape();
     const bool as_row = port.shape && shape.size() > 1 && port.admits(Shape{1} + shape.from(1));
     if (!as_row && !port.admits(shape.from(1))) return std::nullopt;

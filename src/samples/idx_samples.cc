@@ -48,7 +48,8 @@ Tensor stacked(const Tensor& array, const Port& port) {
   if (row.shape && !row.shape->empty()) {
     const int64_t batch = std::exchange((*row.shape)[0], 1);
     const std::optional<Shape> shape = fitted(item, row);
-    if (shape && batch > 1 && count % batch == 0) {
+    if (shape && batch > 1) {
+      if (count % batch != 0) fail("its {} items do not make whole batches of {}", count, batch);
       return reshaped(array, Shape{count / batch, batch} + shape->from(1));
     }
   }
@@ -59,7 +60,6 @@ Tensor stacked(const Tensor& array, const Port& port) {
 
 bool is_idx(const std::filesystem::path& path, std::string_view bytes) {
   const std::string name = path.filename();
-  if (name.ends_with(".npy") || name.ends_with(".npz")) return false;
   return bytes.starts_with(std::string_view("\0\0", 2)) || is_gzip(bytes) ||
          name.find("idx") != std::string::npos || name.ends_with("ubyte");
 }

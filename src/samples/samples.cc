@@ -18,8 +18,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// The key of the array in np.savez(path, x).
+constexpr const char* kUnnamed = "arr_0";
+
 bool has_extension(const fs::path& path, const char* extension) {
   return strcasecmp(path.extension().c_str(), extension) == 0;
+}
+
+bool is_numpy_file(const fs::path& path) {
+  std::error_code unreadable;
+  return (has_extension(path, ".npz") || has_extension(path, ".npy")) &&
+         !fs::is_directory(path, unreadable);
 }
 
 bool is_carried(const Port& port, const Feeding& feeding) {
@@ -72,24 +81,27 @@ NamedTensors unstacked(NamedTensors arrays, int64_t index, const std::vector<Por
   return arrays;
 }
 
-// np.savez(path, x) gives its array a name of its own, which will do where one input is `needed`.
+// An unnamed array will do where one input is `needed`.
 NamedTensors parse_sample_npz(std::string_view bytes, const std::vector<Port>& inputs,
                               const std::vector<Port>& needed) {
   const auto is_input = [&](const std::string& name) {
     return std::ranges::count(inputs, name, &Port::name) > 0;
   };
   NamedTensors arrays = parse_npz(bytes, is_input);
-  const std::string unnamed = "arr_0";
-  if (needed.size() != 1 || arrays.size() != 1 || !arrays.contains(unnamed)) return arrays;
-  return {{needed[0].name, parse_npz(bytes, [](const std::string&) { return true; })[unnamed]}};
+  if (needed.size() != 1 || arrays.size() != 1 || !arrays.contains(kUnnamed)) return arrays;
+  return {{needed[0].name, parse_npz(bytes, [](const std::string&) { return true; })[kUnnamed]}};
 }
 
 NamedTensors read_arrays(const fs::path& path, const std::vector<Port>& inputs,
                          const Feeding& feeding) {
   const MappedFile file = map_file(path);
   const std::vector<Port> needed = required(inputs, feeding);
-  if (is_idx(path, file.bytes)) return read_idx_samples(file.bytes, needed);
-  if (!has_extension(path, ".npy")) return parse_sample_npz(file.bytes, inputs, needed);
+  if (!file.bytes.starts_with("\x93NUMPY")) {
+    if (!is_numpy_file(path) && is_idx(path, file.bytes))
+      return read_idx_samples(file.bytes, needed);
+    if (file.bytes.starts_with("PK") || !has_extension(path, ".npy"))
+      return parse_sample_npz(file.bytes, inputs, needed);
+  }
   if (needed.size() != 1) {
     fail("an .npy file holds one array; expected an .npz file with {}", list_names(needed));
   }
@@ -113,28 +125,40 @@ bool is_test_data_set(const fs::path& path) {
   return fs::exists(path / "input_0.pb", unreadable);
 }
 
-bool is_numpy_file(const fs::path& path) {
-  std::error_code unreadable;
-  return (has_extension(path, ".npz") || has_extension(path, ".npy")) &&
-         !fs::is_directory(path, unreadable);
-}
-
-// Beside .npz samples, an .npy file that could not be one holds something else, such as labels.
-void drop_stray_arrays(std::vector<fs::path>& paths, const std::vector<Port>& inputs,
-                       const Feeding& feeding) {
+// Beside .npz samples, an .npz file with none of the inputs holds something else, such as labels,
+// and so does an .npy file that could not be a sample.
+void drop_strays(std::vector<fs::path>& paths, const std::vector<Port>& inputs,
+                 const Feeding& feeding) {
+  const std::vector<Port> needed = required(inputs, feeding);
   const auto is_npz = [](const fs::path& path) {
     return has_extension(path, ".npz") && is_numpy_file(path);
   };
-  if (std::ranges::none_of(paths, is_npz)) return;
-  std::erase_if(paths, [&](const fs::path& path) {
+  const auto is_stray_npz = [&](const fs::path& path) {
+    if (!is_npz(path) || needed.empty()) return false;
+    bool has_input = false;
+    with_context(printable(path.string()), [&] {
+      parse_npz(map_file(path).bytes, [&](const std::string& key) {
+        has_input |= std::ranges::count(inputs, key, &Port::name) > 0 ||
+                     (key == kUnnamed && needed.size() == 1);
+        return false;
+      });
+    });
+    return !has_input;
+  };
+  std::vector<fs::path> kept;
+  std::ranges::remove_copy_if(paths, std::back_inserter(kept), is_stray_npz);
+  if (std::ranges::none_of(kept, is_npz)) return;
+  std::erase_if(kept, [&](const fs::path& path) {
     if (!has_extension(path, ".npy")) return false;
     try {
-      conform(read_arrays(path, inputs, feeding), required(inputs, feeding));
-      return false;
+      conform(read_arrays(path, inputs, feeding), needed);
     } catch (const Error&) {
       return true;
     }
+    fail("{} could be a sample or not, as the others are .npz files; move it, or save it as one",
+         printable(path.string()));
   });
+  paths = std::move(kept);
 }
 
 // Without hidden files, and with 2.npz before 10.npz.
@@ -163,7 +187,7 @@ std::vector<Samples::Entry> Samples::list_folder(const fs::path& folder,
   std::vector<Entry> entries;
   std::set<std::string> stems;
   std::vector paths = is_test_data_set(folder) ? std::vector{folder} : entries_of(folder);
-  drop_stray_arrays(paths, inputs, feeding);
+  drop_strays(paths, inputs, feeding);
   for (const fs::path& path : paths) {
     const bool numpy = is_numpy_file(path);
     if (!numpy && !is_test_data_set(path)) continue;
@@ -196,7 +220,9 @@ Samples Samples::open(const fs::path& path, std::vector<Port> inputs, Feeding fe
                          [=] { return (*slice)(index); }, path});
     }
   }
-  if (entries.empty()) fail("{} holds no samples; expected .npz or .npy files", label);
+  if (entries.empty())
+    fail("{} holds no samples; expected .npz or .npy files, or the name of one stacked file",
+         label);
   return {std::move(entries), std::move(inputs), std::move(feeding)};
 }
 

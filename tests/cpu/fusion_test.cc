@@ -88,6 +88,9 @@ TEST_P(Fusion, AReductionTakesInItsCastItsPowerAndItsPostOps) {
   expect_lowering(R"((float16[9, 70] x, float[70] w) => (float[] y) <int64[1] axes = {0}> {
                     f = Cast<to = 1>(x) n = ReduceL2(f, axes) s = Sub(w, n) y = Sigmoid(s) })",
                   "FusedReduction");
+  expect_lowering(R"((int8[9, 70] x) => (float[] y) <int64[1] axes = {1}> {
+                    d = Cast<to = 11>(x) m = ReduceMean(d, axes) f = Cast<to = 1>(m) y = Exp(f) })",
+                  "FusedReduction");
 }
 
 TEST_P(Fusion, ARecurrentLayerKeepsItsWeightsNarrow) {

@@ -42,7 +42,9 @@ def test_lists_multiply_in_order_and_hold_until_reset():
     ]
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")]
+)
 def test_batch_files_nest_and_share_their_state(tmp_path, encoding, newline):
     (tmp_path / "inner").write_text("3x2:\\\n  3x1 # 9:1\n--alg=min\n", encoding, newline=newline)
     (tmp_path / "outer").write_text("--alg=max --batch=inner\n#\n7:1", encoding, newline=newline)
@@ -58,6 +60,13 @@ def test_batch_files_nest_and_share_their_state(tmp_path, encoding, newline):
         ("--reduction --sdt=s8 --alg=norm_lp_max 4:1", "SKIPPED (Invalid case: a norm needs fl", 0),
         ("--reduction --p=0.5 --alg=norm_lp_sum 4:1", "SKIPPED (Invalid case: a norm needs a f", 0),
         ("--reduction --stag=abc 4x2:1x2", "SKIPPED (Invalid case: a tag", 0),
+        (
+            "--reduction -v1 --alg=SUM --stag=nChw16c --attr-post-ops=ADD:f32:PER_OC 2x3x4x5:1x3",
+            "PASSED",
+            0,
+        ),
+        ("--reduction --attr-post-ops=linear:0.3+round 40x40:1x40", "PASSED", 0),
+        ("--reduction --alg=norm_lp_sum --p=40 40x40:1x40", "PASSED", 0),
         ("--reduction --sdt=s4 4:1", "UNIMPLEMENTED", 1),
         ("--reduction 4x3:2x3", "INVALID_ARGUMENTS (axis 0 goes from 4 to 2", 1),
         ("--reduction 4x3:4x3", "INVALID_ARGUMENTS (no axis is reduced", 1),
@@ -108,6 +117,9 @@ def test_timing_adds_a_line_of_figures():
         ("--reduction --batch=nowhere", "nowhere"),
         ("--reduction --isa=Z80 4:1", "Z80"),
         ("--conv ic3oc4ih5", "kh is missing"),
+        ("--conv ic1ih10oc1kh3kw1", "iw is missing"),
+        ("--conv ic1ih10oh2oc1kh3ph0", "part of the input unread"),
+        ("--lstm --lengths=2,3 dhc4", "as in 2x3x5x4"),
         ("--conv ic3oc4ih5kh3zz1", "but got 'zz'"),
         ("--lstm --lengths=2x-1 dhc4", "--lengths: expected a whole number"),
         ("--lstm --lengths=2x3 mb3dhc4", "2 sequences"),

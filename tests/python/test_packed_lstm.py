@@ -139,15 +139,18 @@ def test_the_saved_model_runs_in_onnx_runtime(tmp_path):
     peer = onnxruntime.InferenceSession(tmp_path / "lstm.onnx")
     got = peer.run(None, {"x": x, "lengths": np.array(LENGTHS)})
     np.testing.assert_allclose(got, formula(x, LENGTHS, **operands, reverse=True), atol=1e-5)
+    for session in (peer, narrowcast.InferenceSession(tmp_path / "lstm.onnx")):
+        with pytest.raises(Exception, match="each length must be from 0"):
+            session.run(None, {"x": x, "lengths": np.array([-1, 6, 5, 4])})
 
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("lengths", "cause"),
     [
-        ((2, 3, 5, 3), "the lengths add up to 13, but the input has 14 rows"),
-        ((2, -3, 11, 4), "sequence 1 has length -3"),
-        ((2**62, 2**62, 2**62, 2**62 + 14), "sequence 0 has length 4611686018427387904"),
+        ((2, 3, 5, 3), "add up to the input's rows, but come to 13 of 14"),
+        ((2, -3, 11, 4), "sequence 1 has -3"),
+        ((2**62, 2**62, 2**62, 2**62 + 14), "sequence 0 has 4611686018427387904"),
         ((14,), "initial state"),
     ],
 )
@@ -162,7 +165,7 @@ def test_malformed_lengths_are_named(mode, lengths, cause):
     [
         ({"bias": np.zeros(65, "f")}, "64 elements, or 112"),
         ({"weight_x": np.zeros((9, 64), "f")}, r"weight_x has shape \[9, 64\]; expected \[8, 64\]"),
-        ({"weight_h": np.zeros((16, 64), "b")}, "int8; expected a float"),
+        ({"weight_h": np.zeros((16, 64), "b")}, "weight_h is int8; expected a float"),
         ({"activations": ("sigmoid", "tan", "tanh")}, "no activation 'tan'"),
         ({"schedule": "batch"}, "not step or sequence"),
     ],

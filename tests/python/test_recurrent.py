@@ -96,11 +96,11 @@ def test_batch_first_is_the_transpose(op):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
-    ("lengths", "cause"), [([1, 7, 1], "sequence 1 has length 7"), ([-1, 1, 1], "length -1")]
+    ("lengths", "cause"), [([1, 7, 1], "sequence 1 has 7"), ([-1, 1, 1], "sequence 0 has -1")]
 )
 def test_bad_lengths_are_named(mode, lengths, cause):
     model, feeds = layer("GRU", "", ", b, n")
-    with pytest.raises(narrowcast.Error, match=f"GRU.*{cause}; expected 0 to 6"):
+    with pytest.raises(narrowcast.Error, match=f"GRU.*each length must be.*{cause} of 6"):
         run(model, feeds | {"n": np.int32(lengths)}, mode)
 
 

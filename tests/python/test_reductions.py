@@ -84,6 +84,7 @@ def blocked(x, a, b):
     ("tag", "store"),
     [
         ("axb", lambda x: x.transpose(0, 2, 1)),
+        ("nCw8c", lambda x: blocked(x, 1, 8)[:, :, :, 0]),
         ("bac", lambda x: x.transpose(1, 0, 2)),
         ("aBx8b", lambda x: blocked(x, 1, 8)[:, :, :, 0]),
         ("ABx4a16b", lambda x: blocked(x, 4, 16)),
@@ -135,3 +136,14 @@ def test_an_int32_sum_wraps():
 def test_global_lp_pool(p):
     feeds = {"x": normal(2, 3, 5, 4)}
     assert_agrees(build(f"y = GlobalLpPool<p={p}>(x)", feeds), feeds)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_results_that_fit_are_not_lost_on_the_way(mode):
+    x = np.int32([30000, 40000])
+    model = build("y = ReduceL2(x)", {"x": x}).SerializeToString()
+    assert narrowcast.InferenceSession(model, mode=mode).run(None, {"x": x})[0] == 50000
+    got = run(np.float32([30, 30]), lambda g, v: g.reduction(v, 0, "norm_lp_sum", p=40), mode)
+    np.testing.assert_allclose(got, 30 * 2 ** (1 / 40), rtol=1e-6)
+    got = run(np.array([0.5 + 1e-12, 2.5]), lambda g, v: g.round_to(v, "int8"), mode)
+    assert got.tolist() == [1, 2]

@@ -58,6 +58,7 @@ def write_zip64(path, x):
 def write_with_strays(path, x):
     np.savez(path, x=x)
     np.save(path.with_name("labels.npy"), np.arange(11))
+    np.savez(path.with_name("answers.npz"), labels=np.arange(11))
     for name in (f"._{path.name}.npz", ".DS_Store", "Thumbs.db", "notes.txt", "1.npz.bak"):
         path.with_name(name).write_bytes(b"\x00\x05\x16\x07 not an array")
     for name in ("__MACOSX", "old.npz"):
@@ -190,3 +191,18 @@ def test_extra_keys_of_a_dict_may_hold_anything():
     clean = narrowcast.verify(model, samples=[{"x": x} for x in SAMPLES])
     labelled = [{"x": x[0].tolist(), "label": "cat", "boxes": [[1], [2, 3]]} for x in SAMPLES]
     assert narrowcast.verify(model, samples=labelled).error == clean.error > 0
+
+
+def test_an_npy_file_that_might_be_a_sample_is_not_guessed_at(tmp_path):
+    model = save(build("y = Neg(x)", "float[3] x"), tmp_path / "model.onnx")
+    np.savez(tmp_path / "0.npz", x=normal(3))
+    np.save(tmp_path / "mean.npy", normal(3))
+    result = command("run", model, "--data", tmp_path, "-o", tmp_path / "out", status=2)
+    assert "mean.npy could be a sample or not" in result.stderr
+
+
+def test_stacked_samples_share_a_scalar(tmp_path):
+    model = save(build("y = Mul(x, m)", "float[n, 3] x, float m"), tmp_path / "model.onnx")
+    np.savez(tmp_path / "all.npz", x=np.ones((5, 1, 3)), m=2.0)
+    command("run", model, "--data", tmp_path / "all.npz", "-o", tmp_path / "out")
+    assert np.load(tmp_path / "out/004.npz")["y"].tolist() == [[2, 2, 2]]

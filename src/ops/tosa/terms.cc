@@ -5,16 +5,10 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "ops/require.h"
 
 namespace narrowcast::ops::tosa {
 namespace {
-
-Term add_require(Term value, Term holds, ir::Attributes attributes,
-                 std::initializer_list<Term> shown) {
-  ValueIds inputs{value.id, holds.id};
-  for (const Term& term : shown) inputs.push_back(term.id);
-  return {value.builder, value.builder->add(Op::Require, std::move(inputs), std::move(attributes))};
-}
 
 // Only int8 may have a zero point. Import has refused a constant one of another type.
 Term with_zero_point(Term x, Op op, Term zero_point) {
@@ -24,15 +18,7 @@ Term with_zero_point(Term x, Op op, Term zero_point) {
                       zero_point);
 }
 
-ir::Type same_as_first(const Query& q, size_t) {
-  return q.shape(0) ? ir::Type{q.dtype(0), *q.shape(0)} : ir::Type{q.dtype(0)};
-}
-
-constexpr Definition kRules[] = {core(Op::Require, same_as_first)};
-
 }  // namespace
-
-std::span<const Definition> require_rules() { return kRules; }
 
 Term within(Term x, double low, double high) {
   return both(at_least(x, low), x.apply(Op::LessOrEqual, {x.scalar(high)}));
@@ -126,11 +112,11 @@ DType result_type(const Expansion& e) {
 
 Term require(Term value, Term holds, const std::string& message,
              std::initializer_list<Term> shown) {
-  return add_require(value, holds, {{"message", message}}, shown);
+  return require_that(value, holds, message, shown, Breach::kUnpredictable);
 }
 
 Term error_unless(Term value, Term holds, const std::string& message, Term shown) {
-  return add_require(value, holds, {{"message", message}, {"error", 1}}, {shown});
+  return require_that(value, holds, message, {shown});
 }
 
 Term require_within(const Expansion& e, Term x, double low, double high, std::string_view what) {

@@ -28,6 +28,5 @@ std::span<const Definition> resize_expansions();
 /// Require(value, condition, shown...) is `value`. Where `condition` is false it fails with its
 /// "message", each {} of which stands for that element of the next operand shown. The failure is
 /// Unpredictable unless "error" is set.
-std::span<const Definition> require_rules();
 
 }  // namespace narrowcast::ops::tosa

@@ -56,13 +56,33 @@ std::vector<Form> common_forms(const Site& site) {
   return forms;
 }
 
+// A repair suits one reader, so the other needs a copy. Two narrow ones still halve the weights.
+void add_repaired_forms(Site& site) {
+  if (site.members.size() > 2) return;
+  for (const Site::Member& member : site.members) {
+    for (const Form& form : member.options.forms) {
+      const bool is_int8 = form.weights != Storage::kInt4 && form.weights != Storage::kFp8;
+      if (form.is_repaired() && is_int8 && std::ranges::count(site.forms, form) == 0) {
+        site.forms.push_back(form);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Form Site::form_of(const Member& member, size_t rung) const {
   if (rung >= forms.size()) return {};
   const Form& form = forms[rung];
-  const bool is_own = std::ranges::count(member.options.forms, form) > 0;
-  return is_own ? form : Form{.weights = form.weights};
+  if (std::ranges::count(member.options.forms, form) > 0) return form;
+  return form.is_repaired() ? member.options.forms.back() : Form{.weights = form.weights};
+}
+
+double Site::bytes_for_each_weight(size_t rung) const {
+  if (!forms[rung].is_repaired()) return bytes_per_weight(forms[rung].weights);
+  double bytes = 0;
+  for (const Member& member : members) bytes += bytes_per_weight(form_of(member, rung).weights);
+  return bytes;
 }
 
 std::vector<Site> find_sites(const ir::Module& module, const Target& target, const Request& request,
@@ -94,7 +114,10 @@ std::vector<Site> find_sites(const ir::Module& module, const Target& target, con
     readers[module.values[id].constant.data()] += uses[id];
   for (const auto& [weights, index] : by_weights) {
     Site& site = sites[index];
-    if (site.members.size() > 1) site.forms = common_forms(site);
+    if (site.members.size() > 1) {
+      site.forms = common_forms(site);
+      add_repaired_forms(site);
+    }
     const auto stays_wide = [](const Site::Member& member) { return member.options.forms.empty(); };
     if (readers[weights] == site.members.size() && std::ranges::none_of(site.members, stays_wide))
       continue;

@@ -21,6 +21,8 @@ struct Site {
 
   /// What `member` does on `rung`, which may be one past the last.
   Form form_of(const Member& member, size_t rung) const;
+  /// On a rung with a repair, each member has its own copy of the weights.
+  double bytes_for_each_weight(size_t rung) const;
 };
 
 /// The sites of a module, without the forms that `request` rules out. Nodes whose results are

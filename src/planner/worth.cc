@@ -95,7 +95,7 @@ std::vector<Ladder> weigh_sites(Workshop& workshop, const Request& request) {
     std::vector<std::pair<double, Form>> rungs;
     for (size_t rung = 0; rung < site.forms.size(); ++rung) {
       const Form& form = site.forms[rung];
-      const double saved = site.weights * (4 - bytes_per_weight(form.weights)) / bytes;
+      const double saved = site.weights * (4 - site.bytes_for_each_weight(rung)) / bytes;
       const double worth = ladders[index][rung] + (for_speed ? 0.05 * saved : saved);
       // What depends on the samples is taken only where it is needed.
       if (worth > 0) rungs.emplace_back(form.fitted ? 0.999 * worth : worth, form);

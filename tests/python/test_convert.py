@@ -300,6 +300,19 @@ def test_integer_repairs_keep_every_product_narrow(make, repair, tmp_path):
     assert error_in_peer(model, narrowed, samples[32:]) <= 0.05
 
 
+def test_a_tied_head_gets_its_own_copy_where_it_needs_a_repair(tmp_path):
+    gain, table = np.ones(64, np.float32), normal(512, 64)
+    gain[:2], table[:, :2] = 300, table[:, :2] / 300
+    body = "e = Gather(table, ids) h = Add(e, x) g = Mul(h, gain) y = Gemm<transB=1>(g, table)"
+    model = build(body, "int64[4] ids, float[4, 64] x", table=table, gain=gain)
+    ids = np.random.default_rng(0).integers(0, 512, (64, 4))
+    samples = [{"ids": row, "x": x} for row, x in zip(ids, normal(64, 4, 64, scale=3), strict=True)]
+    result, narrowed = convert(model, samples[:32], tmp_path, to="int8")
+    assert result.narrow_share == pytest.approx(1)
+    assert result.bytes_after < 0.6 * result.bytes_before
+    assert error_in_peer(model, narrowed, samples[32:]) <= 0.05
+
+
 def test_a_repair_is_reported_when_the_model_is_also_narrowed_further():
     body = "s = Mul(x, x) d = Div(s, n) f = Cast<to=1>(d) y = MatMul(f, w)"
     model = build(body, "float16[4, 32] x", n=np.float16(64), w=normal(32, 32))

@@ -3,6 +3,7 @@
 
 #include "harness/driver.h"
 #include "onnx_io/onnx_io.h"
+#include "ops/tosa/tosa.h"
 
 namespace narrowcast::harness {
 namespace {
@@ -38,6 +39,21 @@ constexpr Graph kGraphs[] = {
         a = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(x)
         b = AveragePool<kernel_shape = [3, 2], pads = [1, 0, 1, 1]>(x)
         c = MaxPool<kernel_shape = [2, 2]>(codes) })"},
+    {"causal",
+     R"((float[1, 2, 130, 16] q, float[1, 2, 130, 16] k, float[1, 2, 130, 16] v) => (a, b) {
+        a = Attention<is_causal = 1, scale = 0.03125>(q, k, v) b = Attention<softcap = 2.0>(q, k, v) })"},
+    {"integers", R"((int32[1003] a, int8[1003] b) => (y, z) <int64 unit = {16}> {
+        p = Cast<to = 7>(a) q = Cast<to = 7>(b) m = Mul(p, q) s = Sub(m, p) d = Div(s, unit)
+        r = Mod(s, unit) t = Add(d, r) h = Max(t, q) y = Min(h, m) z = Cast<to = 2>(s) })"},
+    {"codes", R"((uint8[13, 70] a, uint8[70, 37] b) => (y) <uint8 zero = {9}> {
+        y = MatMulInteger(a, b, zero, zero) })"},
+    {"blocks",
+     R"((float[1, 128] row, float[9, 128] rows, int4[128, 70] w4, int8[128, 70] w8, float[4, 70] ws) => (a, b, c, d) {
+        u = DequantizeLinear<axis = 0, block_size = 32>(w4, ws)
+        v = DequantizeLinear<axis = 0, block_size = 32>(w8, ws)
+        a = MatMul(row, u) b = MatMul(rows, u) c = MatMul(row, v) d = MatMul(rows, v) })"},
+    {"upsampling", R"((float[2, 19, 7, 9] x, float[19, 21, 3, 4] w) => (y) {
+        y = ConvTranspose<strides = [2, 3], pads = [1, 0, 0, 1]>(x, w) })"},
 };
 
 Trial make(const Graph& graph) {
@@ -65,13 +81,46 @@ Trial make(const Graph& graph) {
   return trial;
 }
 
+// TOSA's fixed-point scaling, which has no spelling in ONNX: alone, and after a convolution.
+constexpr std::string_view kRescale = "rescale";
+
+Trial make_rescale() {
+  constexpr int64_t kChannels = 37;
+  TrialBuilder trial;
+  const auto constant = [&](DType dtype, const Shape& shape, const Fill& fill) {
+    return trial.constant(trial.filled(dtype, shape, fill));
+  };
+  const Term multipliers =
+      constant(DType::kI32, {kChannels}, {.most = 1000, .unit = 1 << 20, .signs = false});
+  const Term shifts = constant(DType::kI8, {kChannels}, {.most = 4, .signs = false, .offset = 35});
+  const Term image = trial.input(DType::kI8, {1, 9, 7, 5}, {.most = 127});
+  const Term sums = image.apply(Op::TosaCONV2D,
+                                {constant(DType::kI8, {kChannels, 2, 2, 5}, {.most = 127}),
+                                 constant(DType::kI32, {kChannels}, {})},
+                                {{"pad", ir::Ints{0, 1, 0, 1}},
+                                 {"stride", ir::Ints{1, 1}},
+                                 {"dilation", ir::Ints{1, 1}},
+                                 {"to", ir::number_of(DType::kI32)},
+                                 {"proven", 1}});
+  for (const Term x : {sums, trial.input(DType::kI32, {11, kChannels}, {.most = 30000})}) {
+    const ir::Attributes attributes{{"scale32", 1},
+                                    {"per_channel", 1},
+                                    {"rounding_mode", ops::tosa::kDoubleRound},
+                                    {"to", ir::number_of(DType::kI8)},
+                                    {"proven", 1}};
+    trial.output(x.apply(Op::TosaRESCALE, {multipliers, shifts}, attributes), DType::kI8);
+  }
+  return trial.finish(0);
+}
+
 std::string all_names() {
-  std::string names;
+  std::string names = fmt::format(" {}", kRescale);
   for (const Graph& graph : kGraphs) names += fmt::format(" {}", graph.name);
   return names;
 }
 
 Recipe parse(const Setting& setting) {
+  if (setting.descriptor == kRescale) return make_rescale;
   const auto* graph = std::ranges::find(kGraphs, setting.descriptor, &Graph::name);
   if (graph == std::end(kGraphs)) fail("expected one of{}", all_names());
   return [graph] { return make(*graph); };

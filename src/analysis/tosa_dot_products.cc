@@ -7,6 +7,7 @@
 
 #include "ops/registry.h"
 #include "tensor/position.h"
+#include "tensor/views.h"
 
 namespace narrowcast::analysis {
 namespace {
@@ -71,6 +72,28 @@ Tensor fourier_magnitudes(const TosaStep& step, ThreadPool& pool) {
   return sums;
 }
 
+// An implementation may multiply the gaps of a transposed convolution as zeros, so a weight that is
+// not finite leaves no bound for any result of its filter that it does not reach.
+Tensor transposed_magnitudes(TosaStep step, ThreadPool& pool) {
+  Tensor sums = step.evaluate(pool);
+  std::vector<double> marks = step.operands[1].to_vector<double>();
+  const int64_t filters = sums.shape().back();
+  std::vector<double> counts(filters);
+  for (size_t i = 0; i < marks.size(); ++i) {
+    marks[i] = std::isfinite(marks[i]) ? 0 : 1;
+    counts[i * filters / marks.size()] += marks[i];
+  }
+  if (std::ranges::max(counts) == 0) return sums;
+  step.operands[0] = broadcast_to(Tensor::scalar(1.0), step.operands[0].shape());
+  step.operands[1] = Tensor::of(step.operands[1].shape(), marks);
+  step.operands[2] = Tensor::zeros(DType::kF64, {1});
+  const Tensor reached = step.evaluate(pool);
+  for (int64_t i = 0; i < sums.size(); ++i) {
+    if (reached.data<double>()[i] < counts[i % filters]) sums.mutable_data<double>()[i] = NAN;
+  }
+  return sums;
+}
+
 int64_t terms_of(const TosaStep& step) {
   const Shape& first = step.operands[0].shape();
   switch (step.node.op) {
@@ -111,6 +134,7 @@ Tensor sum_of_magnitudes(const TosaStep& step, ThreadPool& pool) {
   TosaStep bounding{step.module, node, step.output, step.operands};
   for (size_t i = 0; i < summed_operands(step.node.op); ++i)
     bounding.operands[i] = magnitudes_of(step, i);
+  if (node.op == Op::TosaTRANSPOSE_CONV2D) return transposed_magnitudes(bounding, pool);
   return is_fourier(step.node.op) ? fourier_magnitudes(bounding, pool) : bounding.evaluate(pool);
 }
 

@@ -152,6 +152,25 @@ def test_control_flow_may_name_blocks_as_well_as_regions():
     assert session.run(None, graph.feeds)[1] == 111
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_fourier_transforms_match_numpys(mode):
+    x, y = normal(2, 4, 8), normal(2, 4, 8, seed=1)
+    graph = Graph()
+    parts = [graph.input("f32", x), graph.input("f32", y)]
+    for op, operands, attributes, width in [
+        ("FFT2D", parts, [False, False], 8),
+        ("FFT2D", parts, [True, False], 8),
+        ("RFFT2D", parts[:1], [False], 5),
+    ]:
+        results = [graph.tensor("f32", [2, 4, width]) for _ in range(2)]
+        graph.node(op, operands, results, *attributes)
+        graph.output(*results)
+    got = run(graph, mode)
+    spectra = [np.fft.fft2(x + 1j * y), 32 * np.fft.ifft2(x + 1j * y), np.fft.rfft2(x)]
+    for real, imaginary, expected in zip(got[::2], got[1::2], spectra, strict=True):
+        np.testing.assert_allclose(real + 1j * imaginary, expected, atol=1e-5)
+
+
 def test_padding_takes_no_part_in_a_sum():
     values = [np.ones([1, 1, 2, 1]), np.reshape([np.inf, 2], [1, 1, 2, 1]), [0], [0], [0]]
     window = [[0, 0, 1, 0], [1, 1], [1, 1], False, NUMBER["f32"]]

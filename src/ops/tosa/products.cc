@@ -67,8 +67,7 @@ void multiply_matrices(Expansion& e) {
 }
 
 Term transformed(Term signal, int64_t axis, bool onesided = false) {
-  const Term number = signal.ints({axis}).squeezed({0});
-  return signal.apply(Op::DFT, {Term{}, number}, {{"onesided", onesided ? 1 : 0}});
+  return signal.apply(Op::DFT, {Term{}, number(signal, axis)}, {{"onesided", onesided ? 1 : 0}});
 }
 
 Term part_of(Term complex, int64_t part) { return complex.slice(3, part, part + 1).squeezed({3}); }

@@ -38,7 +38,7 @@ void reduce_to_extreme(Expansion& e) {
 void sum(Expansion& e) {
   const Term x = e.input(0);
   if (is_float(x.dtype()) || is_proven(e)) return reduce<Op::ReduceSum>(e);
-  const Term sums = wide(x).apply(Op::CumSum, {x.ints({axis_of(e)}).squeezed({0})});
+  const Term sums = wide(x).apply(Op::CumSum, {number(x, axis_of(e))});
   const Term checked = require_fit(e, sums, 32, "the sum {}, on adding {},", {sums, x});
   e.result(checked.slice(axis_of(e), -1, INT64_MAX).cast(DType::kI32));
 }

@@ -40,9 +40,11 @@ ir::Ints sizes_of(Term operand) {
 
 Term single(Term operand) { return operand ? operand.squeezed({0}) : operand; }
 
-Term numbers(Term x, int64_t count) {
-  return count_up_to({x.builder, x.builder->constant(Tensor::scalar(count))});
+Term number(Term x, int64_t value) {
+  return {x.builder, x.builder->constant(Tensor::scalar(value))};
 }
+
+Term numbers(Term x, int64_t count) { return count_up_to(number(x, count)); }
 
 Term channels_first(Term image) {
   return image.transposed(image.rank() == 4 ? ir::Ints{0, 3, 1, 2} : ir::Ints{0, 4, 1, 2, 3});

@@ -21,7 +21,8 @@ ir::Ints sizes_of(Term operand);
 /// An operand of shape [1] without that axis, which would add to a rank of zero. Absent if it is.
 Term single(Term operand);
 
-/// The vector 0, 1, ..., `count` - 1, for the builder of `x`.
+/// An int64 constant of rank zero, and the vector 0, 1, ..., `count` - 1, for the builder of `x`.
+Term number(Term x, int64_t value);
 Term numbers(Term x, int64_t count);
 
 /// Between TOSA's layout of an image and ONNX's.

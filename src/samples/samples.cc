@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "base/files.h"
+#include "base/function_ref.h"
 #include "onnx_io/onnx_io.h"
 #include "samples/conform.h"
 #include "samples/idx_samples.h"
@@ -125,38 +126,53 @@ bool is_test_data_set(const fs::path& path) {
   return fs::exists(path / "input_0.pb", unreadable);
 }
 
-// Beside .npz samples, an .npz file with none of the inputs holds something else, such as labels,
-// and so does an .npy file that could not be a sample.
-void drop_strays(std::vector<fs::path>& paths, const std::vector<Port>& inputs,
-                 const Feeding& feeding) {
-  const std::vector<Port> needed = required(inputs, feeding);
+// Whether the array that `read` returns could be one of `inputs`.
+bool could_be_input(FunctionRef<Tensor()> read, const std::vector<Port>& inputs) {
+  return std::ranges::any_of(inputs, [&](const Port& port) {
+    try {
+      conform({{port.name, read()}}, {port});
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  });
+}
+
+// True if none of its arrays is named like an input, or could be one under a wrong name.
+bool is_stray_npz(const fs::path& path, const std::vector<Port>& inputs) {
+  const MappedFile file = map_file(path);
+  const NamedTensors keys = with_context(printable(path.string()), [&] {
+    return parse_npz(file.bytes, [](const std::string&) { return false; });
+  });
+  const auto is_named = [&](const Port& port) { return keys.contains(port.name); };
+  if (keys.empty() || keys.contains(kUnnamed) || std::ranges::any_of(inputs, is_named))
+    return false;
+  return std::ranges::none_of(keys, [&](const auto& entry) {
+    const auto is_it = [&](const std::string& key) { return key == entry.first; };
+    return could_be_input([&] { return parse_npz(file.bytes, is_it)[entry.first]; }, inputs);
+  });
+}
+
+// Beside .npz samples, a file that could not be one holds something else, such as labels.
+void drop_strays(std::vector<fs::path>& paths, const std::vector<Port>& inputs) {
   const auto is_npz = [](const fs::path& path) {
     return has_extension(path, ".npz") && is_numpy_file(path);
   };
-  const auto is_stray_npz = [&](const fs::path& path) {
-    if (!is_npz(path) || needed.empty()) return false;
-    bool has_input = false;
-    with_context(printable(path.string()), [&] {
-      parse_npz(map_file(path).bytes, [&](const std::string& key) {
-        has_input |= std::ranges::count(inputs, key, &Port::name) > 0 ||
-                     (key == kUnnamed && needed.size() == 1);
-        return false;
-      });
-    });
-    return !has_input;
-  };
-  std::vector<fs::path> kept;
-  std::ranges::remove_copy_if(paths, std::back_inserter(kept), is_stray_npz);
+  std::vector<fs::path> kept = paths;
+  std::erase_if(kept,
+                [&](const fs::path& path) { return is_npz(path) && is_stray_npz(path, inputs); });
   if (std::ranges::none_of(kept, is_npz)) return;
   std::erase_if(kept, [&](const fs::path& path) {
     if (!has_extension(path, ".npy")) return false;
-    try {
-      conform(read_arrays(path, inputs, feeding), needed);
-    } catch (const Error&) {
-      return true;
+    const auto read = [&] {
+      const MappedFile file = map_file(path);
+      return parse_npy(file.bytes, file.owner);
+    };
+    if (inputs.size() == 1 && could_be_input(read, inputs)) {
+      fail("{} could be a sample or not, as the others are .npz files; move it, or save it as one",
+           printable(path.string()));
     }
-    fail("{} could be a sample or not, as the others are .npz files; move it, or save it as one",
-         printable(path.string()));
+    return true;
   });
   paths = std::move(kept);
 }
@@ -187,7 +203,7 @@ std::vector<Samples::Entry> Samples::list_folder(const fs::path& folder,
   std::vector<Entry> entries;
   std::set<std::string> stems;
   std::vector paths = is_test_data_set(folder) ? std::vector{folder} : entries_of(folder);
-  drop_strays(paths, inputs, feeding);
+  drop_strays(paths, required(inputs, feeding));
   for (const fs::path& path : paths) {
     const bool numpy = is_numpy_file(path);
     if (!numpy && !is_test_data_set(path)) continue;

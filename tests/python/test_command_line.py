@@ -103,7 +103,7 @@ def test_version_and_operators():
         ("show data/0.npz", "0.npz ONNX"),
         ("show empty.onnx", "empty.onnx ONNX"),
         ("show cut.onnx", "cut.onnx ONNX"),
-        ("run det.onnx --data data -o out", "det.onnx Det volume supported"),
+        ("run text.onnx --data data -o out", "text.onnx StringConcat words supported"),
         ("verify mlp.onnx --data absent", "absent"),
         ("verify mlp.onnx --data data --budget lots", "lots 1%"),
         ("run mlp.onnx --data data -o out --mode quick", "quick strict"),
@@ -126,7 +126,7 @@ def test_version_and_operators():
 def test_bad_input_is_named(line, words):
     Path("empty.onnx").touch()
     Path("cut.onnx").write_bytes(Path("mlp.onnx").read_bytes()[:5000])
-    save(build("volume = Det(x)", "float[2, 2] x", "volume"), "det.onnx")
+    save(build("words = StringConcat(x, x)", "string[2] x", "words", opset=20), "text.onnx")
     result = call(line, status=2)
     assert not result.stdout
     assert [word for word in words.split() if word not in result.stderr] == []

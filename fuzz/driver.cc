@@ -8,6 +8,10 @@
 #include "narrowcast/interruption.h"
 #include "target.h"
 
+namespace {
+struct OutOfTime {};
+}  // namespace
+
 // NOLINTBEGIN(*-identifier-naming, *-reserved-identifier): the names are the runtimes'.
 
 // A large allocation fails as it would on a small machine.
@@ -17,7 +21,6 @@ extern "C" const char* __asan_default_options() {
 
 // An input may ask for endless work. Work that cannot be interrupted is libFuzzer's timeout.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  struct OutOfTime {};
   const std::clock_t deadline = std::clock() + (CLOCKS_PER_SEC / 4);
   const narrowcast::Interruption limit([=] {
     if (std::clock() > deadline) throw OutOfTime();

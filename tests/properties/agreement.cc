@@ -23,6 +23,7 @@ double absolute_error_of(DType dtype) { return dtype == DType::kF64 ? 0x1p-45 : 
 
 class Disturber : public runtime::Observer {
  public:
+  // NOLINTNEXTLINE(*-random-generator-seed): a failure must repeat.
   explicit Disturber(const ir::Module& module) : module_(module) {}
 
   void on_value(ir::ValueId id, Tensor& tensor) override {
@@ -43,7 +44,7 @@ class Disturber : public runtime::Observer {
 
  private:
   const ir::Module& module_;
-  std::mt19937 generator_;  // NOLINT(*-random-generator-seed)
+  std::mt19937 generator_;
 };
 
 }  // namespace

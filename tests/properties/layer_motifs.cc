@@ -99,7 +99,7 @@ Term channel_norm(Dice& dice, Term x) {
 Term convolution(Dice& dice, Term x) {
   x = image(dice, x);
   const int64_t channels = shape_of(x)[1];
-  const int64_t groups = dice.pick<int64_t>({1, 1, channels, channels % 2 == 0 ? 2 : 1});
+  const auto groups = dice.pick<int64_t>({1, 1, channels, channels % 2 == 0 ? 2 : 1});
   const int64_t each = groups > 2 ? dice.between(1, 2) : dice.size();
   ir::Attributes attributes = window(dice, x, dice.flag());
   attributes.set("group", groups);
@@ -156,7 +156,8 @@ Term einsum(Dice& dice, Term x) {
 
 Term recurrence(Dice& dice, Term x) {
   x = dice.with_rank(x, 3);
-  const auto [op, gates] = dice.pick<std::pair<Op, int>>({{Op::LSTM, 4}});
+  const auto [op, gates] =
+      dice.pick<std::pair<Op, int>>({{Op::RNN, 1}, {Op::GRU, 3}, {Op::LSTM, 4}});
   const std::string direction = dice.pick({"forward", "reverse", "bidirectional"});
   const int64_t ways = direction == "bidirectional" ? 2 : 1;
   const int64_t hidden = dice.size();

@@ -9,7 +9,6 @@
 #include "onnx_io/onnx_io.h"
 #include "onnx_io/schemas.h"
 #include "onnx_io/versions.h"
-#include "ops/registry.h"
 #include "passes/passes.h"
 
 namespace narrowcast {
@@ -23,7 +22,7 @@ constexpr int64_t kLowestOpset = 21;
 Op find_operator(std::string_view type) {
   for (const ir::Domain domain : {ir::Domain::kOnnx, ir::Domain::kBuilder}) {
     const std::optional<Op> op = ir::find_op(domain, type);
-    if (!op || !ops::is_supported(*op)) continue;
+    if (!op) continue;
     if (*op == Op::Constant) fail("Constant is no node here; use constant()");
     return *op;
   }

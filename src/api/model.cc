@@ -5,7 +5,6 @@
 #include "base/files.h"
 #include "onnx_io/microsoft.h"
 #include "onnx_io/onnx_io.h"
-#include "ops/registry.h"
 #include "rewrite/rewriter.h"
 #include "tosa_io/tosa_io.h"
 
@@ -135,7 +134,7 @@ std::vector<std::string> supported_operators() {
   for (size_t index = 0; index < ir::op_count(); ++index) {
     const auto op = static_cast<ir::Op>(index);
     const bool in_files = is_onnx(op) || domain_of(op) == ir::Domain::kMicrosoft;
-    if (in_files && ops::is_supported(op)) names.push_back(onnx_io::qualified_name(op));
+    if (in_files) names.push_back(onnx_io::qualified_name(op));
   }
   return names;
 }

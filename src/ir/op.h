@@ -42,10 +42,10 @@
   X(EmbedLayerNormalization) X(FastGelu) X(FusedConv) X(FusedGemm) X(FusedMatMul)                  \
   X(GatherBlockQuantized) X(Gelu) X(GroupQueryAttention) X(MatMulIntegerToFloat) X(MatMulNBits)    \
   X(MultiHeadAttention) X(QAttention) X(QEmbedLayerNormalization) X(QGemm) X(QLinearAdd)           \
-  X(QLinearAveragePool) X(QLinearConcat) X(QLinearGlobalAveragePool) X(QLinearLeakyRelu)           \
-  X(QLinearMul) X(QLinearSigmoid) X(QLinearSoftmax) X(QLinearWhere) X(QuantizeLinear) X(QuickGelu) \
-  X(RotaryEmbedding) X(SimplifiedLayerNormalization) X(SkipLayerNormalization)                     \
-  X(SkipSimplifiedLayerNormalization)
+  X(QLinearAveragePool) X(QLinearConcat) X(QLinearConv) X(QLinearGlobalAveragePool)                \
+  X(QLinearLeakyRelu) X(QLinearMul) X(QLinearSigmoid) X(QLinearSoftmax) X(QLinearWhere)            \
+  X(QuantizeLinear) X(QuickGelu) X(RotaryEmbedding) X(SimplifiedLayerNormalization)                \
+  X(SkipLayerNormalization) X(SkipSimplifiedLayerNormalization)
 
 /// The operators of TOSA 1.0, in the order in which its files number them. Their enumerators start
 /// with "Tosa".
@@ -67,8 +67,9 @@
 
 /// Operators that only expansions and back ends create.
 #define NARROWCAST_INTERNAL_OPS(X)                                                                 \
-  X(Maximum) X(Minimum) X(FusedActivation) X(FusedAttention) X(FusedChain) X(FusedNorm)            \
-  X(FusedProduct) X(FusedRecurrence) X(FusedReduction) X(Recurrence) X(SequenceLengths) X(FusedRescale) X(Require)
+  X(FusedActivation) X(FusedAttention) X(FusedChain) X(FusedNorm) X(FusedProduct)                  \
+  X(FusedRecurrence) X(FusedReduction) X(FusedRescale) X(Maximum) X(Minimum) X(Recurrence)         \
+  X(Require)
 // clang-format on
 
 namespace narrowcast::ir {

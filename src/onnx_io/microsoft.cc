@@ -103,6 +103,9 @@ constexpr Form kForms[] = {
     {Op::MsQLinearAveragePool, kUnary,
      "kernel_shape:I auto_pad:s? ceil_mode:i? count_include_pad:i? pads:I? strides:I? "
      "channels_last:i?"},
+    {Op::MsQLinearConv,
+     "x:A x_scale:f x_zero_point:A w:B w_scale:f w_zero_point:B y_scale:f y_zero_point:A B:i?",
+     "kernel_shape:I? auto_pad:s? dilations:I? group:i? pads:I? strides:I? channels_last:i?"},
     {Op::MsQLinearWhere,
      "condition:b X:A x_scale:f x_zero_point:A Y:A y_scale:f y_zero_point:A z_scale:f "
      "z_zero_point:A"},

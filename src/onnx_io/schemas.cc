@@ -8,7 +8,6 @@
 #include "base/errors.h"
 #include "onnx_io/microsoft.h"
 #include "onnx_io/onnx_io.h"
-#include "ops/registry.h"
 
 namespace narrowcast::onnx_io {
 namespace {
@@ -57,9 +56,7 @@ int64_t newest_opset() {
 bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
 std::optional<ir::Op> find_supported(const onnx::NodeProto& node) {
-  const std::optional<ir::Op> op =
-      find_operator(is_default_domain(node.domain()) ? "" : node.domain(), node.op_type());
-  return op && ops::is_supported(*op) ? op : std::nullopt;
+  return find_operator(is_default_domain(node.domain()) ? "" : node.domain(), node.op_type());
 }
 
 void check_form(const onnx::NodeProto& node, int64_t opset) {

@@ -64,11 +64,6 @@ const Definition& definition(Op op) {
   return table[static_cast<size_t>(op)];
 }
 
-bool is_supported(Op op) {
-  const Definition& entry = definition(op);
-  return entry.infer || entry.expand || entry.role == Role::kControl || is_replaced_on_import(op);
-}
-
 Shape result_shape(const Query& query) {
   return definition(query.node().op).infer(query, 0).shape.value();  // NOLINT(*-optional-access)
 }

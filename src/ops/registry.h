@@ -40,14 +40,6 @@ constexpr Definition expanded(Op op, void (*expand)(Expansion&), Role role = Rol
 /// Fused operators have neither a rule nor an expansion.
 const Definition& definition(Op op);
 
-/// Import turns these into a constant, a Cast, a ScatterElements and a Resize.
-constexpr bool is_replaced_on_import(Op op) {
-  return op == Op::Constant || op == Op::CastLike || op == Op::Scatter || op == Op::Upsample;
-}
-
-/// Whether a model may use it.
-bool is_supported(Op op);
-
 /// The shape of a core node's first result, while it runs.
 Shape result_shape(const Query& query);
 

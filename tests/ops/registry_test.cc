@@ -11,10 +11,14 @@ std::optional<Shape> result_of(const std::string& graph) {
   return module.shape(module.graph.outputs[0]);
 }
 
+// Import turns these into a constant, a Cast, a ScatterElements and a Resize.
+constexpr bool is_replaced_on_import(Op op) {
+  return op == Op::Constant || op == Op::CastLike || op == Op::Scatter || op == Op::Upsample;
+}
+
 TEST(Registry, EachOperatorIsCoreWithAKernelOrHasAnExpansion) {
-  for (uint16_t index = 0; is_onnx(Op{index}); ++index) {
+  for (uint16_t index = 0; domain_of(Op{index}) <= ir::Domain::kMicrosoft; ++index) {
     const Op op{index};
-    if (!is_supported(op)) continue;
     const Definition& entry = definition(op);
     if (is_replaced_on_import(op) || entry.role == Role::kControl) continue;
     EXPECT_NE(entry.infer == nullptr, entry.expand == nullptr) << name_of(op);

@@ -204,6 +204,7 @@ def code_cases(dtype):
         return Weight(scale), Weight(dtype(middle + offset))
 
     a, b = (codes(dtype, 2, 4, 6, 5), *grid(0.0213, 9)), (codes(dtype, 4, 1, 5), *grid(0.0171, -20))
+    filters = Weight(codes(np.int8, 7, 5, 2, 3) // 2), Weight(0.03), Weight(np.int8(0))
     out, unit = grid(0.0379, 3), grid(1 / 256, -128)
     return [
         Node("QLinearAdd", *a, *b, *out),
@@ -218,6 +219,7 @@ def code_cases(dtype):
             "QLinearAveragePool", *a, *out, kernel_shape=[3, 2], pads=[1, 0, 1, 1], strides=[2, 1]
         ),
         Node("QLinearAveragePool", *a, *out, kernel_shape=[2, 2], channels_last=1),
+        Node("QLinearConv", *a, *filters, *grid(0.2, 3), pads=[1, 0, 1, 1], channels_last=1),
         Node("QLinearWhere", normal(2, 4, 6, 5) > 0, *a, *b, *out),
         Node("QLinearConcat", *out, *a, codes(dtype, 2, 3, 6, 5), *b[1:], axis=1),
         Node("QuantizeLinear", X, *out),

@@ -33,22 +33,34 @@ void binary(Expansion& e) {
   e.result(quantized(e, a.apply(Real, {dequantized(e, 3)}), 6, e.input(0)));
 }
 
-template <Op Real>
-void pool(Expansion& e) {
+// `work` on an image with its channels first, and with the node's other attributes.
+Term in_own_layout(const Expansion& e, Term x,
+                   FunctionRef<Term(Term, const ir::Attributes&)> work) {
   ir::Attributes attributes = e.attributes();
   attributes.erase("channels_last");
-  const auto pooled = [&](Term x) { return x.apply(Real, {}, attributes); };
-  Term x = dequantized(e, 0);
-  if (e.attributes().flag("channels_last")) {
-    const int64_t rank = x.rank().value_or(0);
-    if (rank < 3) fail("channels_last needs a known rank of 3 or more");
-    const Dims there = Dims{0, rank - 1} + Dims::range(1, rank - 1);
-    const Dims back = Dims{0} + Dims::range(2, rank) + Dims{1};
-    x = pooled(x.transposed({there.begin(), there.end()})).transposed({back.begin(), back.end()});
-  } else {
-    x = pooled(x);
-  }
-  e.result(quantized(e, x, 3, e.input(0)));
+  if (!e.attributes().flag("channels_last")) return work(x, attributes);
+  const int64_t rank = x.rank().value_or(0);
+  if (rank < 3) fail("channels_last needs a known rank of 3 or more");
+  const Dims there = Dims{0, rank - 1} + Dims::range(1, rank - 1);
+  const Dims back = Dims{0} + Dims::range(2, rank) + Dims{1};
+  return work(x.transposed({there.begin(), there.end()}), attributes)
+      .transposed({back.begin(), back.end()});
+}
+
+template <Op Real>
+void pool(Expansion& e) {
+  const auto pooled = [](Term x, const ir::Attributes& attributes) {
+    return x.apply(Real, {}, attributes);
+  };
+  e.result(quantized(e, in_own_layout(e, dequantized(e, 0), pooled), 3, e.input(0)));
+}
+
+void convolution(Expansion& e) {
+  e.result(in_own_layout(e, e.input(0), [&](Term x, const ir::Attributes& attributes) {
+    ValueIds operands = e.node().inputs;
+    operands[0] = x.id;
+    return Term{x.builder, x.builder->add(Op::QLinearConv, operands, attributes)};
+  }));
 }
 
 void softmax(Expansion& e) {
@@ -134,6 +146,7 @@ constexpr Definition kExpansions[] = {
     expanded(Op::MsQLinearMul, binary<Op::Mul>),
     expanded(Op::MsQLinearAveragePool, pool<Op::AveragePool>),
     expanded(Op::MsQLinearGlobalAveragePool, pool<Op::GlobalAveragePool>),
+    expanded(Op::MsQLinearConv, convolution),
     expanded(Op::MsQLinearSoftmax, softmax),
     expanded(Op::MsQLinearWhere, select),
     expanded(Op::MsQLinearConcat, join),

@@ -30,6 +30,7 @@ struct Product {
   // `depth` products make each result.
   Trial make(int64_t depth) const {
     const auto [from, stored, to] = types;
+    if (to == DType::kNone) throw Refusal(State::kUnimplemented, "Data type not supported");
     const bool integer = is_byte(from);
     if (from == DType::kI32 || stored == DType::kI32 || (integer && is_float(stored))) {
       throw Refusal(State::kSkipped, "Invalid case: these types are never multiplied");

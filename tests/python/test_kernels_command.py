@@ -68,6 +68,7 @@ def test_batch_files_nest_and_share_their_state(tmp_path, encoding, newline):
         ("--reduction --attr-post-ops=linear:0.3+round 40x40:1x40", "PASSED", 0),
         ("--reduction --alg=norm_lp_sum --p=40 40x40:1x40", "PASSED", 0),
         ("--reduction --sdt=s4 4:1", "UNIMPLEMENTED", 1),
+        ("--matmul --dt=u4 1x5:5x4", "UNIMPLEMENTED", 1),
         ("--reduction 4x3:2x3", "INVALID_ARGUMENTS (axis 0 goes from 4 to 2", 1),
         ("--reduction 4x3:4x3", "INVALID_ARGUMENTS (no axis is reduced", 1),
         ("--matmul 4x3:2x5", "INVALID_ARGUMENTS", 1),

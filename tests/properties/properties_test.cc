@@ -78,13 +78,14 @@ constexpr passes::Pass kPasses[] = {
 
 TEST(RandomGraphs, EveryPassKeepsPreciseResults) {
   for_each_graph([](const RandomGraph& graph, uint64_t seed) {
-    const auto expected = results_of(reference::compile_precise(graph.module), graph);
-    Module module = graph.module;
+    RandomGraph after = graph;
     for (size_t step = 0; step < std::size(kPasses); ++step) {
       const passes::Pass& pass = kPasses[(seed + step) % std::size(kPasses)];
-      passes::run(module, {pass});
+      const RandomGraph before = after;
+      passes::run(after.module, {pass});
       AssertionResult result =
-          test::agree(graph, results_of(reference::compile_precise(module), graph), expected);
+          test::agree(before, results_of(reference::compile_precise(after.module), graph),
+                      results_of(reference::compile_precise(before.module), graph));
       if (!result) return result << ", after " << pass.name;
     }
     return testing::AssertionSuccess();

@@ -1,4 +1,7 @@
-"""Time Arm's TOSA reference model and narrowcast in turn, on MobileNetV2 in int8 and in fp32."""
+"""Time Arm's TOSA reference model and narrowcast in turn, on MobileNetV2 in int8 and in fp32.
+
+Each has one thread, and the times are that thread's own.
+"""
 
 import argparse
 import os
@@ -17,23 +20,19 @@ TOLERANCE = {"i8": 0, "f32": 1e-4}
 
 
 def seconds(job: Callable[[], Any]) -> float:
-    start = time.perf_counter()
+    start = time.thread_time()
     job()
-    return time.perf_counter() - start
+    return time.thread_time() - start
 
 
-def compare(
-    arm: Any, kind: str, mode: Literal["fast", "precise"], threads: int, rounds: int
-) -> bool:
+def compare(arm: Any, kind: str, mode: Literal["fast", "precise"], rounds: int) -> bool:
     graph = mobilenet(kind)
     file, inputs = graph.serialize(), list(graph.feeds.values())
-    session = narrowcast.InferenceSession(file, mode=mode, threads=threads)
+    session = narrowcast.InferenceSession(file, mode=mode, threads=1)
     jobs: list[Callable[[], Any]] = [
         # Arm's model has no call that runs a graph which it has read before.
         lambda: arm.run(file, inputs, precise_mode=int(mode == "precise")),
-        lambda: narrowcast.InferenceSession(file, mode=mode, threads=threads).run(
-            None, graph.feeds
-        ),
+        lambda: narrowcast.InferenceSession(file, mode=mode, threads=1).run(None, graph.feeds),
         lambda: session.run(None, graph.feeds),
     ]
     expected = arm.run(file, inputs)[0][0].astype(np.float64)
@@ -47,16 +46,18 @@ def compare(
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
-    os.environ["OMP_NUM_THREADS"] = str(arguments.threads)
+    os.environ["OMP_NUM_THREADS"] = "1"
     from tosa_tools import tosa_reference_model  # It reads that variable as it loads.
 
+    # Arm's model writes to standard output on each run, so the table gets a descriptor of its own.
+    sys.stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     print("| Graph | Mode | Arm | Run | Ratio | Load and run | Ratio | Difference |")
     print("|---|---|---|---|---|---|---|---|")
     agreed = [
-        compare(tosa_reference_model, kind, mode, arguments.threads, arguments.rounds)
+        compare(tosa_reference_model, kind, mode, arguments.rounds)
         for kind in TOLERANCE
         for mode in ("fast", "precise")
     ]

@@ -26,6 +26,7 @@ TosaCommand::TosaCommand(CLI::App& app)
   sub_.footer(
       "Example: narrowcast tosa --test_desc desc.json --precise_mode 1 --output_dir results/\n"
       "Exit status: 0 valid; 1 unpredictable; 2 a graph in error, or bad input or usage.");
+  sub_.set_version_flag("-v,--version", "narrowcast " NARROWCAST_VERSION);
   sub_.add_option("--test_desc", descriptor_, "A JSON test descriptor")->type_name("FILE");
   sub_.add_option("--flatbuffer_dir", folder_,
                   "Where the graph, inputs and variables are (default: beside the descriptor)");

@@ -153,8 +153,6 @@ bool is_exact(const ir::Module& module, const ir::Node& node) {
     });
   }
   const DType dtype = module.dtype(node.output());
-  if (node.op == Op::TosaRESIZE && node.attributes.integer("mode", 0) != ops::tosa::kBilinear)
-    return true;
   if (node.op == Op::TosaRESCALE)
     return node.attributes.integer("rounding_mode", 0) != ops::tosa::kInexactRound;
   return (!is_float(dtype) && !is_minifloat(dtype)) ||

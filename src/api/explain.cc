@@ -11,18 +11,25 @@
 namespace narrowcast {
 namespace {
 
-// The result is never written, so its size is that of its constants.
-Model narrow_tosa(ir::Module module, Format format, const planner::Trials& trials) {
+int64_t weight_bytes(const Model& model) {
+  int64_t bytes = 0;
+  for (const auto& [dtype, weights] : model.summary().weights) bytes += weights.bytes;
+  return bytes;
+}
+
+// The result cannot be written, so its size is the original's, less what its weights save.
+Model narrow_tosa(const Model& original, Format format, const planner::Trials& trials) {
+  ir::Module module = original.module();
   if (format != Format::kFp16 && format != Format::kBf16) {
     // The quantiser knows the core products, with weights in their own layout.
-    expand(module, [](const ir::Node& node) {
-      return ops::definition(node.op).role != ops::Role::kProduct;
+    expand(module, [&](const ir::Node& node) {
+      return ops::definition(node.op).role != ops::Role::kProduct ||
+             !is_float(module.dtype(node.input(0)));
     });
   }
   module = planner::narrow_carelessly(module, format, trials);
-  int64_t bytes = 0;
-  for (const auto& [dtype, weights] : Model(module, 0).summary().weights) bytes += weights.bytes;
-  return {std::move(module), bytes};
+  const int64_t saved = weight_bytes(original) - weight_bytes(Model(module, 0));
+  return {std::move(module), original.bytes() - saved};
 }
 
 }  // namespace
@@ -57,7 +64,7 @@ Explanation explain(const Model& original, Format format, const Samples& samples
   ThreadPool pool(judging.threads);
   const planner::Trials trials(original.module(), samples, {}, pool, progress);
   if (original.module().is_tosa())
-    return explain(original, narrow_tosa(original.module(), format, trials), samples, judging);
+    return explain(original, narrow_tosa(original, format, trials), samples, judging);
   ir::Module module = planner::narrow_carelessly(original.module(), format, trials);
   const int64_t bytes = onnx_io::read_back(module).second;
   return explain(original, Model(std::move(module), bytes), samples, judging);

@@ -74,6 +74,12 @@ class Importer {
       builder_.add_output(std::string(main.outputs[i]), results[i].id);
     for (size_t i = 0; i < module_.variables.size(); ++i)
       module_.variables[i].after = scopes_.variables[i].id;
+    // The offsets of zero that were left out are no weights.
+    const std::vector<int> uses = ir::count_uses(module_);
+    for (ValueId id = 0; id < std::ssize(uses); ++id) {
+      if (uses[id] == 0 && std::ranges::count(module_.variables, id, &ir::Variable::after) == 0)
+        module_.values[id].constant = {};
+    }
     ir::verify(module_);
     if (over_level_) std::rethrow_exception(over_level_);
     return std::move(module_);

@@ -11,6 +11,7 @@ import narrowcast
 import tosa_cases
 from support import COMMAND, normal
 from tosa_cases import single
+from tosa_chains import Chain
 from tosa_graph import NUMBER, Graph
 
 
@@ -157,7 +158,7 @@ def test_each_instruction_set_gives_the_same_integers(isa, tmp_path):
 
 
 def test_a_fused_int8_layer_is_one_step(tmp_path):
-    layer = tosa_cases.Chain(np.random.default_rng(0), "i8", [1, 5, 8])
+    layer = Chain(np.random.default_rng(0), "i8", [1, 5, 8])
     layer.multiply()
     layer.rescale("i8")
     layer.clamp()
@@ -174,6 +175,11 @@ def test_show_counts_tosas_own_operators(tmp_path):
     assert counts == dict.fromkeys(
         ["BITWISE_AND", "COND_IF", "EQUAL", "GREATER", "INTDIV", "MUL", "WHILE_LOOP"], 1
     ) | {"ADD": 2}
+
+
+def test_a_shift_of_zero_does_not_make_a_graph_int8():
+    graph = single("MUL", "f32 f32 =i8", [[1], [2], [0]])
+    assert narrowcast.verify(graph.serialize(), samples=graph.feeds).budget == 0.01
 
 
 def test_explain_names_the_tosa_operator_that_overflows():

@@ -116,8 +116,12 @@ class Comparison:
         name = next(iter(self.files))
         rule = self.rules.get(name, {})
         # The specification has no bound for a block, though the generator knows what is in it.
-        is_block = kind_of(self)[0] in ("COND_IF", "WHILE_LOOP")
+        operator = kind_of(self)[0]
+        is_block = operator in ("COND_IF", "WHILE_LOOP")
         if is_block or rule.get("data_type") not in FRACTION_BITS or rule["mode"] == "FP_SPECIAL":
+            return
+        # RESIZE's bound grows with its largest input. The generator's ignores special values.
+        if operator == "RESIZE" and self.path.parent.name.endswith("_fs"):
             return
         shutil.copytree(self.scratch / "strict", self.scratch / "moved", dirs_exist_ok=True)
         array = self.load("strict", name)

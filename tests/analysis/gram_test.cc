@@ -14,7 +14,7 @@ TEST(Gram, IsTheSumOverAllRowsHoweverFewAreHeld) {
   std::vector<double> expected(kWidth * kWidth);
   for (const int64_t count : {3, 40, 0, 20, 20, 5}) {
     const Tensor rows = test::random(DType::kF32, {1, count, kWidth});
-    for (const float* x = rows.data<float>(); x != rows.data<float>() + rows.size(); x += kWidth) {
+    for (const auto* x = rows.data<float>(); x != rows.data<float>() + rows.size(); x += kWidth) {
       for (int64_t i = 0; i < kWidth * kWidth; ++i) expected[i] += x[i / kWidth] * x[i % kWidth];
     }
     gram.add(rows, pool);

@@ -56,9 +56,10 @@ std::vector<Form> common_forms(const Site& site) {
   return forms;
 }
 
-// A repair suits one reader, so the other needs a copy. Two narrow ones still halve the weights.
+// A repair suits one reader, so the other needs a copy. Two narrow ones still halve the weights,
+// but only narrow arithmetic is worth that.
 void add_repaired_forms(Site& site) {
-  if (site.members.size() > 2) return;
+  if (site.members.size() > 2 || std::ranges::none_of(site.forms, &Form::multiplies_narrow)) return;
   for (const Site::Member& member : site.members) {
     for (const Form& form : member.options.forms) {
       const bool is_int8 = form.weights != Storage::kInt4 && form.weights != Storage::kFp8;

@@ -88,14 +88,15 @@ Status convert_command(const Arguments& arguments) {
       throw Error("-o and --report name the same file");
     }
   }
+  std::optional<Explanation> explanation;
   const Conversion conversion = with_progress([&](const Progress& progress) {
     const Judging judging = judging_of(arguments, progress);
     Conversion result = convert(model, samples, request, judging);
-    if (result.model && arguments.report)
-      save_report(explain(model, result, samples, judging), arguments);
+    if (result.model && arguments.report) explanation = explain(model, result, samples, judging);
     return result;
   });
   if (conversion.model) conversion.save(arguments.output);
+  if (explanation) save_report(*explanation, arguments);
   for (const std::string& warning : conversion.warnings)
     std::cerr << "warning: " << warning << '\n';
   if (!conversion.model) std::cerr << "narrowcast: nothing written: " << conversion.failure << '\n';

@@ -31,8 +31,15 @@ class CommandLine {
   }
 
   int run(int argc, char** argv) {
+    std::vector<char*> words(argv, argv + argc);
+    // A script's unset variable leaves `--flag=`, which would take the next flag for its value.
+    if (argc > 1 && std::string_view(argv[1]) == "tosa") {
+      std::erase_if(words, [](std::string_view word) {
+        return word.starts_with("--") && word.find('=') == word.size() - 1;
+      });
+    }
     try {
-      app_.parse(argc, argv);
+      app_.parse(static_cast<int>(words.size()), words.data());
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? kDone : kBadInput;
     }

@@ -10,8 +10,9 @@ namespace {
 enum GraphStatus : uint8_t { kValid = 0, kUnpredictable = 1, kError = 2 };
 
 void replace_if_given(TosaTest::Files& files, const TosaTest::Files& given) {
-  if (!given.names.empty()) files.names = given.names;
-  if (!given.paths.empty()) files.paths = given.paths;
+  const auto is_given = [](const auto& list) { return !list.empty() && !list[0].empty(); };
+  if (is_given(given.names)) files.names = given.names;
+  if (is_given(given.paths)) files.paths = given.paths;
 }
 
 int report(const Error& error, const char* result, GraphStatus status) {
@@ -27,6 +28,7 @@ TosaCommand::TosaCommand(CLI::App& app)
       "Example: narrowcast tosa --test_desc desc.json --precise_mode 1 --output_dir results/\n"
       "Exit status: 0 valid; 1 unpredictable; 2 a graph in error, or bad input or usage.");
   sub_.set_version_flag("-v,--version", "narrowcast " NARROWCAST_VERSION);
+  sub_.option_defaults()->take_last();
   sub_.add_option("--test_desc", descriptor_, "A JSON test descriptor")->type_name("FILE");
   sub_.add_option("--flatbuffer_dir", folder_,
                   "Where the graph, inputs and variables are (default: beside the descriptor)");
@@ -63,8 +65,11 @@ void TosaCommand::add_files(const std::string& kind, TosaTest::Files& files,
                             const std::string& what) {
   sub_.add_option("--" + kind + "_name", files.names,
                   "The names of the " + what + ", parted by commas")
-      ->delimiter(',');
-  sub_.add_option("--" + kind + "_file", files.paths, "Their .npy files")->delimiter(',');
+      ->delimiter(',')
+      ->take_all();
+  sub_.add_option("--" + kind + "_file", files.paths, "Their .npy files")
+      ->delimiter(',')
+      ->take_all();
 }
 
 TosaTest TosaCommand::test() const {

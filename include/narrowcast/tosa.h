@@ -32,6 +32,8 @@ struct TosaTest {
   Files variables;
   /// Whether precise mode also writes each output's bounds, to a file whose name starts "bounds_".
   bool wants_bounds = false;
+  /// The file that this was read from, if any.
+  std::filesystem::path descriptor;
 };
 
 struct TosaRunOptions {

@@ -57,6 +57,8 @@ Tensor read_array(const fs::path& path, const Port& port) {
                              ? port.dtype == DType::kI8 || is_minifloat(port.dtype)
                              : array.dtype() == DType::kU16 && port.dtype == DType::kI16;
     if (is_bits) array = with_same_bits(array, port.dtype);
+    // The reference model reads the elements, whatever the shape.
+    if (port.shape && port.shape->elements() == array.size()) array = reshaped(array, *port.shape);
     return conform({{port.name, array}}, {port})[0].clone();
   });
 }
@@ -114,7 +116,8 @@ TosaTest TosaTest::read(const fs::path& descriptor) {
             files("ifm"),
             files("ofm"),
             files("variable"),
-            asks_for_bounds(fields)};
+            asks_for_bounds(fields),
+            descriptor};
   } catch (const json::exception& error) {
     fail("{}: expected a test descriptor: {}", printable(descriptor.string()),
          printable(error.what()));
@@ -132,6 +135,7 @@ void run_tosa_test(const TosaTest& test, const TosaRunOptions& options) {
   const std::vector<fs::path> paths = paths_for(test.outputs, folder, model.outputs());
   std::vector<fs::path> sources = paths_for(test.inputs, test.folder, model.inputs());
   sources.push_back(test.folder / test.graph);
+  if (!test.descriptor.empty()) sources.push_back(test.descriptor);
   check_distinct(paths, sources);
   Session session(model, options.session);
   const std::vector<Port> variables = ports_of(session.variables());

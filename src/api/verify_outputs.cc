@@ -162,6 +162,11 @@ Compliance verify_outputs(const Model& model, const Samples& samples, const Samp
   const ir::Module& module = model.module();
   if (!module.is_tosa()) fail("only a TOSA model has bounds by which to judge outputs");
   if (samples.is_stream()) fail("outputs cannot be carried; give each sample all of its inputs");
+  if (!module.variables.empty() && samples.size() > 1) {
+    fail(
+        "the graph has variables, so its outputs depend on earlier runs; give one sample, which is "
+        "judged from their first values");
+  }
   if (outputs.size() != samples.size())
     fail("there are outputs for {} samples; expected {}", outputs.size(), samples.size());
   ThreadPool pool(judging.threads);
@@ -174,7 +179,13 @@ Compliance verify_outputs(const Model& model, const Samples& samples, const Samp
     progress_of(judging)("verifying", index, samples.size());
     const std::vector<Tensor> inputs = samples.load(index);
     const std::vector<Tensor> given = outputs.load(index);
-    with_context(samples.label(index), [&] { trace.run(inputs, given, pool); });
+    with_context(samples.label(index), [&] {
+      try {
+        trace.run(inputs, given, pool);
+      } catch (const Unpredictable&) {
+        trace.run(inputs, {}, pool);  // A wrong output may be the cause, and not the graph.
+      }
+    });
     for (size_t i = 0; i < given.size(); ++i)
       referees[i].add(trace, given[i], outputs.label(index), pool);
   }

@@ -114,6 +114,9 @@ fs::path save_with_data(Export& exported, const fs::path& path) {
   model.append(exported.model.SerializeAsString());
   model.flush();  // Whatever can find the disk full comes before the first rename.
   data.commit(data_path);
+  std::error_code absent;
+  if (const fs::file_status earlier = fs::status(path, absent); !absent)
+    fs::permissions(data_path, earlier.permissions());
   model.commit(path);
   return data_path;
 }

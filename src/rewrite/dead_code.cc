@@ -3,13 +3,22 @@
 namespace narrowcast {
 namespace {
 
+// It could make a TOSA run unpredictable, which is a result even if nothing reads its values.
+bool decides_status(const ir::Node& node) {
+  if (node.op == ir::Op::Require) return !node.attributes.flag("error");
+  if (domain_of(node.op) == ir::Domain::kTosa) return !node.attributes.flag("proven");
+  return std::ranges::any_of(node.bodies, [](const ir::Graph& body) {
+    return std::ranges::any_of(body.nodes, decides_status);
+  });
+}
+
 void sweep(ir::Graph& graph, std::vector<bool>& live) {
   const auto is_live = [&](ir::ValueId id) { return id != ir::kAbsent && live[id]; };
   for (const ir::ValueId output : graph.outputs) live[output] = true;
   std::deque<ir::Node> kept;
   for (; !graph.nodes.empty(); graph.nodes.pop_back()) {
     ir::Node& node = graph.nodes.back();
-    if (std::ranges::none_of(node.outputs, is_live)) continue;
+    if (std::ranges::none_of(node.outputs, is_live) && !decides_status(node)) continue;
     for (ir::Graph& body : node.bodies) sweep(body, live);
     for (const ir::ValueId input : node.inputs) {
       if (input != ir::kAbsent) live[input] = true;

@@ -232,3 +232,32 @@ def test_a_later_operator_is_bounded_only_if_its_operands_are_outputs_too():
         "TANH's bound",
         "a dot product of 36",
     ]
+
+
+def test_empty_and_repeated_flags_are_read_as_the_reference_model_reads_them(tmp_path):
+    graph = Graph()
+    test = describe(graph.output(graph.add("ABS", [graph.input("f32", [[-1, 2]])])), tmp_path)
+    np.save(test.parent / "t0.npy", np.float32([-1, 2]))
+    flags = ["--precise_mode=0", "--output_dir=", "--precise_mode=1", "--ifm_name", ""]
+    command("tosa", f"--test_desc={test}", *flags)
+    np.testing.assert_array_equal(np.load(test.parent / "t1.npy"), [[1.0, 2.0]], strict=True)
+    command("tosa", f"--test_desc={test}", f"--ofm_file={test.name}", status=2)
+    assert json.loads(test.read_text())
+
+
+@pytest.mark.parametrize("flag", ["--mode=fast", "--mode=strict", "--precise_mode=1"])
+def test_an_overflow_that_nothing_reads_is_still_unpredictable(flag, tmp_path):
+    graph = Graph()
+    x = graph.input("i32", [2**31 - 1])
+    graph.add("ADD", [x, x])
+    test = describe(graph.output(graph.add("ABS", [x])), tmp_path)
+    assert "overflows int32" in command("tosa", f"--test_desc={test}", flag, status=1).stderr
+
+
+def test_a_wrong_output_is_not_blamed_on_the_graph():
+    graph = Graph()
+    x = graph.input("i32", [3])
+    size = graph.add("ABS", [x])
+    graph.output(size, graph.add("INTDIV", [x, size]))
+    outputs = judge(graph, np.int32([0]), np.int32([1])).outputs
+    assert [output.failures for output in outputs.values()] == [1, 0]

@@ -21,10 +21,19 @@ runtime::Kernel releasing_operands(runtime::Kernel kernel) {
 }
 
 std::unique_ptr<runtime::Program> compile(ir::Module& module, Rounding rounding) {
+  eliminate_dead_code(module);
+  // Analyses watch each result of the user's nodes, also one that nothing reads.
+  ir::ValueIds watched;
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    std::ranges::remove_copy(node.outputs, std::back_inserter(watched), ir::kAbsent);
+  });
   widen(module, DType::kF64, rounding);
   expand(module);
   vary_noise_in_loops(module);
+  ir::ValueIds& outputs = module.graph.outputs;
+  outputs.insert(outputs.end(), watched.begin(), watched.end());
   eliminate_dead_code(module);
+  outputs.resize(outputs.size() - watched.size());
   return std::make_unique<runtime::Program>(module, [](const ir::Module&, const ir::Node& node) {
     return releasing_operands(kernel_for(node.op));
   });

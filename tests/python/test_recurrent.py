@@ -112,3 +112,11 @@ def test_convert_narrows_the_weights(op, to, share, tmp_path):
     result, narrowed = convert(model, samples, tmp_path, to=to)
     assert narrowed.ByteSize() < share * model.ByteSize()
     assert error_in_peer(model, narrowed, samples) <= result.budget
+
+
+def test_a_layer_whose_first_result_is_unused_is_narrowed(tmp_path):
+    weights = {"w": normal(1, 128, 16, scale=0.2), "r": normal(1, 128, 32, scale=0.1)}
+    model = build("y, h = LSTM<hidden_size=32>(x, w, r)", "float[6, 1, 16] x", "h", **weights)
+    samples = [{"x": normal(6, 1, 16, seed=seed)} for seed in range(16)]
+    _, narrowed = convert(model, samples, tmp_path, to="fp16")
+    assert narrowed.ByteSize() < 0.6 * model.ByteSize()

@@ -14,9 +14,9 @@ namespace {
 
 using Block = Recurrence::Block;
 
-// A block's gates fill whole panels of the widest instruction set, and at most this many columns.
-constexpr int64_t kPanel = 64;
-constexpr int64_t kMostColumns = 3 * kPanel;
+// Each gate of a block fills a panel of the widest instruction set.
+constexpr int64_t kBlockUnits = 64;
+constexpr int64_t kMostColumns = 4 * kBlockUnits;
 // Sequences whose products are held at a time.
 constexpr int64_t kMostRows = 24;
 // Weights this small stay in each core's cache, so threads gain nothing by sharing them out.
@@ -28,10 +28,9 @@ constexpr int64_t kLargeWeightBytes = 1 << 20;
 std::vector<Block> pack_blocks(const Tensor& stored, std::span<const float> scales,
                                const Dims& gates, int64_t begin, int64_t end) {
   const int64_t size = stored.shape()[0];
-  const int64_t most_units = gates.size() % 2 == 0 ? kPanel / 2 : kPanel;
   std::vector<Block> blocks;
-  for (int64_t first = begin; first < end; first += most_units) {
-    const int64_t units = std::min(most_units, end - first);
+  for (int64_t first = begin; first < end; first += kBlockUnits) {
+    const int64_t units = std::min(kBlockUnits, end - first);
     const Tensor columns = Tensor::empty(stored.dtype(), {size, gates.size() * units});
     std::vector<float> own_scales;
     for (const int64_t gate : gates) {
@@ -174,7 +173,7 @@ Recurrence::Recurrence(const Cell& cell, const Tensor& stored, std::span<const f
     stages_.push_back(pack_blocks(stored, scales, gates, begin, end));
   };
   if (halved_) {
-    const int64_t half = round_up(cell.size / 2, kPanel);
+    const int64_t half = round_up(cell.size / 2, kBlockUnits);
     add_stage(cell.gates, 0, half);
     add_stage(cell.gates, half, cell.size);
   } else if (cell.kind == Cell::Kind::kGru) {

@@ -18,7 +18,8 @@ using Kind = Reduction::Kind;
 constexpr hn::ScalableTag<double> kD;
 constexpr int64_t kDoubleLanes = hn::MaxLanes(kD);
 
-// Elements of a row that are converted at a time, and combined before their total goes to fp64.
+// Elements of a row that are converted at a time. At most four times as many are combined before
+// their total goes to fp64.
 constexpr int64_t kBlock = 32 * kLanes;
 // Rows that are read side by side, and that are combined before their totals go to fp64.
 constexpr int64_t kStreams = 4;
@@ -168,9 +169,10 @@ class Reducer {
 
   void along_rows(double* totals) const {
     HWY_ALIGN T scratch[kBlock];
+    const int64_t most = source_.in_place() ? 4 * kBlock : kBlock;
     for (int64_t row = 0; row < matrix_.results; ++row) {
-      for (int64_t first = 0; first < matrix_.length; first += kBlock) {
-        const int64_t count = std::min(kBlock, matrix_.length - first);
+      for (int64_t first = 0; first < matrix_.length; first += most) {
+        const int64_t count = std::min(most, matrix_.length - first);
         const T* block = source_.read((row * matrix_.result_stride) + first, count, scratch);
         combine_lanes_into(combine_block(block, count), totals[row]);
       }

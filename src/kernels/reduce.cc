@@ -14,8 +14,9 @@ using Kind = Reduction::Kind;
 // Elements that make a task worth handing out, and a part of a reduction worth cutting off.
 constexpr int64_t kTaskElements = 1 << 14;
 constexpr int64_t kPartElements = 1 << 16;
-// A reduction with fewer strips than this is cut into parts, so that threads can share it.
-constexpr int64_t kEnoughTasks = 16;
+// A reduction with fewer strips than this is cut into parts, so that threads can share it. More
+// parts would take longer to combine, which one thread does.
+constexpr int64_t kEnoughTasks = 8;
 
 // The axes that stay, or those that go: the innermost, and the rest around it.
 struct Axes {

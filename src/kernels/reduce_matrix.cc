@@ -21,9 +21,8 @@ constexpr int64_t kDoubleLanes = hn::MaxLanes(kD);
 // Elements of a row that are converted at a time. At most four times as many are combined before
 // their total goes to fp64.
 constexpr int64_t kBlock = 32 * kLanes;
-// Rows that are read side by side, and that are combined before their totals go to fp64.
+// Rows that are read side by side.
 constexpr int64_t kStreams = 4;
-constexpr int64_t kRows = 64;
 
 // What an element counts as.
 enum class Term : uint8_t { kItself, kMagnitude, kSquare };
@@ -110,6 +109,9 @@ class Reducer {
   }
 
  private:
+  static constexpr bool kExtreme = Combine == Kind::kMax || Combine == Kind::kMin;
+  // Rows that are combined before their totals go to fp64, from which an extreme gains nothing.
+  static constexpr int64_t kRows = kExtreme ? INT32_MAX : 64;
   static constexpr hn::ScalableTag<T> kTag{};
   static constexpr int64_t kWidth = hn::MaxLanes(kTag);
   using V = hn::Vec<hn::ScalableTag<T>>;
@@ -222,7 +224,6 @@ class Reducer {
   // As many whole vectors of four streams as it can, in the fewest instructions: each one that
   // waits for memory keeps later loads from starting. Returns the count of elements that are done.
   static HWY_INLINE int64_t combine_four(const T* const* streams, int64_t count, T* partial) {
-    constexpr bool kExtreme = Combine == Kind::kMax || Combine == Kind::kMin;
     const std::array rows{streams[0], streams[1], streams[2], streams[3]};
     V witness = hn::Zero(kTag);  // NOLINT(misc-const-correctness): an extreme changes it.
     int64_t i = 0;

@@ -233,9 +233,14 @@ class Reducer {
       const V b = hn::LoadU(kTag, rows[1] + i);
       const V c = hn::LoadU(kTag, rows[2] + i);
       const V d = hn::LoadU(kTag, rows[3] + i);
-      if constexpr (kExtreme) witness = hn::MulAdd(a, b, hn::MulAdd(c, d, witness));
       const V before = hn::Load(kTag, partial + i);
-      hn::Store(take(take(take(take(before, a), b), c), d), kTag, partial + i);
+      if constexpr (kExtreme) {
+        witness = hn::MulAdd(a, b, hn::MulAdd(c, d, witness));
+        hn::Store(take(take(take(take(before, a), b), c), d), kTag, partial + i);
+      } else {
+        // The four meet each other first, so that the larger total is rounded only once.
+        hn::Store(combine(before, take(take(take(term(a), b), c), d)), kTag, partial + i);
+      }
     }
     // An extreme may have missed a NaN, and loses nothing by being taken again.
     return hn::AllFalse(kTag, hn::IsNaN(witness)) ? i : 0;
@@ -253,9 +258,9 @@ class Reducer {
                                   T* partial) const {
     int64_t i = streams.size() == kStreams ? combine_four(streams.data(), count, partial) : 0;
     for (; i < count; i += kWidth) {
-      V total = hn::Load(kTag, partial + i);
+      V total = hn::Set(kTag, neutral_);
       for (const T* stream : streams) total = combine(total, term_at(stream + i, count - i));
-      hn::Store(total, kTag, partial + i);
+      hn::Store(combine(hn::Load(kTag, partial + i), total), kTag, partial + i);
     }
   }
 

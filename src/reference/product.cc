@@ -227,7 +227,9 @@ void pool(const Call& call) {
   const bool count_padding = call.attributes().flag("count_include_pad");
   const int64_t positions = w.output.elements();
   const Tensor result = Tensor::empty(DType::kF64, x.shape().slice(0, 2) + w.output);
-  call.pool.run(x.shape()[0] * x.shape()[1], std::ssize(sources), [&](int64_t channel, int) {
+  // An empty image may claim any number of channels.
+  const int64_t channels = positions == 0 ? 0 : x.shape()[0] * x.shape()[1];
+  call.pool.run(channels, std::ssize(sources), [&](int64_t channel, int) {
     const double* image = x.data<double>() + (channel * w.input.elements());
     double* out = result.mutable_data<double>() + (channel * positions);
     Dims position = Dims::filled(w.output.size(), 0);

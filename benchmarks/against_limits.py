@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import narrowcast
-from timing import burst, peer_session, race
+from engines import peer_session
+from timing import burst, race
 
 Floats = NDArray[np.float32]
 SIDE = 4096

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import narrowcast
-from timing import peer_session
+from engines import peer_session
 
 Arrays = dict[str, Any]
 RNG = np.random.default_rng(0)

@@ -26,6 +26,7 @@ from onnxruntime import quantization
 from onnxruntime.transformers import float16
 
 import narrowcast
+import peer_files
 import sentences
 import workloads
 from sentences import Feeds
@@ -43,11 +44,8 @@ class Case:
 
 
 def folder_case(folder: Path) -> Case:
-    calibration, evaluation = (
-        [dict(np.load(path)) for path in sorted((folder / part).glob("*.npz"))]
-        for part in ("calib", "eval")
-    )
-    return Case(folder.name, folder / "model.onnx", calibration, evaluation)
+    workload = workloads.in_folder(folder)
+    return Case(folder.name, workload.model, workload.samples, workload.timed)
 
 
 def minilm_case() -> Case:
@@ -92,9 +90,9 @@ def by_onnxruntime(case: Case, path: Path) -> None:
     onnx.save(at_opset_13(case), path)
     quantization.quant_pre_process(path, path, skip_symbolic_shape=True)
     try:
-        workloads.quantize_with_onnxruntime(path, path, case.calibration)
+        peer_files.quantize_with_onnxruntime(path, path, case.calibration)
     except ValueError:  # Its per-channel code fails on some biases.
-        workloads.quantize_with_onnxruntime(path, path, case.calibration, per_channel=False)
+        peer_files.quantize_with_onnxruntime(path, path, case.calibration, per_channel=False)
 
 
 def by_onnxruntime_fp16(case: Case, path: Path) -> None:

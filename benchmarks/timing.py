@@ -1,28 +1,25 @@
-"""Timing two things in turn, so that a machine's drift touches both alike."""
+"""Timing things in turn, so that a machine's drift touches all alike."""
 
 import statistics
 import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import onnxruntime
-
-# ONNX Runtime's idle threads spin for a while, which must not slow the engine that runs next.
-PAUSE_SECONDS = 0.15
-BURST_SECONDS = 0.15
+BURST_SECONDS = 0.12
+Job = Callable[[], object]
 
 
-def peer_session(model: Path | bytes, threads: int) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+def wait_until_idle() -> None:
+    """An engine's threads spin for a while after a run, which must not slow the next engine."""
+    while True:
+        before = time.process_time()
+        time.sleep(0.012)
+        if time.process_time() - before < 0.002:
+            return
 
 
-def burst(run: Callable[[], object]) -> float:
+def burst(run: Job) -> float:
     """The median time of a short burst of runs, after one that warms the caches."""
-    time.sleep(PAUSE_SECONDS)
+    wait_until_idle()
     run()
     times: list[float] = []
     while sum(times) < BURST_SECONDS or len(times) < 3:
@@ -32,9 +29,20 @@ def burst(run: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def race(ours: Callable[[], object], theirs: Callable[[], object], rounds: int) -> str:
+def in_turn(jobs: Sequence[Job], rounds: int) -> list[tuple[float, ...]]:
+    """For each job, its time in each round."""
+    return list(zip(*([burst(job) for job in jobs] for _ in range(rounds)), strict=True))
+
+
+def speedups(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
+    """The quartiles of their time over ours."""
+    ratios = [other / mine for mine, other in zip(ours, theirs, strict=True)]
+    return statistics.quantiles(ratios, n=4, method="inclusive")
+
+
+def race(ours: Job, theirs: Job, rounds: int) -> str:
     """Three cells of a table: each one's milliseconds, and their time over ours with quartiles."""
-    pairs = [(burst(ours), burst(theirs)) for _ in range(rounds)]
-    low, ratio, high = statistics.quantiles([other / mine for mine, other in pairs], n=4)
-    mine, other = (1e3 * statistics.median(times) for times in zip(*pairs, strict=True))
+    times = in_turn([ours, theirs], rounds)
+    low, ratio, high = speedups(*times)
+    mine, other = (1e3 * statistics.median(series) for series in times)
     return f"{mine:.2f} | {other:.2f} | {ratio:.2f} ({low:.2f} to {high:.2f})"

@@ -1,34 +1,65 @@
 """The real models that the benchmarks use, with real inputs. Files are made once, in a folder."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from onnxruntime import quantization
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
 
-import narrowcast
 import sentences
+from engines import Run, peer_session
 from sentences import Feeds
 
-RESNET = "microsoft/resnet-50"
 # Loose enough that every product with weights is int8, so that int8 kernels are what is timed.
 ALL_NARROW = "1000%"
+GPT2 = "openai-community/gpt2"
+SENTENCES = sentences.FOR_CONVERTING + sentences.FOR_VERIFYING
 
 
 @dataclass(frozen=True)
 class Workload:
-    name: str
     model: Path
     samples: list[Feeds]
-    timed: Feeds
+    timed: list[Feeds]
+    # A decoder's cache before the first call. Each call's later outputs are the next one's cache.
+    cache: Feeds = field(default_factory=dict)
+
+    def job(self, run: Run, keep: Callable[[Any], object] = id) -> None:
+        """Makes the calls that are timed, and hands each one's first output to `keep`."""
+        cache = self.cache
+        for feeds in self.timed:
+            results = run(feeds | cache if cache else feeds)
+            keep(results[0])
+            cache = cache and dict(zip(cache, results[1:], strict=True))
 
 
-def minilm() -> Workload:
+def made(path: Path, write: Callable[[Path], object]) -> Path:
+    if not path.exists():
+        write(path)
+    return path
+
+
+def in_folder(folder: Path) -> Workload:
+    """A folder holds model.onnx, and .npz samples under calib and eval."""
+    samples, others = (
+        [dict(np.load(path)) for path in sorted((folder / part).glob("*.npz"))]
+        for part in ("calib", "eval")
+    )
+    return Workload(folder / "model.onnx", samples, others)
+
+
+def minilm(lengths: Sequence[int]) -> Workload:
     model, tokenizer = sentences.fetch_minilm()
-    samples = [sentences.encode(tokenizer, [text]) for text in sentences.FOR_CONVERTING]
-    timed = sentences.encode(tokenizer, [" ".join(sentences.FOR_VERIFYING)], length=128)
-    return Workload("MiniLM", model, samples, timed)
+    texts = sentences.FOR_CONVERTING
+    samples = [sentences.encode(tokenizer, [" ".join(texts[i : i + 1 + i % 8])]) for i in range(32)]
+    text = " ".join(sentences.FOR_VERIFYING)
+    return Workload(
+        model.resolve(), samples, [sentences.encode(tokenizer, [text], n) for n in lengths]
+    )
 
 
 def photographs(
@@ -51,54 +82,77 @@ def photographs(
         yield {"pixel_values": pixels.transpose(2, 0, 1)[None].astype(np.float32, order="C")}
 
 
-def export_resnet(path: Path) -> None:
+def classifier(repository: str, folder: Path) -> Workload:
+    def export(path: Path) -> None:
+        import torch
+        from transformers import AutoModelForImageClassification
+
+        model = AutoModelForImageClassification.from_pretrained(repository).eval()
+        example, name = (torch.zeros(1, 3, 224, 224),), "pixel_values"
+        axes = {name: {0: "batch"}}
+        torch.onnx.export(model, example, path, input_names=[name], dynamic_axes=axes, dynamo=False)
+
+    *samples, other = photographs(17)
+    return Workload(made(folder / f"{repository.split('/')[1]}.onnx", export), samples, [other])
+
+
+def _decoding_step(ids: Sequence[int], past: int) -> Feeds:
+    return {
+        "input_ids": np.array([ids[past:]]),
+        "attention_mask": np.ones((1, len(ids)), np.int64),
+        "position_ids": np.arange(past, len(ids))[None],
+    }
+
+
+def _cache_after(session: Any, ids: Sequence[int]) -> Feeds:
+    ports = [port for port in session.get_inputs() if port.name.startswith("past")]
+    empty = {p.name: np.zeros((1, p.shape[1], 0, p.shape[3]), np.float32) for p in ports}
+    if not ids:
+        return empty
+    return dict(zip(empty, session.run(None, _decoding_step(ids, 0) | empty)[1:], strict=True))
+
+
+def _tokens(repository: str) -> Callable[[str], list[int]]:
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
+    return lambda text: tokenizer.encode(text).ids
+
+
+def decoding_steps(repository: str, model: Path, count: int) -> Iterator[Feeds]:
+    """By turns a whole prompt, and the last tokens of one on the cache that its first ones left."""
+    session = peer_session(model, 0)
+    for index, ids in enumerate(map(_tokens(repository), SENTENCES[:count])):
+        past = len(ids) - index % 3 if index % 3 else 0
+        yield _decoding_step(ids, past) | _cache_after(session, ids[:past])
+
+
+def _export_decoder(repository: str, path: Path) -> None:
+    """With Linear layers, as ONNX Runtime's own exporter has it: its quantisers pass over Gemm."""
     import torch
-    from transformers import AutoModelForImageClassification
+    from transformers.pytorch_utils import Conv1D
 
-    model = AutoModelForImageClassification.from_pretrained(RESNET).eval()
-    example = (torch.zeros(1, 3, 224, 224),)
-    program = torch.onnx.export(model, example, input_names=["pixel_values"], verbose=False)
-    program.save(path, external_data=False)
+    from zoo import networks
 
-
-def resnet(folder: Path) -> Workload:
-    model = folder / "ResNet-50.onnx"
-    if not model.exists():
-        export_resnet(model)
-    samples = list(photographs(16))
-    return Workload("ResNet-50", model, samples, samples[0])
+    model = networks.NETWORKS["gpt2"].pretrained(repository)
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, Conv1D):
+            linear = torch.nn.Linear(*layer.weight.shape)
+            linear.load_state_dict({"weight": layer.weight.T, "bias": layer.bias})
+            model.set_submodule(name, linear)
+    networks.export(networks.NETWORKS["gpt2"], model, "torchscript", path)
 
 
-def int8_by_narrowcast(workload: Workload, folder: Path) -> Path:
-    path = folder / f"{workload.name}.narrowcast.onnx"
-    if not path.exists():
-        result = narrowcast.convert(workload.model, workload.samples, to="int8", budget=ALL_NARROW)
-        result.save(path)
-    return path
+def decoder(repository: str, folder: Path, context: int = 256, steps: int = 8) -> Workload:
+    path = folder / f"{repository.split('/')[1]}.onnx"
+    model = made(path, lambda _: _export_decoder(repository, path))
+    ids, first = _tokens(repository)(" ".join(sentences.FOR_VERIFYING)), context - steps // 2
+    timed = [_decoding_step(ids[: past + 1], past) for past in range(first, first + steps)]
+    cache = _cache_after(peer_session(model, 0), ids[:first])
+    return Workload(model, list(decoding_steps(repository, model, 32)), timed, cache)
 
 
-class _Reader:
-    def __init__(self, samples: list[Feeds]) -> None:
-        self._samples = iter(samples)
-
-    def get_next(self) -> Feeds | None:
-        return next(self._samples, None)
-
-
-def quantize_with_onnxruntime(
-    model: Path, path: Path, samples: list[Feeds], per_channel: bool = True
-) -> None:
-    """As its documentation advises: dynamic ranges for transformers, static for convolutions."""
-    options = {"per_channel": per_channel, "reduce_range": True}
-    if "input_ids" in samples[0]:
-        quantization.quantize_dynamic(model, path, **options)
-    else:
-        reader, codes = _Reader(samples), quantization.QuantType.QUInt8
-        quantization.quantize_static(model, path, reader, activation_type=codes, **options)
-
-
-def int8_by_onnxruntime(workload: Workload, folder: Path) -> Path:
-    path = folder / f"{workload.name}.onnxruntime.onnx"
-    if not path.exists():
-        quantize_with_onnxruntime(workload.model.resolve(), path, workload.samples)
-    return path
+def first_outputs(workload: Workload, run: Run) -> NDArray[Any]:
+    """All in one vector. Long rows lose their mean, which would hide a language model's errors."""
+    outputs: list[Any] = []
+    workload.job(run, lambda output: outputs.append(np.array(output, np.float64)))
+    centred = [x - x.mean(-1, keepdims=True) if x.shape[-1] > 1000 else x for x in outputs]
+    return np.concatenate(centred, None)

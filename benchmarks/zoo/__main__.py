@@ -11,8 +11,8 @@ import numpy as np
 import onnxruntime
 
 import narrowcast
+from engines import peer_session
 from sentences import Feeds
-from timing import peer_session
 from workloads import ALL_NARROW
 from zoo.exhibits import EXHIBITS
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sentences import Feeds
+from workloads import decoding_steps
 from zoo import inputs, networks
 
 # Of each model's samples, these are kept from `convert`, to judge what it wrote.
@@ -52,7 +53,7 @@ EXHIBITS = {
     exhibit.repository.split("/")[1]: exhibit
     for exhibit in (
         Exhibit("google-bert/bert-base-uncased", "bert", "dynamo", inputs.masked_sentences),
-        Exhibit("openai-community/gpt2", "gpt2", "dynamo", inputs.decoding_steps),
+        Exhibit("openai-community/gpt2", "gpt2", "dynamo", decoding_steps),
         Exhibit("google-t5/t5-small", "t5", "torchscript", inputs.translations),
         Exhibit("google/vit-base-patch16-224", "vit", "dynamo", inputs.small_photographs, 8),
         Exhibit("microsoft/resnet-50", "resnet", "torchscript", inputs.small_photographs),

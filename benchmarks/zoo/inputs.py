@@ -16,12 +16,10 @@ from numpy.typing import NDArray
 from piper import PiperVoice
 from scipy import signal
 
-import sentences
 from sentences import Feeds
-from workloads import photographs
+from workloads import SENTENCES, photographs
 
 _VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-_SENTENCES = sentences.FOR_CONVERTING + sentences.FOR_VERIFYING
 _HEARING_RATE = 16000
 
 
@@ -50,37 +48,17 @@ def _speech(text: str) -> NDArray[Any]:
 
 def masked_sentences(name: str, _: Path, count: int) -> Iterator[Feeds]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    for index, text in enumerate(_SENTENCES[:count]):
+    for index, text in enumerate(SENTENCES[:count]):
         feeds = dict(tokenizer(text, return_tensors="np"))
         feeds["input_ids"][0, 1 + index % 8] = tokenizer.mask_token_id
         yield feeds
-
-
-def decoding_steps(name: str, path: Path, count: int) -> Iterator[Feeds]:
-    """By turns a whole prompt, and the last tokens of one on the cache that its first ones left."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    session = onnxruntime.InferenceSession(path)
-    ports = [port for port in session.get_inputs() if port.name.startswith("past")]
-    empty = [np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32) for port in ports]
-
-    def step(ids: list[int], cache: list[NDArray[Any]]) -> Feeds:
-        past = cache[0].shape[2]
-        return {
-            "input_ids": np.array([ids[past:]]),
-            "attention_mask": np.ones((1, len(ids)), np.int64),
-            "position_ids": np.arange(past, len(ids))[None],
-        } | {port.name: tensor for port, tensor in zip(ports, cache, strict=True)}
-
-    for index, text in enumerate(_SENTENCES[:count]):
-        ids, new = tokenizer.encode(text), index % 3
-        yield step(ids, session.run(None, step(ids[:-new], empty))[1:] if new else empty)
 
 
 def translations(name: str, path: Path, count: int) -> Iterator[Feeds]:
     """Each sentence, with the model's own German for it."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     session = onnxruntime.InferenceSession(path)
-    for text in _SENTENCES[:count]:
+    for text in SENTENCES[:count]:
         feeds = dict(tokenizer(f"translate English to German: {text}", return_tensors="np"))
         answer = [tokenizer.pad_token_id]
         while answer[-1] != tokenizer.eos_token_id and len(answer) < 24:
@@ -101,7 +79,7 @@ def large_photographs(_name: str, _path: Path, count: int) -> Iterator[Feeds]:
 def waveforms(name: str, _: Path, count: int) -> Iterator[Feeds]:
     """The first two to three seconds of each sentence."""
     extract = transformers.AutoFeatureExtractor.from_pretrained(name)
-    for index, text in enumerate(_SENTENCES[:count]):
+    for index, text in enumerate(SENTENCES[:count]):
         speech = _speech(text)[: int((2 + index % 5 / 4) * _HEARING_RATE)]
         yield dict(extract(speech, sampling_rate=_HEARING_RATE, return_tensors="np"))
 
@@ -110,11 +88,11 @@ def transcripts(name: str, _: Path, count: int) -> Iterator[Feeds]:
     """Each sentence's spectrogram, and its text."""
     extract = transformers.AutoFeatureExtractor.from_pretrained(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, language="en", task="transcribe")
-    for text in _SENTENCES[:count]:
+    for text in SENTENCES[:count]:
         feeds = dict(extract(_speech(text), sampling_rate=_HEARING_RATE, return_tensors="np"))
         yield feeds | {"decoder_input_ids": np.array([tokenizer.encode(f" {text}")[:-1]])}
 
 
 def phonemes(_name: str, _path: Path, count: int) -> Iterator[Feeds]:
     """Of each sentence's first six words."""
-    return (_phonemes(" ".join(text.split()[:6])) for text in _SENTENCES[:count])
+    return (_phonemes(" ".join(text.split()[:6])) for text in SENTENCES[:count])

@@ -1,0 +1,139 @@
+"""The rows of the comparison between engines: a workload, and the files that each engine may use."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import narrowcast
+import peer_files
+import workloads
+from engines import ENGINES, ONNX_RUNTIME, OPENVINO, OURS, Run
+from workloads import ALL_NARROW, Workload, made
+
+Files = dict[str, list[Path]]
+
+
+@dataclass(frozen=True)
+class Contest:
+    workload: Workload
+    files: Files
+
+
+class Judge:
+    """Measures an engine's error against ONNX Runtime's on the original model."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._right = workloads.first_outputs(workload, ENGINES[ONNX_RUNTIME](workload.model, 0))
+
+    def error(self, run: Run) -> float:
+        difference = workloads.first_outputs(self._workload, run) - self._right
+        return float(np.linalg.norm(difference) / np.linalg.norm(self._right))
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, and the ways to narrow it. `architecture` is for ONNX Runtime's optimiser."""
+
+    name: str
+    load: Callable[[], Workload]
+    folder: Path
+    architecture: str | None = None
+
+    def _file(self, suffix: str, write: Callable[..., object], model: Path, *args: Any) -> Path:
+        return made(self.folder / f"{self.name}.{suffix}", lambda path: write(model, path, *args))
+
+    def _converted(self, label: str, **options: Any) -> Path:
+        def write(model: Path, path: Path) -> None:
+            with warnings.catch_warnings(action="ignore"):
+                narrowcast.convert(model, self.load().samples, **options).save(path)
+
+        return self._file(f"{label}.onnx", write, self.load().model)
+
+    def _for_onnxruntime(self) -> list[Path]:
+        """The original, and last what its optimiser makes of a transformer."""
+        model, optimize = self.load().model, peer_files.optimize_with_onnxruntime
+        if not self.architecture:
+            return [model]
+        return [model, self._file("optimized.onnx", optimize, model, self.architecture)]
+
+    def _against_fp32(self, ours: Path) -> Contest:
+        theirs = {ONNX_RUNTIME: self._for_onnxruntime(), OPENVINO: [self.load().model]}
+        return Contest(self.load(), {OURS: [ours]} | theirs)
+
+    def fp32(self) -> Contest:
+        return self._against_fp32(self.load().model)
+
+    def auto(self) -> Contest:
+        return self._against_fp32(self._converted("auto", to="auto", budget="5%"))
+
+    def int8(self) -> Contest:
+        """All of it is narrowed, by each engine's own tool. All may run the ONNX files."""
+        workload, quantize = self.load(), peer_files.quantize_with_onnxruntime
+        files = [self._converted("int8", to="int8", budget=ALL_NARROW)] + [
+            self._file(f"onnxruntime{index}.onnx", quantize, model, workload.samples)
+            for index, model in enumerate(self._for_onnxruntime())
+        ]
+        quantize = peer_files.quantize_with_openvino
+        own = self._file("int8.xml", quantize, workload.model, workload.samples)
+        return Contest(workload, {OURS: files[:2], ONNX_RUNTIME: files, OPENVINO: [own, files[1]]})
+
+    def weights(self, bits: int) -> Contest:
+        """Each engine runs its own file, and ours is given the smaller of their errors as budget."""
+        workload, fused = self.load(), self._for_onnxruntime()[-1]
+        compress = peer_files.compress_with_openvino
+        files = {OPENVINO: [self._file(f"weights{bits}.xml", compress, workload.model, bits)]}
+        if bits == 16:
+            ours = self._converted("weights16", to="fp16", weights_only=True)
+            return Contest(workload, {OURS: [ours], ONNX_RUNTIME: [ours, fused]} | files)
+        compress = peer_files.compress_with_onnxruntime
+        files[ONNX_RUNTIME] = [self._file(f"blocks{bits}.onnx", compress, fused, bits)]
+        if bits == 8:
+            quantize = peer_files.quantize_with_onnxruntime
+            files[ONNX_RUNTIME] += [self._file("dynamic.onnx", quantize, fused, workload.samples)]
+        judge = Judge(workload)
+        budget = min(judge.error(ENGINES[name](paths[0], 0)) for name, paths in files.items())
+        ours = self._converted(f"weights{bits}", to=f"int{bits}", budget=budget, weights_only=True)
+        return Contest(workload, {OURS: [ours]} | files)
+
+
+def _first_few(folder: Path) -> Workload:
+    workload = workloads.in_folder(folder)
+    return replace(workload, timed=workload.timed[:8])
+
+
+def contests(folder: Path, cases: Sequence[Path]) -> Iterator[tuple[str, Callable[[], Contest]]]:
+    """Each row's name, and what prepares it."""
+
+    def subject(name: str, load: Callable[..., Workload], *args: Any, kind: str = "") -> Subject:
+        return Subject(name, cache(partial(load, *args)), folder, kind)
+
+    def classifier(name: str, repository: str) -> Subject:
+        return subject(name, workloads.classifier, repository, folder)
+
+    resnet = classifier("ResNet-50", "microsoft/resnet-50")
+    mobilenet = classifier("MobileNetV2", "timm/mobilenetv2_100.ra_in1k")
+    long, short, stream = (
+        subject("MiniLM", workloads.minilm, lengths, kind="bert")
+        for lengths in ([128], [16], [23, 9, 61, 14, 37, 110, 18, 45])
+    )
+    gpt2 = subject("GPT-2", workloads.decoder, workloads.GPT2, folder, kind="gpt2")
+    wide = {"ResNet-50": resnet, "MobileNetV2": mobilenet, "MiniLM, 128 tokens": long}
+    yield from ((f"{name}, int8", each.int8) for name, each in wide.items())
+    for bits, name in {16: "fp16", 8: "int8", 4: "int4"}.items():
+        yield f"GPT-2 decoding, {name}", partial(gpt2.weights, bits)
+    wide |= {"MiniLM, 16 tokens": short, "MiniLM, changing lengths": stream, "GPT-2 decoding": gpt2}
+    wide |= {case.name: subject(case.name, _first_few, case) for case in cases}
+    yield from ((f"{name}, fp32", each.fp32) for name, each in wide.items())
+    yield from ((f"{name}, auto", each.auto) for name, each in wide.items())
+
+    # Nothing was tuned on these. They show whether the gains carry over within a family.
+    yield "ResNet-18, fp32", (resnet18 := classifier("ResNet-18", "timm/resnet18.a1_in1k")).fp32
+    yield "ResNet-18, int8", resnet18.int8
+    small = subject("DistilGPT2", workloads.decoder, "distilbert/distilgpt2", folder, kind="gpt2")
+    yield "DistilGPT2 decoding, fp16", partial(small.weights, 16)

@@ -1,0 +1,77 @@
+"""narrowcast, ONNX Runtime and OpenVINO behind one call, each with its settings for latency."""
+
+import importlib
+import itertools
+import multiprocessing
+import os
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+import narrowcast
+
+# Otherwise OpenVINO and NNCF report their use over the network.
+os.environ.update(CI="true", NNCF_CI="1")
+
+Run = Callable[[dict[str, Any]], list[Any]]
+
+
+def peer_session(model: Path | bytes, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _openvino(model: Path, threads: int) -> Run:
+    import openvino
+
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        # Where the processor has bf16, it would run an fp32 model in that.
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_CPU_PINNING": False,  # It would pin this thread, which the others use too.
+    }
+    compiled = openvino.Core().compile_model(model, "CPU", settings)
+    # Two take turns, so that one's results can be the other's inputs without a copy.
+    requests = itertools.cycle([compiled.create_infer_request() for _ in range(2)])
+    return lambda feeds: list(
+        next(requests).infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
+    )
+
+
+OURS, ONNX_RUNTIME, OPENVINO = "narrowcast", "ONNX Runtime", "OpenVINO"
+ENGINES: dict[str, Callable[[Path, int], Run]] = {
+    OURS: lambda model, n: partial(narrowcast.InferenceSession(model, threads=n).run, None),
+    ONNX_RUNTIME: lambda model, n: partial(peer_session(model, n).run, None),
+    OPENVINO: _openvino,
+}
+
+
+def _peak_bytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def _measure(engine: str, model: Path, job: Callable[[Run], object]) -> tuple[float, int]:
+    if engine == OPENVINO:
+        importlib.import_module("openvino")
+    Path("/proc/self/clear_refs").write_text("5")  # Sets the peak to what is in use now.
+    before, start = _peak_bytes(), time.perf_counter()
+    run = ENGINES[engine](model, 2)
+    seconds = time.perf_counter() - start
+    for _ in range(3):
+        job(run)
+    return seconds, _peak_bytes() - before
+
+
+def footprint(engine: str, model: Path, job: Callable[[Run], object]) -> tuple[float, int]:
+    """In a new process: the seconds that loading takes, and the most bytes that running adds."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_measure, engine, model, job).result()

@@ -38,6 +38,10 @@ target_link_options(narrowcast PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-n
 # x86 gets AVX-512 with and without VNNI, AVX2, and SSE2. Tiles need a fixed vector length: no SVE.
 target_compile_definitions(narrowcast PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_AVX10_2|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_SSE4|HWY_SSSE3|HWY_ALL_SVE)")
+# These evaluate long formulas on several vectors at once, which GCC interleaves only when asked.
+set_source_files_properties(
+  src/kernels/chain.cc src/kernels/depthwise.cc src/kernels/finisher.cc src/kernels/rows.cc
+  PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 include(cmake/ReportPage.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)

@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -78,7 +78,7 @@ def compare(name: str, contest: Contest, args: argparse.Namespace) -> tuple[floa
         print(row(name, threads, *cells.values(), spread, share), flush=True)
     cells = dict.fromkeys(ENGINES, "")
     for engine, entry in {} if args.quick else entries.items():
-        seconds, peak = footprint(engine, entry.file, workload.job)
+        seconds, peak = footprint(engine, entry.file, replace(workload, samples=[]).job)
         cells[engine] = f"{1e3 * seconds:.0f} ms, {peak / 1e6:.0f} MB"
     mean = statistics.geometric_mean(ratios)
     return mean, row(name, f"{mean:.2f}", *cells.values())

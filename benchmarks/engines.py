@@ -65,13 +65,15 @@ def _measure(engine: str, model: Path, job: Callable[[Run], object]) -> tuple[fl
     Path("/proc/self/clear_refs").write_text("5")  # Sets the peak to what is in use now.
     before, start = _peak_bytes(), time.perf_counter()
     run = ENGINES[engine](model, 2)
-    seconds = time.perf_counter() - start
+    ends = [time.perf_counter()]
     for _ in range(3):
         job(run)
-    return seconds, _peak_bytes() - before
+        ends.append(time.perf_counter())
+    return ends[1] - start - (ends[3] - ends[2]), _peak_bytes() - before
 
 
 def footprint(engine: str, model: Path, job: Callable[[Run], object]) -> tuple[float, int]:
-    """In a new process: the seconds that loading takes, and the most bytes that running adds."""
+    """In a new process: the seconds of loading and of what the first job takes more than a later
+    one, and the most bytes that they add."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_measure, engine, model, job).result()

@@ -5,8 +5,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_DOMAIN narrowcast NB_SUPPRESS_WARNINGS bindings.cc
-  builder_bindings.cc)
+nanobind_add_module(_core NB_DOMAIN narrowcast NB_SUPPRESS_WARNINGS arrays.cc bindings.cc builder_bindings.cc)
 target_link_libraries(_core PRIVATE narrowcast narrowcast_options)
 
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")

@@ -10,6 +10,7 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include "arrays.h"
 #include "builder_bindings.h"
 #include "narrowcast/narrowcast.h"
 
@@ -133,6 +134,27 @@ void bind_data(nb::module_& module) {
           });
 }
 
+// The two functions convert what is not a plain NumPy array.
+nb::list run(const Session& session, const nb::dict& feeds, nb::handle to_input,
+             nb::handle to_output) {
+  ArrayViews views;
+  NamedTensors inputs;
+  for (const auto [name, value] : feeds) {
+    const Tensor view = views.of(value);
+    inputs[nb::str(name).c_str()] = view ? view : nb::cast<Tensor>(to_input(name, value));
+  }
+  const std::vector<Tensor> results = [&] {
+    const WithoutGil::type guard;
+    return session.run(inputs);
+  }();
+  nb::list outputs;
+  for (const Tensor& result : results) {
+    const nb::object array = to_plain_array(result);
+    outputs.append(array ? array : to_output(result));
+  }
+  return outputs;
+}
+
 void bind_work(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def(
@@ -141,7 +163,7 @@ void bind_work(nb::module_& module) {
             new (self) Session(model, {parse_mode(mode), threads});
           },
           WithoutGil())
-      .def("run", nb::overload_cast<const NamedTensors&>(&Session::run, nb::const_), WithoutGil())
+      .def("run", run)
       .def("variables", &Session::variables, WithoutGil())
       .def("reset_variables", &Session::reset_variables, WithoutGil());
   bind_result<Conversion>(module, "Conversion").def("save", &Conversion::save, WithoutGil());

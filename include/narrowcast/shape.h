@@ -37,6 +37,7 @@ class Dims {
   const int64_t* begin() const { return values_.data(); }
   const int64_t* end() const { return values_.data() + size_; }
 
+  void clear() { size_ = 0; }
   void push_back(int64_t value) {
     if (size_ == kMaxRank) refuse_rank();
     values_[size_++] = value;

@@ -38,6 +38,16 @@ class Tensor {
   /// of its own: read it with items().
   static Tensor sequence(DType element, std::vector<Tensor> items);
 
+  /// Makes it no tensor.
+  void reset() {
+    owner_.reset();
+    data_ = nullptr;
+    size_ = 0;
+    dtype_ = DType::kNone;
+    shape_.clear();
+    strides_.clear();
+  }
+
   explicit operator bool() const { return dtype_ != DType::kNone; }
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }

@@ -120,13 +120,10 @@ class InferenceSession:
                 raise _core.Error(
                     f"the model has no output {name!r}; expected one of {list(self._positions)}"
                 )
-        types = self._input_types
-        results = self._session_for(input_feed).run(
-            {name: _to_input(name, value, types.get(name)) for name, value in input_feed.items()}
-        )
-        if output_names:
-            results = [results[self._positions[name]] for name in output_names]
-        return [_to_output(result) for result in results]
+        feeds = input_feed if isinstance(input_feed, dict) else dict(input_feed)
+        session = self._session if self._model is None else self._variant(self._model, feeds)
+        results = session.run(feeds, self._to_input, _to_output)
+        return [results[self._positions[n]] for n in output_names] if output_names else results
 
     def get_variables(self) -> dict[str, NDArray[Any]]:
         """The state that a TOSA graph keeps between runs, which take turns if there is any."""
@@ -136,11 +133,12 @@ class InferenceSession:
         """Give each variable its value in `values`, or else the graph's own first value."""
         self._session.reset_variables({n: to_tensor(n, v) for n, v in (values or {}).items()})
 
-    def _session_for(self, feeds: Mapping[str, Input]) -> _core.Session:
-        if self._model is None:
-            return self._session
+    def _to_input(self, name: str, value: Input) -> _core.Tensor:
+        return _to_input(name, value, self._input_types.get(name))
+
+    def _variant(self, model: _core.Model, feeds: Mapping[str, Input]) -> _core.Session:
         replaced = tuple(port.name for port in self._overridable if port.name in feeds)
         if replaced not in self._variants:
-            model = self._model.with_inputs(list(replaced))
-            self._variants[replaced] = _core.Session(model, *self._options)
+            variant = model.with_inputs(list(replaced))
+            self._variants[replaced] = _core.Session(variant, *self._options)
         return self._variants[replaced]

@@ -3,6 +3,7 @@
 #include <random>
 #include <set>
 
+#include "analysis/profile.h"
 #include "analysis/timing.h"
 #include "base/errors.h"
 #include "cpu/compile.h"
@@ -25,6 +26,12 @@ Tensor made_up(const Port& port, const Shape& shape) {
 
 }  // namespace
 
+double Benchmark::share_of_limit() const {
+  double least = 0;
+  for (const Node& node : profile) least += node.least_seconds();
+  return least / median_seconds;
+}
+
 Benchmark bench(const Model& model, const Samples& samples, const BenchOptions& options) {
   const std::vector<Tensor> inputs = samples.load(0);
   ThreadPool pool(options.threads);
@@ -45,10 +52,7 @@ Benchmark bench(const Model& model, const Samples& samples, const BenchOptions& 
     analysis::Profiler profiler;
     const size_t runs = (times.size() / 2) + 1;
     for (size_t run = 0; run < runs; ++run) program->run(inputs, pool, &profiler);
-    for (const auto& [origin, total] : profiler.totals()) {
-      result.profile.push_back({origin, total / static_cast<double>(runs)});
-    }
-    std::ranges::stable_sort(result.profile, std::greater{}, &Benchmark::Node::seconds);
+    result.profile = profiler.against_limits(runs, pool);
   }
   return result;
 }

@@ -12,6 +12,8 @@ runtime::Kernel attention_kernel(const ir::Node& node) {
     ops::matmul_shape(kernels::scores_shape(product, steps), call.input(2).shape());
     call.outputs[0] =
         kernels::attention(call.input(0), call.input(1), call.input(2), steps, call.pool);
+    call.work.multiply_adds = (product.elements() * call.input(0).shape().back()) +
+                              (call.outputs[0].size() * product.back());
   };
 }
 

@@ -7,6 +7,7 @@
 #include "rewrite/expand.h"
 #include "rewrite/noise.h"
 #include "rewrite/rewriter.h"
+#include "tensor/arena.h"
 
 namespace narrowcast::cpu {
 namespace {
@@ -28,6 +29,7 @@ void expand_the_rest(Module& module) {
 
 // Each product's weights go as soon as they are packed, so the model is never in memory twice.
 void pack_weights(Module& module) {
+  const WeightSlabs slabs;
   Rewriter::apply(module, [&](Rewriter&, Node& node) {
     if (node.op == Op::FusedProduct) node.plan = kernel_for(module, node);
     return false;

@@ -7,19 +7,16 @@ namespace narrowcast::cpu {
 namespace {
 
 // The offset of each index of `shape`, in row-major order.
-Tensor all_offsets(const Shape& shape, const Dims& strides) {
-  Tensor offsets = Tensor::empty(DType::kI64, {shape.elements()});
-  if (offsets.size() == 0) return offsets;
-  auto* all = offsets.mutable_data<int64_t>();
-  all[0] = 0;
+std::vector<int64_t> all_offsets(const Shape& shape, const Dims& strides) {
+  std::vector<int64_t> all(shape.elements());
   int64_t known = 1;
-  for (int64_t axis = shape.size() - 1; axis >= 0; known *= shape[axis--]) {
+  for (int64_t axis = shape.size() - 1; axis >= 0 && !all.empty(); known *= shape[axis--]) {
     const int64_t stride = strides[axis];
     for (int64_t index = 1; index < shape[axis]; ++index) {
       for (int64_t i = 0; i < known; ++i) all[(index * known) + i] = all[i] + (index * stride);
     }
   }
-  return offsets;
+  return all;
 }
 
 Dims times(Dims dims, const Dims& factors) {
@@ -31,38 +28,45 @@ Dims times(Dims dims, const Dims& factors) {
 
 Dims channels_last(int64_t rank) { return axis_last(rank, 1); }
 
-ImagePatches::ImagePatches(const Tensor& image, const ops::Window& window, const Tensor& filler,
-                           Layout layout, ThreadPool& pool)
-    : padded_(permuted(image, channels_last(image.rank()))) {
+ImagePatches::ImagePatches(const Shape& image, const Window& window, Layout layout)
+    : shape_(permuted(image, channels_last(image.size()))),
+      before_(Dims{0} + window.before + Dims{0}),
+      slack_(layout.slack),
+      rows_(image[0] * window.output.elements()) {
   const int64_t spatial = window.input.size();
-  Shape shape = padded_.shape();
   for (int64_t axis = 0; axis < spatial; ++axis) {
     const int64_t reach = ((window.output[axis] - 1) * window.strides[axis]) +
                           ((window.kernel[axis] - 1) * window.dilations[axis]) + 1;
-    shape[axis + 1] = std::max(reach, window.before[axis] + window.input[axis]);
+    shape_[axis + 1] = std::max(reach, window.before[axis] + window.input[axis]);
   }
-  const Dims strides = row_major_strides(shape);
-  if (shape != padded_.shape() || !padded_.is_contiguous() || layout.slack > 0) {
-    const Tensor storage = Tensor::empty(image.dtype(), {shape.elements() + layout.slack});
-    fill(sliced(storage, 0, shape.elements(), layout.slack), filler);
-    const Tensor target = storage.view(shape, strides);
-    copy_padded(padded_, Dims{0} + window.before + Dims{0}, filler, target, pool);
-    padded_ = target;
-  }
-
+  shape_.elements();  // It fails if the padding is too large.
+  const Dims strides = row_major_strides(shape_);
   const Dims pixel_strides = strides.slice(1, spatial + 1);
   segments_ = all_offsets(window.kernel.slice(0, spatial - (layout.merges_taps ? 1 : 0)),
                           times(pixel_strides, window.dilations));
-  patches_ = {.data = padded_.data(),
-              .dtype = image.dtype(),
-              .rows = shape[0] * window.output.elements(),
-              .row_stride = shape.back(),
-              .segments = {segments_.data<int64_t>(), static_cast<size_t>(segments_.size())}};
-  if (window.output != shape.slice(1, spatial + 1) || window.strides != Dims::filled(spatial, 1)) {
-    row_offsets_ = all_offsets(Shape{shape[0]} + window.output,
+  if (window.output != shape_.slice(1, spatial + 1) || window.strides != Dims::filled(spatial, 1)) {
+    row_offsets_ = all_offsets(Shape{shape_[0]} + window.output,
                                Dims{strides[0]} + times(pixel_strides, window.strides));
-    patches_.row_offsets = row_offsets_.data<int64_t>();
   }
+}
+
+Tensor ImagePatches::padded(const Tensor& image, const Tensor& filler, ThreadPool& pool) const {
+  Tensor source = permuted(image, channels_last(image.rank()));
+  if (source.shape() == shape_ && source.is_contiguous() && slack_ == 0) return source;
+  const Tensor storage = Tensor::empty(image.dtype(), {shape_.elements() + slack_});
+  if (slack_ > 0) fill(sliced(storage, 0, shape_.elements(), slack_), filler);
+  Tensor target = storage.view(shape_, row_major_strides(shape_));
+  copy_padded(source, before_, filler, target, pool);
+  return target;
+}
+
+kernels::Patches ImagePatches::of(const Tensor& padded) const {
+  return {.data = padded.data(),
+          .dtype = padded.dtype(),
+          .rows = rows_,
+          .row_stride = shape_.back(),
+          .row_offsets = row_offsets_.empty() ? nullptr : row_offsets_.data(),
+          .segments = segments_};
 }
 
 }  // namespace narrowcast::cpu

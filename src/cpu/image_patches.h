@@ -1,17 +1,18 @@
 #pragma once
 
+#include <vector>
+
 #include "base/thread_pool.h"
 #include "kernels/patches.h"
 #include "narrowcast/tensor.h"
-#include "ops/window.h"
+#include "tensor/window.h"
 
 namespace narrowcast::cpu {
 
 /// The memory order of a channels-last tensor.
 Dims channels_last(int64_t rank);
 
-/// The windows of a convolution or a pool over an image, as patches. The image is used in place if
-/// it is channels-last and needs no padding, and is otherwise copied once.
+/// Where the windows of a convolution or a pool lie in images of one shape.
 class ImagePatches {
  public:
   struct Layout {
@@ -21,17 +22,21 @@ class ImagePatches {
     int64_t slack = 0;
   };
 
-  /// `filler`, a tensor of one element, is what the padding holds.
-  ImagePatches(const Tensor& image, const ops::Window& window, const Tensor& filler, Layout layout,
-               ThreadPool& pool);
+  ImagePatches(const Shape& image, const Window& window, Layout layout);
 
-  const kernels::Patches& patches() const { return patches_; }
+  /// `image` itself if it is channels-last and needs no padding, and otherwise a copy that is.
+  /// `filler`, a tensor of one element, is what the padding holds.
+  Tensor padded(const Tensor& image, const Tensor& filler, ThreadPool& pool) const;
+
+  kernels::Patches of(const Tensor& padded) const;
 
  private:
-  Tensor padded_;
-  Tensor row_offsets_;
-  Tensor segments_;
-  kernels::Patches patches_;
+  Shape shape_;
+  Dims before_;
+  int64_t slack_;
+  int64_t rows_;
+  std::vector<int64_t> row_offsets_;
+  std::vector<int64_t> segments_;
 };
 
 }  // namespace narrowcast::cpu

@@ -17,6 +17,7 @@
 #include "kernels/rows.h"
 #include "ops/product.h"
 #include "ops/registry.h"
+#include "ops/window.h"
 #include "reference/reference.h"
 #include "tensor/views.h"
 
@@ -34,6 +35,7 @@ void matmul(const Call& call) {
       kernels::batched_matmul(a.rank() == 1 ? reshaped(a, {1, a.size()}) : a,
                               b.rank() == 1 ? reshaped(b, {b.size(), 1}) : b, call.pool);
   call.outputs[0] = reshaped(product, shape);
+  call.work.multiply_adds = product.size() * a.shape().back();
 }
 
 Kernel normalization(const kernels::Normalization& plan) {
@@ -59,29 +61,39 @@ void softmax(const Call& call) {
       kernels::softmax(call.input(0), call.attributes().integer("axis", -1), call.pool);
 }
 
-void pool(const Call& call) {
-  const Tensor& x = call.input(0);
-  const ops::Window window = ops::pool_window(call.attributes(), x.shape());
+struct PoolGeometry {
+  Shape result;
+  ImagePatches patches;
+  Tensor filler;
+  std::vector<float> divisors;
+};
+
+PoolGeometry pool_geometry(const Call& call, const Shape& image) {
+  const Window window = ops::pool_window(call.attributes(), image);
   const bool average = call.node.op == Op::AveragePool;
   const float filler = average ? 0 : -std::numeric_limits<float>::infinity();
-  const ImagePatches image(x, window, Tensor::scalar(filler).contiguous(x.dtype()), {}, call.pool);
-  const Tensor result =
-      empty_in_order(x.dtype(), x.shape().slice(0, 2) + window.output, channels_last(x.rank()));
-  call.outputs[0] = result;
-  if (!average) {
-    kernels::max_pool(image.patches(), x.shape()[1], result.mutable_data(), call.pool);
-    return;
-  }
-  const Tensor storage = Tensor::empty(DType::kF32, window.output);
-  const std::span divisors(storage.mutable_data<float>(), storage.size());
+  PoolGeometry made{image.slice(0, 2) + window.output, ImagePatches(image, window, {}),
+                    Tensor::scalar(filler).contiguous(call.input(0).dtype()),
+                    std::vector<float>(average ? window.output.elements() : 0)};
   const bool count_padding = call.attributes().flag("count_include_pad");
   Dims position = Dims::filled(window.output.size(), 0);
-  for (float& divisor : divisors) {
+  for (float& divisor : made.divisors) {
     divisor = static_cast<float>(ops::averaged_taps(window, position, count_padding));
     advance(position, window.output);
   }
-  kernels::average_pool(image.patches(), x.shape()[1], divisors, result.mutable_data<float>(),
-                        call.pool);
+  return made;
+}
+
+void pool(const Call& call) {
+  const Tensor& x = call.input(0);
+  const auto& g = call.for_this_shape([&](const Shape& image) { return pool_geometry(call, image); });
+  const Tensor padded = g.patches.padded(x, g.filler, call.pool);
+  const Tensor& result = call.outputs[0] = empty_in_order(x.dtype(), g.result, channels_last(x.rank()));
+  if (call.node.op == Op::AveragePool) {
+    kernels::average_pool(g.patches.of(padded), x.shape()[1], g.divisors, result.mutable_data<float>(), call.pool);
+  } else {
+    kernels::max_pool(g.patches.of(padded), x.shape()[1], result.mutable_data(), call.pool);
+  }
 }
 
 void dynamic_quantize(const Call& call) {

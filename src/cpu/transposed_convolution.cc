@@ -31,7 +31,7 @@ class TransposedConvolution {
     copy(broadcast_to(bias, image.shape()), image, call.pool);
     if (x.size() == 0) return;
 
-    const ops::Window window =
+    const Window window =
         ops::transposed_window(call.attributes(), x.shape().from(2), call.input(1).shape().from(2));
     const std::vector<int64_t> targets = reference::tap_sources(window);
     const Tensor pixels = permuted(x, order).contiguous();

@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "kernels/dots.h"
 #include "kernels/product.h"
 #include "kernels/score_steps.h"
 
@@ -62,6 +63,24 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
   const Matrices v(values, batch, length, columns);
   const Matrices out(result, batch, rows, columns);
   const Weigher weigher(steps, batch, rows, length);
+
+  // For a token or two, as in decoding, packing the keys and values would cost more than it saves.
+  constexpr int64_t kMostUnpackedRows = 3;
+  if (rows <= kMostUnpackedRows && k.row_stride() == 1 && v.column_stride() == 1) {
+    const Scratch scratch(4 * length, pool);
+    const int64_t cost = length * (depth + columns + 16) / 16;
+    pool.run(batch.elements() * rows, cost, [&](int64_t task, int thread) {
+      const int64_t matrix = task / rows;
+ const int64_t row = task % rows;
+      auto* weights = reinterpret_cast<float*>(scratch.of(thread));
+      dot_with_rows(q.row(matrix, row),
+                    {.data = k.row(matrix, 0), .rows = length, .row_stride = k.column_stride()},
+                    depth, weights);
+      weigher.weigh({weights, static_cast<size_t>(length)}, matrix, row);
+      add_weighted_rows(weights, v.rows(matrix, 0, length), columns, out.row(matrix, row));
+    });
+    return result;
+  }
 
   // Heads that share their keys and values are one task, which packs those once.
   constexpr int64_t kChunk = 24;

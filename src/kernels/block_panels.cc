@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/panels.h"
+#include "tensor/arena.h"
 
 namespace narrowcast::kernels {
 namespace {
@@ -51,7 +52,8 @@ PackedWeights::PackedWeights(const BlockWeights& weights)
               .columns = weights.codes.shape()[0],
               .segment_length = weights.codes.shape()[1],
               .block = packed_block(weights.block)},
-      storage_(Tensor::zeros(DType::kU8, {panels_.group_bytes()})) {
+      storage_(WeightSlabs::empty({panels_.group_bytes()})) {
+  std::memset(storage_.mutable_data(), 0, storage_.bytes());
   panels_.data = storage_.data();
   const std::vector<float> scales = weights.scales.to_vector<float>();
   const std::vector<float> zero_points = weights.zero_points.to_vector<float>();

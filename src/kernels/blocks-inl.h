@@ -68,16 +68,13 @@ void widen_blocks(const std::byte* packed, int64_t block, int64_t steps, int64_t
   }
 }
 
-/// One row of one segment times a whole panel, which is `vectors` wide.
-template <bool Nibbles, int Vectors = kPanelVectors>
-void multiply_row_by_blocks(const Tile& tile, int64_t block, int64_t vectors) {
-  if constexpr (Vectors > 1) {
-    if (vectors < Vectors)
-      return multiply_row_by_blocks<Nibbles, Vectors - 1>(tile, block, vectors);
-  }
+/// One row of one segment times a whole panel.
+template <bool Nibbles, int Vectors>
+void multiply_row_by_blocks(const Tile& tile) {
+  const int64_t block = tile.block;
   using Decoder = BlockDecoder<Nibbles>;
   constexpr int64_t kWidth = Vectors * kLanes;
-  constexpr int64_t kLookAhead = 2048;
+  constexpr int64_t kLookAhead = 8192;
   std::fill_n(tile.sums, kWidth, 0.0F);
   const auto* row = reinterpret_cast<const float*>(tile.rows[0]);
   const auto* next = reinterpret_cast<const uint8_t*>(tile.weights);
@@ -111,6 +108,14 @@ void multiply_row_by_blocks(const Tile& tile, int64_t block, int64_t vectors) {
       store(hn::MulAdd(hn::Add(even[v], odd[v]), load(scales + (v * kLanes)), load(sums)), sums);
     }
   }
+}
+
+template <bool Nibbles, int Vectors = kPanelVectors>
+TileKernel block_row_kernel(int64_t width) {
+  if constexpr (Vectors > 1) {
+    if (width < Vectors * kLanes) return block_row_kernel<Nibbles, Vectors - 1>(width);
+  }
+  return multiply_row_by_blocks<Nibbles, Vectors>;
 }
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE

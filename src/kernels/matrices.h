@@ -30,6 +30,7 @@ class Matrices {
            (index * row_stride());
   }
   int64_t row_stride() const { return all_.strides()[batch_.size()]; }
+  int64_t column_stride() const { return all_.strides().back(); }
   /// True if neighbours along the batch's last axis are one and the same.
   bool repeats() const { return !batch_.empty() && all_.strides()[batch_.size() - 1] == 0; }
 

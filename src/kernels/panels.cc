@@ -1,6 +1,7 @@
 #include "kernels/panels.h"
 
 #include "base/arithmetic.h"
+#include "tensor/arena.h"
 #include "tensor/copy.h"
 #include "tensor/views.h"
 
@@ -34,7 +35,7 @@ PackedWeights::PackedWeights(const Tensor& weights, Scheme scheme)
   const Tensor cells = is_integer(scheme)
                            ? integer_cells(weights)
                            : reshaped(weights, {panels_.groups, panels_.columns, panels_.steps()});
-  storage_ = Tensor::empty(DType::kU8, {panels_.groups, panels_.group_bytes()});
+  storage_ = WeightSlabs::empty({panels_.groups, panels_.group_bytes()});
   for (int64_t group = 0; group < panels_.groups; ++group) {
     pack_group(panels_, selected(cells, 0, group).data(), {cells.strides()[2], cells.strides()[1]},
                selected(storage_, 0, group).mutable_data());

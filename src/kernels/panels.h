@@ -13,12 +13,10 @@ enum class Scheme : uint8_t {
   /// The same for weights from -64 to 64, two of whose products cannot overflow 16 bits. That
   /// allows a faster instruction on x86 without VNNI.
   kSmallInteger,
-  /// Column c reads only element c of each segment, which is fp32 or uint8.
-  kDepthwise,
 };
 
 constexpr bool is_integer(Scheme scheme) {
-  return scheme == Scheme::kInteger || scheme == Scheme::kSmallInteger;
+  return scheme != Scheme::kFloat;
 }
 
 /// Packed weights: panels of a few vectors' width, each of which the kernel reads from start to
@@ -44,6 +42,8 @@ struct Panels {
   int64_t segment_steps() const {
     return is_integer(scheme) ? (segment_length + 3) / 4 : segment_length;
   }
+  /// Elements past a segment's end that its last step reads.
+  int64_t slack() const { return is_integer(scheme) ? (4 * segment_steps()) - segment_length : 0; }
   int64_t steps() const { return segments * segment_steps(); }
   /// Bytes for one column in one step.
   int64_t cell_bytes() const { return is_integer(scheme) ? 4 : size_of(dtype); }

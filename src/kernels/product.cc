@@ -7,7 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/blocks-inl.h"
-#include "kernels/epilogue-inl.h"
+#include "kernels/finisher-inl.h"
 #include "kernels/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,16 +17,9 @@ namespace {
 // A task is a block of rows times one panel. It goes through the panel in slices, each of which
 // stays in cache for all of the block's tiles.
 constexpr int64_t kMostBlockRows = 24 * kTileRows;
+constexpr int64_t kRowsFinishedTogether = 12;
 constexpr int64_t kSliceSteps = 512;
 constexpr int64_t kWidenedSliceSteps = Panels::kLongestBlock;
-
-template <class Visitor>
-auto visit_weight_type(DType dtype, const Visitor& visitor) {
-  if (dtype == DType::kF16) return visitor.template operator()<hwy::float16_t>();
-  if (dtype == DType::kBF16) return visitor.template operator()<hwy::bfloat16_t>();
-  if (dtype == DType::kI8) return visitor.template operator()<int8_t>();
-  return visitor.template operator()<float>();
-}
 
 class Product {
  public:
@@ -38,9 +31,10 @@ class Product {
         panels_(weights.groups * panels_per_group_),
         group_bytes_(weights.group_bytes()),
         element_bytes_(size_of(rows.dtype)),
+        tile_rows_(tile_rows(round_up(weights.columns, kLanes))),
         single_row_(rows.rows == 1 && weights.scheme == Scheme::kFloat),
         widens_(weights.cell_bytes() < 4 && !single_row_) {
-    const int64_t tiles = divide_up(rows.rows, kTileRows);
+    const int64_t tiles = divide_up(rows.rows, tile_rows_);
     blocks_ = divide_up(rows.rows, kMostBlockRows);
     // Threads share out the rows, unless reading all weights would cost each more than reading
     // all rows. Sharing rows also leaves a thread's results in its cache for the next product.
@@ -65,24 +59,29 @@ class Product {
   void run(int64_t task) const {
     const int64_t block = by_panel_ ? task % blocks_ : task / panels_;
     const int64_t panel = by_panel_ ? task / blocks_ : task % panels_;
-    const int64_t first_row = tiles_ * block / blocks_ * kTileRows;
-    const int64_t end_row = std::min(rows_.rows, tiles_ * (block + 1) / blocks_ * kTileRows);
+    const int64_t first_row = tiles_ * block / blocks_ * tile_rows_;
+    const int64_t end_row = std::min(rows_.rows, tiles_ * (block + 1) / blocks_ * tile_rows_);
     const int64_t group = panel / panels_per_group_;
     const int64_t column = panel % panels_per_group_ * kPanelWidth;
     const int64_t columns = std::min(kPanelWidth, weights_.columns - column);
     const int64_t width = round_up(columns, kLanes);
     const int64_t steps = weights_.steps();
-    const int64_t start =
-        weights_.scheme == Scheme::kDepthwise ? column : group * weights_.segment_length;
+    const int64_t start = group * weights_.segment_length;
     const std::byte* data = static_cast<const std::byte*>(rows_.data) + (start * element_bytes_);
     const std::byte* packed =
         weights_.data + (group * group_bytes_) + (column * weights_.column_bytes(steps));
-    const Finisher finisher(epilogue_, (group * weights_.columns) + column, columns,
+    const Finisher finisher(epilogue_, rows_.rows, (group * weights_.columns) + column, columns,
                             weights_.column_sums, rows_.zero_point);
 
-    HWY_ALIGN float sums[kMostBlockRows * kPanelWidth];
+    HWY_ALIGN float sums[(kMostBlockRows + 1) * kPanelWidth];
     HWY_ALIGN float widened[kWidenedSliceSteps * kPanelWidth];
-    Tile tile{.segment_steps = weights_.segment_steps(), .zero_point = rows_.zero_point};
+    Tile tile{.segment_steps = weights_.segment_steps(), .block = weights_.block};
+    const int64_t count = end_row - first_row;
+    const std::byte* starts[kMostBlockRows + 1];
+    find_starts(data, first_row, count, starts);
+    const TileKernel lone = single_row_ ? lone_row_kernel(width) : nullptr;
+    const TileKernels& kernels = tile_kernels(weights_.scheme, width);
+    const int64_t ahead = (rows_.row_stride + rows_.segments.back()) * element_bytes_;
     int64_t step = 0;
     do {
       tile.steps = std::min(slice_steps_, steps - step);
@@ -90,20 +89,21 @@ class Product {
       tile.place = step == 0 ? 0 : step % tile.segment_steps;
       tile.accumulate = step > 0;
       tile.weights = widens_ ? widen(packed, tile.steps, width, widened) : packed;
-      const int64_t slice_bytes = width * weights_.column_bytes(tile.steps);
-      packed += slice_bytes;
+      packed += width * weights_.column_bytes(tile.steps);
       step += tile.steps;
-      int64_t fetched = 0;
-      for (int64_t row = first_row; row < end_row; row += kTileRows) {
-        const int64_t count = std::min<int64_t>(kTileRows, end_row - row);
-        for (int64_t i = 0; i < kTileRows; ++i) {
-          tile.rows[i] = data + (rows_.row_offset(row + std::min(i, count - 1)) * element_bytes_);
-        }
-        tile.sums = slice_steps_ == steps ? sums : sums + ((row - first_row) * width);
-        tile.upcoming = fetched < slice_bytes ? packed + fetched : tile.weights;
-        fetched += tile.steps * width * 4 / kPanelVectors;
-        multiply(tile, count, columns, width);
-        if (step == steps) finisher.finish(tile.sums, width, row, count);
+      Lookahead lookahead(packed, width * weights_.cell_bytes(), divide_up(count, tile_rows(width)));
+      for (int64_t row = 0, finished = 0; row < count;) {
+        const int64_t height = next_tile_rows(count - row, width);
+        tile.rows = starts + row;
+        tile.sums = sums + ((slice_steps_ == steps ? row - finished : row) * width);
+        lookahead.assign(tile, starts[row + height - 1] + ahead);
+        if (step == steps) finisher.prefetch(first_row + row, height);
+        (lone ? lone : kernels[height])(tile);
+        row += height;
+        if (step < steps || (row - finished < kRowsFinishedTogether && row < count)) continue;
+        finisher.finish(sums + (slice_steps_ == steps ? 0 : finished * width), width,
+                        first_row + finished, row - finished);
+        finished = row;
       }
     } while (step < steps);
   }
@@ -122,26 +122,21 @@ class Product {
     return reinterpret_cast<const std::byte*>(to);
   }
 
-  HWY_INLINE void multiply(const Tile& tile, int64_t rows, int64_t columns, int64_t width) const {
-    const int64_t vectors = width / kLanes;
-    if (single_row_ && weights_.block > 0) {
-      (is_nibble(weights_.dtype) ? multiply_row_by_blocks<true>
-                                 : multiply_row_by_blocks<false>)(tile, weights_.block, vectors);
-    } else if (single_row_) {
-      visit_weight_type(weights_.dtype, [&]<class Weight>() HWY_ATTR {
-        return row_kernel<Weight>(vectors, rows_.in_order);
-      })(tile);
-    } else if (weights_.scheme == Scheme::kFloat) {
-      tile_kernel<FloatStep>(rows, vectors)(tile);
-    } else if (weights_.scheme == Scheme::kSmallInteger) {
-      tile_kernel<IntegerStep<true>>(rows, vectors)(tile);
-    } else if (weights_.scheme == Scheme::kInteger) {
-      tile_kernel<IntegerStep<false>>(rows, vectors)(tile);
-    } else if (rows_.dtype == DType::kU8) {
-      multiply_depthwise<uint8_t>(tile, columns, width);
+  TileKernel lone_row_kernel(int64_t width) const {
+    if (weights_.block == 0) return row_kernel(weights_.dtype, width, rows_.in_order);
+    return is_nibble(weights_.dtype) ? block_row_kernel<true>(width) : block_row_kernel<false>(width);
+  }
+
+  // The last is repeated.
+  void find_starts(const std::byte* data, int64_t first, int64_t count, const std::byte** starts) const {
+    const int shift = element_bytes_ == 4 ? 2 : 0;
+    if (const int64_t* offsets = rows_.row_offsets) {
+      for (int64_t i = 0; i < count; ++i) starts[i] = data + (offsets[first + i] << shift);
     } else {
-      multiply_depthwise<float>(tile, columns, width);
+      const int64_t stride = rows_.row_stride << shift;
+      for (int64_t i = 0; i < count; ++i) starts[i] = data + ((first + i) * stride);
     }
+    starts[count] = starts[count - 1];
   }
 
   const Patches& rows_;
@@ -151,6 +146,7 @@ class Product {
   int64_t panels_;
   int64_t group_bytes_;
   int64_t element_bytes_;
+  int64_t tile_rows_;
   bool single_row_;
   bool widens_;
   bool by_panel_ = false;
@@ -177,7 +173,7 @@ void run_product(const Patches& rows, const Panels& weights, const Epilogue& epi
 void finish_rows(const float* sums, int64_t rows, int64_t columns, const Epilogue& epilogue) {
   for (int64_t column = 0; column < columns; column += kPanelWidth) {
     const int64_t count = std::min(kPanelWidth, columns - column);
-    const Finisher finisher(epilogue, column, count, nullptr, 0);
+    const Finisher finisher(epilogue, rows, column, count);
     HWY_ALIGN float tile[kPanelWidth] = {};
     for (int64_t row = 0; row < rows; ++row) {
       std::copy_n(sums + (row * columns) + column, count, tile);

@@ -14,36 +14,51 @@
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 
-void softmax_run(const float* from, float* to, int64_t rows, int64_t length) {
-  // Each stage takes several rows, whose long chains of latency then overlap.
-  constexpr int64_t kTogether = 4;
-  for (; rows > 0; rows -= kTogether, from += kTogether * length, to += kTogether * length) {
-    const int64_t count = std::min(rows, kTogether);
-    float peaks[kTogether];
-    float totals[kTogether];
-    for (int64_t row = 0; row < count; ++row) {
-      VF peak = splat(-kInfinity);
-      for_each_vector(length, [&](int64_t i, auto lanes) HWY_ATTR {
-        peak = hn::Max(or_filler(load(from + (row * length) + i, lanes), lanes, peak), peak);
+// Each step takes several rows, whose long chains of latency then overlap.
+template <int Rows>
+HWY_INLINE void softmax_together(const float* from, float* to, int64_t length) {
+  // Lanes are summed over this many elements, and those sums then added up, to keep errors small.
+  constexpr int64_t kPart = 32 * kLanes;
+  const auto each_row = [](const auto& step) HWY_ATTR __attribute__((always_inline)) {
+#pragma GCC unroll 4
+    for (int row = 0; row < Rows; ++row) step(row);
+  };
+  VF peaks[Rows];
+  each_row([&](int row) HWY_ATTR { peaks[row] = splat(-kInfinity); });
+  for_each_vector(length, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+    each_row([&](int row) HWY_ATTR {
+      const VF x = load(from + (row * length) + i, lanes);
+      peaks[row] = hn::Max(or_filler(x, lanes, peaks[row]), peaks[row]);
+    });
+  });
+  each_row([&](int row) HWY_ATTR { peaks[row] = hn::MaxOfLanes(kF, peaks[row]); });
+  double totals[Rows] = {};
+  for (int64_t first = 0; first < length; first += kPart) {
+    VF sums[Rows];
+    each_row([&](int row) HWY_ATTR { sums[row] = splat(0); });
+    for_each_vector(std::min(kPart, length - first), [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+      VF powers[Rows];
+      each_row([&](int row) HWY_ATTR __attribute__((always_inline)) {
+        powers[row] = exp(hn::Sub(load(from + (row * length) + first + i, lanes), peaks[row]));
+        sums[row] = hn::Add(sums[row], or_filler(powers[row], lanes, splat(0)));
       });
-      peaks[row] = hn::ReduceMax(kF, peak);
-    }
-    for (int64_t row = 0; row < count; ++row) {
-      const VF peak = splat(peaks[row]);
-      totals[row] = sum_of(length, [=](int64_t i, auto lanes) HWY_ATTR {
-        const VF power = exp(hn::Sub(load(from + (row * length) + i, lanes), peak));
-        store(power, to + (row * length) + i, lanes);
-        return power;
-      });
-    }
-    for (int64_t row = 0; row < count; ++row) {
-      const VF scale = splat(1 / totals[row]);
-      float* powers = to + (row * length);
-      for_each_vector(length, [=](int64_t i, auto lanes) HWY_ATTR {
-        store(hn::Mul(load(powers + i, lanes), scale), powers + i, lanes);
-      });
-    }
+      each_row([&](int row) HWY_ATTR { store(powers[row], to + (row * length) + first + i, lanes); });
+    });
+    each_row([&](int row) HWY_ATTR { totals[row] += hn::ReduceSum(kF, sums[row]); });
   }
+  each_row([&](int row) HWY_ATTR {
+    const VF scale = splat(1 / static_cast<float>(totals[row]));
+    float* powers = to + (row * length);
+    for_each_vector(length, [=](int64_t i, auto lanes) HWY_ATTR {
+      store(hn::Mul(load(powers + i, lanes), scale), powers + i, lanes);
+    });
+  });
+}
+
+void softmax_run(const float* from, float* to, int64_t rows, int64_t length) {
+  in_groups(rows, [=]<int Rows>(int64_t row) HWY_ATTR {
+    softmax_together<Rows>(from + (row * length), to + (row * length), length);
+  });
 }
 
 void normalize_run(const Normalization& norm, const float* from, float* to, int64_t rows,

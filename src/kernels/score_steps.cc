@@ -70,22 +70,34 @@ int64_t Weigher::end_of(int64_t matrix, int64_t first, int64_t count) const {
 
 void Weigher::weigh(const Patches& queries, const Panels& keys, int64_t matrix, int64_t first,
                     float* weights) const {
-  const int64_t length = keys.columns;
+  multiply(queries, keys, epilogue_for(matrix, first, weights, keys.columns));
+  apply_the_rest(matrix, first, queries.rows, weights, keys.columns);
+}
+
+void Weigher::weigh(std::span<float> products, int64_t matrix, int64_t index) const {
+  const int64_t length = std::ssize(products);
+  finish_matrix(products.data(), 1, length, epilogue_for(matrix, index, products.data(), length));
+  apply_the_rest(matrix, index, 1, products.data(), length);
+}
+
+Epilogue Weigher::epilogue_for(int64_t matrix, int64_t first, float* weights, int64_t length) const {
   Epilogue epilogue = epilogue_;
   epilogue.result = weights;
   epilogue.result_stride = length;
-  const bool adds = steps_[0].kind == Kind::kAdd;
-  if (adds) {
+  if (steps_[0].kind == Kind::kAdd) {
     epilogue.residual = steps_[0].operand.row(matrix, first);
     epilogue.residual_stride = steps_[0].operand.row_stride();
   }
-  multiply(queries, keys, epilogue);
-  for (const Bound& step : std::span(steps_).subspan(adds ? 1 : 0)) {
+  return epilogue;
+}
+
+void Weigher::apply_the_rest(int64_t matrix, int64_t first, int64_t rows, float* weights, int64_t length) const {
+  for (const Bound& step : std::span(steps_).subspan(steps_[0].kind == Kind::kAdd ? 1 : 0)) {
     if (step.kind == Kind::kSoftmax) {
-      softmax_rows(weights, queries.rows, length);
+      softmax_rows(weights, rows, length);
       continue;
     }
-    for (int64_t i = 0; i < queries.rows && length > 0; ++i) {
+    for (int64_t i = 0; i < rows && length > 0; ++i) {
       apply(step, matrix, first + i, {weights + (i * length), static_cast<size_t>(length)});
     }
   }

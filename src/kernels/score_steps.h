@@ -25,6 +25,8 @@ class Weigher {
   /// few.
   void weigh(const Patches& queries, const Panels& keys, int64_t matrix, int64_t first,
              float* weights) const;
+  /// The same for one query, from its products with the keys.
+  void weigh(std::span<float> products, int64_t matrix, int64_t index) const;
 
  private:
   struct Bound {
@@ -37,6 +39,8 @@ class Weigher {
   };
 
   void find_ends(const Tensor& mask, const Shape& batch, int64_t rows);
+  Epilogue epilogue_for(int64_t matrix, int64_t first, float* weights, int64_t length) const;
+  void apply_the_rest(int64_t matrix, int64_t first, int64_t rows, float* weights, int64_t length) const;
   static void apply(const Bound& step, int64_t matrix, int64_t index, std::span<float> row);
 
   /// The first steps ride on the product's epilogue.

@@ -1,4 +1,4 @@
-// The innermost loops of every product: a few rows times one panel, with the sums in registers.
+// A tile is a few rows of a product times one panel of its weights.
 #if defined(NARROWCAST_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef NARROWCAST_TILES_INL_H
 #undef NARROWCAST_TILES_INL_H
@@ -7,8 +7,9 @@
 #endif
 
 #include <algorithm>
-#include <cstring>
+#include <array>
 
+#include "kernels/panels.h"
 #include "kernels/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,190 +19,79 @@ namespace narrowcast::kernels::HWY_NAMESPACE {
 inline constexpr int kTileRows = 6;
 inline constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+// A narrower panel needs more rows, or each sum would wait for its last addition.
+inline constexpr int kTallTileRows = 8;
+
+constexpr int tile_rows(int64_t width) { return width < kPanelWidth ? kTallTileRows : kTileRows; }
+
+/// How many of the rows that are `left` the next tile takes. A few tiles of five spare a last one
+/// that is too short to keep the multipliers busy.
+constexpr int64_t next_tile_rows(int64_t left, int64_t width) {
+  if (width < kPanelWidth) return std::min<int64_t>(left, kTallTileRows);
+  const int64_t short_by = (kTileRows - (left % kTileRows)) % kTileRows;
+  return short_by > 0 && left >= 5 * short_by ? 5 : std::min<int64_t>(left, kTileRows);
+}
+
+/// Memory that will be needed next, and how far each step moves on in it.
+struct Stream {
+  const std::byte* data;
+  int64_t step;
+};
 
 struct Tile {
-  /// Where there are fewer than kTileRows, the last is repeated.
-  const std::byte* rows[kTileRows];
+  /// One more than are in use may be read.
+  const std::byte* const* rows;
   /// The segment of the first step, and that step's place in it.
   const int64_t* segment;
   int64_t place;
   int64_t segment_steps;
   int64_t steps;
   const std::byte* weights;
-  /// Weights that will be needed next. Each step fetches a share of a step's worth.
-  const std::byte* upcoming;
-  /// Row by row. Integer sums are stored as their bits.
+  /// As in Panels.
+  int64_t block;
+  Stream upcoming[2];
+  /// Row by row, with room for one more. Integer sums are stored as their bits.
   float* sums;
   bool accumulate;
-  int32_t zero_point;
 };
 
 using TileKernel = void (*)(const Tile&);
 
-struct FloatStep {
-  using Element = float;
-  static HWY_INLINE VF broadcast(const std::byte* from) {
-    return splat(*reinterpret_cast<const float*>(from));
+/// By the number of rows.
+using TileKernels = std::array<TileKernel, kTallTileRows + 1>;
+const TileKernels& tile_kernels(Scheme scheme, int64_t width);
+/// For a lone fp32 row, and weights that may be narrower.
+TileKernel row_kernel(DType weights, int64_t width, bool in_order);
+
+/// Shares out the fetching of the next weights evenly among the tiles that use the present ones.
+class Lookahead {
+ public:
+  Lookahead(const std::byte* weights, int64_t step_bytes, int64_t tiles)
+      : next_(weights), streams_(step_bytes > kLine * tiles ? 2 : 1),
+        step_(std::min(kLine, (step_bytes + (tiles * streams_) - 1) / (tiles * streams_))) {}
+
+  /// A tile that has time for more fetches `rows` too.
+  HWY_INLINE void assign(Tile& tile, const std::byte* rows) {
+    const int64_t bytes = tile.steps * step_;
+    tile.upcoming[0] = {next_, step_};
+    tile.upcoming[1] = streams_ == 2 ? Stream{next_ + bytes, step_} : Stream{rows, 4 * kTileRows};
+    next_ += streams_ * bytes;
   }
-  static HWY_INLINE VF add(VF sum, VF row, VF weights) { return hn::MulAdd(row, weights, sum); }
+
+ private:
+  static constexpr int64_t kLine = 64;
+
+  const std::byte* next_;
+  int64_t streams_;
+  int64_t step_;
 };
 
-/// Vectors are held as floats only so that one loop serves both kinds of step.
-template <bool SmallWeights>
-struct IntegerStep {
-  using Element = uint8_t;
-  static HWY_INLINE VF broadcast(const std::byte* from) {
-    int32_t codes = 0;
-    std::memcpy(&codes, from, sizeof codes);
-    return hn::BitCast(kF, hn::Set(kI, codes));
-  }
-  static HWY_INLINE VF add(VF sum, VF row, VF weights) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
-    // With the intrinsic, GCC 12 copies each sum to another register and back.
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
-    return sum;
-#else
-    const auto codes = hn::BitCast(hn::Repartition<uint8_t, Floats>(), row);
-    const auto factors = hn::BitCast(hn::Repartition<int8_t, Floats>(), weights);
-    if constexpr (SmallWeights && HWY_ARCH_X86) {
-      const hn::Repartition<int16_t, Floats> shorts;
-      const auto pairs = hn::SatWidenMulPairwiseAdd(shorts, codes, factors);
-      const VI quads = hn::WidenMulPairwiseAdd(kI, pairs, hn::Set(shorts, 1));
-      return hn::BitCast(kF, hn::Add(hn::BitCast(kI, sum), quads));
-    }
-    return hn::BitCast(kF, hn::SumOfMulQuadAccumulate(kI, codes, factors, hn::BitCast(kI, sum)));
-#endif
-  }
-};
-
-/// Calls `visit(offset, count)` for each run of steps that lie side by side in the rows.
-template <class Element, class Visit>
-HWY_INLINE void for_each_run(const Tile& tile, const Visit& visit) {
-  const int64_t* segment = tile.segment;
-  for (int64_t left = tile.steps, place = tile.place; left > 0; place = 0) {
-    const int64_t count = std::min(left, tile.segment_steps - place);
-    visit((*segment++ * int64_t{sizeof(Element)}) + (4 * place), count);
-    left -= count;
-  }
-}
-
-template <class Step, int Rows, int Vectors>
-void multiply_tile(const Tile& tile) {
-  VF sums[Rows * Vectors];
-#pragma GCC unroll 32
-  for (int i = 0; i < Rows * Vectors; ++i) {
-    sums[i] = tile.accumulate ? load(tile.sums + (i * kLanes)) : hn::Zero(kF);
-  }
-  const auto* weights = reinterpret_cast<const float*>(tile.weights);
-  const std::byte* upcoming = tile.upcoming;
-  const std::byte* rows[Rows];
-#pragma GCC unroll 8
-  for (int row = 0; row < Rows; ++row) rows[row] = tile.rows[row];
-  for_each_run<typename Step::Element>(
-      tile, [&](int64_t offset, int64_t count) HWY_ATTR __attribute__((always_inline)) {
-        for (const int64_t end = offset + (4 * count); offset < end; offset += 4) {
-          __builtin_prefetch(upcoming, 0, 2);
-          upcoming += 4 * Vectors * kLanes / kPanelVectors;
-          VF panel[Vectors];
-#pragma GCC unroll 8
-          for (int v = 0; v < Vectors; ++v) panel[v] = load(weights + (v * kLanes));
-          weights += Vectors * kLanes;
-#pragma GCC unroll 8
-          for (int row = 0; row < Rows; ++row) {
-            const VF value = Step::broadcast(rows[row] + offset);
-#pragma GCC unroll 8
-            for (int v = 0; v < Vectors; ++v) {
-              sums[(row * Vectors) + v] = Step::add(sums[(row * Vectors) + v], value, panel[v]);
-            }
-          }
-        }
-      });
-#pragma GCC unroll 32
-  for (int i = 0; i < Rows * Vectors; ++i) store(sums[i], tile.sums + (i * kLanes));
-}
-
-/// One row, for which memory is the limit: weights are widened as they arrive, and unless
-/// `InOrder`, two sets of sums take turns so that neither waits for the other.
-template <class Weight, bool InOrder, int Vectors>
-void multiply_row(const Tile& tile) {
-  constexpr int64_t kStepBytes = Vectors * kLanes * sizeof(Weight);
-  constexpr int64_t kLookAhead = 2048;
-  VF even[Vectors];
-  VF odd[Vectors];
-#pragma GCC unroll 8
-  for (int v = 0; v < Vectors; ++v) {
-    even[v] = tile.accumulate ? load(tile.sums + (v * kLanes)) : hn::Zero(kF);
-    odd[v] = hn::Zero(kF);
-  }
-  const auto* weights = reinterpret_cast<const Weight*>(tile.weights);
-  const auto add_step = [&](VF* sums, const std::byte* from) HWY_ATTR
-      __attribute__((always_inline)) {
-        for (int64_t line = 0; line < kStepBytes; line += 64) {
-          __builtin_prefetch(reinterpret_cast<const std::byte*>(weights) + kLookAhead + line);
-        }
-        const VF value = FloatStep::broadcast(from);
-#pragma GCC unroll 8
-        for (int v = 0; v < Vectors; ++v, weights += kLanes) {
-          sums[v] = hn::MulAdd(value, load_as_float(weights), sums[v]);
-        }
-      };
-  for_each_run<float>(tile,
-                      [&](int64_t offset, int64_t count) HWY_ATTR __attribute__((always_inline)) {
-                        const std::byte* from = tile.rows[0] + offset;
-                        for (; count >= 2; count -= 2, from += 8) {
-                          add_step(even, from);
-                          add_step(InOrder ? even : odd, from + 4);
-                        }
-                        if (count == 1) add_step(even, from);
-                      });
-#pragma GCC unroll 8
-  for (int v = 0; v < Vectors; ++v) store(hn::Add(even[v], odd[v]), tile.sums + (v * kLanes));
-}
-
-/// Each step is one tap. Products of codes are summed in fp32, exactly up to 514 taps.
-template <class Element>
-void multiply_depthwise(const Tile& tile, int64_t columns, int64_t width) {
-  const VF zero_point = splat(static_cast<float>(tile.zero_point));
-  for_each_vector(columns, [&](int64_t i, auto lanes) HWY_ATTR {
-    VF sums[kTileRows];
-#pragma GCC unroll 8
-    for (int row = 0; row < kTileRows; ++row) {
-      sums[row] = tile.accumulate ? load(tile.sums + (row * width) + i) : hn::Zero(kF);
-    }
-    const float* weights = reinterpret_cast<const float*>(tile.weights) + i;
-    for (int64_t tap = 0; tap < tile.steps; ++tap, weights += width) {
-      const VF weight = load(weights);
-      const int64_t offset = tile.segment[tap] + i;
-#pragma GCC unroll 8
-      for (int row = 0; row < kTileRows; ++row) {
-        const VF x =
-            load_as_float(reinterpret_cast<const Element*>(tile.rows[row]) + offset, lanes);
-        const VF centred = std::is_integral_v<Element> ? hn::Sub(x, zero_point) : x;
-        sums[row] = hn::MulAdd(centred, weight, sums[row]);
-      }
-    }
-#pragma GCC unroll 8
-    for (int row = 0; row < kTileRows; ++row) store(sums[row], tile.sums + (row * width) + i);
-  });
-}
-
-/// The kernel for at least `rows` rows of a panel that is `vectors` wide.
-template <class Step, int Vectors = kPanelVectors>
-TileKernel tile_kernel(int64_t rows, int64_t vectors) {
-  if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return tile_kernel<Step, Vectors - 1>(rows, vectors);
-  }
-  if (rows > 4) return multiply_tile<Step, kTileRows, Vectors>;
-  if (rows > 2) return multiply_tile<Step, 4, Vectors>;
-  return rows == 2 ? multiply_tile<Step, 2, Vectors> : multiply_tile<Step, 1, Vectors>;
-}
-
-template <class Weight, int Vectors = kPanelVectors>
-TileKernel row_kernel(int64_t vectors, bool in_order) {
-  if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return row_kernel<Weight, Vectors - 1>(vectors, in_order);
-  }
-  return in_order ? multiply_row<Weight, true, Vectors> : multiply_row<Weight, false, Vectors>;
+template <class Visitor>
+auto visit_weight_type(DType dtype, const Visitor& visitor) {
+  if (dtype == DType::kF16) return visitor.template operator()<hwy::float16_t>();
+  if (dtype == DType::kBF16) return visitor.template operator()<hwy::bfloat16_t>();
+  if (dtype == DType::kI8) return visitor.template operator()<int8_t>();
+  return visitor.template operator()<float>();
 }
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE

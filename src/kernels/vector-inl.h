@@ -36,6 +36,14 @@ HWY_INLINE void for_each_vector(int64_t count, const Visit& visit) {
   if (i < count) visit(i, count - i);
 }
 
+/// Calls `visit<Count>(first)` for four items at a time, and then for each that is left.
+template <class Visit>
+HWY_INLINE void in_groups(int64_t count, const Visit& visit) {
+  int64_t i = 0;
+  for (; i + 4 <= count; i += 4) visit.template operator()<4>(i);
+  for (; i < count; ++i) visit.template operator()<1>(i);
+}
+
 HWY_INLINE VF splat(float value) { return hn::Set(kF, value); }
 
 /// One element for each float lane. Lanes past `lanes` are zero, and their memory is not touched.
@@ -110,10 +118,10 @@ HWY_INLINE V minimum(V a, V b) {
 /// Adding this to a float below 2^22 rounds it to an integer, held in the sum's low bits.
 inline constexpr float kRounder = 0x1.8p23F;
 
-/// Stores uint8 codes for quotients that lie from -zero_point to 255 - zero_point.
+/// Stores uint8 codes for kRounder plus quotients that lie from -zero_point to 255 - zero_point.
 template <class Count>
-HWY_INLINE void store_codes(VF quotient, VI zero_point, uint8_t* to, Count lanes) {
-  const VI codes = hn::Add(hn::BitCast(kI, hn::Add(quotient, splat(kRounder))), zero_point);
+HWY_INLINE void store_rounded_codes(VF rounded, VI zero_point, uint8_t* to, Count lanes) {
+  const VI codes = hn::Add(hn::BitCast(kI, rounded), zero_point);
   const hn::RebindToUnsigned<Floats> words;
   store(hn::TruncateTo(hn::Rebind<uint8_t, Floats>(), hn::BitCast(words, codes)), to, lanes);
 }

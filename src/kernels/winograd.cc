@@ -3,101 +3,220 @@
 #include <atomic>
 
 #include "base/arithmetic.h"
+#include "kernels/matrices.h"
+#include "kernels/winograd_tiling.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/winograd.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/epilogue-inl.h"
+#include "kernels/finisher-inl.h"
+#include "kernels/tiles-inl.h"
+#include "kernels/winograd_transforms-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 namespace {
 
-// The transforms evaluate at 0, 1, -1, 2, -2 and infinity. Each works in place on six values that
-// lie `step` apart.
-HWY_INLINE void spread(VF* d, int64_t step) {
-  const VF four = splat(4);
-  const VF even_at_one = hn::NegMulAdd(four, d[2 * step], d[4 * step]);
-  const VF odd_at_one = hn::NegMulAdd(four, d[step], d[3 * step]);
-  const VF even_at_two = hn::Sub(d[4 * step], d[2 * step]);
-  const VF odd_at_two = hn::Sub(d[3 * step], d[step]);
-  d[0] = hn::MulAdd(four, d[0], hn::Sub(even_at_one, d[2 * step]));
-  d[5 * step] = hn::Sub(hn::NegMulAdd(four, odd_at_two, d[5 * step]), d[3 * step]);
-  d[step] = hn::Add(even_at_one, odd_at_one);
-  d[2 * step] = hn::Sub(even_at_one, odd_at_one);
-  d[3 * step] = hn::MulAdd(splat(2), odd_at_two, even_at_two);
-  d[4 * step] = hn::NegMulAdd(splat(2), odd_at_two, even_at_two);
+constexpr int64_t kMostPoints = 36;
+constexpr int64_t kMostResults = 16;
+constexpr int64_t kMostGroups = 12;
+// Keeps streams that are read or written together out of one another's cache sets.
+constexpr int64_t kGap = 16;
+
+template <class Visitor>
+auto visit_scheme(Winograd scheme, const Visitor& visit) {
+  using Point = Transform<1, 1>;
+  switch (scheme) {
+    case Winograd::k3x3By4x4:
+      return visit(TileTransform<Transform<6, 3>, Transform<6, 3>>{});
+    case Winograd::k3x3By2x2:
+      return visit(TileTransform<Transform<4, 3>, Transform<4, 3>>{});
+    case Winograd::k3By4:
+      return visit(TileTransform<Point, Transform<6, 3>>{});
+    case Winograd::k5By4:
+      return visit(TileTransform<Point, Transform<8, 5>>{});
+    default:
+      return visit(TileTransform<Point, Transform<8, 7>>{});
+  }
 }
 
-// The four results replace the first four values.
-HWY_INLINE void gather(VF* m, int64_t step) {
-  const VF even_at_one = hn::Add(m[step], m[2 * step]);
-  const VF odd_at_one = hn::Sub(m[step], m[2 * step]);
-  const VF even_at_two = hn::Add(m[3 * step], m[4 * step]);
-  const VF odd_at_two = hn::Sub(m[3 * step], m[4 * step]);
-  m[0] = hn::Add(m[0], hn::Add(even_at_one, even_at_two));
-  m[step] = hn::MulAdd(splat(2), odd_at_two, odd_at_one);
-  m[2 * step] = hn::MulAdd(splat(4), even_at_two, even_at_one);
-  m[3 * step] = hn::Add(hn::MulAdd(splat(8), odd_at_two, odd_at_one), m[5 * step]);
-}
+// A batch of tiles goes through all three stages while it is in the second-level cache. Spread
+// inputs are [point][tile][channel], and one panel's products [point][tile][column].
+class Convolution {
+ public:
+  Convolution(Winograd scheme, const Tensor& image, const Window& window, const Tensor& weights,
+              int64_t outputs, const Epilogue& epilogue)
+      : image_(image),
+        weights_(weights),
+        epilogue_(epilogue),
+        axes_(tiling(scheme, window)),
+        inputs_(image.shape().back()),
+        outputs_(outputs),
+        points_(axes_[0].points * axes_[1].points),
+        zeros_(Tensor::zeros(DType::kF32, {inputs_})) {
+    visit_scheme(scheme, [&]<class Transforms>(Transforms) {
+      spread_ = Transforms::spread;
+      gather_ = Transforms::gather;
+    });
+  }
+
+  bool run(ThreadPool& pool) {
+    constexpr int64_t kSpreadElements = 64 << 10;
+    const int64_t tiles = image_.shape()[0] * axes_[0].tiles * axes_[1].tiles;
+    const int64_t panels = divide_up(outputs_, kPanelWidth);
+    // In groups of a tile kernel's rows. With fewer than three, the weights would come too slowly.
+    const int64_t groups = divide_up(tiles, kTileRows);
+    const int64_t most =
+        std::clamp<int64_t>(kSpreadElements / (points_ * (inputs_ + kPanelWidth) * kTileRows), 3, kMostGroups);
+    int64_t batches = divide_up(groups, most);
+    // Threads take batches of their own if there are enough, and otherwise share each stage.
+    const bool shares = batches < 2 * pool.size() && panels >= pool.size();
+    if (!shares) batches = std::min(round_up(batches, pool.size()), groups);
+    const int64_t room = divide_up(groups, batches) * kTileRows;
+    tile_stride_ = round_up(inputs_, kLanes) + (inputs_ % 256 == 0 ? kGap : 0);
+    spread_stride_ = (room * tile_stride_) | kGap;
+    product_stride_ = ((room + 1) * kPanelWidth) + kGap;
+    const Scratch spread(4 * points_ * spread_stride_, pool);
+    const Scratch products(4 * points_ * product_stride_, pool);
+    const auto floats = [](std::byte* bytes) { return reinterpret_cast<float*>(bytes); };
+    const int64_t panel_cost = room * points_ * inputs_ * kPanelVectors / 8;
+    std::atomic<bool> finite = true;
+    const auto run_batch = [&](int64_t batch, int owner) {
+      const int64_t first = groups * batch / batches * kTileRows;
+      const int64_t count = std::min(tiles, groups * (batch + 1) / batches * kTileRows) - first;
+      float* const inputs = floats(spread.of(owner));
+      pool.run(count, points_ * inputs_ / 12,
+               [&](int64_t i, int) { spread_tile(first + i, inputs + (i * tile_stride_)); });
+      pool.run(panels, panel_cost, [&](int64_t panel, int thread) {
+        float* const sums = floats(products.of(owner + thread));
+        multiply(inputs, count, panel * kPanelWidth, sums);
+        if (!finish(sums, first, count, panel * kPanelWidth)) finite = false;
+      });
+    };
+    if (shares) {
+      for (int64_t batch = 0; batch < batches; ++batch) run_batch(batch, 0);
+    } else {
+      pool.run(batches, panels * panel_cost, run_batch);
+    }
+    return finite;
+  }
+
+ private:
+  struct Place {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+  };
+
+  Place place_of(int64_t tile) const {
+    const auto& [down, across] = axes_;
+    const int64_t row = tile / across.tiles;
+    return {row / down.tiles, row % down.tiles * down.results, tile % across.tiles * across.results};
+  }
+
+  void spread_tile(int64_t tile, float* to) const {
+    const auto& [down, across] = axes_;
+    const auto [image, top, left] = place_of(tile);
+    const float* pixels[kMostPoints];
+    const float** pixel = pixels;
+    for (int64_t y = top - down.before; y < top - down.before + down.points; ++y) {
+      for (int64_t x = left - across.before; x < left - across.before + across.points; ++x) {
+        const bool inside = y >= 0 && y < down.input && x >= 0 && x < across.input;
+        const int64_t index = (((image * down.input) + y) * across.input) + x;
+        *pixel++ = inside ? image_.data<float>() + (index * inputs_) : zeros_.data<float>();
+      }
+    }
+    spread_(pixels, inputs_, to, spread_stride_);
+  }
+
+  void multiply(const float* spread, int64_t count, int64_t column, float* sums) const {
+    const int64_t width = round_up(std::min(kPanelWidth, outputs_ - column), kLanes);
+    const int64_t bytes = 4 * inputs_ * width;
+    const TileKernels& kernels = tile_kernels(Scheme::kFloat, width);
+    const std::byte* starts[(kMostGroups * kTileRows) + 1];
+    Tile tile{.segment_steps = inputs_, .steps = inputs_};
+    tile.weights = weights_.data() + (4 * column * points_ * inputs_);
+    for (int64_t i = 0; i <= count; ++i) {
+      starts[i] = reinterpret_cast<const std::byte*>(spread + (std::min(i, count - 1) * tile_stride_));
+    }
+    for (int64_t point = 0; point < points_; ++point, tile.weights += bytes) {
+      const int64_t offset = point * spread_stride_;
+      tile.segment = &offset;
+      Lookahead lookahead(tile.weights + bytes, 4 * width, divide_up(count, tile_rows(width)));
+      for (int64_t row = 0, height = 0; row < count; row += height) {
+        height = next_tile_rows(count - row, width);
+        tile.rows = starts + row;
+        tile.sums = sums + (point * product_stride_) + (row * width);
+        lookahead.assign(tile, starts[row + height - 1] + (4 * (offset + tile_stride_)));
+        kernels[height](tile);
+      }
+    }
+  }
+
+  bool finish(const float* products, int64_t first, int64_t count, int64_t column) const {
+    const auto& [down, across] = axes_;
+    const int64_t columns = std::min(kPanelWidth, outputs_ - column);
+    const int64_t width = round_up(columns, kLanes);
+    const Finisher finisher(epilogue_, image_.shape()[0] * down.output * across.output, column,
+                            columns);
+    HWY_ALIGN float sums[kMostResults * kPanelWidth];
+    bool finite = true;
+    for (int64_t i = 0; i < count; ++i) {
+      const auto [image, y, x] = place_of(first + i);
+      const int64_t pixel = (((image * down.output) + y) * across.output) + x;
+      const int64_t lines = std::min(down.results, down.output - y);
+      const int64_t pixels = std::min(across.results, across.output - x);
+      for (int64_t line = 0; line < lines; ++line) {
+        finisher.prefetch(pixel + (line * across.output), pixels);
+      }
+      finite &= gather_(products + (i * width), product_stride_, width, sums);
+      for (int64_t line = 0; line < lines; ++line) {
+        finisher.finish(sums + (line * across.results * width), width,
+                        pixel + (line * across.output), pixels);
+      }
+    }
+    return finite;
+  }
+
+  const Tensor& image_;
+  const Tensor& weights_;
+  const Epilogue& epilogue_;
+  std::array<TileAxis, 2> axes_;
+  int64_t inputs_;
+  int64_t outputs_;
+  int64_t points_;
+  Tensor zeros_;
+  void (*spread_)(const float* const*, int64_t, float*, int64_t) = nullptr;
+  bool (*gather_)(const float*, int64_t, int64_t, float*) = nullptr;
+  int64_t tile_stride_ = 0;
+  int64_t spread_stride_ = 0;
+  int64_t product_stride_ = 0;
+};
 
 }  // namespace
 
-void transform_patch(const float* patch, const int64_t* pixels, int64_t channels, float* to) {
-  for_each_vector(channels, [=](int64_t c, auto lanes) HWY_ATTR {
-    VF d[kWinogradPoints];
-    for (int64_t row = 0; row < kWinogradPoints; row += kWinogradPatch) {
-#pragma GCC unroll 6
-      for (int64_t i = 0; i < kWinogradPatch; ++i)
-        d[row + i] = load(patch + pixels[row + i] + c, lanes);
-      spread(d + row, 1);
-    }
-    for (int64_t column = 0; column < kWinogradPatch; ++column) {
-      spread(d + column, kWinogradPatch);
-#pragma GCC unroll 6
-      for (int64_t i = 0; i < kWinogradPoints; i += kWinogradPatch) {
-        store(d[column + i], to + ((column + i) * channels) + c, lanes);
-      }
-    }
+// [panel][point][input][column], from [panel][tap][input][column].
+Tensor spread_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) {
+  return visit_scheme(scheme, [&]<class Down, class Across>(TileTransform<Down, Across> transforms) {
+    const int64_t inputs = plain.steps() / (Down::kTaps * Across::kTaps);
+    const int64_t per_column = transforms.kPoints * inputs;
+    Tensor result = Tensor::empty(DType::kF32, {round_up(plain.columns, kLanes) * per_column});
+    pool.run(divide_up(plain.columns, kPanelWidth), 16 * per_column, [&](int64_t panel, int) {
+      const int64_t column = panel * kPanelWidth;
+      const int64_t width = round_up(std::min(kPanelWidth, plain.columns - column), kLanes);
+      visit_weight_type(plain.dtype, [&]<class Weight>() {
+        transforms.spread_taps(reinterpret_cast<const Weight*>(plain.data) + (column * plain.steps()),
+                               inputs * width, result.mutable_data<float>() + (column * per_column));
+      });
+    });
+    return result;
   });
 }
 
-// Finishes `rows` by `columns` pixels from `pixel` on, in an image `width` wide.
-bool finish_tile(const float* products, int64_t channels, const Epilogue& epilogue, int64_t pixel,
-                 int64_t width, int64_t rows, int64_t columns) {
-  constexpr int64_t kWidth = Finisher::kMostColumns;
-  HWY_ALIGN float sums[kWinogradTile * kWinogradTile * kWidth] = {};
-  VF zero_if_finite = splat(0);
-  for (int64_t first = 0; first < channels; first += kWidth) {
-    const int64_t count = std::min(kWidth, channels - first);
-    for_each_vector(count, [&](int64_t c, auto lanes) HWY_ATTR {
-      VF m[kWinogradPoints];
-      for (int64_t column = 0; column < kWinogradPatch; ++column) {
-#pragma GCC unroll 6
-        for (int64_t i = 0; i < kWinogradPoints; i += kWinogradPatch) {
-          m[column + i] = load(products + ((column + i) * channels) + first + c, lanes);
-        }
-        gather(m + column, kWinogradPatch);
-      }
-      for (int64_t row = 0; row < kWinogradTile; ++row) {
-        VF* results = m + (row * kWinogradPatch);
-        gather(results, 1);
-        const VF total = hn::Add(hn::Add(results[0], results[1]), hn::Add(results[2], results[3]));
-        zero_if_finite = hn::MulAdd(total, splat(0), zero_if_finite);
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < kWinogradTile; ++i) {
-          store(results[i], sums + (((row * kWinogradTile) + i) * kWidth) + c);
-        }
-      }
-    });
-    const Finisher finisher(epilogue, first, count, nullptr, 0);
-    for (int64_t row = 0; row < rows; ++row) {
-      finisher.finish(sums + (row * kWinogradTile * kWidth), kWidth, pixel + (row * width),
-                      columns);
-    }
-  }
-  return hn::AllFalse(kF, hn::IsNaN(zero_if_finite));
+bool run_winograd(Winograd scheme, const Tensor& image, const Window& window, const Tensor& weights,
+                  int64_t outputs, const Epilogue& epilogue, ThreadPool& pool) {
+  return Convolution(scheme, image, window, weights, outputs, epilogue).run(pool);
 }
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE
@@ -106,89 +225,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace narrowcast::kernels {
 
-HWY_EXPORT(transform_patch);
-HWY_EXPORT(finish_tile);
+HWY_EXPORT(spread_weights);
+HWY_EXPORT(run_winograd);
 
-namespace {
-
-// Three taps as a polynomial, at each point, scaled for the interpolation that follows.
-std::array<double, kWinogradPatch> at_points(double a, double b, double c) {
-  return {a / 4,
-          (a + b + c) / -6,
-          (a - b + c) / -6,
-          (a + (2 * b) + (4 * c)) / 24,
-          (a - (2 * b) + (4 * c)) / 24,
-          c};
+Tensor winograd_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) {
+  return HWY_DYNAMIC_DISPATCH(spread_weights)(scheme, plain, pool);
 }
 
-}  // namespace
-
-PackedWeights winograd_weights(const Tensor& filters) {
-  const Tensor dense = filters.contiguous();
-  const int64_t count = filters.shape()[0] * filters.shape()[1];
-  // The gap keeps the 36 streams of writes out of one another's cache sets.
-  const int64_t stride = count + 16;
-  const Tensor points = Tensor::empty(DType::kF32, {kWinogradPoints, stride});
-  for (int64_t filter = 0; filter < count; ++filter) {
-    const float* g = dense.data<float>() + (9 * filter);
-    const std::array rows{at_points(g[0], g[1], g[2]), at_points(g[3], g[4], g[5]),
-                          at_points(g[6], g[7], g[8])};
-    for (int64_t x = 0; x < kWinogradPatch; ++x) {
-      const auto column = at_points(rows[0][x], rows[1][x], rows[2][x]);
-      for (int64_t y = 0; y < kWinogradPatch; ++y) {
-        points.mutable_data<float>()[(((y * kWinogradPatch) + x) * stride) + filter] =
-            static_cast<float>(column[y]);
-      }
-    }
-  }
-  const int64_t inputs = filters.shape()[1];
-  return {
-      points.view({kWinogradPoints, filters.shape()[0], 1, inputs}, {stride, inputs, inputs, 1}),
-      Scheme::kFloat};
-}
-
-bool winograd_convolve(const Patches& patches, const Panels& weights, int64_t height, int64_t width,
-                       const Epilogue& epilogue, ThreadPool& pool) {
-  const int64_t inputs = weights.segment_length;
-  const int64_t outputs = weights.columns;
-  const int64_t across = divide_up(width, kWinogradTile);
-  const int64_t down = divide_up(height, kWinogradTile);
-  // A batch of tiles goes through all three stages while it is in the second-level cache. If there
-  // are enough, each thread takes batches of its own; otherwise they share each stage.
-  constexpr int64_t kBatch = 24;
-  int64_t batches = divide_up(patches.rows, kBatch);
-  // No batch is left with one tile, whose sums would be added in another order.
-  if (batches > 1) batches = std::min(round_up(batches, pool.size()), patches.rows / 2);
-  const Tensor spread =
-      Tensor::empty(DType::kF32, {pool.size(), kBatch, (kWinogradPoints * inputs) + 16});
-  const Tensor products =
-      Tensor::empty(DType::kF32, {pool.size(), kBatch, (kWinogradPoints * outputs) + 16});
-  std::atomic<bool> finite = true;
-  pool.run(batches, kBatch * inputs * outputs / 4, [&](int64_t batch, int thread) {
-    const int64_t first = patches.rows * batch / batches;
-    const int64_t count = (patches.rows * (batch + 1) / batches) - first;
-    float* before = spread.mutable_data<float>() + (thread * spread.strides()[0]);
-    float* after = products.mutable_data<float>() + (thread * products.strides()[0]);
-    pool.run(count, 4 * inputs, [&](int64_t i, int) {
-      HWY_DYNAMIC_DISPATCH(transform_patch)
-      (static_cast<const float*>(patches.data) + patches.row_offset(first + i),
-       patches.segments.data(), inputs, before + (i * spread.strides()[1]));
-    });
-    multiply({.data = before, .rows = count, .row_stride = spread.strides()[1]}, weights,
-             {.result = after, .result_stride = products.strides()[1]}, pool);
-    pool.run(count, 4 * outputs, [&](int64_t i, int) {
-      const int64_t image = (first + i) / across / down;
-      const int64_t y = (first + i) / across % down * kWinogradTile;
-      const int64_t x = (first + i) % across * kWinogradTile;
-      if (!HWY_DYNAMIC_DISPATCH(finish_tile)(after + (i * products.strides()[1]), outputs, epilogue,
-                                             (((image * height) + y) * width) + x, width,
-                                             std::min(kWinogradTile, height - y),
-                                             std::min(kWinogradTile, width - x))) {
-        finite = false;
-      }
-    });
-  });
-  return finite;
+bool winograd_convolve(Winograd scheme, const Tensor& image, const Window& window,
+                       const Tensor& weights, int64_t outputs, const Epilogue& epilogue,
+                       ThreadPool& pool) {
+  return HWY_DYNAMIC_DISPATCH(run_winograd)(scheme, image, window, weights, outputs, epilogue, pool);
 }
 
 }  // namespace narrowcast::kernels

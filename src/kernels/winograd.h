@@ -1,22 +1,36 @@
 #pragma once
 
-#include "kernels/product.h"
+#include <optional>
 
-// 3x3 convolution in fp32 with a quarter of the multiplies: Winograd's F(4x4, 3x3). A tile of 4x4
-// results comes from 6x6 inputs by 36 products, between two transforms that only add and scale.
+#include "kernels/product.h"
+#include "tensor/window.h"
+
+// fp32 convolution with as little as a quarter of the multiplies. Winograd's method makes a tile of
+// results by one product at each of a few points, between two transforms that only add and scale.
 namespace narrowcast::kernels {
 
-inline constexpr int64_t kWinogradTile = 4;
-inline constexpr int64_t kWinogradPatch = 6;
-inline constexpr int64_t kWinogradPoints = kWinogradPatch * kWinogradPatch;
+/// The kernel, by the tile of results. A line may lie along either axis.
+enum class Winograd : uint8_t {
+  k3x3By4x4,
+  k3x3By2x2,
+  k3By4,
+  k5By4,
+  k7By2,
+};
+inline constexpr size_t kWinogradSchemes = 5;
 
-/// From fp32 filters [outputs, inputs, 3, 3]. They take four times the memory.
-PackedWeights winograd_weights(const Tensor& filters);
+/// The scheme that should be fastest, unless it is the plain product.
+std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, int64_t inputs,
+                                        int64_t outputs);
 
-/// `patches` has a row for each tile of each image, and a segment for each of its 6x6 pixels.
-/// `height` and `width` are the result's. Returns false, with the result unspecified, if a sum is
-/// not finite: the transforms would spread an infinity or a NaN to pixels that do not read it.
-bool winograd_convolve(const Patches& patches, const Panels& weights, int64_t height, int64_t width,
-                       const Epilogue& epilogue, ThreadPool& pool);
+/// From an ungrouped convolution's plain weights.
+Tensor winograd_weights(Winograd scheme, const Panels& plain, ThreadPool& pool);
+
+/// `image` is [batch, ..., channels] without gaps or padding. Returns false, with the result
+/// unspecified, if a sum is not finite: the transforms would spread an infinity or a NaN to pixels
+/// that do not read it.
+bool winograd_convolve(Winograd scheme, const Tensor& image, const Window& window,
+                       const Tensor& weights, int64_t outputs, const Epilogue& epilogue,
+                       ThreadPool& pool);
 
 }  // namespace narrowcast::kernels

@@ -1,20 +1,9 @@
 #pragma once
 
 #include "ir/attributes.h"
+#include "tensor/window.h"
 
 namespace narrowcast::ops {
-
-/// The geometry of a convolution or pool, with one entry for each spatial axis. Output position
-/// o and tap t read input position o * strides + t * dilations - before.
-struct Window {
-  Dims input;
-  Dims kernel;
-  Dims strides;
-  Dims dilations;
-  Dims before;
-  Dims after;
-  Dims output;
-};
 
 /// Where an input size is dynamic, so is the output's.
 Window window(const ir::Attributes& attributes, const Dims& input, const Dims& kernel);

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "analysis/profile.h"
 #include "analysis/timing.h"
 #include "cpu/compile.h"
 
@@ -22,9 +23,9 @@ Times time_nodes(Workshop& workshop, const Plan& plan) {
     analysis::Profiler profiler;
     spent +=
         analysis::time_once([&] { program->run(inputs, workshop.trials().pool(), &profiler); });
-    for (const auto& [origin, seconds] : profiler.totals()) {
-      double& entry = best.try_emplace(origin, seconds).first->second;
-      entry = std::min(entry, seconds);
+    for (const auto& [origin, total] : profiler.totals()) {
+      double& entry = best.try_emplace(origin, total.seconds).first->second;
+      entry = std::min(entry, total.seconds);
     }
   }
   return best;

@@ -114,7 +114,7 @@ ir::Ints list_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
 // Conv and ConvTranspose are each other's adjoints.
 Tensor of_convolution(const Call& call, const Tensor& adjoint) {
   const bool forward = call.node.op == Op::Conv;
-  const ops::Window w = (forward ? ops::window : ops::transposed_window)(
+  const Window w = (forward ? ops::window : ops::transposed_window)(
       call.attributes(), call.input(0).shape().from(2), call.input(1).shape().from(2));
   // The padding at the end that makes the other operator's result as large as the operand.
   Dims after = w.after;
@@ -140,7 +140,7 @@ Tensor of_pool(const Call& call, const Tensor& adjoint) {
   const Tensor x = call.input(0).contiguous(DType::kF64);
   const Tensor y = call.outputs[0].contiguous(DType::kF64);
   const Tensor g = adjoint.contiguous();
-  const ops::Window w = ops::pool_window(call.attributes(), x.shape());
+  const Window w = ops::pool_window(call.attributes(), x.shape());
   const std::vector<int64_t> sources = tap_sources(w);
   const bool average = call.node.op == Op::AveragePool;
   const bool count_padding = call.attributes().flag("count_include_pad");

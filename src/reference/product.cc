@@ -196,7 +196,7 @@ void conv_transpose(const Call& call) {
 }
 
 // For each of a MaxPool's results `y`, the place in `x` of the first tap that holds it.
-Tensor places_of_maxima(const Call& call, const Tensor& x, const Tensor& y, const ops::Window& w,
+Tensor places_of_maxima(const Call& call, const Tensor& x, const Tensor& y, const Window& w,
                         const std::vector<int64_t>& sources) {
   Dims strides = row_major_strides(w.input);
   if (call.attributes().flag("storage_order")) {
@@ -221,7 +221,7 @@ Tensor places_of_maxima(const Call& call, const Tensor& x, const Tensor& y, cons
 
 void pool(const Call& call) {
   const Tensor x = call.input(0).contiguous(DType::kF64);
-  const ops::Window w = ops::pool_window(call.attributes(), x.shape());
+  const Window w = ops::pool_window(call.attributes(), x.shape());
   const std::vector<int64_t> sources = tap_sources(w);
   const bool average = call.node.op == Op::AveragePool;
   const bool count_padding = call.attributes().flag("count_include_pad");

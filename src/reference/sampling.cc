@@ -4,7 +4,7 @@
 
 namespace narrowcast::reference {
 
-std::vector<int64_t> tap_sources(const ops::Window& w) {
+std::vector<int64_t> tap_sources(const Window& w) {
   std::vector<int64_t> sources;
   if (w.output.contains(0)) return sources;
   const Dims strides = row_major_strides(w.input);

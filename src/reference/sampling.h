@@ -10,6 +10,6 @@ namespace narrowcast::reference {
 inline constexpr int64_t kPadding = -1;
 
 /// For each tap and then each output position: the input position that it reads, or kPadding.
-std::vector<int64_t> tap_sources(const ops::Window& w);
+std::vector<int64_t> tap_sources(const Window& w);
 
 }  // namespace narrowcast::reference

@@ -8,6 +8,8 @@ namespace narrowcast::runtime {
 struct Frame {
   /// By id.
   std::vector<Tensor> values;
+  /// By the id of a node's first result, plus one for a result that is left out.
+  std::vector<std::any> memos = std::vector<std::any>(values.size() + 1);
   std::vector<const Tensor*> operands;
   std::vector<Tensor> results;
 };

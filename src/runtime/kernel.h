@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <functional>
 #include <span>
 
@@ -7,6 +8,14 @@
 #include "ops/query.h"
 
 namespace narrowcast::runtime {
+
+/// What a product needs besides reading its operands and writing its results, for a profile.
+struct Work {
+  /// By the operator's definition, however few the kernel makes.
+  int64_t multiply_adds = 0;
+  bool is_integer = false;
+  int64_t weight_bytes = 0;
+};
 
 /// One run of one node.
 struct Call {
@@ -16,6 +25,9 @@ struct Call {
   /// One for each of the node's outputs, for the kernel to set.
   std::span<Tensor> outputs;
   ThreadPool& pool;
+  /// Kept for this node from run to run, by a Program.
+  std::any* memo = nullptr;
+  mutable Work work;
 
   const Tensor& input(size_t index) const { return *inputs[index]; }
   const Tensor* optional(size_t index) const {
@@ -23,6 +35,15 @@ struct Call {
   }
   const ir::Attributes& attributes() const { return node.attributes; }
   ops::Query query() const { return {node, inputs}; }
+
+  /// What `make` returns for the first operand's shape. It is called only when that has changed.
+  template <class Make>
+  const auto& for_this_shape(const Make& make) const {
+    using Entry = std::pair<Shape, std::invoke_result_t<Make, Shape>>;
+    const Shape& shape = input(0).shape();
+    const Entry* kept = std::any_cast<Entry>(memo);
+    return (kept && kept->first == shape ? *kept : memo->emplace<Entry>(shape, make(shape))).second;
+  }
 };
 
 /// It may be called from several threads at once.

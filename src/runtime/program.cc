@@ -34,11 +34,14 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs, ThreadPool& poo
 
   std::vector<Tensor> results(main_.outputs.size());
   {
-    const Arena::Scope scope(workspace->arena);
+    const Arena::Scope scope(&workspace->arena);
     Interpreter(workspace->frame, types_, pool, observer).run(main_, inputs, results);
   }
   if (observer) observer->on_results(results);
-  for (Tensor& result : results) result = result.clone();
+  for (Tensor& result : results) {
+    if (!workspace->arena.may_lend(result)) result = result.clone();
+  }
+  workspace->arena.end_run();
 
   // A run that fails leaves values behind in its workspace, which is therefore dropped.
   const std::scoped_lock lock(fork_safe_mutex());

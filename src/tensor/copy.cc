@@ -16,6 +16,46 @@ struct Axis {
   int64_t target = 0;
 };
 
+// Copies four rows of four words as four columns.
+void transpose_block(const uint32_t* source, int64_t source_stride, uint32_t* target,
+                     int64_t target_stride) {
+  using Quad = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
+  const auto row = [=](int i) -> Quad { return *reinterpret_cast<const Quad*>(source + (i * source_stride)); };
+  const auto column = [=](int i) { return reinterpret_cast<Quad*>(target + (i * target_stride)); };
+  const Quad top_left = __builtin_shufflevector(row(0), row(1), 0, 4, 1, 5);
+  const Quad top_right = __builtin_shufflevector(row(0), row(1), 2, 6, 3, 7);
+  const Quad bottom_left = __builtin_shufflevector(row(2), row(3), 0, 4, 1, 5);
+  const Quad bottom_right = __builtin_shufflevector(row(2), row(3), 2, 6, 3, 7);
+  *column(0) = __builtin_shufflevector(top_left, bottom_left, 0, 1, 4, 5);
+  *column(1) = __builtin_shufflevector(top_left, bottom_left, 2, 3, 6, 7);
+  *column(2) = __builtin_shufflevector(top_right, bottom_right, 0, 1, 4, 5);
+  *column(3) = __builtin_shufflevector(top_right, bottom_right, 2, 3, 6, 7);
+}
+
+template <class T>
+void copy_plane(const T* source, T* target, Axis outer, Axis inner);
+
+// The source runs along `outer`, and the target along `inner`.
+void transpose_words(const uint32_t* source, uint32_t* target, Axis outer, Axis inner) {
+  constexpr int64_t kStrip = 16;
+  constexpr int64_t kBand = 256;
+  const int64_t rows = outer.size / 4 * 4;
+  const int64_t columns = inner.size / 4 * 4;
+  for (int64_t band = 0; band < rows; band += kBand) {
+    for (int64_t first = 0; first < columns; first += kStrip) {
+      for (int64_t i = band; i < std::min(rows, band + kBand); i += 4) {
+        for (int64_t j = first; j < std::min(columns, first + kStrip); j += 4) {
+          transpose_block(source + i + (j * inner.source), inner.source,
+                          target + (i * outer.target) + j, outer.target);
+        }
+      }
+    }
+  }
+  copy_plane(source + rows, target + (rows * outer.target), {outer.size - rows, 1, outer.target}, inner);
+  copy_plane(source + (columns * inner.source), target + columns, {rows, 1, outer.target},
+             {inner.size - columns, inner.source, 1});
+}
+
 template <class T>
 void copy_plane(const T* source, T* target, Axis outer, Axis inner) {
   constexpr int64_t kShortRow = 8;
@@ -28,6 +68,13 @@ void copy_plane(const T* source, T* target, Axis outer, Axis inner) {
       }
     }
     return;
+  }
+  if (inner.size == 0 || outer.size == 0) return;
+  if constexpr (sizeof(T) == 4) {
+    if (inner.target == 1 && outer.source == 1 && std::min(inner.size, outer.size) >= 4) {
+      transpose_words(source, target, outer, inner);
+      return;
+    }
   }
   if (inner.size < kShortRow && outer.size > inner.size) std::swap(outer, inner);
   // In strips, so that a transpose uses each cache line whole before it is evicted.

@@ -99,8 +99,17 @@ void Reader::read_into(int64_t first, int64_t count, DType dtype, void* target) 
     } else {
       convert_by_way_of_double(dtype_, from, strides_[last], dtype, to, run);
     }
-    to += run * target_size;
-    count -= run;
+    int64_t done = run;
+    // A row that is repeated, as a bias is, is copied from what has been written so far.
+    if (last > 0 && strides_[last - 1] == 0 && run == shape_[last]) {
+      const int64_t total = std::min(count, run * (shape_[last - 1] - index[last - 1]));
+      for (; done < total; done = std::min(2 * done, total)) {
+        std::memcpy(to + (done * target_size), to, std::min(done, total - done) * target_size);
+      }
+      index[last - 1] = shape_[last - 1] - 1;
+    }
+    to += done * target_size;
+    count -= done;
     index[last] = shape_[last] - 1;
   }
 }

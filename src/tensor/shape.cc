@@ -6,7 +6,9 @@ namespace narrowcast {
 
 Dims Dims::filled(int64_t count, int64_t value) {
   Dims dims;
-  while (dims.size() < count) dims.push_back(value);
+  if (count > kMaxRank) refuse_rank();
+  dims.values_.fill(value);
+  dims.size_ = std::max<int64_t>(count, 0);
   return dims;
 }
 

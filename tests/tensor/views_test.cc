@@ -53,7 +53,7 @@ TEST(Shapes, RefuseSizesThatWouldOverflow) {
 
 TEST(Arena, ReusesStorageOnlyWhenNoViewIsLeft) {
   Arena arena;
-  const Arena::Scope scope(arena);
+  const Arena::Scope scope(&arena);
   Tensor view = selected(Tensor::empty(DType::kF32, {4, 100}), 0, 0);
   const void* first = view.data();
   EXPECT_NE(Tensor::empty(DType::kF32, {400}).data(), first);

@@ -1,0 +1,60 @@
+#include "arrays.h"
+
+#include <nanobind/ndarray.h>
+
+namespace nb = nanobind;
+
+namespace narrowcast {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+
+struct PlainType {
+  DType dtype;
+  /// As in Python's struct module, where an alignment or byte order would come first.
+  std::string_view format;
+  Code code;
+};
+
+constexpr PlainType kPlainTypes[] = {
+    {DType::kF32, "f", Code::Float}, {DType::kI64, "l", Code::Int},   {DType::kI32, "i", Code::Int},
+    {DType::kF16, "e", Code::Float}, {DType::kF64, "d", Code::Float}, {DType::kBool, "?", Code::Bool},
+    {DType::kU8, "B", Code::UInt},   {DType::kI8, "b", Code::Int},    {DType::kI16, "h", Code::Int},
+    {DType::kU16, "H", Code::UInt},  {DType::kU32, "I", Code::UInt},  {DType::kU64, "L", Code::UInt},
+};
+
+}  // namespace
+
+ArrayViews::~ArrayViews() {
+  for (Py_buffer& buffer : buffers_) PyBuffer_Release(&buffer);
+}
+
+Tensor ArrayViews::of(nb::handle value) {
+  if (std::string_view(Py_TYPE(value.ptr())->tp_name) != "numpy.ndarray") return {};
+  Py_buffer& buffer = buffers_.emplace_front();
+  if (PyObject_GetBuffer(value.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
+    PyErr_Clear();
+    buffers_.pop_front();
+    return {};
+  }
+  const auto* type = std::ranges::find(kPlainTypes, buffer.format, &PlainType::format);
+  if (type == std::end(kPlainTypes) || buffer.len == 0) return {};
+  Dims strides(buffer.strides, buffer.strides + buffer.ndim);
+  for (int64_t& stride : strides) stride /= buffer.itemsize;
+  return Tensor::borrow(type->dtype, {}, buffer.buf)
+      .view({buffer.shape, buffer.shape + buffer.ndim}, strides);
+}
+
+nb::object to_plain_array(const Tensor& tensor) {
+  const auto* type = std::ranges::find(kPlainTypes, tensor.dtype(), &PlainType::dtype);
+  if (type == std::end(kPlainTypes)) return {};
+  std::array<size_t, Dims::kMaxRank> sizes{};
+  std::ranges::copy(tensor.shape(), sizes.begin());
+  const nb::capsule owner(new Tensor(tensor), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+  const nb::dlpack::dtype dtype{static_cast<uint8_t>(type->code),
+                                static_cast<uint8_t>(8 * size_of(type->dtype)), 1};
+  return nb::ndarray<nb::numpy>(tensor.mutable_data(), tensor.rank(), sizes.data(), owner, nullptr, dtype)
+      .cast();
+}
+
+}  // namespace narrowcast

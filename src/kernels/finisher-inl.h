@@ -1,0 +1,76 @@
+// Applies an Epilogue to tiles of sums.
+#if defined(NARROWCAST_FINISHER_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef NARROWCAST_FINISHER_INL_H
+#undef NARROWCAST_FINISHER_INL_H
+#else
+#define NARROWCAST_FINISHER_INL_H
+#endif
+
+#include "kernels/epilogue.h"
+#include "kernels/rescale-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace narrowcast::kernels::HWY_NAMESPACE {
+
+/// The columns of one panel, made ready once for all of its tiles.
+class Finisher {
+ public:
+  static constexpr int64_t kMostColumns = 4 * kLanes;
+
+  /// The whole result has `rows` rows. `column_sums` is null unless the sums are int32, from rows
+  /// around `zero_point`.
+  Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64_t columns,
+           const int32_t* column_sums = nullptr, int32_t zero_point = 0);
+
+  /// Finishes `rows` rows from `row` on. Their sums lie `width` apart, and are overwritten.
+  void finish(float* sums, int64_t width, int64_t row, int64_t rows) const {
+    pipe_(*this, sums, width, row, rows);
+  }
+
+  /// Starts to fetch what finishing those rows will touch, if it is too large to be in the cache.
+  HWY_INLINE void prefetch(int64_t row, int64_t rows) const {
+    if (!is_large_) return;
+    result_.prefetch(row, rows);
+    if (residual_.data) residual_.prefetch(row, rows);
+  }
+
+ private:
+  using Pipe = void (*)(const Finisher&, float* sums, int64_t width, int64_t row, int64_t rows);
+  struct Pipes;
+
+  /// This panel's part of a matrix, in bytes.
+  struct Strip {
+    std::byte* data = nullptr;
+    int64_t stride = 0;
+    int64_t width = 0;
+
+    HWY_INLINE void prefetch(int64_t row, int64_t rows) const {
+      for (const std::byte* from = data + (row * stride); rows > 0; --rows, from += stride) {
+        for (int64_t i = 0; i < width; i += 64) __builtin_prefetch(from + i);
+      }
+    }
+  };
+
+  HWY_ALIGN float scales_[kMostColumns];
+  HWY_ALIGN float bias_[kMostColumns];
+  HWY_ALIGN int32_t offsets_[kMostColumns];
+  std::optional<Rescaler> rescaler_;
+  const Epilogue& e_;
+  Strip result_;
+  Strip residual_;
+  int64_t columns_;
+  /// In the result's units: for codes, around their zero point and plus kRounder.
+  float low_;
+  float high_;
+  float inverse_scale_ = 1;
+  bool integer_;
+  bool is_large_;
+  Pipe pipe_;
+  /// Where an activation cannot join them, what comes before it and what comes after.
+  Pipe stages_[2] = {};
+};
+
+}  // namespace narrowcast::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

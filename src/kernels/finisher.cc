@@ -1,0 +1,191 @@
+#include <algorithm>
+
+#include "kernels/epilogue.h"
+#include "kernels/rescale.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/finisher.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/finisher-inl.h"
+#include "kernels/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace narrowcast::kernels::HWY_NAMESPACE {
+
+// A pipe takes each vector of columns down the rows, through an input stage, an activation and an
+// output stage. The stages copy their constants, which then stay in registers across byte stores.
+struct Finisher::Pipes {
+  template <bool Integer, bool Snap, class Residual>
+  struct Scale {
+    HWY_INLINE Scale(const Finisher& f, int64_t row, int64_t i)
+        : scale(load(f.scales_ + i)), bias(load(f.bias_ + i)), offset(load(f.offsets_ + i)) {
+      if constexpr (Snap) snap = *f.e_.snap;
+      if constexpr (std::is_same_v<Residual, uint8_t>) map = *f.e_.residual_map;
+      if constexpr (!std::is_void_v<Residual>) {
+        stride = f.residual_.stride;
+        residual = f.residual_.data + (row * stride) + (i * sizeof(Residual));
+      }
+    }
+
+    HWY_INLINE VF next(VF sum, auto lanes) {
+      if constexpr (Integer) sum = hn::ConvertTo(kF, hn::Sub(hn::BitCast(kI, sum), offset));
+      VF x = hn::MulAdd(sum, scale, bias);
+      if constexpr (Snap) {
+        const auto zero = static_cast<float>(snap.zero_point);
+        x = hn::Mul(hn::Round(clamp(x, splat(-zero), splat(255 - zero))), splat(snap.scale));
+      }
+      const auto* added = reinterpret_cast<const Residual*>(residual);
+      residual += stride;
+      if constexpr (std::is_same_v<Residual, float>) {
+        x = hn::Add(x, load(added, lanes));
+      } else if constexpr (std::is_same_v<Residual, uint8_t>) {
+        const VI code = hn::Sub(hn::PromoteTo(kI, load(added, lanes)), hn::Set(kI, map.zero_point));
+        x = hn::MulAdd(hn::ConvertTo(kF, code), splat(map.scale), x);
+      }
+      return x;
+    }
+
+    VF scale;
+    VF bias;
+    VI offset;
+    Quantization snap;
+    Quantization map;
+    const std::byte* residual = nullptr;
+    int64_t stride = 0;
+  };
+
+  struct Unchanged {
+    Unchanged(const Finisher&, int64_t, int64_t) {}
+    static HWY_INLINE VF next(VF x, auto) { return x; }
+  };
+
+  // `Result` is float, uint8_t, or void to leave the values where the sums were.
+  template <class Input, Unary Activation, class Result>
+  static void pipe(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
+    const VF low = splat(f.low_);
+    const VF high = splat(f.high_);
+    const VF inverse = splat(f.inverse_scale_);
+    const VI zero_point = hn::Set(kI, f.e_.result_map.zero_point);
+    const int64_t stride = f.e_.result_stride;
+    auto* const result = reinterpret_cast<Result*>(f.result_.data + (row * f.result_.stride));
+    for_each_vector(f.columns_, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+      Input input(f, row, i);
+      // Several rows at once, as each alone is one long chain of latencies.
+      in_groups(rows, [&]<int Rows>(int64_t first) HWY_ATTR __attribute__((always_inline)) {
+        VF x[Rows];
+#pragma GCC unroll 4
+        for (int r = 0; r < Rows; ++r) {
+          x[r] = evaluate<Activation>(input.next(load(sums + ((first + r) * width) + i), lanes));
+        }
+#pragma GCC unroll 4
+        for (int r = 0; r < Rows; ++r) {
+          if constexpr (std::is_void_v<Result>) {
+            store(x[r], sums + ((first + r) * width) + i);
+          } else if constexpr (std::is_same_v<Result, float>) {
+            store(clamp(x[r], low, high), result + ((first + r) * stride) + i, lanes);
+          } else {
+            const VF code = hn::Min(hn::Max(hn::MulAdd(x[r], inverse, splat(kRounder)), low), high);
+            store_rounded_codes(code, zero_point, result + ((first + r) * stride) + i, lanes);
+          }
+        }
+      });
+    });
+  }
+
+  static void in_stages(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
+    f.stages_[0](f, sums, width, row, rows);
+    apply(f.e_.activation, sums, sums, rows * width);
+    f.stages_[1](f, sums, width, row, rows);
+  }
+
+  static void keep_sums(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
+    for (; rows > 0; --rows, ++row, sums += width) {
+      auto* to = reinterpret_cast<int32_t*>(f.result_.data + (row * f.result_.stride));
+      for_each_vector(f.columns_, [&](int64_t i, auto lanes) HWY_ATTR {
+        store(hn::Sub(hn::BitCast(kI, load(sums + i)), load(f.offsets_ + i)), to + i, lanes);
+      });
+    }
+  }
+
+  // A depthwise convolution sums its integers in fp32.
+  static void rescale(const Finisher& f, float* sums, int64_t width, int64_t first, int64_t rows) {
+    const int32_t* addends = f.e_.row_addends ? f.e_.row_addends + first : nullptr;
+    const bool integer = f.integer_;
+    const int32_t* offsets = f.offsets_;
+    const auto read = [=](int64_t row, int64_t i, auto) HWY_ATTR {
+      const VF sum = load(sums + (row * width) + i);
+      const VI x = integer ? hn::Sub(hn::BitCast(kI, sum), load(offsets + i))
+                           : hn::ConvertInRangeTo(kI, sum);
+      return addends ? hn::Add(x, hn::Set(kI, addends[row])) : x;
+    };
+    if (!f.rescaler_) return;
+    f.rescaler_->run(read, rows, f.result_.data + (first * f.result_.stride), f.e_.result_stride);
+  }
+
+  template <class Input, Unary Activation = Unary::kIdentity>
+  static Pipe into_result(const Epilogue& e) {
+    return e.dtype == DType::kF32 ? pipe<Input, Activation, float>
+                                  : pipe<Input, Activation, uint8_t>;
+  }
+
+  template <class Input>
+  static Pipe with_input(Finisher& f) {
+    if (f.e_.activation == Unary::kIdentity) return into_result<Input>(f.e_);
+    f.stages_[0] = pipe<Input, Unary::kIdentity, void>;
+    f.stages_[1] = into_result<Unchanged>(f.e_);
+    return in_stages;
+  }
+
+  template <bool Integer, bool Snap>
+  static Pipe choose(Finisher& f) {
+    const Epilogue& e = f.e_;
+    if (e.residual && e.residual_map) return with_input<Scale<Integer, Snap, uint8_t>>(f);
+    if (e.residual) return with_input<Scale<Integer, Snap, float>>(f);
+    using Input = Scale<Integer, Snap, void>;
+    if constexpr (!Snap) {
+      if (e.activation == Unary::kHardSwish) return into_result<Input, Unary::kHardSwish>(e);
+    }
+    return with_input<Input>(f);
+  }
+
+  static Pipe choose(Finisher& f) {
+    if (f.rescaler_) return rescale;
+    if (f.e_.dtype == DType::kI32) return keep_sums;
+    if (f.integer_) return f.e_.snap ? choose<true, true>(f) : choose<true, false>(f);
+    return f.e_.snap ? choose<false, true>(f) : choose<false, false>(f);
+  }
+};
+
+Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64_t columns,
+                   const int32_t* column_sums, int32_t zero_point)
+    : e_(epilogue), columns_(columns), low_(e_.low), high_(e_.high), integer_(column_sums) {
+  constexpr int64_t kCachedBytes = 256 << 10;
+  const auto strip = [=](const void* data, int64_t stride, int64_t size) {
+    return Strip{static_cast<std::byte*>(const_cast<void*>(data)) + (column * size), stride * size,
+                 columns * size};
+  };
+  result_ = strip(e_.result, e_.result_stride, size_of(e_.rescale ? e_.rescale->dtype : e_.dtype));
+  if (e_.residual) residual_ = strip(e_.residual, e_.residual_stride, e_.residual_map ? 1 : 4);
+  is_large_ = rows * result_.stride > kCachedBytes;
+  if (e_.dtype == DType::kU8) {
+    const auto zero = static_cast<float>(e_.result_map.zero_point);
+    inverse_scale_ = 1 / e_.result_map.scale;
+    low_ = kRounder + std::clamp(low_ * inverse_scale_, -zero, 255 - zero);
+    high_ = kRounder + std::clamp(high_ * inverse_scale_, -zero, 255 - zero);
+  }
+  // Sums that are to be snapped are scaled straight to codes.
+  const float unit = e_.snap ? 1 / e_.snap->scale : 1;
+  for_each_vector(columns, [&](int64_t i, auto lanes) HWY_ATTR {
+    const VF scale = e_.column_scales ? load(e_.column_scales + column + i, lanes) : splat(1);
+    store(hn::Mul(scale, splat(e_.scale * unit)), scales_ + i);
+    store(e_.bias ? hn::Mul(load(e_.bias + column + i, lanes), splat(unit)) : splat(0), bias_ + i);
+    const VI sums = integer_ ? load(column_sums + column + i, lanes) : hn::Zero(kI);
+    store(hn::Mul(sums, hn::Set(kI, zero_point)), offsets_ + i);
+  });
+  if (e_.rescale) rescaler_.emplace(*e_.rescale, column, columns);
+  pipe_ = Pipes::choose(*this);
+}
+
+}  // namespace narrowcast::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

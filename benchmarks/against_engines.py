@@ -63,13 +63,13 @@ def compare(name: str, contest: Contest, args: argparse.Namespace) -> tuple[floa
     """Prints a row for each thread count. Returns their mean ratio, and the row of footprints."""
     workload, judge, ratios = contest.workload, Judge(contest.workload), []
     for threads in args.threads:
-        found = {engine: fastest_entry(contest, judge, engine, threads) for engine in ENGINES}
+        found = {engine: fastest_entry(contest, judge, engine, threads) for engine in contest.files}
         entries = {engine: entry for engine, entry in found.items() if entry}
         jobs = [partial(workload.job, entry.run) for entry in entries.values()]
         ours, *peers = times = in_turn(jobs, args.rounds)
         low, ratio, high = speedups(ours, min(peers, key=statistics.median))
         ratios.append(ratio)
-        cells = dict.fromkeys(ENGINES, "fails")
+        cells = {engine: "fails" if engine in found else "" for engine in ENGINES}
         for (engine, entry), series in zip(entries.items(), times, strict=True):
             cells[engine] = f"{1e3 * statistics.median(series) / len(workload.timed):.3g}"
             cells[engine] += f" ({entry.error:.1%})" if entry.error > TOLERANCE else ""

@@ -83,7 +83,7 @@ class Subject:
         own = self._file("int8.xml", quantize, workload.model, workload.samples)
         return Contest(workload, {OURS: files[:2], ONNX_RUNTIME: files, OPENVINO: [own, files[1]]})
 
-    def weights(self, bits: int) -> Contest:
+    def weights(self, bits: int, peers: Sequence[str] = (ONNX_RUNTIME, OPENVINO)) -> Contest:
         """Each engine runs its own file, and ours is given the smaller of their errors as budget."""
         workload, fused = self.load(), self._for_onnxruntime()[-1]
         compress = peer_files.compress_with_openvino
@@ -96,9 +96,10 @@ class Subject:
         if bits == 8:
             quantize = peer_files.quantize_with_onnxruntime
             files[ONNX_RUNTIME] += [self._file("dynamic.onnx", quantize, fused, workload.samples)]
-        judge = Judge(workload)
+        judge, files = Judge(workload), {name: files[name] for name in peers}
         budget = min(judge.error(ENGINES[name](paths[0], 0)) for name, paths in files.items())
-        ours = self._converted(f"weights{bits}", to=f"int{bits}", budget=budget, weights_only=True)
+        label = f"weights{bits}.{'+'.join(peers)}"
+        ours = self._converted(label, to=f"int{bits}", budget=budget, weights_only=True)
         return Contest(workload, {OURS: [ours]} | files)
 
 
@@ -125,8 +126,10 @@ def contests(folder: Path, cases: Sequence[Path]) -> Iterator[tuple[str, Callabl
     gpt2 = subject("GPT-2", workloads.decoder, workloads.GPT2, folder, kind="gpt2")
     wide = {"ResNet-50": resnet, "MobileNetV2": mobilenet, "MiniLM, 128 tokens": long}
     yield from ((f"{name}, int8", each.int8) for name, each in wide.items())
-    for bits, name in {16: "fp16", 8: "int8", 4: "int4"}.items():
-        yield f"GPT-2 decoding, {name}", partial(gpt2.weights, bits)
+    yield "GPT-2 decoding, fp16", partial(gpt2.weights, 16)
+    yield "GPT-2 decoding, int8", partial(gpt2.weights, 8)
+    for peer in (ONNX_RUNTIME, OPENVINO):  # Their errors are far apart.
+        yield f"GPT-2 decoding, int4 as {peer}'s", partial(gpt2.weights, 4, [peer])
     wide |= {"MiniLM, 16 tokens": short, "MiniLM, changing lengths": stream, "GPT-2 decoding": gpt2}
     wide |= {case.name: subject(case.name, _first_few, case) for case in cases}
     yield from ((f"{name}, fp32", each.fp32) for name, each in wide.items())

@@ -1,10 +1,10 @@
 """narrowcast, ONNX Runtime and OpenVINO behind one call, each with its settings for latency."""
 
-import importlib
 import itertools
 import multiprocessing
 import os
 import re
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -60,8 +60,11 @@ def _peak_bytes() -> int:
 
 
 def _measure(engine: str, model: Path, job: Callable[[Run], object]) -> tuple[float, int]:
-    if engine == OPENVINO:
-        importlib.import_module("openvino")
+    with tempfile.TemporaryDirectory() as folder:  # Each engine sets itself up on its first model.
+        graph = narrowcast.GraphBuilder()
+        graph.output("y", graph.op("Relu", graph.input("x", "float32", [1])))
+        graph.build().save(first := Path(folder, "first.onnx"))
+        ENGINES[engine](first, 1)
     Path("/proc/self/clear_refs").write_text("5")  # Sets the peak to what is in use now.
     before, start = _peak_bytes(), time.perf_counter()
     run = ENGINES[engine](model, 2)
@@ -75,5 +78,6 @@ def _measure(engine: str, model: Path, job: Callable[[Run], object]) -> tuple[fl
 def footprint(engine: str, model: Path, job: Callable[[Run], object]) -> tuple[float, int]:
     """In a new process: the seconds of loading and of what the first job takes more than a later
     one, and the most bytes that they add."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_measure, engine, model, job).result()
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as process:
+        return min(process.submit(_measure, engine, model, job).result() for _ in range(2))

@@ -161,7 +161,8 @@ class CommandLine {
     sub.add_option("--seconds", arguments_.seconds, "How long to measure")
         ->check(CLI::Range(0.0, 3600.0))
         ->capture_default_str();
-    sub.add_flag("--profile", arguments_.profile, "Also time each node, against the machine's limits");
+    sub.add_flag("--profile", arguments_.profile,
+                 "Also time each node, against the machine's limits");
   }
 
   void add_show() {

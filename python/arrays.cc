@@ -17,10 +17,12 @@ struct PlainType {
 };
 
 constexpr PlainType kPlainTypes[] = {
-    {DType::kF32, "f", Code::Float}, {DType::kI64, "l", Code::Int},   {DType::kI32, "i", Code::Int},
-    {DType::kF16, "e", Code::Float}, {DType::kF64, "d", Code::Float}, {DType::kBool, "?", Code::Bool},
-    {DType::kU8, "B", Code::UInt},   {DType::kI8, "b", Code::Int},    {DType::kI16, "h", Code::Int},
-    {DType::kU16, "H", Code::UInt},  {DType::kU32, "I", Code::UInt},  {DType::kU64, "L", Code::UInt},
+    {DType::kF32, "f", Code::Float}, {DType::kI64, "l", Code::Int},
+    {DType::kI32, "i", Code::Int},   {DType::kF16, "e", Code::Float},
+    {DType::kF64, "d", Code::Float}, {DType::kBool, "?", Code::Bool},
+    {DType::kU8, "B", Code::UInt},   {DType::kI8, "b", Code::Int},
+    {DType::kI16, "h", Code::Int},   {DType::kU16, "H", Code::UInt},
+    {DType::kU32, "I", Code::UInt},  {DType::kU64, "L", Code::UInt},
 };
 
 }  // namespace
@@ -50,10 +52,12 @@ nb::object to_plain_array(const Tensor& tensor) {
   if (type == std::end(kPlainTypes)) return {};
   std::array<size_t, Dims::kMaxRank> sizes{};
   std::ranges::copy(tensor.shape(), sizes.begin());
-  const nb::capsule owner(new Tensor(tensor), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
   const nb::dlpack::dtype dtype{static_cast<uint8_t>(type->code),
                                 static_cast<uint8_t>(8 * size_of(type->dtype)), 1};
-  return nb::ndarray<nb::numpy>(tensor.mutable_data(), tensor.rank(), sizes.data(), owner, nullptr, dtype)
+  return nb::ndarray<nb::numpy>(tensor.mutable_data(), tensor.rank(), sizes.data(), owner, nullptr,
+                                dtype)
       .cast();
 }
 

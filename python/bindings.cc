@@ -96,6 +96,7 @@ void bind_data(nb::module_& module) {
                     const WithoutGil::type guard;
                     return Model::from_bytes(bytes);
                   })
+      .def("__copy__", [](const Model& model) { return model; })
       .def("with_inputs",
            [](const Model& model, const std::vector<std::string>& names) {
              return model.with_inputs(names);
@@ -159,8 +160,9 @@ void bind_work(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def(
           "__init__",
-          [](Session* self, const Model& model, std::string_view mode, int threads) {
-            new (self) Session(model, {parse_mode(mode), threads});
+          [](Session* self, Model& model, std::string_view mode, int threads) {
+            // Python's objects live as long as their names, so the model is emptied here.
+            new (self) Session(std::move(model), {parse_mode(mode), threads});
           },
           WithoutGil())
       .def("run", run)

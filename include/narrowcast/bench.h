@@ -22,7 +22,9 @@ struct Benchmark {
     double memory_seconds = 0;
 
     double least_seconds() const { return std::max(compute_seconds, memory_seconds); }
-    std::string_view limit() const { return compute_seconds > memory_seconds ? "compute" : "memory"; }
+    std::string_view limit() const {
+      return compute_seconds > memory_seconds ? "compute" : "memory";
+    }
     double share_of_limit() const { return seconds > 0 ? least_seconds() / seconds : 0; }
   };
 

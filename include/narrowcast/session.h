@@ -30,7 +30,8 @@ struct SessionOptions {
 /// A model compiled once, to run at any input sizes and from any number of threads.
 class Session {
  public:
-  explicit Session(const Model& model, const SessionOptions& options = {});
+  /// Given the last copy of `model`, it frees each weight once that is packed.
+  explicit Session(Model model, const SessionOptions& options = {});
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -88,7 +89,6 @@ class InferenceSession:
         loaded = to_model(model)
         summary = json.loads(loaded.summary_json())
         self._options = (mode, threads)
-        self._session = _core.Session(loaded, *self._options)
         self._inputs = _describe(summary["inputs"])
         self._outputs = _describe(summary["outputs"])
         self._overridable = _describe(summary["overridable"])
@@ -98,7 +98,8 @@ class InferenceSession:
         }
         self._positions = {port.name: index for index, port in enumerate(self._outputs)}
         # The model holds its weights as the file has them, so it is kept only if it is needed.
-        self._model = loaded if self._overridable else None
+        self._model = copy(loaded) if self._overridable else None
+        self._session = _core.Session(copy(loaded) if loaded is model else loaded, *self._options)
         self._variants: dict[tuple[str, ...], _core.Session] = {(): self._session}
 
     def get_inputs(self) -> list[NodeArg]:

@@ -22,11 +22,12 @@ int64_t bytes_touched(const runtime::Call& call) {
   for (const Tensor& result : call.outputs) written += distinct_bytes(result);
   for (const Tensor* operand : call.inputs) {
     if (!operand) continue;
-    if (!call.outputs.empty() && operand->storage() == call.outputs[0].storage()) return 0;  // A view.
+    if (!call.outputs.empty() && operand->storage() == call.outputs[0].storage())
+      return 0;  // A view.
     read += distinct_bytes(*operand);
   }
-  const bool picks = call.node.op == ir::Op::Shape ||
-                     ops::definition(call.node.op).role == ops::Role::kMovement;
+  const bool picks =
+      call.node.op == ir::Op::Shape || ops::definition(call.node.op).role == ops::Role::kMovement;
   return written + (picks ? std::min(read, written) : read);
 }
 

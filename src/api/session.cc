@@ -14,8 +14,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::unique_ptr<runtime::Program> compile(const ir::Module& module, Mode mode) {
-  if (mode == Mode::kFast) return cpu::compile(module);
+std::unique_ptr<runtime::Program> compile(ir::Module module, Mode mode) {
+  if (mode == Mode::kFast) return cpu::compile(std::move(module));
   if (module.is_tosa())
     return cpu::compile_integers_only(
         module, mode == Mode::kStrict ? Rounding::kEveryNode : Rounding::kNone);
@@ -38,7 +38,7 @@ struct Session::State {
         outputs(module.outputs),
         pool(options.threads),
         variables(module, options.mode),
-        program(compile(module, options.mode)) {}
+        program(compile(std::move(module), options.mode)) {}
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;
@@ -47,8 +47,10 @@ struct Session::State {
   std::unique_ptr<runtime::Program> program;
 };
 
-Session::Session(const Model& model, const SessionOptions& options)
-    : state_(std::make_shared<State>(model.module(), options)) {}
+Session::Session(Model model, const SessionOptions& options) {
+  ir::Module module = Model(std::move(model)).module();
+  state_ = std::make_shared<State>(std::move(module), options);
+}
 
 const std::vector<Port>& Session::inputs() const { return state_->inputs; }
 

@@ -78,6 +78,7 @@ std::unique_ptr<runtime::Program> compile_integers_only(Module module, Rounding 
 
 std::unique_ptr<runtime::Program> compile(Module module, Rounding rounding) {
   lower(module, rounding);
+  passes::run(module, {{"fuse bands", fuse_bands}});
   pack_weights(module);
   return std::make_unique<runtime::Program>(module, &kernel_for);
 }

@@ -5,8 +5,6 @@
 #include "ops/product.h"
 #include "ops/window.h"
 #include "tensor/arena.h"
-#include "tensor/copy.h"
-#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::cpu {
@@ -14,23 +12,19 @@ namespace {
 
 using kernels::Scheme;
 
-bool is_depthwise(const ProductPlan& plan, int64_t groups) {
-  const Shape& shape = plan.weights.shape();
-  return groups > 1 && groups == shape[0] && shape[1] == 1 && plan.epilogue.dtype != DType::kI32;
-}
-
 // Along a row of an ungrouped, undilated kernel, the taps' channels lie side by side in the image.
 bool merges_taps(const ir::Attributes& attributes) {
   const Dims dilations = attributes.dims("dilations", {});
   return attributes.integer("group", 1) == 1 && (dilations.empty() || dilations.back() == 1);
 }
 
-kernels::PackedWeights pack(const ProductPlan& plan, const ir::Attributes& attributes, DType image) {
+kernels::PackedWeights pack(const ProductPlan& plan, const ir::Attributes& attributes,
+                            DType image) {
   const Shape& shape = plan.weights.shape();
   const Tensor filters = permuted(plan.weights, channels_last(shape.size()));
   const int64_t groups = attributes.integer("group", 1);
   const int64_t depth = shape.from(1).elements();
-  if (is_depthwise(plan, groups)) {
+  if (is_depthwise(plan, attributes)) {
     return {reshaped(filters.contiguous(DType::kF32), {1, groups, depth, 1}), Scheme::kFloat};
   }
   const int64_t length = merges_taps(attributes) ? shape[1] * shape.back() : shape[1];
@@ -38,19 +32,17 @@ kernels::PackedWeights pack(const ProductPlan& plan, const ir::Attributes& attri
           image == DType::kU8 ? Scheme::kInteger : Scheme::kFloat};
 }
 
-Tensor dense_pixels(const Tensor& image, ThreadPool& pool) {
-  Tensor source = permuted(image, channels_last(image.rank()));
-  if (source.is_contiguous()) return source;
-  Tensor dense = Tensor::empty(source.dtype(), source.shape());
-  copy(source, dense, pool);
-  return dense;
-}
-
 }  // namespace
+
+bool is_depthwise(const ProductPlan& plan, const ir::Attributes& attributes) {
+  const Shape& shape = plan.weights.shape();
+  return shape[0] > 1 && attributes.integer("group", 1) == shape[0] && shape[1] == 1 &&
+         plan.epilogue.dtype != DType::kI32;
+}
 
 Convolver::Convolver(const ProductPlan& plan, const ir::Attributes& attributes, DType image)
     : weight_shape_(plan.weights.shape()),
-      is_depthwise_(is_depthwise(plan, attributes.integer("group", 1))),
+      is_depthwise_(is_depthwise(plan, attributes)),
       merges_taps_(merges_taps(attributes)),
       may_transform_(image == DType::kF32 && attributes.integer("group", 1) == 1 &&
                      !attributes.flag("local_bound")),
@@ -89,8 +81,9 @@ void Convolver::run(const runtime::Call& call, const Tensor& zero_point,
                                 call.pool);
     return;
   }
-  if (g.scheme && kernels::winograd_convolve(*g.scheme, dense_pixels(image, call.pool), g.window,
-                                             g.spread_weights, weight_shape_[0], epilogue, call.pool)) {
+  if (g.scheme &&
+      kernels::winograd_convolve(*g.scheme, dense_pixels(image, call.pool), g.window,
+                                 g.spread_weights, weight_shape_[0], epilogue, call.pool)) {
     return;
   }
   const Tensor padded = g.patches->padded(image, zero_point, call.pool);

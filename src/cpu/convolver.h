@@ -7,6 +7,8 @@
 
 namespace narrowcast::cpu {
 
+bool is_depthwise(const ProductPlan& plan, const ir::Attributes& attributes);
+
 /// A convolution's packed weights, and the choice between the plain product, the depthwise kernel
 /// and Winograd's method.
 class Convolver {

@@ -47,4 +47,9 @@ void fuse_post_ops(Module& module);
 /// Elementwise integer work becomes FusedChain too: a kernels::IntegerChain.
 void fuse_integer_chains(Module& module);
 
+/// A convolution with a large result, and the depthwise one or the MaxPool that reads it, run a
+/// band of lines at a time, which stays in the cache. They become one FusedProduct, planned as its
+/// kernel.
+void fuse_bands(Module& module);
+
 }  // namespace narrowcast::cpu

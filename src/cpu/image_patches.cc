@@ -28,6 +28,14 @@ Dims times(Dims dims, const Dims& factors) {
 
 Dims channels_last(int64_t rank) { return axis_last(rank, 1); }
 
+Tensor dense_pixels(const Tensor& image, ThreadPool& pool) {
+  Tensor source = permuted(image, channels_last(image.rank()));
+  if (source.is_contiguous()) return source;
+  Tensor dense = Tensor::empty(source.dtype(), source.shape());
+  copy(source, dense, pool);
+  return dense;
+}
+
 ImagePatches::ImagePatches(const Shape& image, const Window& window, Layout layout)
     : shape_(permuted(image, channels_last(image.size()))),
       before_(Dims{0} + window.before + Dims{0}),

@@ -12,7 +12,10 @@ namespace narrowcast::cpu {
 /// The memory order of a channels-last tensor.
 Dims channels_last(int64_t rank);
 
-/// Where the windows of a convolution or a pool lie in images of one shape.
+/// `image` as [batch, ..., channels] without gaps, copied only if it does not lie so.
+Tensor dense_pixels(const Tensor& image, ThreadPool& pool);
+
+/// Where the windows of a convolution lie in images of one shape.
 class ImagePatches {
  public:
   struct Layout {

@@ -1,9 +1,9 @@
 #include "cpu/kernels.h"
 
 #include "cpu/attention_kernel.h"
-#include "cpu/image_patches.h"
 #include "cpu/integer_matmul.h"
 #include "cpu/matching.h"
+#include "cpu/pool_kernel.h"
 #include "cpu/product_kernel.h"
 #include "cpu/recurrence.h"
 #include "cpu/reduction.h"
@@ -13,11 +13,9 @@
 #include "kernels/chain.h"
 #include "kernels/convert.h"
 #include "kernels/integer_chain.h"
-#include "kernels/pool.h"
 #include "kernels/rows.h"
 #include "ops/product.h"
 #include "ops/registry.h"
-#include "ops/window.h"
 #include "reference/reference.h"
 #include "tensor/views.h"
 
@@ -61,41 +59,6 @@ void softmax(const Call& call) {
       kernels::softmax(call.input(0), call.attributes().integer("axis", -1), call.pool);
 }
 
-struct PoolGeometry {
-  Shape result;
-  ImagePatches patches;
-  Tensor filler;
-  std::vector<float> divisors;
-};
-
-PoolGeometry pool_geometry(const Call& call, const Shape& image) {
-  const Window window = ops::pool_window(call.attributes(), image);
-  const bool average = call.node.op == Op::AveragePool;
-  const float filler = average ? 0 : -std::numeric_limits<float>::infinity();
-  PoolGeometry made{image.slice(0, 2) + window.output, ImagePatches(image, window, {}),
-                    Tensor::scalar(filler).contiguous(call.input(0).dtype()),
-                    std::vector<float>(average ? window.output.elements() : 0)};
-  const bool count_padding = call.attributes().flag("count_include_pad");
-  Dims position = Dims::filled(window.output.size(), 0);
-  for (float& divisor : made.divisors) {
-    divisor = static_cast<float>(ops::averaged_taps(window, position, count_padding));
-    advance(position, window.output);
-  }
-  return made;
-}
-
-void pool(const Call& call) {
-  const Tensor& x = call.input(0);
-  const auto& g = call.for_this_shape([&](const Shape& image) { return pool_geometry(call, image); });
-  const Tensor padded = g.patches.padded(x, g.filler, call.pool);
-  const Tensor& result = call.outputs[0] = empty_in_order(x.dtype(), g.result, channels_last(x.rank()));
-  if (call.node.op == Op::AveragePool) {
-    kernels::average_pool(g.patches.of(padded), x.shape()[1], g.divisors, result.mutable_data<float>(), call.pool);
-  } else {
-    kernels::max_pool(g.patches.of(padded), x.shape()[1], result.mutable_data(), call.pool);
-  }
-}
-
 void dynamic_quantize(const Call& call) {
   const Quantization map = kernels::find_quantization(call.input(0), call.pool);
   const std::array results{kernels::quantize(call.input(0), map, call.pool),
@@ -125,8 +88,8 @@ Kernel cast(DType from, DType to) {
 constexpr std::pair<Op, void (*)(const Call&)> kFloatKernels[] = {
     {Op::MatMul, matmul},
     {Op::Softmax, softmax},
-    {Op::MaxPool, pool},
-    {Op::AveragePool, pool},
+    {Op::MaxPool, pool_kernel},
+    {Op::AveragePool, pool_kernel},
     {Op::DynamicQuantizeLinear, dynamic_quantize},
 };
 
@@ -134,7 +97,7 @@ Kernel vector_kernel(const Module& module, const Node& node) {
   const DType dtype = module.dtype(node.input(0));
   switch (node.op) {
     case Op::FusedProduct:
-      return product_kernel(module, node);
+      return ProductKernel(module, node);
     case Op::FusedRescale:
       return rescale_kernel(node);
     case Op::ConvTranspose:
@@ -161,7 +124,7 @@ Kernel vector_kernel(const Module& module, const Node& node) {
       break;
   }
   if (node.op == Op::MaxPool && node.outputs.size() > 1) return nullptr;
-  if (node.op == Op::MaxPool && dtype == DType::kU8) return pool;
+  if (node.op == Op::MaxPool && dtype == DType::kU8) return pool_kernel;
   for (const auto& [op, kernel] : kFloatKernels) {
     if (op == node.op && dtype == DType::kF32) return kernel;
   }

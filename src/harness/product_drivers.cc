@@ -59,7 +59,8 @@ struct Product {
     }
     // Winograd's transforms divide, and so round. A wrong sum of whole numbers is much further off.
     if (convolution && !integer &&
-        kernels::choose_winograd(ops::window(attributes, source.from(2), weights.from(2)), source[0], weights[1], weights[0])) {
+        kernels::choose_winograd(ops::window(attributes, source.from(2), weights.from(2)),
+                                 source[0], weights[1], weights[0])) {
       trial.tolerance().of_peak = 2e-5;
     }
     trial.output(result, to);

@@ -71,7 +71,7 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
     const int64_t cost = length * (depth + columns + 16) / 16;
     pool.run(batch.elements() * rows, cost, [&](int64_t task, int thread) {
       const int64_t matrix = task / rows;
- const int64_t row = task % rows;
+      const int64_t row = task % rows;
       auto* weights = reinterpret_cast<float*>(scratch.of(thread));
       dot_with_rows(q.row(matrix, row),
                     {.data = k.row(matrix, 0), .rows = length, .row_stride = k.column_stride()},

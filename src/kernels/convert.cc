@@ -49,7 +49,8 @@ void quantize_run(Quantization map, const float* from, uint8_t* to, int64_t coun
     // A true division: a product with the reciprocal would break ties differently.
     const VF quotient = hn::Div(load(from + i, lanes), splat(map.scale));
     const VF above = hn::IfThenElse(hn::Gt(quotient, splat(-zero)), quotient, splat(-zero));
-    store_rounded_codes(hn::Add(hn::Min(above, splat(255 - zero)), splat(kRounder)), hn::Set(kI, map.zero_point), to + i, lanes);
+    store_rounded_codes(hn::Add(hn::Min(above, splat(255 - zero)), splat(kRounder)),
+                        hn::Set(kI, map.zero_point), to + i, lanes);
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/matrices.h"
-#include "tensor/views.h"
+#include "kernels/window_lines.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/depthwise.cc"
@@ -15,14 +15,8 @@ HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 namespace {
 
-// A line is the pixels along the last spatial axis. A run is this many neighbours in one.
+// A run is this many neighbours in a line.
 constexpr int kRunPixels = 8;
-
-// A line of the image, and the line of the kernel that meets it. Lines of padding have none.
-struct Source {
-  int64_t offset;
-  int64_t first_tap;
-};
 
 struct Run {
   const std::byte* image;
@@ -57,7 +51,9 @@ void filter_run(const Run& given) {
   const auto is_inside = [&](int64_t x) {
     return Inside || static_cast<uint64_t>(run.start + x) < static_cast<uint64_t>(run.length);
   };
-  const auto before = [&](int64_t x) { return (1U << std::clamp<int64_t>(x - run.start, 0, kInputs)) - 1; };
+  const auto before = [&](int64_t x) {
+    return (1U << std::clamp<int64_t>(x - run.start, 0, kInputs)) - 1;
+  };
   const uint32_t inside = before(run.length) & ~before(0);
   for_each_vector(run.columns, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
     VF sums[kRunPixels];
@@ -122,31 +118,19 @@ Filters filters_for(const Window& window) {
   return kFilters<Element, 0, 1>;
 }
 
-// Writes the sources of output line `line`, and returns them.
-std::span<const Source> find_sources(const Tensor& image, const Window& w, int64_t line,
-                                     Source* sources) {
-  int64_t count = 1;
-  sources[0] = {0, 0};
-  int64_t taps = w.kernel.back();
-  for (int64_t axis = w.kernel.size() - 2; axis >= 0; taps *= w.kernel[axis--]) {
-    const int64_t start = (line % w.output[axis] * w.strides[axis]) - w.before[axis];
-    line /= w.output[axis];
-    const int64_t step = w.dilations[axis];
-    int64_t first = 0;
-    int64_t end = w.kernel[axis];
-    while (first < end && start + (first * step) < 0) ++first;
-    while (first < end && start + ((end - 1) * step) >= w.input[axis]) --end;
-    for (int64_t tap = end - 1; tap >= first; --tap) {
-      for (int64_t i = 0; i < count; ++i) {
-        sources[((tap - first) * count) + i] = {
-            sources[i].offset + ((start + (tap * step)) * image.strides()[axis + 1]),
-            sources[i].first_tap + (tap * taps)};
-      }
+// The pixels that the run below this one is the first to read.
+void prefetch_next_line(const Run& run, int64_t lines, int64_t element_bytes) {
+  const int64_t pixel_bytes = run.channels * element_bytes;
+  const int64_t pixels = kRunPixels * run.stride;
+  for (int64_t line = 1; line <= lines; ++line) {
+    const std::byte* from = run.image + (run.sources.back().offset * element_bytes) +
+                            (((line * run.length) + run.start) * pixel_bytes);
+    for (int64_t i = 0; i < run.columns * element_bytes; i += 64) {
+#pragma GCC unroll 8
+      for (int64_t pixel = 0; pixel < pixels; ++pixel)
+        __builtin_prefetch(from + (pixel * pixel_bytes) + i, 0, 2);
     }
-    count *= end - first;
   }
-  for (Source& source : std::span(sources, count)) source.offset += line * image.strides()[0];
-  return {sources, static_cast<size_t>(count)};
 }
 
 }  // namespace
@@ -166,10 +150,22 @@ void run_depthwise(const Tensor& image, int32_t zero_point, const Window& w, con
   const int64_t runs_per_line = divide_up(pixels, kRunPixels);
   const int64_t runs = rows / pixels * runs_per_line;
   const int64_t wanted = divide_up(rows * std::min(channels, 4 * kPanelWidth), kBandElements);
-  const int64_t bands = std::min(runs, round_up(wanted, pool.size()));
-  const int64_t cost = rows / bands * divide_up(channels, kLanes) * (weights.steps() + 8) / 6;
+  // The products around it share out a small image by its channels, which should stay where they
+  // are.
+  const int64_t panels = divide_up(channels, kPanelWidth);
+  const int64_t parts =
+      rows < kFewestRowsToShare * pool.size() ? std::min<int64_t>(panels, pool.size()) : 1;
+  const int64_t bands = std::min(runs, parts > 1 ? wanted : round_up(wanted, pool.size()));
+  const int64_t cost =
+      rows / bands * divide_up(channels, kLanes) / parts * (weights.steps() + 8) / 6;
+  constexpr int64_t kCachedBytes = 768 << 10;
+  const int64_t fetched_lines = image.bytes() > kCachedBytes && w.strides.size() == 2
+                                    ? std::min<int64_t>(w.strides[0], 2)
+                                    : 0;
   const Scratch scratch(weights.steps() * int64_t{sizeof(Source)}, pool);
-  pool.run(bands, cost, [&](int64_t band, int thread) HWY_ATTR {
+  pool.run(parts * bands, cost, [&](int64_t task, int thread) HWY_ATTR {
+    const int64_t band = task % bands;
+    const int64_t part = task / bands;
     HWY_ALIGN float sums[kRunPixels * kPanelWidth];
     Run run{.sums = sums,
             .channels = channels,
@@ -180,7 +176,8 @@ void run_depthwise(const Tensor& image, int32_t zero_point, const Window& w, con
             .zero_point = static_cast<float>(zero_point)};
     const int64_t first = runs * band / bands;
     const int64_t end = runs * (band + 1) / bands;
-    for (int64_t column = 0; column < channels; column += kPanelWidth) {
+    for (int64_t panel = panels * part / parts; panel < panels * (part + 1) / parts; ++panel) {
+      const int64_t column = panel * kPanelWidth;
       run.columns = std::min(kPanelWidth, channels - column);
       run.width = round_up(run.columns, kLanes);
       run.image = image.data() + (column * size_of(image.dtype()));
@@ -193,6 +190,9 @@ void run_depthwise(const Tensor& image, int32_t zero_point, const Window& w, con
           const int64_t count = std::min<int64_t>(kRunPixels, pixels - x);
           run.start = (x * run.stride) - w.before.back();
           finisher.prefetch((line * pixels) + x, count);
+          if (fetched_lines > 0 && !run.sources.empty()) {
+            prefetch_next_line(run, fetched_lines, size_of(image.dtype()));
+          }
           filters[run.start >= 0 && run.start + reach <= run.length ? 1 : 0](run);
           finisher.finish(sums, run.width, (line * pixels) + x, count);
         }

@@ -67,7 +67,8 @@ void run_weighted_sum(const float* weights, const Patches& matrix, int64_t lengt
     add_strip<4>(weights, rows + done, matrix.row_stride, matrix.rows, result + done, Whole{});
   }
   for_each_vector(length - done, [&](int64_t i, auto lanes) HWY_ATTR {
-    add_strip<1>(weights, rows + done + i, matrix.row_stride, matrix.rows, result + done + i, lanes);
+    add_strip<1>(weights, rows + done + i, matrix.row_stride, matrix.rows, result + done + i,
+                 lanes);
   });
 }
 

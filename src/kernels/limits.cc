@@ -22,12 +22,13 @@ int64_t multiply_zeros(Scheme scheme) {
   HWY_ALIGN float sums[kTileRows * kPanelWidth];
   std::array<const std::byte*, kTileRows> rows{};
   rows.fill(zeros);
-  const Tile tile{.rows = rows.data(), .segment = Patches::kOneSegment,
-            .segment_steps = kSteps,
-            .steps = kSteps,
-            .weights = zeros,
-            .upcoming = {{zeros, 0}, {zeros, 0}},
-            .sums = sums};
+  const Tile tile{.rows = rows.data(),
+                  .segment = Patches::kOneSegment,
+                  .segment_steps = kSteps,
+                  .steps = kSteps,
+                  .weights = zeros,
+                  .upcoming = {{zeros, 0}, {zeros, 0}},
+                  .sums = sums};
   const TileKernel kernel = tile_kernels(scheme, kPanelWidth)[kTileRows];
   for (int64_t i = 0; i < kTiles; ++i) kernel(tile);
   return kTiles * kSteps * kTileRows * kPanelWidth * (is_integer(scheme) ? 4 : 1);
@@ -77,7 +78,8 @@ double best_rate(ThreadPool& pool, FunctionRef<int64_t(int64_t share, int attemp
 }  // namespace
 
 double multiply_adds_per_second(Scheme scheme, ThreadPool& pool) {
-  return best_rate(pool, [=](int64_t, int) { return HWY_DYNAMIC_DISPATCH(multiply_zeros)(scheme); });
+  return best_rate(pool,
+                   [=](int64_t, int) { return HWY_DYNAMIC_DISPATCH(multiply_zeros)(scheme); });
 }
 
 double bytes_per_second(int64_t bytes, ThreadPool& pool) {

@@ -15,9 +15,7 @@ enum class Scheme : uint8_t {
   kSmallInteger,
 };
 
-constexpr bool is_integer(Scheme scheme) {
-  return scheme != Scheme::kFloat;
-}
+constexpr bool is_integer(Scheme scheme) { return scheme != Scheme::kFloat; }
 
 /// Packed weights: panels of a few vectors' width, each of which the kernel reads from start to
 /// end. A step is one row of a panel, and covers one float or four bytes of the left operand.

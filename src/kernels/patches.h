@@ -26,6 +26,17 @@ struct Patches {
   /// A lone fp32 row is summed in the same order as one among many, at a small cost in speed.
   bool in_order = false;
 
+  Patches slice(int64_t first, int64_t count) const {
+    Patches part = *this;
+    part.rows = count;
+    if (row_offsets) {
+      part.row_offsets += first;
+    } else {
+      part.data = static_cast<const char*>(data) + (first * row_stride * size_of(dtype));
+    }
+    return part;
+  }
+
   int64_t row_offset(int64_t row) const {
     return row_offsets ? row_offsets[row] : row * row_stride;
   }

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "base/thread_pool.h"
-#include "kernels/patches.h"
+#include <span>
 
-// Pools over channels-last images. Each segment is one tap, of `channels` elements.
+#include "base/thread_pool.h"
+#include "narrowcast/tensor.h"
+#include "tensor/window.h"
+
 namespace narrowcast::kernels {
 
-/// In the patches' own type.
-void max_pool(const Patches& patches, int64_t channels, void* result, ThreadPool& pool);
-
-/// In fp32. Row r is divided by divisors[r % divisors.size()].
-void average_pool(const Patches& patches, int64_t channels, std::span<const float> divisors,
-                  float* result, ThreadPool& pool);
+/// Averages fp32, with a divisor for each pixel of one image's result, or with no divisors takes
+/// the maximum of fp32 or uint8. `image` and the result are [batch, ..., channels], without gaps.
+void pool_image(const Tensor& image, const Window& window, std::span<const float> divisors,
+                std::byte* result, ThreadPool& pool);
 
 }  // namespace narrowcast::kernels

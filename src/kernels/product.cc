@@ -36,10 +36,12 @@ class Product {
         widens_(weights.cell_bytes() < 4 && !single_row_) {
     const int64_t tiles = divide_up(rows.rows, tile_rows_);
     blocks_ = divide_up(rows.rows, kMostBlockRows);
-    // Threads share out the rows, unless reading all weights would cost each more than reading
-    // all rows. Sharing rows also leaves a thread's results in its cache for the next product.
+    // Threads share out the rows, which leaves each one's results in its cache for the next
+    // product, unless there are few, and reading all weights would cost each more than reading all
+    // rows.
     const int64_t row_bytes = rows.rows * weights.steps() * 4 / weights.segments;
-    by_panel_ = weights.groups * group_bytes_ > 2 * row_bytes && panels_ >= threads;
+    by_panel_ = weights.groups * group_bytes_ > 2 * row_bytes && panels_ >= threads &&
+                (threads == 1 || rows.rows < kFewestRowsToShare * threads);
     if (!by_panel_) blocks_ = std::min(round_up(blocks_, threads), tiles);
     tiles_ = tiles;
     const int64_t slice = widens_ ? kWidenedSliceSteps : kSliceSteps;
@@ -81,6 +83,8 @@ class Product {
     find_starts(data, first_row, count, starts);
     const TileKernel lone = single_row_ ? lone_row_kernel(width) : nullptr;
     const TileKernels& kernels = tile_kernels(weights_.scheme, width);
+    // A short tile ends before memory can answer.
+    const int64_t lead = steps < 48 ? kRowsFinishedTogether : 0;
     const int64_t ahead = (rows_.row_stride + rows_.segments.back()) * element_bytes_;
     int64_t step = 0;
     do {
@@ -91,13 +95,14 @@ class Product {
       tile.weights = widens_ ? widen(packed, tile.steps, width, widened) : packed;
       packed += width * weights_.column_bytes(tile.steps);
       step += tile.steps;
-      Lookahead lookahead(packed, width * weights_.cell_bytes(), divide_up(count, tile_rows(width)));
+      Lookahead lookahead(packed, width * weights_.cell_bytes(),
+                          divide_up(count, tile_rows(width)));
       for (int64_t row = 0, finished = 0; row < count;) {
         const int64_t height = next_tile_rows(count - row, width);
         tile.rows = starts + row;
         tile.sums = sums + ((slice_steps_ == steps ? row - finished : row) * width);
         lookahead.assign(tile, starts[row + height - 1] + ahead);
-        if (step == steps) finisher.prefetch(first_row + row, height);
+        if (step == steps) finisher.prefetch(first_row + row + lead, height);
         (lone ? lone : kernels[height])(tile);
         row += height;
         if (step < steps || (row - finished < kRowsFinishedTogether && row < count)) continue;
@@ -124,11 +129,13 @@ class Product {
 
   TileKernel lone_row_kernel(int64_t width) const {
     if (weights_.block == 0) return row_kernel(weights_.dtype, width, rows_.in_order);
-    return is_nibble(weights_.dtype) ? block_row_kernel<true>(width) : block_row_kernel<false>(width);
+    return is_nibble(weights_.dtype) ? block_row_kernel<true>(width)
+                                     : block_row_kernel<false>(width);
   }
 
   // The last is repeated.
-  void find_starts(const std::byte* data, int64_t first, int64_t count, const std::byte** starts) const {
+  void find_starts(const std::byte* data, int64_t first, int64_t count,
+                   const std::byte** starts) const {
     const int shift = element_bytes_ == 4 ? 2 : 0;
     if (const int64_t* offsets = rows_.row_offsets) {
       for (int64_t i = 0; i < count; ++i) starts[i] = data + (offsets[first + i] << shift);

@@ -36,14 +36,17 @@ HWY_INLINE void softmax_together(const float* from, float* to, int64_t length) {
   for (int64_t first = 0; first < length; first += kPart) {
     VF sums[Rows];
     each_row([&](int row) HWY_ATTR { sums[row] = splat(0); });
-    for_each_vector(std::min(kPart, length - first), [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-      VF powers[Rows];
-      each_row([&](int row) HWY_ATTR __attribute__((always_inline)) {
-        powers[row] = exp(hn::Sub(load(from + (row * length) + first + i, lanes), peaks[row]));
-        sums[row] = hn::Add(sums[row], or_filler(powers[row], lanes, splat(0)));
-      });
-      each_row([&](int row) HWY_ATTR { store(powers[row], to + (row * length) + first + i, lanes); });
-    });
+    for_each_vector(
+        std::min(kPart, length - first),
+        [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+          VF powers[Rows];
+          each_row([&](int row) HWY_ATTR __attribute__((always_inline)) {
+            powers[row] = exp(hn::Sub(load(from + (row * length) + first + i, lanes), peaks[row]));
+            sums[row] = hn::Add(sums[row], or_filler(powers[row], lanes, splat(0)));
+          });
+          each_row([&](int row)
+                       HWY_ATTR { store(powers[row], to + (row * length) + first + i, lanes); });
+        });
     each_row([&](int row) HWY_ATTR { totals[row] += hn::ReduceSum(kF, sums[row]); });
   }
   each_row([&](int row) HWY_ATTR {

@@ -80,7 +80,8 @@ void Weigher::weigh(std::span<float> products, int64_t matrix, int64_t index) co
   apply_the_rest(matrix, index, 1, products.data(), length);
 }
 
-Epilogue Weigher::epilogue_for(int64_t matrix, int64_t first, float* weights, int64_t length) const {
+Epilogue Weigher::epilogue_for(int64_t matrix, int64_t first, float* weights,
+                               int64_t length) const {
   Epilogue epilogue = epilogue_;
   epilogue.result = weights;
   epilogue.result_stride = length;
@@ -91,7 +92,8 @@ Epilogue Weigher::epilogue_for(int64_t matrix, int64_t first, float* weights, in
   return epilogue;
 }
 
-void Weigher::apply_the_rest(int64_t matrix, int64_t first, int64_t rows, float* weights, int64_t length) const {
+void Weigher::apply_the_rest(int64_t matrix, int64_t first, int64_t rows, float* weights,
+                             int64_t length) const {
   for (const Bound& step : std::span(steps_).subspan(steps_[0].kind == Kind::kAdd ? 1 : 0)) {
     if (step.kind == Kind::kSoftmax) {
       softmax_rows(weights, rows, length);

@@ -40,7 +40,8 @@ class Weigher {
 
   void find_ends(const Tensor& mask, const Shape& batch, int64_t rows);
   Epilogue epilogue_for(int64_t matrix, int64_t first, float* weights, int64_t length) const;
-  void apply_the_rest(int64_t matrix, int64_t first, int64_t rows, float* weights, int64_t length) const;
+  void apply_the_rest(int64_t matrix, int64_t first, int64_t rows, float* weights,
+                      int64_t length) const;
   static void apply(const Bound& step, int64_t matrix, int64_t index, std::span<float> row);
 
   /// The first steps ride on the product's epilogue.

@@ -21,6 +21,8 @@ inline constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 // A narrower panel needs more rows, or each sum would wait for its last addition.
 inline constexpr int kTallTileRows = 8;
+// For each thread. With so many, the weights arrive while they are being multiplied.
+inline constexpr int64_t kFewestRowsToShare = 40;
 
 constexpr int tile_rows(int64_t width) { return width < kPanelWidth ? kTallTileRows : kTileRows; }
 
@@ -67,7 +69,8 @@ TileKernel row_kernel(DType weights, int64_t width, bool in_order);
 class Lookahead {
  public:
   Lookahead(const std::byte* weights, int64_t step_bytes, int64_t tiles)
-      : next_(weights), streams_(step_bytes > kLine * tiles ? 2 : 1),
+      : next_(weights),
+        streams_(step_bytes > kLine * tiles ? 2 : 1),
         step_(std::min(kLine, (step_bytes + (tiles * streams_) - 1) / (tiles * streams_))) {}
 
   /// A tile that has time for more fetches `rows` too.

@@ -144,10 +144,17 @@ const TileKernels& tile_kernels_of(int64_t vectors) {
     if (vectors < Vectors) return tile_kernels_of<Step, Vectors - 1>(vectors);
   }
   constexpr TileKernel kFour = multiply_tile<Step, 4, Vectors>;
-  constexpr TileKernel kFive = multiply_tile<Step, Vectors == kPanelVectors ? 5 : 6, Vectors>;
+  constexpr TileKernel kFive = multiply_tile < Step, Vectors == kPanelVectors ? 5 : 6, Vectors > ;
   constexpr TileKernel kMost = multiply_tile<Step, tile_rows(Vectors * kLanes), Vectors>;
-  static constexpr TileKernels kKernels{nullptr, multiply_tile<Step, 1, Vectors>, multiply_tile<Step, 2, Vectors>,
-      kFour, kFour, kFive, multiply_tile<Step, 6, Vectors>, kMost, kMost};
+  static constexpr TileKernels kKernels{nullptr,
+                                        multiply_tile<Step, 1, Vectors>,
+                                        multiply_tile<Step, 2, Vectors>,
+                                        kFour,
+                                        kFour,
+                                        kFive,
+                                        multiply_tile<Step, 6, Vectors>,
+                                        kMost,
+                                        kMost};
   return kKernels;
 }
 

@@ -20,6 +20,8 @@ namespace {
 
 constexpr int64_t kMostPoints = 36;
 constexpr int64_t kMostResults = 16;
+// In a batch, and of a tile kernel's rows. With fewer, the weights would come too slowly.
+constexpr int64_t kFewestGroups = 3;
 constexpr int64_t kMostGroups = 12;
 // Keeps streams that are read or written together out of one another's cache sets.
 constexpr int64_t kGap = 16;
@@ -65,14 +67,17 @@ class Convolution {
     constexpr int64_t kSpreadElements = 64 << 10;
     const int64_t tiles = image_.shape()[0] * axes_[0].tiles * axes_[1].tiles;
     const int64_t panels = divide_up(outputs_, kPanelWidth);
-    // In groups of a tile kernel's rows. With fewer than three, the weights would come too slowly.
     const int64_t groups = divide_up(tiles, kTileRows);
     const int64_t most =
-        std::clamp<int64_t>(kSpreadElements / (points_ * (inputs_ + kPanelWidth) * kTileRows), 3, kMostGroups);
-    int64_t batches = divide_up(groups, most);
-    // Threads take batches of their own if there are enough, and otherwise share each stage.
-    const bool shares = batches < 2 * pool.size() && panels >= pool.size();
-    if (!shares) batches = std::min(round_up(batches, pool.size()), groups);
+        std::clamp<int64_t>(kSpreadElements / (points_ * (inputs_ + kPanelWidth) * kTileRows),
+                            kFewestGroups, kMostGroups * 2 / 3);
+    // Threads take batches of their own if there are enough. Otherwise each spreads all inputs for
+    // its part of the panels, which is quicker than fetching them from another core.
+    const int64_t parts = std::clamp<int64_t>(kFewestGroups * pool.size() / groups, 1,
+                                              std::min<int64_t>(panels, pool.size()));
+    const int64_t teams = pool.size() / parts;
+    const int64_t batches = std::min(
+        groups, teams * std::max<int64_t>(1, (groups + (teams * most / 2)) / (teams * most)));
     const int64_t room = divide_up(groups, batches) * kTileRows;
     tile_stride_ = round_up(inputs_, kLanes) + (inputs_ % 256 == 0 ? kGap : 0);
     spread_stride_ = (room * tile_stride_) | kGap;
@@ -82,23 +87,19 @@ class Convolution {
     const auto floats = [](std::byte* bytes) { return reinterpret_cast<float*>(bytes); };
     const int64_t panel_cost = room * points_ * inputs_ * kPanelVectors / 8;
     std::atomic<bool> finite = true;
-    const auto run_batch = [&](int64_t batch, int owner) {
+    pool.run(batches * parts, panels / parts * panel_cost, [&](int64_t task, int thread) {
+      const int64_t batch = task % batches;
+      const int64_t part = task / batches;
       const int64_t first = groups * batch / batches * kTileRows;
       const int64_t count = std::min(tiles, groups * (batch + 1) / batches * kTileRows) - first;
-      float* const inputs = floats(spread.of(owner));
-      pool.run(count, points_ * inputs_ / 12,
-               [&](int64_t i, int) { spread_tile(first + i, inputs + (i * tile_stride_)); });
-      pool.run(panels, panel_cost, [&](int64_t panel, int thread) {
-        float* const sums = floats(products.of(owner + thread));
+      float* const inputs = floats(spread.of(thread));
+      float* const sums = floats(products.of(thread));
+      for (int64_t i = 0; i < count; ++i) spread_tile(first + i, inputs + (i * tile_stride_));
+      for (int64_t panel = panels * part / parts; panel < panels * (part + 1) / parts; ++panel) {
         multiply(inputs, count, panel * kPanelWidth, sums);
         if (!finish(sums, first, count, panel * kPanelWidth)) finite = false;
-      });
-    };
-    if (shares) {
-      for (int64_t batch = 0; batch < batches; ++batch) run_batch(batch, 0);
-    } else {
-      pool.run(batches, panels * panel_cost, run_batch);
-    }
+      }
+    });
     return finite;
   }
 
@@ -112,7 +113,8 @@ class Convolution {
   Place place_of(int64_t tile) const {
     const auto& [down, across] = axes_;
     const int64_t row = tile / across.tiles;
-    return {row / down.tiles, row % down.tiles * down.results, tile % across.tiles * across.results};
+    return {row / down.tiles, row % down.tiles * down.results,
+            tile % across.tiles * across.results};
   }
 
   void spread_tile(int64_t tile, float* to) const {
@@ -138,7 +140,8 @@ class Convolution {
     Tile tile{.segment_steps = inputs_, .steps = inputs_};
     tile.weights = weights_.data() + (4 * column * points_ * inputs_);
     for (int64_t i = 0; i <= count; ++i) {
-      starts[i] = reinterpret_cast<const std::byte*>(spread + (std::min(i, count - 1) * tile_stride_));
+      starts[i] =
+          reinterpret_cast<const std::byte*>(spread + (std::min(i, count - 1) * tile_stride_));
     }
     for (int64_t point = 0; point < points_; ++point, tile.weights += bytes) {
       const int64_t offset = point * spread_stride_;
@@ -198,20 +201,22 @@ class Convolution {
 
 // [panel][point][input][column], from [panel][tap][input][column].
 Tensor spread_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) {
-  return visit_scheme(scheme, [&]<class Down, class Across>(TileTransform<Down, Across> transforms) {
-    const int64_t inputs = plain.steps() / (Down::kTaps * Across::kTaps);
-    const int64_t per_column = transforms.kPoints * inputs;
-    Tensor result = Tensor::empty(DType::kF32, {round_up(plain.columns, kLanes) * per_column});
-    pool.run(divide_up(plain.columns, kPanelWidth), 16 * per_column, [&](int64_t panel, int) {
-      const int64_t column = panel * kPanelWidth;
-      const int64_t width = round_up(std::min(kPanelWidth, plain.columns - column), kLanes);
-      visit_weight_type(plain.dtype, [&]<class Weight>() {
-        transforms.spread_taps(reinterpret_cast<const Weight*>(plain.data) + (column * plain.steps()),
-                               inputs * width, result.mutable_data<float>() + (column * per_column));
+  return visit_scheme(
+      scheme, [&]<class Down, class Across>(TileTransform<Down, Across> transforms) {
+        const int64_t inputs = plain.steps() / (Down::kTaps * Across::kTaps);
+        const int64_t per_column = transforms.kPoints * inputs;
+        Tensor result = Tensor::empty(DType::kF32, {round_up(plain.columns, kLanes) * per_column});
+        pool.run(divide_up(plain.columns, kPanelWidth), 16 * per_column, [&](int64_t panel, int) {
+          const int64_t column = panel * kPanelWidth;
+          const int64_t width = round_up(std::min(kPanelWidth, plain.columns - column), kLanes);
+          visit_weight_type(plain.dtype, [&]<class Weight>() {
+            transforms.spread_taps(
+                reinterpret_cast<const Weight*>(plain.data) + (column * plain.steps()),
+                inputs * width, result.mutable_data<float>() + (column * per_column));
+          });
+        });
+        return result;
       });
-    });
-    return result;
-  });
 }
 
 bool run_winograd(Winograd scheme, const Tensor& image, const Window& window, const Tensor& weights,
@@ -235,7 +240,8 @@ Tensor winograd_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) 
 bool winograd_convolve(Winograd scheme, const Tensor& image, const Window& window,
                        const Tensor& weights, int64_t outputs, const Epilogue& epilogue,
                        ThreadPool& pool) {
-  return HWY_DYNAMIC_DISPATCH(run_winograd)(scheme, image, window, weights, outputs, epilogue, pool);
+  return HWY_DYNAMIC_DISPATCH(run_winograd)(scheme, image, window, weights, outputs, epilogue,
+                                            pool);
 }
 
 }  // namespace narrowcast::kernels

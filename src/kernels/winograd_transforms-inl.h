@@ -52,9 +52,10 @@ struct Transform {
   /// From the taps, as a polynomial at each point, scaled for the interpolation that follows.
   static HWY_INLINE void spread_taps(VF* values, int step) {
     if constexpr (Points > 1) {
-      constexpr std::array kScales = Points == 4   ? std::array{1.0F, 0.5F, 0.0F, 0.0F}
-                                     : Points == 6 ? std::array{0.25F, -1.0F / 6, 1.0F / 24, 0.0F}
-                                                   : std::array{1.0F, -2.0F / 9, 1.0F / 90, 32.0F / 45};
+      constexpr std::array kScales = Points == 4 ? std::array{1.0F, 0.5F, 0.0F, 0.0F}
+                                     : Points == 6
+                                         ? std::array{0.25F, -1.0F / 6, 1.0F / 24, 0.0F}
+                                         : std::array{1.0F, -2.0F / 9, 1.0F / 90, 32.0F / 45};
       VF g[Taps];
       for (int i = 0; i < Taps; ++i) g[i] = values[i * step];
       values[0] = hn::Mul(g[0], splat(kScales[0]));
@@ -84,7 +85,8 @@ struct Transform {
       for (int i = 0; i < kResults; ++i) {
         VF sum = parts[0][i % 2];
 #pragma GCC unroll 4
-        for (int pair = 1; pair < kPairs; ++pair) sum = plus(sum, power(pair, i), parts[pair][i % 2]);
+        for (int pair = 1; pair < kPairs; ++pair)
+          sum = plus(sum, power(pair, i), parts[pair][i % 2]);
         if (i == 0) sum = hn::Add(sum, values[0]);
         values[i * step] = i == kResults - 1 ? hn::Add(sum, values[(Points - 1) * step]) : sum;
       }
@@ -98,7 +100,9 @@ struct Transform {
     const auto two = static_cast<float>(1 << exponent);
     return pair == 0 ? 1 : pair == 1 ? two : 1 / two;
   }
-  static HWY_INLINE VF plus(VF sum, float factor, VF x) { return hn::MulAdd(splat(factor), x, sum); }
+  static HWY_INLINE VF plus(VF sum, float factor, VF x) {
+    return hn::MulAdd(splat(factor), x, sum);
+  }
   static HWY_INLINE void set_pair(VF* values, int step, int pair, VF even, VF odd) {
     values[((2 * pair) + 1) * step] = hn::Add(even, odd);
     values[((2 * pair) + 2) * step] = hn::Sub(even, odd);

@@ -14,8 +14,7 @@ namespace narrowcast::onnx_io {
 
 ir::Module load(const std::filesystem::path& path);
 
-/// `path` is where the bytes came from, if anywhere: external data is found beside it.
-ir::Module parse(std::string_view bytes, const std::optional<std::filesystem::path>& path = {});
+ir::Module parse(std::string_view bytes);
 
 /// The most that protobuf reads as one message.
 inline constexpr int64_t kLargestFile = INT32_MAX;

@@ -112,6 +112,13 @@ Tensor TensorReader::read(onnx::TensorProto& proto) {
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
     return read_external(proto, dtype, shape);
   }
+  if (const auto found = raw_data_.find(&proto); found != raw_data_.end()) {
+    // A copy, as people overwrite a model's own file while they use it.
+    const Tensor bytes = own_pages(
+        Tensor::borrow(DType::kU8, {std::ssize(found->second)}, found->second.data(), mapping_));
+    return from_bytes(dtype, shape, {bytes.data<char>(), found->second.size()},
+                      std::make_shared<Tensor>(bytes));
+  }
   if (proto.has_raw_data()) {
     const auto bytes = std::make_shared<std::string>(std::move(*proto.mutable_raw_data()));
     return from_bytes(dtype, shape, *bytes, bytes);

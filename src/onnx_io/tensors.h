@@ -6,18 +6,20 @@
 
 #include "base/files.h"
 #include "narrowcast/tensor.h"
-
-namespace onnx {
-class TensorProto;
-}
+#include "onnx_io/wire.h"
 
 namespace narrowcast::onnx_io {
 
 /// Turns TensorProtos into tensors, mapping each file of external data once.
 class TensorReader {
  public:
-  explicit TensorReader(std::optional<std::filesystem::path> model_path = {})
-      : model_path_(std::move(model_path)) {}
+  TensorReader() = default;
+  /// `mapping` is the owner of the file that `raw_data` lies in, if it does.
+  TensorReader(std::optional<std::filesystem::path> model_path, RawData raw_data,
+               std::shared_ptr<void> mapping)
+      : model_path_(std::move(model_path)),
+        raw_data_(std::move(raw_data)),
+        mapping_(std::move(mapping)) {}
   /// For a model whose initializers of these names hold no data.
   explicit TensorReader(std::map<std::string, Tensor> given) : given_(std::move(given)) {}
 
@@ -34,6 +36,8 @@ class TensorReader {
   const MappedFile& external_file(const std::string& location);
 
   std::optional<std::filesystem::path> model_path_;
+  RawData raw_data_;
+  std::shared_ptr<void> mapping_;
   std::map<std::string, Tensor> given_;
   std::map<std::string, MappedFile> files_;
   int64_t external_bytes_ = 0;

@@ -178,18 +178,22 @@ std::string page_data(const Explanation& explanation, std::string_view title) {
 std::string to_json(const Benchmark& benchmark) {
   Json profile = Json::array();
   for (const Benchmark::Node& node : benchmark.profile) {
-    profile.push_back({{"node", node.origin}, {"seconds", node.seconds}, {"limit", node.limit()}, {"share_of_limit", node.share_of_limit()}});
+    profile.push_back({{"node", node.origin},
+                       {"seconds", node.seconds},
+                       {"limit", node.limit()},
+                       {"share_of_limit", node.share_of_limit()}});
   }
-  return dump({{"median_seconds", benchmark.median_seconds},
-               {"fastest_seconds", benchmark.fastest_seconds},
-               {"p90_seconds", benchmark.slow_seconds},
-               {"runs", benchmark.runs},
-               {"compile_seconds", benchmark.compile_seconds},
-               {"threads", benchmark.threads},
-               {"instruction_set", benchmark.instruction_set},
-               {"inputs", ports_of(benchmark.inputs)},
-               {"share_of_limit", benchmark.profile.empty() ? Json() : Json(benchmark.share_of_limit())},
-               {"profile", profile}});
+  return dump(
+      {{"median_seconds", benchmark.median_seconds},
+       {"fastest_seconds", benchmark.fastest_seconds},
+       {"p90_seconds", benchmark.slow_seconds},
+       {"runs", benchmark.runs},
+       {"compile_seconds", benchmark.compile_seconds},
+       {"threads", benchmark.threads},
+       {"instruction_set", benchmark.instruction_set},
+       {"inputs", ports_of(benchmark.inputs)},
+       {"share_of_limit", benchmark.profile.empty() ? Json() : Json(benchmark.share_of_limit())},
+       {"profile", profile}});
 }
 
 std::string to_json(const ModelSummary& summary) {

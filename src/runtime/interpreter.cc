@@ -47,8 +47,11 @@ void Interpreter::run_kernel(const Step& step) {
   const size_t count = node.outputs.size();
   if (frame_.results.size() < count) frame_.results.resize(count);
   const Clock::time_point start = observer_ ? Clock::now() : Clock::time_point{};
-  const Call call{node, frame_.operands, {frame_.results.data(), count}, pool_,
- &frame_.memos[node.output() + 1]};
+  const Call call{node,
+                  frame_.operands,
+                  {frame_.results.data(), count},
+                  pool_,
+                  &frame_.memos[node.output() + 1]};
   step.kernel(call);
   if (observer_) {
     observer_->on_step(call, std::chrono::duration<double>(Clock::now() - start).count());

@@ -30,8 +30,8 @@ class Arena {
   /// Cache-line aligned storage from this thread's arena, or from the heap if it has none.
   static std::shared_ptr<void> allocate(int64_t bytes);
 
-  /// True if `result` can go to the caller as it is: it is large and row-major, fills most of one of
-  /// these buffers, and alone refers to it. The buffer is used again once the caller drops it,
+  /// True if `result` can go to the caller as it is: it is large and row-major, fills most of one
+  /// of these buffers, and alone refers to it. The buffer is used again once the caller drops it,
   /// which spares a copy and the page faults of new memory.
   bool may_lend(const Tensor& result) const;
   /// Gives up the buffers that callers have kept for several runs.

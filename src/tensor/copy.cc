@@ -20,7 +20,9 @@ struct Axis {
 void transpose_block(const uint32_t* source, int64_t source_stride, uint32_t* target,
                      int64_t target_stride) {
   using Quad = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
-  const auto row = [=](int i) -> Quad { return *reinterpret_cast<const Quad*>(source + (i * source_stride)); };
+  const auto row = [=](int i) -> Quad {
+    return *reinterpret_cast<const Quad*>(source + (i * source_stride));
+  };
   const auto column = [=](int i) { return reinterpret_cast<Quad*>(target + (i * target_stride)); };
   const Quad top_left = __builtin_shufflevector(row(0), row(1), 0, 4, 1, 5);
   const Quad top_right = __builtin_shufflevector(row(0), row(1), 2, 6, 3, 7);
@@ -51,7 +53,8 @@ void transpose_words(const uint32_t* source, uint32_t* target, Axis outer, Axis 
       }
     }
   }
-  copy_plane(source + rows, target + (rows * outer.target), {outer.size - rows, 1, outer.target}, inner);
+  copy_plane(source + rows, target + (rows * outer.target), {outer.size - rows, 1, outer.target},
+             inner);
   copy_plane(source + (columns * inner.source), target + columns, {rows, 1, outer.target},
              {inner.size - columns, inner.source, 1});
 }

@@ -5,15 +5,15 @@
 
 #include <map>
 
+#include "base/errors.h"
 #include "base/forks.h"
-#include "narrowcast/error.h"
 #include "tensor/views.h"
 
 namespace narrowcast {
 namespace {
 
 // Below this, the system calls cost more than the memory is worth.
-constexpr int64_t kLargeBytes = 1 << 20;
+constexpr int64_t kLargeBytes = 128 << 10;
 
 // Releasing any other pages would erase them.
 class Mappings {
@@ -55,8 +55,29 @@ void release_pages(const Tensor& tensor) {
   madvise(first, last + 1 - first, MADV_DONTNEED);
 }
 
+Tensor own_pages(const Tensor& tensor) {
+  constexpr int64_t kPiece = 4 << 20;
+  const int64_t bytes = tensor.bytes();
+  if (bytes < kLargeBytes) return tensor.clone();
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) fail("there is not enough memory for a tensor of {} bytes", bytes);
+  Tensor copy = Tensor::borrow(tensor.dtype(), tensor.shape(), pages,
+                               {pages, [bytes](void* start) { munmap(start, bytes); }});
+  madvise(pages, bytes, MADV_HUGEPAGE);
+  for (int64_t done = 0; done < bytes; done += kPiece) {
+    const int64_t count = std::min(kPiece, bytes - done);
+    madvise(copy.mutable_data() + done, count,
+            MADV_POPULATE_WRITE);  // One call, not a fault a page.
+    std::memcpy(copy.mutable_data() + done, tensor.data() + done, count);
+    const int64_t size = size_of(tensor.dtype());
+    release_pages(tensor.view({count / size}, {1}, done / size));
+  }
+  return copy;
+}
+
 Tensor paged_out(const Tensor& tensor) {
-  if (tensor.bytes() < kLargeBytes) return tensor;
+  constexpr int64_t kWorthAFile = 1 << 20;
+  if (tensor.bytes() < kWorthAFile) return tensor;
   const Tensor dense = dense_in_order(tensor, memory_order(tensor));
   std::error_code unusable;
   const std::filesystem::path folder = std::filesystem::temp_directory_path(unusable);

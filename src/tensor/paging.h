@@ -13,6 +13,10 @@ void allow_release(const MappedFile& file);
 /// still be read.
 void release_pages(const Tensor& tensor);
 
+/// A copy of a row-major tensor, whose memory goes back to the system as soon as it is dropped,
+/// which malloc does not promise. The pages of `tensor` are released along the way.
+Tensor own_pages(const Tensor& tensor);
+
 /// `tensor`, with its axes in the same order in memory, but in a temporary file. If it is small, or
 /// the disk has no room, it stays where it is.
 Tensor paged_out(const Tensor& tensor);

@@ -22,7 +22,8 @@ int64_t bytes_touched(const runtime::Call& call) {
   for (const Tensor& result : call.outputs) written += distinct_bytes(result);
   for (const Tensor* operand : call.inputs) {
     if (!operand) continue;
-    if (!call.outputs.empty() && operand->storage() == call.outputs[0].storage())
+    if (call.work.multiply_adds == 0 && !call.outputs.empty() &&
+        operand->storage() == call.outputs[0].storage())
       return 0;  // A view.
     read += distinct_bytes(*operand);
   }

@@ -44,8 +44,7 @@ Convolver::Convolver(const ProductPlan& plan, const ir::Attributes& attributes, 
     : weight_shape_(plan.weights.shape()),
       is_depthwise_(is_depthwise(plan, attributes)),
       merges_taps_(merges_taps(attributes)),
-      may_transform_(image == DType::kF32 && attributes.integer("group", 1) == 1 &&
-                     !attributes.flag("local_bound")),
+      may_transform_(attributes.integer("group", 1) == 1 && !attributes.flag("local_bound")),
       weights_(pack(plan, attributes, image)) {}
 
 const Convolver::Geometry& Convolver::geometry(const runtime::Call& call) const {
@@ -55,7 +54,7 @@ const Convolver::Geometry& Convolver::geometry(const runtime::Call& call) const 
     if (is_depthwise_) return made;
     made.patches.emplace(image, made.window, ImagePatches::Layout{merges_taps_, panels().slack()});
     if (may_transform_) {
-      made.scheme = kernels::choose_winograd(made.window, image[0], image[1], weight_shape_[0]);
+      made.scheme = kernels::choose_winograd(made.window, image[0], panels());
     }
     if (made.scheme) made.spread_weights = spread_weights(*made.scheme, call.pool);
     return made;
@@ -82,8 +81,9 @@ void Convolver::run(const runtime::Call& call, const Tensor& zero_point,
     return;
   }
   if (g.scheme &&
-      kernels::winograd_convolve(*g.scheme, dense_pixels(image, call.pool), g.window,
-                                 g.spread_weights, weight_shape_[0], epilogue, call.pool)) {
+      kernels::winograd_convolve(
+          *g.scheme, {dense_pixels(image, call.pool), zero, g.window, panels(), g.spread_weights},
+          epilogue, call.pool)) {
     return;
   }
   const Tensor padded = g.patches->padded(image, zero_point, call.pool);

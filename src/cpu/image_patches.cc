@@ -1,5 +1,6 @@
 #include "cpu/image_patches.h"
 
+#include "kernels/interleave.h"
 #include "tensor/copy.h"
 #include "tensor/views.h"
 
@@ -31,6 +32,7 @@ Dims channels_last(int64_t rank) { return axis_last(rank, 1); }
 Tensor dense_pixels(const Tensor& image, ThreadPool& pool) {
   Tensor source = permuted(image, channels_last(image.rank()));
   if (source.is_contiguous()) return source;
+  if (kernels::lies_in_three_planes(source)) return kernels::interleave_planes(source);
   Tensor dense = Tensor::empty(source.dtype(), source.shape());
   copy(source, dense, pool);
   return dense;
@@ -60,6 +62,7 @@ ImagePatches::ImagePatches(const Shape& image, const Window& window, Layout layo
 
 Tensor ImagePatches::padded(const Tensor& image, const Tensor& filler, ThreadPool& pool) const {
   Tensor source = permuted(image, channels_last(image.rank()));
+  if (kernels::lies_in_three_planes(source)) source = kernels::interleave_planes(source);
   if (source.shape() == shape_ && source.is_contiguous() && slack_ == 0) return source;
   const Tensor storage = Tensor::empty(image.dtype(), {shape_.elements() + slack_});
   if (slack_ > 0) fill(sliced(storage, 0, shape_.elements(), slack_), filler);

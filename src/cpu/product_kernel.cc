@@ -93,9 +93,14 @@ Tensor ProductKernel::run(const Call& call, const Shape& shape, const Tensor& ze
                           Epilogue epilogue, const Tensor* residual) const {
   const Dims columns_last =
       plan_.has_columns_second() ? channels_last(shape.size()) : Dims::range(0, shape.size());
-  Tensor result = empty_in_order(epilogue.dtype, shape, columns_last);
+  // Writing over the residual halves the memory that is touched. Winograd's method may have to
+  // start again.
+  const bool in_place = residual && residual->dtype() == epilogue.dtype &&
+                        call.may_overwrite(ProductPlan::kResidual) &&
+                        !(plan_.convolution && convolver().geometry(call).scheme);
   const Tensor added =
       residual ? dense_in_order(broadcast_to(*residual, shape), columns_last) : Tensor{};
+  Tensor result = in_place ? added : empty_in_order(epilogue.dtype, shape, columns_last);
   epilogue.residual = added.data();
   epilogue.result = result.mutable_data();
   if (plan_.convolution) {

@@ -60,7 +60,7 @@ struct Product {
     // Winograd's transforms divide, and so round. A wrong sum of whole numbers is much further off.
     if (convolution && !integer &&
         kernels::choose_winograd(ops::window(attributes, source.from(2), weights.from(2)),
-                                 source[0], weights[1], weights[0])) {
+                                 source[0], {.columns = weights[0], .segment_length = depth})) {
       trial.tolerance().of_peak = 2e-5;
     }
     trial.output(result, to);
@@ -199,7 +199,8 @@ std::string conv_self_test() {
   return "--dir=FWD_I --dt=f32,f32:f16:f32,u8:s8:s32,u8:s8:f32,u8:s8:u8 --stag=abx,axb "
          "ic3ih21oc17kh7sh2ph3 ic33ih9oc70kh1 g3ic15ih10oc9kh3dh1ph2 g37ic37ih11oc37kh3ph1 "
          "mb1ic64ih13oc80kh3ph1 ic5iw50oc20kw5sw3 ic4id6oc5kd3 "
-         "mb1ic70ih7oc150kh3ph1 ic65iw41oc70kw3pw1 ic64iw45oc66kw5pw2 ic96iw30oc96kw7pw3 "
+         "mb1ic128ih22oc130kh3ph1 mb1ic70ih7oc150kh3ph1 ic65iw41oc70kw3pw1 ic64iw45oc66kw5pw2 "
+         "ic96iw30oc96kw7pw3 "
          "g70ic70ih21oc70kh3sh2ph1 g9ic9ih19oc9kh5ph2 g20ic20ih19oc20kh5sh2ph2 g8ic8ih23oc8kh7ph3 "
          "g5ic5ih12oc5kh2dh1ph1 g6ic6id5oc6kd3pd1 "
          "--reset --dt=f32,u8:s8:u8 --attr-post-ops=sum+relu,hardswish:0.25:0.5 ic64ih9oc64kh3ph1";

@@ -58,7 +58,8 @@ PackedWeights::PackedWeights(const BlockWeights& weights)
   const std::vector<float> scales = weights.scales.to_vector<float>();
   const std::vector<float> zero_points = weights.zero_points.to_vector<float>();
   const Dims& strides = weights.codes.strides();
-  const auto [lanes, full_width] = panel_size();
+  const int64_t lanes = panel_size().lanes;
+  const int64_t full_width = panel_size().width;
   auto* to = storage_.mutable_data<uint8_t>();
   for (int64_t first = 0; first < panels_.columns; first += full_width) {
     const int64_t columns = std::min(full_width, panels_.columns - first);

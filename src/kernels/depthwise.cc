@@ -35,17 +35,21 @@ struct Run {
   float zero_point;
 };
 
-template <class Element>
-HWY_INLINE VF centred(const Element* from, VF zero_point, auto lanes) {
-  const VF x = load_as_float(from, lanes);
-  return std::is_integral_v<Element> ? hn::Sub(x, zero_point) : x;
-}
+// What the image holds. Codes after a ReLU have no zero point to take off.
+template <class Stored, bool Shifted>
+struct Pixels {
+  using Element = Stored;
+  static HWY_INLINE VF centred(const Element* from, VF zero_point, auto lanes) {
+    return Shifted ? hn::Sub(load_as_float(from, lanes), zero_point) : load_as_float(from, lanes);
+  }
+};
 
 // Each input is loaded once, for all the pixels that read it. With no `Taps`, the kernel's size,
 // stride and dilation are the run's, and inputs are loaded for each.
-template <class Element, int Taps, int Stride, bool Inside>
+template <class Image, int Taps, int Stride, bool Inside>
 void filter_run(const Run& given) {
   const Run run = given;
+  using Element = typename Image::Element;
   constexpr int kInputs = ((kRunPixels - 1) * Stride) + Taps;
   const VF zero_point = splat(run.zero_point);
   const auto is_inside = [&](int64_t x) {
@@ -70,7 +74,7 @@ void filter_run(const Run& given) {
 #pragma GCC unroll 32
         for (int x = 0; x < kInputs; ++x, from += run.channels) {
           if (!Inside && (inside >> x & 1) == 0) continue;
-          const VF input = centred(from, zero_point, lanes);
+          const VF input = Image::centred(from, zero_point, lanes);
 #pragma GCC unroll 8
           for (int pixel = 0; pixel < kRunPixels; ++pixel) {
             const int tap = x - (pixel * Stride);
@@ -84,7 +88,7 @@ void filter_run(const Run& given) {
           for (int pixel = 0; pixel < kRunPixels; ++pixel) {
             const int64_t x = (pixel * run.stride) + (tap * run.dilation);
             if (!is_inside(x)) continue;
-            const VF input = centred(from + (x * run.channels), zero_point, lanes);
+            const VF input = Image::centred(from + (x * run.channels), zero_point, lanes);
             sums[pixel] = hn::MulAdd(input, weight, sums[pixel]);
           }
         }
@@ -100,22 +104,22 @@ void filter_run(const Run& given) {
 // For runs at a line's ends, and for those between.
 using Filters = std::array<void (*)(const Run&), 2>;
 
-template <class Element, int Taps, int Stride>
-constexpr Filters kFilters{filter_run<Element, Taps, Stride, false>,
-                           filter_run<Element, Taps, Stride, true>};
+template <class Image, int Taps, int Stride>
+constexpr Filters kFilters{filter_run<Image, Taps, Stride, false>,
+                           filter_run<Image, Taps, Stride, true>};
 
-template <class Element>
+template <class Image>
 Filters filters_for(const Window& window) {
   const auto is = [&](int64_t taps, int64_t stride) {
     return window.kernel.back() == taps && window.strides.back() == stride &&
            window.dilations.back() == 1;
   };
-  if (is(3, 1)) return kFilters<Element, 3, 1>;
-  if (is(3, 2)) return kFilters<Element, 3, 2>;
-  if (is(5, 1)) return kFilters<Element, 5, 1>;
-  if (is(5, 2)) return kFilters<Element, 5, 2>;
-  if (is(7, 1)) return kFilters<Element, 7, 1>;
-  return kFilters<Element, 0, 1>;
+  if (is(3, 1)) return kFilters<Image, 3, 1>;
+  if (is(3, 2)) return kFilters<Image, 3, 2>;
+  if (is(5, 1)) return kFilters<Image, 5, 1>;
+  if (is(5, 2)) return kFilters<Image, 5, 2>;
+  if (is(7, 1)) return kFilters<Image, 7, 1>;
+  return kFilters<Image, 0, 1>;
 }
 
 // The pixels that the run below this one is the first to read.
@@ -141,8 +145,9 @@ void run_depthwise(const Tensor& image, int32_t zero_point, const Window& w, con
   const int64_t pixels = w.output.back();
   const int64_t rows = image.shape()[0] * w.output.elements();
   if (rows == 0) return;
-  const Filters filters =
-      image.dtype() == DType::kU8 ? filters_for<uint8_t>(w) : filters_for<float>(w);
+  const Filters filters = image.dtype() == DType::kF32 ? filters_for<Pixels<float, false>>(w)
+                          : zero_point == 0            ? filters_for<Pixels<uint8_t, false>>(w)
+                                                       : filters_for<Pixels<uint8_t, true>>(w);
   const int64_t reach =
       ((kRunPixels - 1) * w.strides.back()) + ((w.kernel.back() - 1) * w.dilations.back()) + 1;
   // A task is a band of runs, which stays in the cache for all of its panels.

@@ -31,7 +31,7 @@ class Finisher {
   HWY_INLINE void prefetch(int64_t row, int64_t rows) const {
     if (!is_large_) return;
     result_.prefetch(row, rows);
-    if (residual_.data) residual_.prefetch(row, rows);
+    if (residual_.data && residual_.data != result_.data) residual_.prefetch(row, rows);
   }
 
  private:

@@ -12,7 +12,8 @@ int64_t Panels::group_bytes() const {
 }
 
 void pack_group(const Panels& layout, const void* cells, const Dims& strides, std::byte* target) {
-  const auto [lanes, full_width] = panel_size();
+  const int64_t lanes = panel_size().lanes;
+  const int64_t full_width = panel_size().width;
   const int64_t steps = layout.steps();
   const int64_t cell = layout.cell_bytes();
   for (int64_t first = 0; first < layout.columns; first += full_width) {
@@ -55,10 +56,14 @@ Tensor PackedWeights::integer_cells(const Tensor& weights) {
   int largest = 0;
   for (int64_t column = 0; column < column_sums_.size(); ++column) {
     int32_t sum = 0;
+    int32_t magnitude = 0;
     for (const int8_t weight : std::span(cells.data<int8_t>() + (column * depth), depth)) {
       sum += weight;
+      magnitude += std::abs(weight);
       largest = std::max(largest, std::abs(weight));
     }
+    panels_.heaviest_column =
+        std::max(panels_.heaviest_column, (int64_t{magnitude} + std::abs(sum)) / 2);
     column_sums_.mutable_data<int32_t>()[column] = sum;
   }
   panels_.column_sums = column_sums_.data<int32_t>();

@@ -33,6 +33,8 @@ struct Panels {
   int64_t segment_length = 0;
   /// For integer schemes, each column's sum, by which the rows' zero point is taken out.
   const int32_t* column_sums = nullptr;
+  /// And the most that one column's weights of one sign add up to.
+  int64_t heaviest_column = 0;
   /// Unless it is zero, the weights are codes, and each run of this many steps has its own header:
   /// a row of fp32 scales and a row of uint8 zero points. Two steps of 4-bit codes share a row.
   int64_t block = 0;
@@ -69,6 +71,8 @@ struct BlockWeights {
 struct PanelSize {
   int64_t lanes;
   int64_t width;
+  /// The time of a multiply-add of 16-bit integers, over that of 8-bit ones.
+  double cost_of_16_bits;
 };
 PanelSize panel_size();
 

@@ -164,7 +164,9 @@ class Product {
 
 }  // namespace
 
-PanelSize target_panel_size() { return {kLanes, kPanelWidth}; }
+PanelSize target_panel_size() {
+  return {kLanes, kPanelWidth, !HWY_ARCH_X86 ? 4 : HWY_TARGET <= HWY_AVX3_DL ? 2 : 1.33};
+}
 
 void run_product(const Patches& rows, const Panels& weights, const Epilogue& epilogue,
                  ThreadPool* pool) {

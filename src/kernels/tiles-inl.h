@@ -62,6 +62,8 @@ using TileKernel = void (*)(const Tile&);
 /// By the number of rows.
 using TileKernels = std::array<TileKernel, kTallTileRows + 1>;
 const TileKernels& tile_kernels(Scheme scheme, int64_t width);
+/// For steps of two int16 in the rows and in the weights, whose sums may wrap round.
+const TileKernels& pair_tile_kernels(int64_t width);
 /// For a lone fp32 row, and weights that may be narrower.
 TileKernel row_kernel(DType weights, int64_t width, bool in_order);
 

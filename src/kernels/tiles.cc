@@ -50,6 +50,24 @@ struct IntegerStep {
   }
 };
 
+struct PairStep {
+  using Element = float;  // Offsets count whole steps.
+  static HWY_INLINE VF broadcast(const std::byte* from) {
+    return IntegerStep<false>::broadcast(from);
+  }
+  static HWY_INLINE VF add(VF sum, VF row, VF weights) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
+    return sum;
+#else
+    const hn::Repartition<int16_t, Floats> shorts;
+    const VI pairs =
+        hn::WidenMulPairwiseAdd(kI, hn::BitCast(shorts, row), hn::BitCast(shorts, weights));
+    return hn::BitCast(kF, hn::Add(hn::BitCast(kI, sum), pairs));
+#endif
+  }
+};
+
 // Calls `visit(offset, count)` for each run of steps that lie side by side in the rows.
 template <class Element, class Visit>
 HWY_INLINE void for_each_run(const Tile& tile, const Visit& visit) {
@@ -174,6 +192,10 @@ const TileKernels& tile_kernels(Scheme scheme, int64_t width) {
   return scheme == Scheme::kSmallInteger
              ? tile_kernels_of<IntegerStep<kSmallWeightsGain>>(width / kLanes)
              : tile_kernels_of<IntegerStep<false>>(width / kLanes);
+}
+
+const TileKernels& pair_tile_kernels(int64_t width) {
+  return tile_kernels_of<PairStep>(width / kLanes);
 }
 
 TileKernel row_kernel(DType weights, int64_t width, bool in_order) {

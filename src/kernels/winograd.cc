@@ -12,6 +12,7 @@
 
 #include "kernels/finisher-inl.h"
 #include "kernels/tiles-inl.h"
+#include "kernels/winograd_integers-inl.h"
 #include "kernels/winograd_transforms-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -47,20 +48,24 @@ auto visit_scheme(Winograd scheme, const Visitor& visit) {
 // inputs are [point][tile][channel], and one panel's products [point][tile][column].
 class Convolution {
  public:
-  Convolution(Winograd scheme, const Tensor& image, const Window& window, const Tensor& weights,
-              int64_t outputs, const Epilogue& epilogue)
-      : image_(image),
-        weights_(weights),
+  Convolution(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue)
+      : image_(operands.image),
+        plain_(operands.plain),
+        weights_(operands.weights),
         epilogue_(epilogue),
-        axes_(tiling(scheme, window)),
-        inputs_(image.shape().back()),
-        outputs_(outputs),
+        axes_(tiling(scheme, operands.window)),
+        inputs_(image_.shape().back()),
+        steps_(is_integer(plain_.scheme) ? inputs_ / 2 : inputs_),
+        outputs_(plain_.columns),
         points_(axes_[0].points * axes_[1].points),
-        zeros_(Tensor::zeros(DType::kF32, {inputs_})) {
-    visit_scheme(scheme, [&]<class Transforms>(Transforms) {
+        zero_point_(operands.zero_point),
+        padding_(Tensor::empty(image_.dtype(), {inputs_})) {
+    std::memset(padding_.mutable_data(), zero_point_, padding_.bytes());
+    const auto adopt = [&]<class Transforms>(Transforms) {
       spread_ = Transforms::spread;
       gather_ = Transforms::gather;
-    });
+    };
+    is_integer(plain_.scheme) ? adopt(IntegerTileTransform{}) : visit_scheme(scheme, adopt);
   }
 
   bool run(ThreadPool& pool) {
@@ -69,7 +74,7 @@ class Convolution {
     const int64_t panels = divide_up(outputs_, kPanelWidth);
     const int64_t groups = divide_up(tiles, kTileRows);
     const int64_t most =
-        std::clamp<int64_t>(kSpreadElements / (points_ * (inputs_ + kPanelWidth) * kTileRows),
+        std::clamp<int64_t>(kSpreadElements / (points_ * (steps_ + kPanelWidth) * kTileRows),
                             kFewestGroups, kMostGroups * 2 / 3);
     // Threads take batches of their own if there are enough. Otherwise each spreads all inputs for
     // its part of the panels, which is quicker than fetching them from another core.
@@ -79,13 +84,13 @@ class Convolution {
     const int64_t batches = std::min(
         groups, teams * std::max<int64_t>(1, (groups + (teams * most / 2)) / (teams * most)));
     const int64_t room = divide_up(groups, batches) * kTileRows;
-    tile_stride_ = round_up(inputs_, kLanes) + (inputs_ % 256 == 0 ? kGap : 0);
+    tile_stride_ = round_up(steps_, kLanes) + (steps_ % 256 == 0 ? kGap : 0);
     spread_stride_ = (room * tile_stride_) | kGap;
     product_stride_ = ((room + 1) * kPanelWidth) + kGap;
     const Scratch spread(4 * points_ * spread_stride_, pool);
     const Scratch products(4 * points_ * product_stride_, pool);
     const auto floats = [](std::byte* bytes) { return reinterpret_cast<float*>(bytes); };
-    const int64_t panel_cost = room * points_ * inputs_ * kPanelVectors / 8;
+    const int64_t panel_cost = room * points_ * steps_ * kPanelVectors / 8;
     std::atomic<bool> finite = true;
     pool.run(batches * parts, panels / parts * panel_cost, [&](int64_t task, int thread) {
       const int64_t batch = task % batches;
@@ -120,13 +125,14 @@ class Convolution {
   void spread_tile(int64_t tile, float* to) const {
     const auto& [down, across] = axes_;
     const auto [image, top, left] = place_of(tile);
-    const float* pixels[kMostPoints];
-    const float** pixel = pixels;
+    const int64_t pixel_bytes = padding_.bytes();
+    const void* pixels[kMostPoints];
+    const void** pixel = pixels;
     for (int64_t y = top - down.before; y < top - down.before + down.points; ++y) {
       for (int64_t x = left - across.before; x < left - across.before + across.points; ++x) {
         const bool inside = y >= 0 && y < down.input && x >= 0 && x < across.input;
         const int64_t index = (((image * down.input) + y) * across.input) + x;
-        *pixel++ = inside ? image_.data<float>() + (index * inputs_) : zeros_.data<float>();
+        *pixel++ = inside ? image_.data() + (index * pixel_bytes) : padding_.data();
       }
     }
     spread_(pixels, inputs_, to, spread_stride_);
@@ -134,11 +140,12 @@ class Convolution {
 
   void multiply(const float* spread, int64_t count, int64_t column, float* sums) const {
     const int64_t width = round_up(std::min(kPanelWidth, outputs_ - column), kLanes);
-    const int64_t bytes = 4 * inputs_ * width;
-    const TileKernels& kernels = tile_kernels(Scheme::kFloat, width);
+    const int64_t bytes = 4 * steps_ * width;
+    const TileKernels& kernels =
+        is_integer(plain_.scheme) ? pair_tile_kernels(width) : tile_kernels(Scheme::kFloat, width);
     const std::byte* starts[(kMostGroups * kTileRows) + 1];
-    Tile tile{.segment_steps = inputs_, .steps = inputs_};
-    tile.weights = weights_.data() + (4 * column * points_ * inputs_);
+    Tile tile{.segment_steps = steps_, .steps = steps_};
+    tile.weights = weights_.data() + (4 * column * points_ * steps_);
     for (int64_t i = 0; i <= count; ++i) {
       starts[i] =
           reinterpret_cast<const std::byte*>(spread + (std::min(i, count - 1) * tile_stride_));
@@ -162,7 +169,7 @@ class Convolution {
     const int64_t columns = std::min(kPanelWidth, outputs_ - column);
     const int64_t width = round_up(columns, kLanes);
     const Finisher finisher(epilogue_, image_.shape()[0] * down.output * across.output, column,
-                            columns);
+                            columns, plain_.column_sums, zero_point_);
     HWY_ALIGN float sums[kMostResults * kPanelWidth];
     bool finite = true;
     for (int64_t i = 0; i < count; ++i) {
@@ -183,14 +190,17 @@ class Convolution {
   }
 
   const Tensor& image_;
+  const Panels& plain_;
   const Tensor& weights_;
   const Epilogue& epilogue_;
   std::array<TileAxis, 2> axes_;
   int64_t inputs_;
+  int64_t steps_;
   int64_t outputs_;
   int64_t points_;
-  Tensor zeros_;
-  void (*spread_)(const float* const*, int64_t, float*, int64_t) = nullptr;
+  int32_t zero_point_;
+  Tensor padding_;
+  void (*spread_)(const void* const*, int64_t, float*, int64_t) = nullptr;
   bool (*gather_)(const float*, int64_t, int64_t, float*) = nullptr;
   int64_t tile_stride_ = 0;
   int64_t spread_stride_ = 0;
@@ -199,29 +209,39 @@ class Convolution {
 
 }  // namespace
 
-// [panel][point][input][column], from [panel][tap][input][column].
+// [panel][point][step][column], from [panel][tap][step][column].
 Tensor spread_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) {
-  return visit_scheme(
-      scheme, [&]<class Down, class Across>(TileTransform<Down, Across> transforms) {
-        const int64_t inputs = plain.steps() / (Down::kTaps * Across::kTaps);
-        const int64_t per_column = transforms.kPoints * inputs;
-        Tensor result = Tensor::empty(DType::kF32, {round_up(plain.columns, kLanes) * per_column});
-        pool.run(divide_up(plain.columns, kPanelWidth), 16 * per_column, [&](int64_t panel, int) {
-          const int64_t column = panel * kPanelWidth;
-          const int64_t width = round_up(std::min(kPanelWidth, plain.columns - column), kLanes);
-          visit_weight_type(plain.dtype, [&]<class Weight>() {
-            transforms.spread_taps(
-                reinterpret_cast<const Weight*>(plain.data) + (column * plain.steps()),
-                inputs * width, result.mutable_data<float>() + (column * per_column));
-          });
-        });
-        return result;
+  const auto by_panels = [&](int64_t per_column, const auto& spread) {
+    Tensor result = Tensor::empty(DType::kF32, {round_up(plain.columns, kLanes) * per_column});
+    pool.run(divide_up(plain.columns, kPanelWidth), 16 * per_column, [&](int64_t panel, int) {
+      const int64_t column = panel * kPanelWidth;
+      spread(plain.data + (column * plain.column_bytes(plain.steps())),
+             round_up(std::min(kPanelWidth, plain.columns - column), kLanes),
+             result.mutable_data<float>() + (column * per_column));
+    });
+    return result;
+  };
+  if (is_integer(plain.scheme)) {
+    const int64_t steps = plain.steps() / 9;
+    return by_panels(2 * steps * IntegerTileTransform::kPoints,
+                     [&](const void* taps, int64_t width, void* to) {
+                       IntegerTileTransform::spread_taps(static_cast<const int32_t*>(taps), steps,
+                                                         width, static_cast<int32_t*>(to));
+                     });
+  }
+  return visit_scheme(scheme, [&]<class Transforms>(Transforms) {
+    const int64_t steps = plain.steps() / Transforms::kTaps;
+    return by_panels(steps * Transforms::kPoints, [&](const void* taps, int64_t width, float* to) {
+      visit_weight_type(plain.dtype, [&]<class Weight>() {
+        Transforms::spread_taps(static_cast<const Weight*>(taps), steps * width, to);
       });
+    });
+  });
 }
 
-bool run_winograd(Winograd scheme, const Tensor& image, const Window& window, const Tensor& weights,
-                  int64_t outputs, const Epilogue& epilogue, ThreadPool& pool) {
-  return Convolution(scheme, image, window, weights, outputs, epilogue).run(pool);
+bool run_winograd(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue,
+                  ThreadPool& pool) {
+  return Convolution(scheme, operands, epilogue).run(pool);
 }
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE
@@ -237,11 +257,9 @@ Tensor winograd_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) 
   return HWY_DYNAMIC_DISPATCH(spread_weights)(scheme, plain, pool);
 }
 
-bool winograd_convolve(Winograd scheme, const Tensor& image, const Window& window,
-                       const Tensor& weights, int64_t outputs, const Epilogue& epilogue,
+bool winograd_convolve(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue,
                        ThreadPool& pool) {
-  return HWY_DYNAMIC_DISPATCH(run_winograd)(scheme, image, window, weights, outputs, epilogue,
-                                            pool);
+  return HWY_DYNAMIC_DISPATCH(run_winograd)(scheme, operands, epilogue, pool);
 }
 
 }  // namespace narrowcast::kernels

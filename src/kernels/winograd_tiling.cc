@@ -31,9 +31,12 @@ std::array<TileAxis, 2> tiling(Winograd scheme, const Window& window) {
   return axes;
 }
 
-std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, int64_t inputs,
-                                        int64_t outputs) {
+std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, const Panels& plain) {
   constexpr int64_t kFewestChannels = 32;
+  const int64_t inputs = plain.segments * plain.segment_length / window.kernel.elements();
+  const int64_t outputs = plain.columns;
+  const bool integer = is_integer(plain.scheme);
+  if (integer && (inputs % 32 != 0 || 255 * plain.heaviest_column >= 1 << 25)) return std::nullopt;
   // In multiply-adds: fetching a weight, and transforming one channel at one point.
   constexpr double kFetch = 8;
   constexpr double kTransform = 16;
@@ -44,12 +47,13 @@ std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, int
     return std::nullopt;
   }
   const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const double per_tile = 1 + (kTransform / real(inputs)) + (kTransform / real(outputs));
+  const double per_tile = (integer ? panel_size().cost_of_16_bits : 1) *
+                          (1 + (kTransform / real(inputs)) + (kTransform / real(outputs)));
   // A small gain is not worth the memory.
   double least =
-      0.8 * real(window.kernel.elements()) * (real(batch * window.output.elements()) + kFetch);
+      0.9 * real(window.kernel.elements()) * (real(batch * window.output.elements()) + kFetch);
   std::optional<Winograd> best;
-  for (size_t index = 0; index < kWinogradSchemes; ++index) {
+  for (size_t index = 0; index < (integer ? 1 : kWinogradSchemes); ++index) {
     const Facts& facts = kFacts[index];
     if (std::ranges::count(window.kernel, facts.taps) != facts.axes ||
         std::ranges::count(window.kernel, 1) != rank - facts.axes) {

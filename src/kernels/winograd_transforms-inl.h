@@ -114,15 +114,17 @@ template <class Down, class Across>
 struct TileTransform {
   static constexpr int kWidth = Across::kPoints;
   static constexpr int kPoints = Down::kPoints * kWidth;
+  static constexpr int kTaps = Down::kTaps * Across::kTaps;
 
   /// Each point's channels are written `stride` after the last one's.
-  static void spread(const float* const* pixels, int64_t count, float* to, int64_t stride) {
+  static void spread(const void* const* pixels, int64_t count, float* to, int64_t stride) {
     for_each_vector(count, [=](int64_t c, auto lanes) HWY_ATTR {
       VF d[kPoints];
 #pragma GCC unroll 6
       for (int row = 0; row < kPoints; row += kWidth) {
 #pragma GCC unroll 8
-        for (int i = 0; i < kWidth; ++i) d[row + i] = load(pixels[row + i] + c, lanes);
+        for (int i = 0; i < kWidth; ++i)
+          d[row + i] = load(static_cast<const float*>(pixels[row + i]) + c, lanes);
         Across::spread(d + row, 1);
       }
 #pragma GCC unroll 8

@@ -51,7 +51,8 @@ void Interpreter::run_kernel(const Step& step) {
                   frame_.operands,
                   {frame_.results.data(), count},
                   pool_,
-                  &frame_.memos[node.output() + 1]};
+                  &frame_.memos[node.output() + 1],
+                  step.released};
   step.kernel(call);
   if (observer_) {
     observer_->on_step(call, std::chrono::duration<double>(Clock::now() - start).count());

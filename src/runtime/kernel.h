@@ -6,6 +6,7 @@
 
 #include "base/thread_pool.h"
 #include "ops/query.h"
+#include "tensor/arena.h"
 
 namespace narrowcast::runtime {
 
@@ -27,6 +28,8 @@ struct Call {
   ThreadPool& pool;
   /// Kept for this node from run to run, by a Program.
   std::any* memo = nullptr;
+  /// The values that no later step reads.
+  std::span<const ir::ValueId> dying;
   mutable Work work;
 
   const Tensor& input(size_t index) const { return *inputs[index]; }
@@ -35,6 +38,13 @@ struct Call {
   }
   const ir::Attributes& attributes() const { return node.attributes; }
   ops::Query query() const { return {node, inputs}; }
+
+  /// True if nothing but this call, through this one operand, can still see the operand's storage.
+  bool may_overwrite(size_t index) const {
+    return std::ranges::count(dying, node.inputs[index]) == 1 &&
+           std::ranges::count(node.inputs, node.inputs[index]) == 1 &&
+           Arena::is_only_view(input(index));
+  }
 
   /// What `make` returns for the first operand's shape. It is called only when that has changed.
   template <class Make>

@@ -60,12 +60,17 @@ std::shared_ptr<void> Arena::allocate(int64_t bytes) {
   return buffers.emplace_back(Buffer{allocate_on_heap(int64_t{1} << power), current->run_}).storage;
 }
 
-bool Arena::may_lend(const Tensor& result) const {
-  const int power = power_for(result.bytes());
-  if (power < kSmallestLentPower || !result.is_contiguous()) return false;
-  return std::ranges::any_of(buffers_[power], [&](const Buffer& buffer) {
-    return buffer.storage.get() == result.storage() && buffer.storage.use_count() == 2;
+bool Arena::holds_alone(const Tensor& tensor) const {
+  return std::ranges::any_of(buffers_[power_for(tensor.bytes())], [&](const Buffer& buffer) {
+    return buffer.storage.get() == tensor.storage() && buffer.storage.use_count() == 2;
   });
+}
+
+bool Arena::is_only_view(const Tensor& tensor) { return current && current->holds_alone(tensor); }
+
+bool Arena::may_lend(const Tensor& result) const {
+  return power_for(result.bytes()) >= kSmallestLentPower && result.is_contiguous() &&
+         holds_alone(result);
 }
 
 void Arena::end_run() {

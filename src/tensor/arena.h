@@ -30,6 +30,9 @@ class Arena {
   /// Cache-line aligned storage from this thread's arena, or from the heap if it has none.
   static std::shared_ptr<void> allocate(int64_t bytes);
 
+  /// True if `tensor` fills most of a buffer of this thread's arena, and alone refers to it.
+  static bool is_only_view(const Tensor& tensor);
+
   /// True if `result` can go to the caller as it is: it is large and row-major, fills most of one
   /// of these buffers, and alone refers to it. The buffer is used again once the caller drops it,
   /// which spares a copy and the page faults of new memory.
@@ -45,6 +48,8 @@ class Arena {
     std::shared_ptr<void> storage;
     int64_t last_run = 0;
   };
+
+  bool holds_alone(const Tensor& tensor) const;
 
   // Buffers of 2^n bytes. Pages that a tensor never touches cost no memory.
   std::array<std::vector<Buffer>, 64> buffers_;

@@ -48,7 +48,7 @@ class Subject:
     def _file(self, suffix: str, write: Callable[..., object], model: Path, *args: Any) -> Path:
         return made(self.folder / f"{self.name}.{suffix}", lambda path: write(model, path, *args))
 
-    def _converted(self, label: str, **options: Any) -> Path:
+    def converted(self, label: str, **options: Any) -> Path:
         def write(model: Path, path: Path) -> None:
             with warnings.catch_warnings(action="ignore"):
                 narrowcast.convert(model, self.load().samples, **options).save(path)
@@ -70,17 +70,18 @@ class Subject:
         return self._against_fp32(self.load().model)
 
     def auto(self) -> Contest:
-        return self._against_fp32(self._converted("auto", to="auto", budget="5%"))
+        return self._against_fp32(self.converted("auto", to="auto", budget="5%"))
 
     def int8(self) -> Contest:
         """All of it is narrowed, by each engine's own tool. All may run the ONNX files."""
         workload, quantize = self.load(), peer_files.quantize_with_onnxruntime
-        files = [self._converted("int8", to="int8", budget=ALL_NARROW)] + [
+        files = [self.converted("int8", to="int8", budget=ALL_NARROW)] + [
             self._file(f"onnxruntime{index}.onnx", quantize, model, workload.samples)
             for index, model in enumerate(self._for_onnxruntime())
         ]
-        quantize = peer_files.quantize_with_openvino
-        own = self._file("int8.xml", quantize, workload.model, workload.samples)
+        own = self._file(
+            "int8.xml", peer_files.quantize_with_openvino, workload.model, workload.samples
+        )
         return Contest(workload, {OURS: files[:2], ONNX_RUNTIME: files, OPENVINO: [own, files[1]]})
 
     def weights(self, bits: int, peers: Sequence[str] = (ONNX_RUNTIME, OPENVINO)) -> Contest:
@@ -89,7 +90,7 @@ class Subject:
         compress = peer_files.compress_with_openvino
         files = {OPENVINO: [self._file(f"weights{bits}.xml", compress, workload.model, bits)]}
         if bits == 16:
-            ours = self._converted("weights16", to="fp16", weights_only=True)
+            ours = self.converted("weights16", to="fp16", weights_only=True)
             return Contest(workload, {OURS: [ours], ONNX_RUNTIME: [ours, fused]} | files)
         compress = peer_files.compress_with_onnxruntime
         files[ONNX_RUNTIME] = [self._file(f"blocks{bits}.onnx", compress, fused, bits)]
@@ -99,7 +100,7 @@ class Subject:
         judge, files = Judge(workload), {name: files[name] for name in peers}
         budget = min(judge.error(ENGINES[name](paths[0], 0)) for name, paths in files.items())
         label = f"weights{bits}.{'+'.join(peers)}"
-        ours = self._converted(label, to=f"int{bits}", budget=budget, weights_only=True)
+        ours = self.converted(label, to=f"int{bits}", budget=f"{100 * budget}%", weights_only=True)
         return Contest(workload, {OURS: [ours]} | files)
 
 
@@ -108,35 +109,45 @@ def _first_few(folder: Path) -> Workload:
     return replace(workload, timed=workload.timed[:8])
 
 
-def contests(folder: Path, cases: Sequence[Path]) -> Iterator[tuple[str, Callable[[], Contest]]]:
-    """Each row's name, and what prepares it."""
-
+def subjects(folder: Path, cases: Sequence[Path]) -> dict[str, Subject]:
     def subject(name: str, load: Callable[..., Workload], *args: Any, kind: str = "") -> Subject:
         return Subject(name, cache(partial(load, *args)), folder, kind)
 
-    def classifier(name: str, repository: str) -> Subject:
-        return subject(name, workloads.classifier, repository, folder)
+    def minilm(*lengths: int) -> Subject:
+        return subject("MiniLM", workloads.minilm, lengths, kind="bert")
 
-    resnet = classifier("ResNet-50", "microsoft/resnet-50")
-    mobilenet = classifier("MobileNetV2", "timm/mobilenetv2_100.ra_in1k")
-    long, short, stream = (
-        subject("MiniLM", workloads.minilm, lengths, kind="bert")
-        for lengths in ([128], [16], [23, 9, 61, 14, 37, 110, 18, 45])
+    classifiers = {
+        "ResNet-50": "microsoft/resnet-50",
+        "MobileNetV2": "timm/mobilenetv2_100.ra_in1k",
+        "ResNet-18": "timm/resnet18.a1_in1k",
+    }
+    decoders = {"GPT-2": "openai-community/gpt2", "DistilGPT2": "distilbert/distilgpt2"}
+    return (
+        {n: subject(n, workloads.classifier, hub, folder) for n, hub in classifiers.items()}
+        | {"MiniLM, 128 tokens": minilm(128), "MiniLM, 16 tokens": minilm(16)}
+        | {"MiniLM, changing lengths": minilm(23, 9, 61, 14, 37, 110, 18, 45)}
+        | {
+            f"{n} decoding": subject(n, workloads.decoder, hub, folder, kind="gpt2")
+            for n, hub in decoders.items()
+        }
+        | {case.name: subject(case.name, _first_few, case) for case in cases}
     )
-    gpt2 = subject("GPT-2", workloads.decoder, workloads.GPT2, folder, kind="gpt2")
-    wide = {"ResNet-50": resnet, "MobileNetV2": mobilenet, "MiniLM, 128 tokens": long}
-    yield from ((f"{name}, int8", each.int8) for name, each in wide.items())
+
+
+def contests(folder: Path, cases: Sequence[Path]) -> Iterator[tuple[str, Callable[[], Contest]]]:
+    """Each row's name, and what prepares it."""
+    wide = subjects(folder, cases)
+    # These show whether the gains carry over within a family.
+    resnet18, distilgpt2 = wide.pop("ResNet-18"), wide.pop("DistilGPT2 decoding")
+    yield from ((f"{name}, fp32", each.fp32) for name, each in wide.items())
+    for name in ("ResNet-50", "MobileNetV2", "MiniLM, 128 tokens"):
+        yield f"{name}, int8", wide[name].int8
+    gpt2 = wide["GPT-2 decoding"]
     yield "GPT-2 decoding, fp16", partial(gpt2.weights, 16)
     yield "GPT-2 decoding, int8", partial(gpt2.weights, 8)
     for peer in (ONNX_RUNTIME, OPENVINO):  # Their errors are far apart.
         yield f"GPT-2 decoding, int4 as {peer}'s", partial(gpt2.weights, 4, [peer])
-    wide |= {"MiniLM, 16 tokens": short, "MiniLM, changing lengths": stream, "GPT-2 decoding": gpt2}
-    wide |= {case.name: subject(case.name, _first_few, case) for case in cases}
-    yield from ((f"{name}, fp32", each.fp32) for name, each in wide.items())
     yield from ((f"{name}, auto", each.auto) for name, each in wide.items())
-
-    # Nothing was tuned on these. They show whether the gains carry over within a family.
-    yield "ResNet-18, fp32", (resnet18 := classifier("ResNet-18", "timm/resnet18.a1_in1k")).fp32
+    yield "ResNet-18, fp32", resnet18.fp32
     yield "ResNet-18, int8", resnet18.int8
-    small = subject("DistilGPT2", workloads.decoder, "distilbert/distilgpt2", folder, kind="gpt2")
-    yield "DistilGPT2 decoding, fp16", partial(small.weights, 16)
+    yield "DistilGPT2 decoding, fp16", partial(distilgpt2.weights, 16)

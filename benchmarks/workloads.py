@@ -16,7 +16,6 @@ from sentences import Feeds
 
 # Loose enough that every product with weights is int8, so that int8 kernels are what is timed.
 ALL_NARROW = "1000%"
-GPT2 = "openai-community/gpt2"
 SENTENCES = sentences.FOR_CONVERTING + sentences.FOR_VERIFYING
 
 

@@ -9,7 +9,8 @@ namespace narrowcast::analysis {
 namespace {
 
 int64_t distinct_bytes(const Tensor& tensor) {
-  int64_t bytes = tensor.size() > 0 ? size_of(tensor.dtype()) : 0;
+  if (tensor.size() == 0 || is_sequence(tensor.dtype())) return 0;
+  int64_t bytes = size_of(tensor.dtype());
   for (int64_t axis = 0; axis < tensor.rank(); ++axis) {
     if (tensor.strides()[axis] != 0) bytes *= tensor.shape()[axis];
   }

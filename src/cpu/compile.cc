@@ -29,7 +29,6 @@ void expand_the_rest(Module& module) {
 
 // Each product's weights go as soon as they are packed, so the model is never in memory twice.
 void pack_weights(Module& module) {
-  const WeightSlabs slabs;
   Rewriter::apply(module, [&](Rewriter&, Node& node) {
     if (node.op == Op::FusedProduct) node.plan = kernel_for(module, node);
     return false;
@@ -76,8 +75,16 @@ std::unique_ptr<runtime::Program> compile_integers_only(Module module, Rounding 
   return std::make_unique<runtime::Program>(module, &kernel_for);
 }
 
+std::unique_ptr<runtime::Program> compile_without_bands(Module module) {
+  lower(module, Rounding::kAtCasts);
+  const WeightSlabs slabs;
+  pack_weights(module);
+  return std::make_unique<runtime::Program>(module, &kernel_for);
+}
+
 std::unique_ptr<runtime::Program> compile(Module module, Rounding rounding) {
   lower(module, rounding);
+  const WeightSlabs slabs;
   passes::run(module, {{"fuse bands", fuse_bands}});
   pack_weights(module);
   return std::make_unique<runtime::Program>(module, &kernel_for);

@@ -21,4 +21,7 @@ std::unique_ptr<runtime::Program> compile(ir::Module module,
 /// ones for integers, which give the same bits.
 std::unique_ptr<runtime::Program> compile_integers_only(ir::Module module, Rounding rounding);
 
+/// Fast mode, but with each convolution in a kernel of its own, so that it can be timed.
+std::unique_ptr<runtime::Program> compile_without_bands(ir::Module module);
+
 }  // namespace narrowcast::cpu

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "cpu/fusions.h"
 #include "cpu/pool_kernel.h"
 #include "cpu/product_kernel.h"
@@ -33,7 +35,8 @@ void run_in_bands(DType dtype, const Shape& image, const Window& window, Produce
       std::max<int64_t>(1, ((kBandBytes / line_bytes) - extent + stride) / stride);
   const kernels::Scratch scratch(std::min(image[1], ((height - 1) * stride) + extent) * line_bytes,
                                  pool);
-  const int64_t parts = std::min(window.output[0], int64_t{pool.size()});
+  const int64_t parts =
+      std::min(window.output[0], pool.size() / std::gcd<int64_t>(pool.size(), image[0]));
   pool.run(image[0] * parts, image.elements() / parts, [&](int64_t task, int thread) {
     const int64_t sample = task / parts;
     const int64_t end = window.output[0] * ((task % parts) + 1) / parts;
@@ -162,8 +165,7 @@ bool fuse(Rewriter& rw, Node& node) {
   const Module& module = rw.module();
   const Node* first = rw.sole_producer(node.inputs[0], Op::FusedProduct);
   if (!plain_convolution(first)) return false;
-  const int64_t elements =
-      module.shape(node.inputs[0]).value_or(Shape{1, kDynamic}).from(1).elements();
+  const int64_t elements = module.shape(node.inputs[0]).value_or(Shape{kDynamic}).elements();
   if (elements != kDynamic &&
       elements * size_of(module.dtype(node.inputs[0])) < kSmallestImageBytes)
     return false;

@@ -14,8 +14,12 @@ using kernels::PackedWeights;
 using kernels::Scheme;
 using runtime::Call;
 
-std::variant<PackedWeights, Convolver> pack(const ProductPlan& plan, const ir::Node& node,
-                                            DType rows) {
+std::variant<PackedWeights, Convolver> pack(ProductPlan plan, const ir::Node& node, DType rows) {
+  // Widening a few weights in each run would cost more than their bytes do.
+  constexpr int64_t kFewWeights = 128 << 10;
+  if (rows == DType::kF32 && !plan.blocks && plan.weights.size() <= kFewWeights) {
+    plan.weights = plan.weights.contiguous(DType::kF32);
+  }
   if (plan.convolution) return Convolver(plan, node.attributes, rows);
   if (plan.blocks) return PackedWeights(*plan.blocks);
   const Shape& shape = plan.weights.shape();

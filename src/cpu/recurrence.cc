@@ -59,6 +59,7 @@ class RecurrenceKernel {
                                        results[kLastCell].mutable_data<float>(),
                                        results[kHiddenRows].mutable_data<float>(),
                                        results[kCellRows].mutable_data<float>()};
+    call.work.multiply_adds = projected.size() * layer_.size;
     const auto schedule =
         layer_.per_sequence ? kernels::Schedule::kPerSequence : kernels::Schedule::kPerStep;
     if (packed_) {

@@ -35,14 +35,26 @@ void run_blocks(const Chain& chain, std::span<const Reader> readers, float* resu
                 int64_t end) {
   HWY_ALIGN float storage[Chain::kMostSlots][kBlock];
   Slot slots[Chain::kMostSlots];
-  for (size_t i = 0; i < readers.size(); ++i) {
+  // An operand that repeats a short row, as a bias does, is spelled out once for all blocks.
+  constexpr int kMostRepeats = 4;
+  HWY_ALIGN float repeats[kMostRepeats][2 * kBlock];
+  const float* repeated[Chain::kMostSlots] = {};
+  for (size_t i = 0, used = 0; i < readers.size(); ++i) {
     slots[i] = {storage[i], readers[i].is_uniform() ? 0 : 1};
     if (readers[i].is_uniform()) store(splat(*readers[i].read(0, 1, storage[i])), storage[i]);
+    const int64_t period = readers[i].period();
+    if (period > 0 && period <= kBlock && end - begin >= 2 * kBlock && used < kMostRepeats) {
+      repeated[i] = readers[i].read(0, kBlock + period, repeats[used++]);
+    }
   }
   for (int64_t first = begin; first < end; first += kBlock) {
     const int64_t count = std::min(kBlock, end - first);
     for (size_t i = 0; i < readers.size(); ++i) {
-      if (slots[i].step != 0) slots[i].data = readers[i].read(first, count, storage[i]);
+      if (repeated[i]) {
+        slots[i].data = repeated[i] + (first % readers[i].period());
+      } else if (slots[i].step != 0) {
+        slots[i].data = readers[i].read(first, count, storage[i]);
+      }
     }
     size_t slot = readers.size();
     for (const Chain::Instruction& instruction : chain.instructions) {

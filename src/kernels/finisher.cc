@@ -177,6 +177,9 @@ Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64
   // Sums that are to be snapped are scaled straight to codes.
   const float unit = e_.snap ? 1 / e_.snap->scale : 1;
   for_each_vector(columns, [&](int64_t i, auto lanes) HWY_ATTR {
+    // The next panel's, which in a large model are long out of the cache.
+    if (e_.column_scales) __builtin_prefetch(e_.column_scales + column + columns + i);
+    if (e_.bias) __builtin_prefetch(e_.bias + column + columns + i);
     const VF scale = e_.column_scales ? load(e_.column_scales + column + i, lanes) : splat(1);
     store(hn::Mul(scale, splat(e_.scale * unit)), scales_ + i);
     store(e_.bias ? hn::Mul(load(e_.bias + column + i, lanes), splat(unit)) : splat(0), bias_ + i);

@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t kMostBlockRows = 24 * kTileRows;
 constexpr int64_t kRowsFinishedTogether = 12;
 constexpr int64_t kSliceSteps = 512;
-constexpr int64_t kWidenedSliceSteps = Panels::kLongestBlock;
+static_assert(kSliceSteps % Panels::kLongestBlock == 0);
 
 class Product {
  public:
@@ -44,7 +44,9 @@ class Product {
                 (threads == 1 || rows.rows < kFewestRowsToShare * threads);
     if (!by_panel_) blocks_ = std::min(round_up(blocks_, threads), tiles);
     tiles_ = tiles;
-    const int64_t slice = widens_ ? kWidenedSliceSteps : kSliceSteps;
+    // A widened slice is best kept to the first-level cache, unless many rows would add to their
+    // sums.
+    const int64_t slice = widens_ && rows.rows < 48 ? Panels::kLongestBlock : kSliceSteps;
     const int64_t slices =
         single_row_ ? 1 : std::max<int64_t>(1, divide_up(weights.steps(), slice));
     slice_steps_ =
@@ -76,7 +78,7 @@ class Product {
                             weights_.column_sums, rows_.zero_point);
 
     HWY_ALIGN float sums[(kMostBlockRows + 1) * kPanelWidth];
-    HWY_ALIGN float widened[kWidenedSliceSteps * kPanelWidth];
+    HWY_ALIGN float widened[kSliceSteps * kPanelWidth];
     Tile tile{.segment_steps = weights_.segment_steps(), .block = weights_.block};
     const int64_t count = end_row - first_row;
     const std::byte* starts[kMostBlockRows + 1];

@@ -15,7 +15,7 @@ using Times = std::map<std::string, double>;
 Times time_nodes(Workshop& workshop, const Plan& plan) {
   constexpr int kLeastRuns = 5;
   constexpr double kSeconds = 0.1;
-  const auto program = cpu::compile(workshop.make(plan));
+  const auto program = cpu::compile_without_bands(workshop.make(plan));
   const std::vector<Tensor> inputs = workshop.trials().inputs(0);
   Times best;
   double spent = 0;
@@ -83,7 +83,8 @@ std::vector<Ladder> weigh_sites(Workshop& workshop, const Request& request) {
   const bool for_speed = request.to == Format::kAuto && request.goal == Goal::kSpeed;
   for (Site& site : sites) {
     if (request.to != Format::kAuto) continue;
-    // Narrow arithmetic saves no bytes, and the engine widens int4 weights when it loads them.
+    // Narrow arithmetic saves no bytes. int4 is no faster than int8 but for a lone row, and other
+    // runtimes widen it.
     std::erase_if(site.forms, [&](const Form& form) {
       return for_speed ? form.weights == Storage::kInt4 : form.multiplies_narrow();
     });

@@ -13,13 +13,38 @@ bool makes_coefficients(Op op) {
          op == Op::MelWeightMatrix;
 }
 
+// The 16-bit results of Casts that only feed arithmetic in that type, which is computed wide
+// anyway.
+std::vector<bool> find_needless_rounding(const Module& module) {
+  std::vector<int> other_readers = ir::count_uses(module);
+  std::vector<bool> needless(module.values.size());
+  ir::for_each_node(module.graph, [&](const Node& node) {
+    const ops::Role role = ops::definition(node.op).role;
+    if (node.op == Op::Cast || (role != ops::Role::kArithmetic && role != ops::Role::kProduct))
+      return;
+    for (const ValueId input : node.inputs) {
+      if (input != kAbsent && module.dtype(input) == module.dtype(node.output()))
+        --other_readers[input];
+    }
+  });
+  ir::for_each_node(module.graph, [&](const Node& node) {
+    if (node.op != Op::Cast) return;
+    needless[node.output()] =
+        other_readers[node.output()] == 0 && is_half(module.dtype(node.output())) &&
+        module.dtype(node.inputs[0]) == DType::kF32 && !module.constant(node.inputs[0]);
+  });
+  return needless;
+}
+
 class Widener {
  public:
   Widener(const Module& module, DType wide, Rounding rounding)
       : wide_(wide),
         rounding_(rounding),
         has_fp8_floats_(module.is_tosa()),
-        exact_(find_index_arithmetic(module)) {
+        exact_(find_index_arithmetic(module)),
+        needless_(rounding == Rounding::kAtCasts ? find_needless_rounding(module)
+                                                 : std::vector<bool>(module.values.size())) {
     for (const ir::Value& value : module.values) declared_.push_back(value.type.dtype);
   }
 
@@ -36,8 +61,9 @@ class Widener {
     }
     if (node.op == Op::Cast || node.op == Op::TosaCAST) {
       if (held_wide) return round_results(rw, node);
-      const bool rounds = (rounding_ != Rounding::kNone || exact_[node.output()]) &&
-                          declared_[node.inputs[0]] != DType::kBool;
+      const bool rounds =
+          ((rounding_ != Rounding::kNone && !needless_[node.output()]) || exact_[node.output()]) &&
+          declared_[node.inputs[0]] != DType::kBool;
       if (is_narrow(declared_[node.output()]) && !rounds) {
         node.attributes.set("to", ir::number_of(wide_));
       }
@@ -130,6 +156,7 @@ class Widener {
   // In ONNX they hold quantised codes, which round in every mode.
   bool has_fp8_floats_;
   std::vector<bool> exact_;
+  std::vector<bool> needless_;
   std::vector<DType> declared_;
 };
 

@@ -8,7 +8,7 @@ namespace narrowcast {
 enum class Rounding : uint8_t {
   /// No others; the module's outputs stay wide too.
   kNone,
-  /// Those of the model's own Casts, and its outputs.
+  /// Its outputs, and the model's own Casts but for those that only feed 16-bit arithmetic.
   kAtCasts,
   kEveryNode,
   /// The same, but each rounded result is held wide again, where an observer can undo its rounding.

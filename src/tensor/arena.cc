@@ -69,6 +69,7 @@ bool Arena::holds_alone(const Tensor& tensor) const {
 bool Arena::is_only_view(const Tensor& tensor) { return current && current->holds_alone(tensor); }
 
 bool Arena::may_lend(const Tensor& result) const {
+  if (!result || is_sequence(result.dtype())) return false;
   return power_for(result.bytes()) >= kSmallestLentPower && result.is_contiguous() &&
          holds_alone(result);
 }

@@ -14,6 +14,8 @@ class Reader {
 
   /// True if all elements are one and the same in memory.
   bool is_uniform() const { return shape_.size() == 1 && strides_[0] == 0; }
+  /// The length of the one row that all others repeat, or else zero.
+  int64_t period() const { return shape_.size() == 2 && strides_[0] == 0 ? shape_[1] : 0; }
 
   void read_into(int64_t first, int64_t count, DType dtype, void* target) const;
 

@@ -78,7 +78,8 @@ def test_bench():
     result = report("bench mlp.onnx --size batch 3 --seconds 0.01 --threads 1 --profile")
     assert result["inputs"][0]["shape"] == [3, 32]
     assert result["threads"] == 1
-    assert result["profile"]
+    assert {node["limit"] for node in result["profile"]} <= {"compute", "memory"}
+    assert min(node["share_of_limit"] for node in result["profile"]) > 0
     assert report("bench mlp.onnx --data data --seconds 0.01")["inputs"][0]["shape"] == [4, 32]
 
 

@@ -199,3 +199,20 @@ def test_transposed_convolution(attributes, image, filters):
     groups = int(attributes.partition("group=")[2][:1] or 1)
     feeds, body = {"x": normal(*image)}, f"y = ConvTranspose<{attributes}>(x, w, b)"
     assert_agrees(build(body, feeds, w=normal(*filters), b=normal(groups * filters[1])), feeds)
+
+
+@pytest.mark.parametrize("tokens", [1, 3])
+@pytest.mark.parametrize(("past", "depth"), [(0, 8), (37, 20), (70, 80)])
+def test_attention_over_a_cache(tokens, past, depth):
+    body = """k = Concat<axis=2>(old, x) t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(x, t)
+        a = Mul(s, half) m = Add(a, mask) p = Softmax<axis=-1>(m) y = MatMul(p, k)"""
+    feeds = {"x": normal(2, 3, tokens, depth), "old": normal(2, 3, past, depth)}
+    feeds["mask"] = normal(2, 1, tokens, past + tokens)
+    assert_agrees(build(body, feeds, "y, k", **SCALARS), feeds, ["fast"])
+
+
+def test_a_cast_still_rounds_where_no_arithmetic_follows():
+    feeds = {"x": 1e4 * normal(50, scale=5)}
+    body = "h = Cast<to=10>(x) t = Transpose(h) y = Cast<to=1>(t)"
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(run(build(body, feeds), feeds)[0], feeds["x"].astype("f2"))

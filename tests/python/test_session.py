@@ -89,3 +89,23 @@ for engine in narrowcast, onnxruntime:
     path = save(build("y = Neg(x)", "float[1] x"), tmp_path / "model.onnx")
     printed = subprocess.check_output([sys.executable, "-c", script, path], text=True)
     assert printed.split() == ["[-2.]", "[-2.]"]
+
+
+def test_large_outputs_are_the_callers_own():
+    feeds = {"x": normal(300, 300)}
+    ours = session(build("y = Neg(x) z = Identity(y) w = Identity(x)", feeds, "y, z, w"))
+    kept = [ours.run(None, {"x": feeds["x"] + step}) for step in range(8)]
+    del ours
+    for step, (y, z, w) in enumerate(kept):
+        y[:] = 0
+        np.testing.assert_array_equal(-z, feeds["x"] + step)
+        np.testing.assert_array_equal(w, feeds["x"] + step)
+
+
+def test_a_model_file_may_be_overwritten_once_loaded(tmp_path):
+    table, feeds = normal(1000, 100), {"i": np.array([999])}
+    path = tmp_path / "model.onnx"
+    save(build("y = Gather(table, i)", feeds, table=table), path)
+    ours = narrowcast.InferenceSession(path)
+    path.write_bytes(b"")
+    np.testing.assert_array_equal(ours.run(None, feeds)[0], table[999:])

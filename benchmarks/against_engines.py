@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from contests import Contest, Judge, contests
+from contests import Contest, Judge, argument_parser, contests
 from engines import ENGINES, ONNX_RUNTIME, OURS, Run, footprint
 from timing import burst, in_turn, speedups
 
@@ -93,15 +93,9 @@ def heading(*columns: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", type=Path, help="folders: model.onnx, calib and eval")
-    parser.add_argument("--rows", default="", help="a regular expression that picks rows by name")
-    parser.add_argument("--folder", type=Path, default=Path("build/benchmark"))
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser = argument_parser(__doc__)
     parser.add_argument("--quick", action="store_true", help="no limits, load times or memory")
     args = parser.parse_args()
-    args.folder.mkdir(parents=True, exist_ok=True)
     rows = contests(args.folder, args.cases)
     chosen = {name: prepare() for name, prepare in rows if re.search(args.rows, name)}
 

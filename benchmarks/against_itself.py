@@ -1,16 +1,14 @@
 """Time narrow formats, precise mode and larger batches against narrowcast's own fp32."""
 
-import argparse
 import re
 import statistics
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import narrowcast
-from contests import Subject, subjects
+from contests import Subject, argument_parser, subjects
 from engines import ENGINES, OURS
 from timing import in_turn
 
@@ -35,14 +33,7 @@ def cells(subject: Subject, threads: int, batched: bool, rounds: int) -> list[st
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", type=Path, help="folders: model.onnx, calib and eval")
-    parser.add_argument("--rows", default="", help="a regular expression that picks rows by name")
-    parser.add_argument("--folder", type=Path, default=Path("build/benchmark"))
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    args = parser.parse_args()
-    args.folder.mkdir(parents=True, exist_ok=True)
+    args = argument_parser(__doc__).parse_args()
     every = subjects(args.folder, args.cases)
     print(f"| Model | Threads | {' | '.join(FORMATS)} | Precise | Ten times the batch |")
     print("|---" * (len(FORMATS) + 4) + "|")

@@ -1,5 +1,6 @@
-"""The rows of the comparison between engines: a workload, and the files that each engine may use."""
+"""The rows of the comparison between engines: a workload, and the files that each may use."""
 
+import argparse
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -85,7 +86,7 @@ class Subject:
         return Contest(workload, {OURS: files[:2], ONNX_RUNTIME: files, OPENVINO: [own, files[1]]})
 
     def weights(self, bits: int, peers: Sequence[str] = (ONNX_RUNTIME, OPENVINO)) -> Contest:
-        """Each engine runs its own file, and ours is given the smaller of their errors as budget."""
+        """Each engine runs its own file, and our budget is the smaller of their errors."""
         workload, fused = self.load(), self._for_onnxruntime()[-1]
         compress = peer_files.compress_with_openvino
         files = {OPENVINO: [self._file(f"weights{bits}.xml", compress, workload.model, bits)]}
@@ -151,3 +152,13 @@ def contests(folder: Path, cases: Sequence[Path]) -> Iterator[tuple[str, Callabl
     yield "ResNet-18, fp32", resnet18.fp32
     yield "ResNet-18, int8", resnet18.int8
     yield "DistilGPT2 decoding, fp16", partial(distilgpt2.weights, 16)
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("cases", nargs="*", type=Path, help="folders: model.onnx, calib and eval")
+    parser.add_argument("--rows", default="", help="a regular expression that picks rows by name")
+    parser.add_argument("--folder", type=Path, default=Path("build/benchmark"))
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    return parser

@@ -38,6 +38,7 @@ class Workload:
 
 def made(path: Path, write: Callable[[Path], object]) -> Path:
     if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         write(path)
     return path
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "narrowcast/findings.h"
 #include "narrowcast/model.h"
 #include "narrowcast/samples.h"
 
@@ -12,22 +13,6 @@ struct BenchOptions {
 };
 
 struct Benchmark {
-  /// A user's node, with those that were fused into it.
-  struct Node {
-    std::string origin;
-    double seconds = 0;
-    /// What its multiply-adds would take at this machine's peak. Winograd's method makes fewer.
-    double compute_seconds = 0;
-    /// What its weights, operands and results would take at this machine's speed of reading.
-    double memory_seconds = 0;
-
-    double least_seconds() const { return std::max(compute_seconds, memory_seconds); }
-    std::string_view limit() const {
-      return compute_seconds > memory_seconds ? "compute" : "memory";
-    }
-    double share_of_limit() const { return seconds > 0 ? least_seconds() / seconds : 0; }
-  };
-
   /// With the shapes that were timed.
   std::vector<Port> inputs;
   std::string instruction_set;
@@ -39,7 +24,7 @@ struct Benchmark {
   /// Nine runs in ten took no longer.
   double slow_seconds = 0;
   /// Mean times for one run, longest first. Empty unless asked for.
-  std::vector<Node> profile;
+  std::vector<NodeTime> profile;
 
   /// The nodes' least times, over the time of a run.
   double share_of_limit() const;

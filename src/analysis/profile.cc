@@ -47,7 +47,7 @@ void Profiler::on_step(const runtime::Call& call, double seconds) {
   total.other_bytes[size] += static_cast<double>(bytes);
 }
 
-std::vector<Benchmark::Node> Profiler::against_limits(size_t runs, ThreadPool& pool) const {
+std::vector<NodeTime> Profiler::against_limits(size_t runs, ThreadPool& pool) const {
   const auto count = static_cast<double>(runs);
   double all_weights = 0;
   std::map<int64_t, double> bandwidths;
@@ -60,7 +60,7 @@ std::vector<Benchmark::Node> Profiler::against_limits(size_t runs, ThreadPool& p
   const double for_weights = kernels::bytes_per_second(static_cast<int64_t>(all_weights), pool);
   const double floats = kernels::multiply_adds_per_second(kernels::Scheme::kFloat, pool);
   const double integers = kernels::multiply_adds_per_second(kernels::Scheme::kSmallInteger, pool);
-  std::vector<Benchmark::Node> nodes;
+  std::vector<NodeTime> nodes;
   for (const auto& [origin, total] : totals_) {
     const double computing =
         (total.float_multiply_adds / floats) + (total.integer_multiply_adds / integers);
@@ -68,7 +68,7 @@ std::vector<Benchmark::Node> Profiler::against_limits(size_t runs, ThreadPool& p
     for (const auto& [size, bytes] : total.other_bytes) moving += bytes / bandwidths[size];
     nodes.push_back({origin, total.seconds / count, computing / count, moving / count});
   }
-  std::ranges::stable_sort(nodes, std::greater{}, &Benchmark::Node::seconds);
+  std::ranges::stable_sort(nodes, std::greater{}, &NodeTime::seconds);
   return nodes;
 }
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "narrowcast/bench.h"
+#include "narrowcast/findings.h"
 #include "runtime/program.h"
 
 namespace narrowcast::analysis {
@@ -23,7 +23,7 @@ class Profiler final : public runtime::Observer {
   const std::map<std::string, Total>& totals() const { return totals_; }
 
   /// Measures this machine's limits, and sets each node's mean time in `runs` beside its own.
-  std::vector<Benchmark::Node> against_limits(size_t runs, ThreadPool& pool) const;
+  std::vector<NodeTime> against_limits(size_t runs, ThreadPool& pool) const;
 
  private:
   std::map<std::string, Total> totals_;

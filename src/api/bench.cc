@@ -28,7 +28,7 @@ Tensor made_up(const Port& port, const Shape& shape) {
 
 double Benchmark::share_of_limit() const {
   double least = 0;
-  for (const Node& node : profile) least += node.least_seconds();
+  for (const NodeTime& node : profile) least += node.least_seconds();
   return least / median_seconds;
 }
 

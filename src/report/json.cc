@@ -177,7 +177,7 @@ std::string page_data(const Explanation& explanation, std::string_view title) {
 
 std::string to_json(const Benchmark& benchmark) {
   Json profile = Json::array();
-  for (const Benchmark::Node& node : benchmark.profile) {
+  for (const NodeTime& node : benchmark.profile) {
     profile.push_back({{"node", node.origin},
                        {"seconds", node.seconds},
                        {"limit", node.limit()},

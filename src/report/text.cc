@@ -223,9 +223,9 @@ std::string to_text(const Benchmark& benchmark) {
   text += row("limit", fmt::format("{:.0f}% of what this machine's arithmetic and memory allow",
                                    100 * benchmark.share_of_limit()));
   double total = 0;
-  for (const Benchmark::Node& node : benchmark.profile) total += node.seconds;
+  for (const NodeTime& node : benchmark.profile) total += node.seconds;
   for (size_t i = 0; i < std::min(benchmark.profile.size(), kMostNodes); ++i) {
-    const Benchmark::Node& node = benchmark.profile[i];
+    const NodeTime& node = benchmark.profile[i];
     text += row(i == 0 ? "profile" : "",
                 fmt::format("{:>9} {:5.1f}%  {:3.0f}% of {:<7}  {}", duration(node.seconds),
                             100 * node.seconds / total, 100 * node.share_of_limit(), node.limit(),

@@ -1,5 +1,6 @@
 #include "tensor/arena.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -104,6 +105,7 @@ Tensor WeightSlabs::empty(const Shape& shape) {
     return Tensor::empty(DType::kU8, shape);
   }
   if (!slabs->slab_ || slabs->used_ + bytes > kSlabBytes) {
+    malloc_trim(0);  // A slab reuses nothing that the heap has freed.
     slabs->slab_ = allocate_on_heap(kSlabBytes);
     slabs->used_ = 0;
   }

@@ -30,7 +30,10 @@ target_compile_definitions(narrowcast_options INTERFACE NARROWCAST_VERSION="${PR
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cc)
 add_library(narrowcast SHARED ${library_sources})
-target_include_directories(narrowcast PUBLIC include PRIVATE src)
+add_library(narrowcast::narrowcast ALIAS narrowcast)
+target_include_directories(narrowcast
+  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" PRIVATE src)
+target_compile_features(narrowcast PUBLIC cxx_std_20)
 target_link_libraries(narrowcast PRIVATE
   narrowcast_options ONNX::onnx protobuf::libprotobuf hwy::hwy fmt::fmt miniz::miniz
   nlohmann_json::nlohmann_json flatbuffers::flatbuffers Threads::Threads ZLIB::ZLIB)
@@ -49,6 +52,8 @@ add_executable(narrowcast_cli ${cli_sources})
 set_target_properties(narrowcast_cli PROPERTIES OUTPUT_NAME narrowcast)
 target_link_libraries(narrowcast_cli PRIVATE narrowcast narrowcast_options CLI11::CLI11)
 
+include(cmake/Install.cmake)
+
 if(NARROWCAST_PYTHON)
   add_subdirectory(python)
 endif()
@@ -56,4 +61,6 @@ if(NARROWCAST_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(fuzz)
+  add_executable(shrink EXCLUDE_FROM_ALL examples/embed/shrink.cc)  # So that clang-tidy sees it.
+  target_link_libraries(shrink PRIVATE narrowcast)
 endif()

@@ -32,6 +32,7 @@ struct Arguments {
   int threads = 0;
   bool json = false;
   bool weights_only = false;
+  size_t search_samples = 0;
   bool profile = false;
   bool graph = false;
 };

@@ -17,6 +17,7 @@ class CommandLine {
     app_.set_version_flag("--version", "narrowcast " NARROWCAST_VERSION);
     app_.require_subcommand(0, 1);
     app_.footer(
+        "Example: narrowcast convert model.onnx --data samples/ --to int8 -o small.onnx\n"
         "Exit status: 0 done and within budget; 1 over budget or a failed check; 2 bad input or "
         "usage.");
     add_convert();
@@ -114,6 +115,9 @@ class CommandLine {
     sub.add_option("--goal", arguments_.goal, "What auto seeks: speed or size")
         ->capture_default_str();
     sub.add_flag("--weights-only", arguments_.weights_only, "Leave all arithmetic wide");
+    sub.add_option("--search-samples", arguments_.search_samples,
+                   "Search on this many samples, and only calibrate on the others")
+        ->check(CLI::PositiveNumber);
     add_repeatable(sub, "--keep", arguments_.keep, "PATTERN",
                    "Leave the nodes whose name, output or operator matches");
     sub.add_option("-o,--output", arguments_.output, "The ONNX file to write")->required();

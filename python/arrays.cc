@@ -2,6 +2,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include "narrowcast/error.h"
+
 namespace nb = nanobind;
 
 namespace narrowcast {
@@ -45,6 +47,24 @@ Tensor ArrayViews::of(nb::handle value) {
   for (int64_t& stride : strides) stride /= buffer.itemsize;
   return Tensor::borrow(type->dtype, {}, buffer.buf)
       .view({buffer.shape, buffer.shape + buffer.ndim}, strides);
+}
+
+Tensor from_dlpack(nb::handle value) {
+  const auto array = std::make_shared<nb::ndarray<nb::ro, nb::device::cpu>>();
+  if (!nb::try_cast(value, *array, false)) throw Error("expected a tensor in main memory");
+  const auto code = static_cast<Code>(array->dtype().code);
+  const auto* type = std::ranges::find_if(kPlainTypes, [&](const PlainType& plain) {
+    return plain.code == code && 8 * size_of(plain.dtype) == array->dtype().bits;
+  });
+  if (type == std::end(kPlainTypes) && code != Code::Bfloat)
+    throw Error("expected a tensor of real numbers or booleans");
+  const DType dtype = code == Code::Bfloat ? DType::kBF16 : type->dtype;
+  const Shape shape(array->shape_ptr(), array->shape_ptr() + array->ndim());
+  if (shape.elements() == 0) return Tensor::empty(dtype, shape);
+  if (reinterpret_cast<uintptr_t>(array->data()) % size_of(dtype) != 0)
+    throw Error("the tensor is not aligned");
+  return Tensor::borrow(dtype, {}, array->data(), array)
+      .view(shape, {array->stride_ptr(), array->stride_ptr() + array->ndim()});
 }
 
 nb::object to_plain_array(const Tensor& tensor) {

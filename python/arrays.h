@@ -25,6 +25,9 @@ class ArrayViews {
   std::forward_list<Py_buffer> buffers_;
 };
 
+/// A view of whatever has `__dlpack__` and lies in main memory, which it keeps alive.
+Tensor from_dlpack(nanobind::handle value);
+
 /// An array that shares the storage of a row-major tensor, or null if NumPy has no such type.
 nanobind::object to_plain_array(const Tensor& tensor);
 

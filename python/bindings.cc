@@ -74,6 +74,8 @@ void bind_data(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def(nb::init<>())
       .def_static("borrow", borrow)
+      .def_static("from_dlpack", from_dlpack)
+      .def("clone", &Tensor::clone)
       .def_static("sequence",
                   [](std::string_view element, std::vector<Tensor> items) {
                     return Tensor::sequence(element_named(element), std::move(items));
@@ -96,6 +98,19 @@ void bind_data(nb::module_& module) {
                     const WithoutGil::type guard;
                     return Model::from_bytes(bytes);
                   })
+      .def("files", &Model::files)
+      .def("metadata",
+           [](const Model& model) {
+             // A file's text need not be UTF-8.
+             const auto text = [](const std::string& bytes) {
+               return nb::bytes(bytes.data(), bytes.size()).attr("decode")("utf-8", "replace");
+             };
+             const ModelMetadata own = model.metadata();
+             const nb::dict properties;
+             for (const auto& [key, value] : own.properties) properties[text(key)] = text(value);
+             return nb::make_tuple(text(own.producer), text(own.graph_name), text(own.domain),
+                                   text(own.description), own.version, properties);
+           })
       .def("__copy__", [](const Model& model) { return model; })
       .def("with_inputs",
            [](const Model& model, const std::vector<std::string>& names) {
@@ -129,10 +144,10 @@ void bind_data(nb::module_& module) {
                   [](std::vector<NamedTensors> samples, const Model& model) {
                     return Samples::of(std::move(samples), wide_outputs(model));
                   })
-      .def_static(
-          "of", [](std::vector<NamedTensors> samples, const Model& model, const Feeding& feeding) {
-            return Samples::of(std::move(samples), model.inputs(), feeding);
-          });
+      .def_static("of", [](std::vector<NamedTensors> samples, const Model& model,
+                           const Feeding& feeding, const std::vector<size_t>& numbers) {
+        return Samples::of(std::move(samples), model.inputs(), feeding, numbers);
+      });
 }
 
 // The two functions convert what is not a plain NumPy array.
@@ -156,6 +171,21 @@ nb::list run(const Session& session, const nb::dict& feeds, nb::handle to_input,
   return outputs;
 }
 
+template <class Shard>
+nb::class_<Shard> bind_shard(nb::module_& module, const char* name) {
+  return nb::class_<Shard>(module, name)
+      .def_static("of", &Shard::of, WithoutGil())
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& bytes) { return Shard::from_bytes({bytes.c_str(), bytes.size()}); })
+      .def("to_bytes",
+           [](const Shard& shard) {
+             const std::string bytes = shard.to_bytes();
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def("merged", &Shard::merged);
+}
+
 void bind_work(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def(
@@ -168,23 +198,30 @@ void bind_work(nb::module_& module) {
       .def("run", run)
       .def("variables", &Session::variables, WithoutGil())
       .def("reset_variables", &Session::reset_variables, WithoutGil());
-  bind_result<Conversion>(module, "Conversion").def("save", &Conversion::save, WithoutGil());
+  bind_result<Conversion>(module, "Conversion")
+      .def("save", &Conversion::save, WithoutGil())
+      .def_ro("model", &Conversion::model, nb::rv_policy::copy);
   bind_result<Verdict>(module, "Verdict");
   bind_result<Compliance>(module, "Compliance");
   bind_result<Explanation>(module, "Explanation").def("save_html", save_html, WithoutGil());
   nb::class_<Judging>(module, "Judging")
       .def("__init__", [](Judging* self, std::optional<double> budget, const MetricSource& metric,
                           int threads) { new (self) Judging{budget, metric_of(metric), threads}; });
+  bind_shard<Tally>(module, "Tally").def("verdict", &Tally::verdict);
+  bind_shard<Ranges>(module, "Ranges");
   module.def("parse_budget", parse_budget);
   module.def(
       "convert",
       [](const Model& model, const Samples& samples, std::string_view to, std::string_view goal,
-         bool weights_only, std::vector<std::string> keep, const Judging& judging) {
-        return convert(model, samples,
-                       {parse_format(to), parse_goal(goal), weights_only, std::move(keep)},
-                       judging);
+         bool weights_only, std::vector<std::string> keep, size_t search_samples,
+         const Judging& judging, const std::optional<RangeSource>& more) {
+        return convert(
+            model, samples,
+            {parse_format(to), parse_goal(goal), weights_only, std::move(keep), search_samples},
+            judging, more.value_or(nullptr));
       },
-      WithoutGil());
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+      nb::arg().none(), WithoutGil());
   module.def("verify", verify, WithoutGil());
   module.def("verify_outputs", verify_outputs, WithoutGil());
   module.def("explain",

@@ -25,7 +25,7 @@ PUBLIC_HEADERS = {
     "conversion": "planner",
     "kernel_check": "harness",
     "tosa": "api",
-    **dict.fromkeys(("model", "session", "convert", "verify", "explain", "bench"), "api"),
+    **dict.fromkeys(("model", "session", "convert", "verify", "explain", "bench", "shards"), "api"),
     **dict.fromkeys(("report", "narrowcast"), "report"),
 }
 LIBRARIES = {

@@ -52,6 +52,8 @@ struct Request {
   bool weights_only = false;
   /// Shell patterns. A node stays as it is if its name, first output or operator matches one.
   std::vector<std::string> keep;
+  /// Unless it is zero, the search runs on this many of the samples, and the others only calibrate.
+  size_t search_samples = 0;
 };
 
 /// Errors against the FP64 reference. A budget must hold in both modes.

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "narrowcast/verify.h"
+#include "narrowcast/shards.h"
 
 namespace narrowcast {
 
@@ -42,8 +42,9 @@ struct Conversion {
 void check_convertible(const Model& model);
 
 /// Narrows as much of `original` as the budget allows on samples that were not used to fit it.
-/// Without a budget, that is default_budget(request.to).
+/// Without a budget, that is default_budget(request.to). `more` takes the place of
+/// `request.search_samples`, where the other samples lie elsewhere.
 Conversion convert(const Model& original, const Samples& samples, const Request& request = {},
-                   const Judging& judging = {});
+                   const Judging& judging = {}, const RangeSource& more = {});
 
 }  // namespace narrowcast

@@ -69,21 +69,19 @@ struct NodeFinding {
   std::string detail;
 };
 
-  /// A user's node, with those that were fused into it.
-  struct NodeTime {
-    std::string origin;
-    double seconds = 0;
-    /// What its multiply-adds would take at this machine's peak. Winograd's method makes fewer.
-    double compute_seconds = 0;
-    /// What its weights, operands and results would take at this machine's speed of reading.
-    double memory_seconds = 0;
+/// A user's node, with those that were fused into it.
+struct NodeTime {
+  std::string origin;
+  double seconds = 0;
+  /// What its multiply-adds would take at this machine's peak. Winograd's method makes fewer.
+  double compute_seconds = 0;
+  /// What its weights, operands and results would take at this machine's speed of reading.
+  double memory_seconds = 0;
 
-    double least_seconds() const { return std::max(compute_seconds, memory_seconds); }
-    std::string_view limit() const {
-      return compute_seconds > memory_seconds ? "compute" : "memory";
-    }
-    double share_of_limit() const { return seconds > 0 ? least_seconds() / seconds : 0; }
-  };
+  double least_seconds() const { return std::max(compute_seconds, memory_seconds); }
+  std::string_view limit() const { return compute_seconds > memory_seconds ? "compute" : "memory"; }
+  double share_of_limit() const { return seconds > 0 ? least_seconds() / seconds : 0; }
+};
 
 /// A change that keeps a model's meaning and makes it fit a format better.
 struct Repair {

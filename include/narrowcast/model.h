@@ -36,6 +36,16 @@ struct ModelSummary {
   std::vector<Port> variables;
 };
 
+/// What a file says about itself.
+struct ModelMetadata {
+  std::string producer;
+  std::string graph_name;
+  std::string description;
+  std::string domain;
+  int64_t version = 0;
+  std::map<std::string, std::string> properties;
+};
+
 /// An ONNX or TOSA model. It never changes, and copies are cheap.
 class Model {
  public:
@@ -58,7 +68,10 @@ class Model {
   Model with_inputs(std::span<const std::string> names) const;
   /// Its size on disk, with any external data.
   int64_t bytes() const { return bytes_; }
+  /// Those that it was read from: its own, and then any external data.
+  const std::vector<std::string>& files() const;
   ModelSummary summary() const;
+  ModelMetadata metadata() const;
 
   const ir::Module& module() const { return *module_; }
 

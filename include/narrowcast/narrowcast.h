@@ -13,4 +13,5 @@
 #include "narrowcast/report.h"
 #include "narrowcast/samples.h"
 #include "narrowcast/session.h"
+#include "narrowcast/shards.h"
 #include "narrowcast/verify.h"

@@ -30,10 +30,15 @@ class Samples {
   /// axis, or a folder in ONNX's test_data_set_N layout.
   static Samples open(const std::filesystem::path& path, std::vector<Port> inputs,
                       Feeding feeding = {});
+  /// Those of a shard have `numbers`: their places among all samples.
   static Samples of(std::vector<NamedTensors> samples, std::vector<Port> inputs,
-                    Feeding feeding = {});
+                    Feeding feeding = {}, const std::vector<size_t>& numbers = {});
+
+  /// `count` of them, evenly spaced, and the others. Each keeps its number.
+  std::pair<Samples, Samples> split(size_t count) const;
 
   size_t size() const { return entries_.size(); }
+  size_t number(size_t index) const { return entries_[index].number; }
   /// How messages name a sample.
   const std::string& label(size_t index) const { return entries_[index].label; }
   /// A file name for its results, without an extension.
@@ -54,6 +59,7 @@ class Samples {
     std::string stem;
     std::function<NamedTensors()> read;
     std::filesystem::path file;
+    size_t number = 0;
   };
 
   Samples(std::vector<Entry> entries, std::vector<Port> inputs, Feeding feeding);

@@ -5,6 +5,15 @@ from narrowcast._accuracy import convert, explain, verify
 from narrowcast._builder import GraphBuilder, Quantized, Value
 from narrowcast._core import Error, Model, Unpredictable, instruction_sets
 from narrowcast._idx import load_idx
+from narrowcast._options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
 from narrowcast._results import (
     Cause,
     Conversion,
@@ -14,7 +23,7 @@ from narrowcast._results import (
     Verdict,
     WideNode,
 )
-from narrowcast._session import InferenceSession, NodeArg
+from narrowcast._session import InferenceSession, ModelMetadata, NodeArg
 from narrowcast._tosa import Compliance, OutputCompliance, verify_outputs
 
 __version__: str = _core.version
@@ -23,15 +32,20 @@ __all__ = [
     "Compliance",
     "Conversion",
     "Error",
+    "ExecutionMode",
     "Explanation",
     "GraphBuilder",
+    "GraphOptimizationLevel",
     "InferenceSession",
     "Model",
+    "ModelMetadata",
     "NodeArg",
     "OutputCompliance",
     "OutputErrors",
     "Quantized",
     "Repair",
+    "RunOptions",
+    "SessionOptions",
     "Unpredictable",
     "Value",
     "Verdict",
@@ -39,8 +53,11 @@ __all__ = [
     "backend",
     "convert",
     "explain",
+    "get_available_providers",
+    "get_device",
     "instruction_sets",
     "load_idx",
+    "set_default_logger_severity",
     "verify",
     "verify_outputs",
 ]

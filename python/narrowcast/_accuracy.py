@@ -1,9 +1,9 @@
 """Narrowing a model, measuring what that cost, and saying why.
 
-`samples` is a path, or dicts of arrays keyed by input name. A `budget` is 0.01 or "1%". A `metric`
-function gets one sample's outputs and the reference's, by name, and returns an error of zero or
-more. `carry` maps an output to the input that it becomes for the next sample, and `fixed` gives an
-input one value throughout.
+`samples` is a path, dicts of arrays keyed by input name, a CalibrationDataReader or a Ray Dataset.
+A `budget` is 0.01 or "1%". A `metric` function gets one sample's outputs and the reference's, by
+name, and returns an error of zero or more. `carry` maps an output to the input that it becomes for
+the next sample, and `fixed` gives an input one value throughout.
 """
 
 import os
@@ -14,6 +14,7 @@ from typing import Literal
 
 from narrowcast import _core
 from narrowcast._arguments import (
+    Dataset,
     Metric,
     ModelSource,
     SampleSource,
@@ -21,31 +22,53 @@ from narrowcast._arguments import (
     to_model,
     to_samples,
 )
+from narrowcast._parcel import Parcel
+from narrowcast._ray import Shards
 from narrowcast._results import Conversion, Explanation, Verdict
 
 Format = Literal["fp16", "bf16", "int8", "fp8", "int4"]
+_SEARCH_SAMPLES_OF_A_DATASET = 512
+
+
+def _shards(
+    dataset: Dataset, carry: object, fixed: Mapping[str, float] | None, threads: int
+) -> Shards:
+    if carry:
+        raise _core.Error("a stream cannot be shared out, as each of its samples follows the last")
+    return Shards(dataset, dict(fixed or {}), threads)
 
 
 def convert(
     model: ModelSource,
-    samples: SampleSource,
+    samples: SampleSource | Dataset,
     *,
     to: Format | Literal["auto"] = "auto",
     budget: float | str | None = None,
     goal: Literal["speed", "size"] = "speed",
     weights_only: bool = False,
     keep: str | Iterable[str] = (),
+    search_samples: int | None = None,
     metric: Metric = "l2",
     carry: Mapping[str, str] | None = None,
     fixed: Mapping[str, float] | None = None,
     threads: int = 0,
 ) -> Conversion:
-    """Narrow as much of `model` as `budget` allows, but no node that matches `keep`."""
+    """Narrow as much of `model` as `budget` allows, but no node that matches `keep`.
+
+    Samples beyond `search_samples` only calibrate. The default is all, or 512 of a Ray Dataset.
+    """
+    if search_samples is not None and search_samples < 1:
+        raise _core.Error(f"search_samples must be at least 1, not {search_samples}")
     loaded = to_model(model)
-    data = to_samples(samples, loaded, carry, fixed)
     patterns = [keep] if isinstance(keep, str) else list(keep)
     judging = to_judging(loaded, budget, metric, threads)
-    result = Conversion(_core.convert(loaded, data, to, goal, weights_only, patterns, judging))
+    if isinstance(samples, Dataset):
+        shards = _shards(samples, carry, fixed, threads)
+        data, more = shards.split(search_samples or _SEARCH_SAMPLES_OF_A_DATASET, loaded)
+    else:
+        data, more = to_samples(samples, loaded, carry, fixed), None
+    request = to, goal, weights_only, patterns, search_samples or 0
+    result = Conversion(_core.convert(loaded, data, *request, judging, more))
     for warning in result.warnings:
         warnings.warn(warning, stacklevel=2)
     return result
@@ -54,7 +77,7 @@ def convert(
 def verify(
     model: ModelSource,
     narrowed: ModelSource | None = None,
-    samples: SampleSource | None = None,
+    samples: SampleSource | Dataset | None = None,
     *,
     budget: float | str | None = None,
     metric: Metric = "l2",
@@ -63,17 +86,22 @@ def verify(
     threads: int = 0,
 ) -> Verdict:
     """Judge `narrowed`, or else `model` itself, against `model`'s FP64 reference."""
-    original = to_model(model)
-    data = to_samples(samples, original, carry, fixed)
-    candidate = original if narrowed is None else to_model(narrowed)
+    first = Parcel(model)
+    second = first if narrowed is None else Parcel(narrowed)
+    original = first.load()
+    candidate = original if narrowed is None else second.load()
     judging = to_judging(original, budget, metric, threads)
+    if isinstance(samples, Dataset):
+        tally = _shards(samples, carry, fixed, threads).tally(first, second, metric)
+        return Verdict(tally.verdict(original, candidate, judging))
+    data = to_samples(samples, original, carry, fixed)
     return Verdict(_core.verify(original, candidate, data, judging))
 
 
 def explain(
     model: ModelSource,
     narrowed: ModelSource | Conversion | None = None,
-    samples: SampleSource | None = None,
+    samples: SampleSource | Dataset | None = None,
     *,
     as_format: Format | None = None,
     budget: float | str | None = None,

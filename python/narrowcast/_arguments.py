@@ -20,10 +20,25 @@ class ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...  # noqa: N802
 
 
+@runtime_checkable
+class CalibrationDataReader(Protocol):
+    """ONNX Runtime's, which ends with None."""
+
+    def get_next(self) -> Mapping[str, ArrayLike] | None: ...
+
+
+@runtime_checkable
+class Dataset(Protocol):
+    """A Ray Dataset."""
+
+    def map_batches(self, fn: Any) -> Any: ...
+    def iter_rows(self) -> Iterable[Mapping[str, ArrayLike]]: ...
+
+
 Path = str | os.PathLike[str]
 ModelSource = Path | bytes | ModelProto | _core.Model
 Feeds = Mapping[str, ArrayLike]
-SampleSource = Path | Feeds | Iterable[Feeds]
+SampleSource = Path | Feeds | Iterable[Feeds] | CalibrationDataReader
 Outputs = dict[str, NDArray[Any]]
 Metric = Literal["l2", "top1"] | Callable[[Outputs, Outputs], float]
 
@@ -35,6 +50,11 @@ def _name_of(dtype: np.dtype[Any]) -> str:
 
 
 def to_tensor(name: str, value: ArrayLike) -> _core.Tensor:
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        try:
+            return _core.Tensor.from_dlpack(value)
+        except _core.Error as error:
+            raise _core.Error(f"input {name!r}: {error}") from None
     array = np.asarray(value, order="C")
     if array.dtype.kind in "OSUcmM":
         raise _core.Error(f"input {name!r} is {array.dtype}; expected an array of real numbers")
@@ -67,7 +87,7 @@ def to_model(source: ModelSource) -> _core.Model:
     )
 
 
-def _port_names(model: _core.Model, side: str) -> list[str]:
+def port_names(model: _core.Model, side: str) -> list[str]:
     return [port["name"] for port in json.loads(model.summary_json())[side]]
 
 
@@ -77,12 +97,12 @@ def to_sample(feeds: Feeds, inputs: list[str]) -> dict[str, _core.Tensor]:
     # Copied, as a generator may fill the same arrays again for its next sample. Other keys may hold
     # anything, and stay only for the message that an input is missing.
     return {
-        str(name): to_tensor(name, np.array(feeds[name] if name in inputs else 0)) for name in feeds
+        str(name): to_tensor(name, feeds[name] if name in inputs else 0).clone() for name in feeds
     }
 
 
 def to_samples(
-    source: SampleSource | None,
+    source: SampleSource | Dataset | None,
     model: _core.Model,
     carry: Mapping[str, str] | None,
     fixed: Mapping[str, float] | None,
@@ -92,9 +112,13 @@ def to_samples(
     feeding = _core.Feeding(dict(carry or {}), dict(fixed or {}))
     if isinstance(source, str | os.PathLike):
         return _core.Samples.open(source, model, feeding)
+    if isinstance(source, Dataset):
+        source = source.iter_rows()
+    elif isinstance(source, CalibrationDataReader):
+        source = iter(source.get_next, None)
     samples = [source] if isinstance(source, Mapping) else source
-    inputs = _port_names(model, "inputs")
-    return _core.Samples.of([to_sample(feeds, inputs) for feeds in samples], model, feeding)
+    inputs = port_names(model, "inputs")
+    return _core.Samples.of([to_sample(feeds, inputs) for feeds in samples], model, feeding, [])
 
 
 def to_judging(
@@ -103,7 +127,7 @@ def to_judging(
     limit = None if budget is None else _core.parse_budget(str(budget))
     if isinstance(metric, str):
         return _core.Judging(limit, metric, threads)
-    names = _port_names(model, "outputs")
+    names = port_names(model, "outputs")
 
     def named(tensors: list[_core.Tensor]) -> Outputs:
         return {name: to_array(t).copy() for name, t in zip(names, tensors, strict=True)}

@@ -7,6 +7,7 @@ from typing import Any
 
 from narrowcast import _core
 from narrowcast._arguments import Path
+from narrowcast._notebook import headline, percent, table
 
 
 def with_infinities(fields: dict[str, Any]) -> dict[str, Any]:
@@ -79,6 +80,19 @@ class Verdict(_Result):
         self.narrow_share: float = self._fields["narrow_share"]
         self.outputs = {name: OutputErrors(**o) for name, o in self._fields["outputs"].items()}
 
+    def _repr_html_(self) -> str:
+        rows = (
+            (
+                name,
+                *map(percent, (o.strict_error, o.fast_error)),
+                f"{o.cosine:.6f}",
+                o.worst_sample_label,
+            )
+            for name, o in self.outputs.items()
+        )
+        columns = "Output", "Strict", "Fast", "Cosine", "Worst sample"
+        return headline(self.error, self.budget, self.within_budget) + table(columns, rows)
+
 
 class Explanation(Verdict):
     """A verdict with its `causes`, worst first."""
@@ -88,6 +102,10 @@ class Explanation(Verdict):
         self._result = result
         self._title = title
         self.causes = [Cause(**cause) for cause in self._fields["causes"]]
+
+    def _repr_html_(self) -> str:
+        rows = ((percent(c.share), c.tensor, c.op, c.cause, c.detail) for c in self.causes)
+        return super()._repr_html_() + table(("Share", "Node", "Operator", "Cause", ""), rows)
 
     def save_report(self, path: Path) -> None:
         """Write one self-contained HTML page, replacing `path` atomically."""
@@ -110,6 +128,30 @@ class Conversion(_Result):
         self.wide_nodes = [WideNode(**node) for node in fields.get("wide_nodes", ())]
         self.repairs = [Repair(**repair) for repair in fields.get("repairs", ())]
         self.warnings: list[str] = fields["warnings"]
+
+    @property
+    def model(self) -> _core.Model:
+        """The narrowed model, for `InferenceSession` or `verify`."""
+        if (model := self._result.model) is None:
+            raise _core.Error(f"there is no model: {self.failure}")
+        return model
+
+    def _repr_html_(self) -> str:
+        notes = table(["Warning"], ([warning] for warning in self.warnings))
+        if self.bytes_before is None or self.bytes_after is None:
+            return table(["No model was made"], [[self.failure]]) + notes
+        sizes = f"{self.bytes_before / 1e6:.3g} MB to {self.bytes_after / 1e6:.3g} MB"
+        summary = self.format, percent(self.narrow_share), percent(self.weight_share), sizes
+        wide = (
+            (node.tensor, node.op, percent(node.share), node.reason) for node in self.wide_nodes
+        )
+        return (
+            headline(self.error, self.budget, self.within_budget)
+            + table(("Format", "Narrow multiply-adds", "Narrow weights", "Size"), [summary])
+            + table(("Repaired", ""), ((r.tensor, r.description) for r in self.repairs))
+            + table(("Kept wide", "Operator", "Multiply-adds", "Reason"), wide)
+            + notes
+        )
 
     def save(self, path: Path) -> None:
         """Write the model as a standard ONNX file, replacing `path` atomically."""

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from narrowcast import _core
-from narrowcast._arguments import ModelSource, to_array, to_model, to_tensor
+from narrowcast._arguments import ModelSource, to_array, to_tensor
+from narrowcast._options import CPU, Providers, SessionOptions, warn_of_unmet_wishes
+from narrowcast._parcel import Parcel
 
 # An array, a list of them for a sequence, or None for an optional that is absent.
 Input = ArrayLike | Sequence[ArrayLike] | None
@@ -33,6 +35,16 @@ class NodeArg:
     name: str
     type: str
     shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
 
 
 def _onnx_type(name: str) -> str:
@@ -76,17 +88,36 @@ def _to_output(result: _core.Tensor) -> Output:
 class InferenceSession:
     """A compiled model, with the methods of ONNX Runtime's class of the same name.
 
-    `threads=0` uses every processor. In precise mode, float outputs are float64.
+    With no thread count it uses every processor that it may. In precise mode, float outputs are
+    float64. It pickles, with its model.
     """
 
     def __init__(
         self,
-        model: ModelSource,
+        path_or_bytes: ModelSource,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         threads: int = 0,
         mode: Literal["fast", "strict", "precise"] = "fast",
     ) -> None:
-        loaded = to_model(model)
+        warn_of_unmet_wishes(sess_options, providers)
+        threads = threads or (sess_options.intra_op_num_threads if sess_options else 0)
+        self._open(Parcel(path_or_bytes), mode, threads)
+
+    def __getstate__(self) -> tuple[Parcel, tuple[str, int], dict[str, NDArray[Any]]]:
+        return self._parcel, self._options, self.get_variables()
+
+    def __setstate__(self, state: tuple[Parcel, tuple[str, int], dict[str, NDArray[Any]]]) -> None:
+        parcel, options, variables = state
+        self._open(parcel, *options)
+        self.reset_variables(variables)
+
+    def _open(self, parcel: Parcel, mode: str, threads: int) -> None:
+        loaded = parcel.load()
+        self._parcel = parcel
+        self._metadata = ModelMetadata(*loaded.metadata())
         summary = json.loads(loaded.summary_json())
         self._options = (mode, threads)
         self._inputs = _describe(summary["inputs"])
@@ -99,7 +130,7 @@ class InferenceSession:
         self._positions = {port.name: index for index, port in enumerate(self._outputs)}
         # The model holds its weights as the file has them, so it is kept only if it is needed.
         self._model = copy(loaded) if self._overridable else None
-        self._session = _core.Session(copy(loaded) if loaded is model else loaded, *self._options)
+        self._session = _core.Session(loaded, *self._options)
         self._variants: dict[tuple[str, ...], _core.Session] = {(): self._session}
 
     def get_inputs(self) -> list[NodeArg]:
@@ -108,12 +139,21 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return list(self._outputs)
 
+    def get_providers(self) -> list[str]:
+        return [CPU]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._metadata
+
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The weights that `run` may be given. Each new choice of them compiles the model again."""
         return list(self._overridable)
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Input]
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Input],
+        run_options: object = None,
     ) -> list[Output]:
         """Return the named outputs, or all of them. Arrays must have the declared types."""
         for name in output_names or ():

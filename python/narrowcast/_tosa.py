@@ -2,12 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from narrowcast import _core
 from narrowcast._arguments import (
+    Feeds,
     ModelSource,
+    Path,
     SampleSource,
     to_judging,
     to_model,
@@ -46,7 +48,7 @@ class Compliance:
 def verify_outputs(
     model: ModelSource,
     samples: SampleSource,
-    outputs: SampleSource,
+    outputs: Path | Feeds | Iterable[Feeds],
     *,
     budget: float | str | None = None,
     threads: int = 0,

@@ -45,6 +45,16 @@ void include(Statistics& statistics, const Tensor& tensor) {
 
 }  // namespace
 
+void Statistics::merge(const Statistics& other) {
+  reached |= other.reached;
+  low = std::min(low, other.low);
+  high = std::max(high, other.high);
+  if (smallest == 0 || (other.smallest > 0 && other.smallest < smallest)) smallest = other.smallest;
+  all_finite &= other.all_finite;
+  occurrences += other.occurrences;
+  sum_of_peaks += other.sum_of_peaks;
+}
+
 Statistics statistics_of(const Tensor& tensor) {
   Statistics statistics;
   include(statistics, tensor);
@@ -75,6 +85,12 @@ void Calibration::on_value(ir::ValueId id, Tensor& tensor) {
   if (!products_[id]) return;
   statistics_[id].multiply_adds += multiply_adds(
       *products_[id], [this](ir::ValueId value) { return statistics_[value].last_shape; });
+}
+
+void Calibration::merge(std::span<const Statistics> others) {
+  for (size_t id = 0; id < others.size(); ++id) {
+    if (statistics_[id].reached) statistics_[id].merge(others[id]);
+  }
 }
 
 ir::ValueId second_operand(const ir::Node& product) {

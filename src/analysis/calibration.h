@@ -21,6 +21,12 @@ struct Statistics {
   double multiply_adds = 0;
   Shape last_shape;
 
+  /// Takes in the range that other samples have shown. The totals and the shape stay.
+  void merge(const Statistics& other);
+  auto fields() {
+    return std::tie(reached, low, high, smallest, all_finite, occurrences, sum_of_peaks);
+  }
+
   double peak() const { return std::max(-low, high); }
   /// The highest peak over the mean peak: one for pixels, and more for a heavy tail.
   double peak_spread() const { return peak() > 0 ? peak() * occurrences / sum_of_peaks : 1; }
@@ -44,6 +50,9 @@ class Calibration final : public runtime::Observer {
   explicit Calibration(const ir::Module& module);
 
   void on_value(ir::ValueId id, Tensor& tensor) override;
+  /// Widens the ranges of the values that it has seen. It takes no others, as nothing would measure
+  /// the error of narrowing those.
+  void merge(std::span<const Statistics> others);
 
   const Statistics& operator[](ir::ValueId id) const { return statistics_[id]; }
 

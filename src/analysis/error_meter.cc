@@ -44,6 +44,14 @@ void Ratio::add(double numerator, double denominator) {
   rr_ += denominator * denominator;
 }
 
+void Ratio::merge(const Ratio& other) {
+  d_ += other.d_;
+  r_ += other.r_;
+  dd_ += other.dd_;
+  dr_ += other.dr_;
+  rr_ += other.rr_;
+}
+
 double Ratio::numerator(double deviations) const {
   if (deviations == 0 || d_ == 0 || std::isinf(d_)) return d_;
   const double ratio = r_ > 0 ? d_ / r_ : 0;
@@ -69,6 +77,14 @@ void ErrorMeter::add(const Tensor& got, const Tensor& reference) {
   double differing = 0;
   for (size_t i = 0; i < a.size(); ++i) differing += a[i] != b[i] ? 1 : 0;
   plain_.add(differing, static_cast<double>(a.size()));
+}
+
+void ErrorMeter::merge(const ErrorMeter& other) {
+  plain_.merge(other.plain_);
+  centred_.merge(other.centred_);
+  elements_ += other.elements_;
+  discrete_ |= other.discrete_;
+  mismatched_ |= other.mismatched_;
 }
 
 void ErrorMeter::add_floats(std::span<const double> got, std::span<const double> reference,
@@ -126,9 +142,15 @@ void ModelError::add(std::span<const Tensor> got, std::span<const Tensor> refere
   metric_mean_.add(std::isnan(error) ? std::numeric_limits<double>::infinity() : error, 1);
 }
 
+void ModelError::merge(const ModelError& other) {
+  metric_mean_.merge(other.metric_mean_);
+  outputs_.resize(std::max(outputs_.size(), other.outputs_.size()));
+  for (size_t i = 0; i < other.outputs_.size(); ++i) outputs_[i].merge(other.outputs_[i]);
+}
+
 double ModelError::error(double deviations) const {
-  if (!metric_) return l2_error(deviations);
-  return metric_mean_.numerator(deviations) / std::max(metric_mean_.denominator(), 1.0);
+  if (metric_mean_.denominator() == 0) return l2_error(deviations);
+  return metric_mean_.numerator(deviations) / metric_mean_.denominator();
 }
 
 double ModelError::l2_error(double deviations) const {

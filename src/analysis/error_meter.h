@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "narrowcast/metric.h"
@@ -15,6 +16,8 @@ inline constexpr int64_t kLongRow = 1000;
 class Ratio {
  public:
   void add(double numerator, double denominator);
+  void merge(const Ratio& other);
+  auto fields() { return std::tie(d_, r_, dd_, dr_, rr_); }
   double denominator() const { return r_; }
 
   /// The numerator's sum, raised by `deviations` standard errors of the ratio. Where a few samples
@@ -34,6 +37,8 @@ class Ratio {
 class ErrorMeter {
  public:
   void add(const Tensor& got, const Tensor& reference);
+  void merge(const ErrorMeter& other);
+  auto fields() { return std::tie(plain_, centred_, elements_, discrete_, mismatched_); }
 
   /// With a margin of `deviations` standard errors.
   double error(double deviations = 0) const;
@@ -58,6 +63,8 @@ class ModelError {
   explicit ModelError(Metric metric = {}) : metric_(std::move(metric)) {}
 
   void add(std::span<const Tensor> got, std::span<const Tensor> reference);
+  void merge(const ModelError& other);
+  auto fields() { return std::tie(metric_mean_, outputs_); }
   double error(double deviations = 0) const;
   /// The worst output's error, whatever the metric.
   double l2_error(double deviations = 0) const;

@@ -13,6 +13,8 @@ class NarrowShare final : public runtime::Observer {
 
   void on_value(ir::ValueId id, Tensor& tensor) override;
 
+  double narrow() const { return narrow_; }
+  double all() const { return all_; }
   double share() const { return all_ > 0 ? narrow_ / all_ : 0; }
 
  private:

@@ -44,14 +44,38 @@ Metric parse_metric(std::string_view name) {
 
 namespace analysis {
 
-void DetailMeter::add(const Tensor& got, const Tensor& reference) {
+void DetailMeter::consider(double error, size_t number, const std::string& label) {
+  const double worst = details_.worst_sample_error;
+  if (worst_label_.empty() || error > worst || (error == worst && number < details_.worst_sample)) {
+    details_.worst_sample = number;
+    details_.worst_sample_error = error;
+    worst_label_ = label;
+  }
+}
+
+void DetailMeter::merge(const DetailMeter& other) {
+  consider(other.details_.worst_sample_error, other.details_.worst_sample, other.worst_label_);
+  details_.max_absolute_error =
+      std::max(details_.max_absolute_error, other.details_.max_absolute_error);
+  product_ += other.product_;
+  got_squares_ += other.got_squares_;
+  reference_squares_ += other.reference_squares_;
+  rows_ += other.rows_;
+  agreeing_rows_ += other.agreeing_rows_;
+  if (channels_.empty()) channels_.resize(other.channels_.size());
+  has_channels_ &= other.has_channels_ &&
+                   (other.channels_.empty() || other.channels_.size() == channels_.size());
+  for (size_t i = 0; i < other.channels_.size() && has_channels_; ++i) {
+    channels_[i].first += other.channels_[i].first;
+    channels_[i].second += other.channels_[i].second;
+  }
+}
+
+void DetailMeter::add(const Tensor& got, const Tensor& reference, size_t number,
+                      const std::string& label) {
   ErrorMeter alone;
   alone.add(got, reference);
-  if (alone.error() > details_.worst_sample_error) {
-    details_.worst_sample = samples_;
-    details_.worst_sample_error = alone.error();
-  }
-  ++samples_;
+  consider(alone.error(), number, label);
   if (std::isinf(alone.error())) details_.max_absolute_error = INFINITY;
   if (got.shape() != reference.shape()) return;
   const std::vector<double> a = got.to_vector<double>();

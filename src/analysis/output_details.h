@@ -8,15 +8,25 @@ namespace narrowcast::analysis {
 /// Finds where in one output, and in which sample, the error lies.
 class DetailMeter {
  public:
-  void add(const Tensor& got, const Tensor& reference);
+  /// For the sample of this number and label.
+  void add(const Tensor& got, const Tensor& reference, size_t number, const std::string& label);
+  void merge(const DetailMeter& other);
+  auto fields() {
+    return std::tie(details_.max_absolute_error, details_.worst_sample, details_.worst_sample_error,
+                    worst_label_, product_, got_squares_, reference_squares_, rows_, agreeing_rows_,
+                    channels_, has_channels_);
+  }
+
   OutputDetails details() const;
+  const std::string& worst_label() const { return worst_label_; }
 
  private:
+  void consider(double error, size_t number, const std::string& label);
   void add_channels(const Shape& shape, std::span<const double> got,
                     std::span<const double> reference);
 
   OutputDetails details_;
-  size_t samples_ = 0;
+  std::string worst_label_;
   double product_ = 0;
   double got_squares_ = 0;
   double reference_squares_ = 0;

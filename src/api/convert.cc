@@ -87,19 +87,17 @@ void keep_original(const Model& model, Conversion& result) {
   result.after.bytes = model.bytes();
 }
 
-}  // namespace
-
-void check_convertible(const Model& model) { refuse_tosa(model, "converted"); }
-
-Conversion convert(const Model& original, const Samples& samples, const Request& request,
-                   const Judging& judging) {
-  check_convertible(original);
+Conversion search(const Model& original, const Samples& samples, const Request& request,
+                  const Judging& judging, const RangeSource& more) {
   const Model model = as_written(original);
   const Progress progress = progress_of(judging);
   const double budget = budget_of(judging, request.to);
   refuse_broken_weights(model.module());
   ThreadPool pool(judging.threads);
-  const planner::Trials trials(model.module(), samples, judging.metric, pool, progress);
+  planner::Trials::MoreRanges more_ranges;
+  if (more) more_ranges = [&](const ir::Module& module) { return ranges_from(more, module); };
+  const planner::Trials trials(model.module(), samples, judging.metric, pool, progress,
+                               more_ranges);
 
   Conversion result{.budget = budget,
                     .errors = {INFINITY, INFINITY},
@@ -107,8 +105,7 @@ Conversion convert(const Model& original, const Samples& samples, const Request&
                     .fitted_samples = trials.fitting().size(),
                     .held_out_samples = trials.distinct_samples() - trials.fitting().size(),
                     .before = {original.bytes()},
-                    .warnings = sample_warnings(trials, samples.size(), budget),
-                    .sources = source_files({&original, 1}, samples)};
+                    .warnings = sample_warnings(trials, samples.size(), budget)};
   std::optional<planner::Narrowed> mended;
   if (result.original_errors.worst() > budget) {
     const std::string complaint =
@@ -148,6 +145,25 @@ Conversion convert(const Model& original, const Samples& samples, const Request&
   result.after.bytes = narrowed->bytes;
   result.narrowing = std::move(narrowed->narrowing);
   result.model.emplace(std::move(narrowed->module), narrowed->bytes);
+  return result;
+}
+
+}  // namespace
+
+void check_convertible(const Model& model) { refuse_tosa(model, "converted"); }
+
+Conversion convert(const Model& original, const Samples& samples, const Request& request,
+                   const Judging& judging, const RangeSource& more) {
+  check_convertible(original);
+  Conversion result;
+  if (more || request.search_samples == 0 || request.search_samples >= samples.size()) {
+    result = search(original, samples, request, judging, more);
+  } else {
+    const std::pair<Samples, Samples> parts = samples.split(request.search_samples);
+    result = search(original, parts.first, request, judging,
+                    [&](const Model& model) { return Ranges::of(model, parts.second, judging); });
+  }
+  result.sources = source_files({&original, 1}, samples);
   return result;
 }
 

@@ -41,7 +41,8 @@ Explanation explain(const Model& original, const Model& narrowed, const Samples&
   ThreadPool pool(judging.threads);
   Inquest inquest{analysis::Calibration(original.module())};
   Explanation explanation{
-      judge(original, narrowed, samples, judging, pool, &inquest),
+      conclude(tally(original, narrowed, samples, judging, pool, &inquest), original, narrowed,
+               judging),
       std::string(analysis::format_name(analysis::narrowest_type(narrowed.module())))};
   explanation.sources = source_files(std::array{original, narrowed}, samples);
   std::vector<NodeFinding>& nodes = explanation.nodes;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analysis/blame.h"
-#include "narrowcast/verify.h"
+#include "api/shards.h"
 
 // What verify, explain and convert share.
 namespace narrowcast {
@@ -21,7 +21,10 @@ struct Inquest {
 };
 
 /// With an `inquest`, a run of `narrowed` that fails is an infinite error, and not bad input.
-Verdict judge(const Model& original, const Model& narrowed, const Samples& samples,
-              const Judging& judging, ThreadPool& pool, Inquest* inquest = nullptr);
+Tally::State tally(const Model& original, const Model& narrowed, const Samples& samples,
+                   const Judging& judging, ThreadPool& pool, Inquest* inquest = nullptr);
+
+Verdict conclude(const Tally::State& tally, const Model& original, const Model& narrowed,
+                 const Judging& judging);
 
 }  // namespace narrowcast

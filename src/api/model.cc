@@ -92,6 +92,14 @@ Model Model::with_inputs(std::span<const std::string> names) const {
   return {std::move(module), bytes_};
 }
 
+const std::vector<std::string>& Model::files() const { return module_->metadata.files; }
+
+ModelMetadata Model::metadata() const {
+  const ir::Metadata& own = module_->metadata;
+  return {own.producer, own.graph_name, own.documentation,
+          own.domain,   own.version,    {own.properties.begin(), own.properties.end()}};
+}
+
 ModelSummary Model::summary() const {
   ModelSummary summary{inputs(), outputs(), module_->opset, bytes_};
   for (const auto& [port, id] : module_->metadata.overridable) summary.overridable.push_back(port);
@@ -117,8 +125,7 @@ std::vector<std::filesystem::path> source_files(std::span<const Model> models,
                                                 const Samples& samples) {
   std::vector<std::filesystem::path> files = samples.files();
   for (const Model& model : models) {
-    const std::vector<std::string>& own = model.module().metadata.files;
-    files.insert(files.end(), own.begin(), own.end());
+    files.insert(files.end(), model.files().begin(), model.files().end());
   }
   return files;
 }

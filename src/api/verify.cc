@@ -59,13 +59,11 @@ class Adapter {
 struct Contestant {
   std::unique_ptr<runtime::Program> program;
   Carrier carrier;
-  analysis::ModelError error;
+  Tally::State::Mode& totals;
   runtime::Observer* observer = nullptr;
-  std::vector<analysis::DetailMeter> details;
 
-  // Returns this sample's errors.
-  analysis::ModelError run(const Adapter& adapter, const std::vector<Tensor>& sample,
-                           const std::vector<Tensor>& expected, bool may_fail, ThreadPool& pool) {
+  std::vector<Tensor> run(const Adapter& adapter, const std::vector<Tensor>& sample,
+                          const std::vector<Tensor>& expected, bool may_fail, ThreadPool& pool) {
     const std::vector<Tensor> inputs = adapter.inputs(carrier.feed(sample));
     // No output has this shape.
     std::vector results(expected.size(),
@@ -76,12 +74,16 @@ struct Contestant {
     } catch (const Error&) {
       if (!may_fail) throw;
     }
-    error.add(results, expected);
-    details.resize(results.size());
-    for (size_t i = 0; i < results.size(); ++i) details[i].add(results[i], expected[i]);
-    analysis::ModelError alone;
-    alone.add(results, expected);
-    return alone;
+    return results;
+  }
+
+  void count(const std::vector<Tensor>& results, const std::vector<Tensor>& expected,
+             const Samples& samples, size_t index) {
+    totals.error.add(results, expected);
+    totals.details.resize(results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      totals.details[i].add(results[i], expected[i], samples.number(index), samples.label(index));
+    }
   }
 };
 
@@ -110,20 +112,20 @@ Progress progress_of(const Judging& judging) {
   return judging.progress ? judging.progress : [](auto...) {};
 }
 
-Verdict judge(const Model& original, const Model& narrowed, const Samples& samples,
-              const Judging& judging, ThreadPool& pool, Inquest* inquest) {
+Tally::State tally(const Model& original, const Model& narrowed, const Samples& samples,
+                   const Judging& judging, ThreadPool& pool, Inquest* inquest) {
   constexpr size_t kWorstKept = 4;
-  const double budget = budget_of(judging, format_of(narrowed));
+  budget_of(judging, Format::kAuto);  // A bad one is refused before the long work.
   const Adapter adapter(original, narrowed);
   const auto precise = reference::compile_precise(original.module());
   Carrier carrier(samples, original.outputs());
-  const analysis::ModelError none(judging.metric);
+  Tally::State totals{{analysis::ModelError(judging.metric)},
+                      {analysis::ModelError(judging.metric)},
+                      samples.size()};
   analysis::NarrowShare work(narrowed.module());
-  Contestant strict{reference::compile_strict(narrowed.module()), carrier, none, &work};
-  Contestant fast{cpu::compile(narrowed.module()), carrier, none};
+  Contestant strict{reference::compile_strict(narrowed.module()), carrier, totals.strict, &work};
+  Contestant fast{cpu::compile(narrowed.module()), carrier, totals.fast};
   std::multimap<double, analysis::Evidence, std::greater<>> worst;
-  int64_t elements = 0;
-  std::optional<double> share;
   for (size_t index = 0; index < samples.size(); ++index) {
     progress_of(judging)("verifying", index, samples.size());
     const std::vector<Tensor> sample = samples.load(index);
@@ -131,12 +133,17 @@ Verdict judge(const Model& original, const Model& narrowed, const Samples& sampl
       const std::vector<Tensor> inputs = carrier.feed(sample);
       const auto expected = precise->run(inputs, pool, inquest ? &inquest->ranges : nullptr);
       carrier.keep(expected);
-      for (const Tensor& output : expected) elements += output.size();
-      const analysis::ModelError error =
+      for (const Tensor& output : expected) totals.elements += output.size();
+      const std::vector<Tensor> results =
           strict.run(adapter, sample, expected, inquest != nullptr, pool);
-      fast.run(adapter, sample, expected, inquest != nullptr, pool);
+      strict.count(results, expected, samples, index);
+      fast.count(fast.run(adapter, sample, expected, inquest != nullptr, pool), expected, samples,
+                 index);
+      analysis::ModelError error;
+      error.add(results, expected);
       if (index == 0 && std::isfinite(error.error())) {
-        share = expanded_share(narrowed.module(), adapter.inputs(inputs), pool);
+        totals.expanded_share =
+            expanded_share(narrowed.module(), adapter.inputs(inputs), pool).value_or(-1);
       }
       if (!inquest) return;
       analysis::Evidence evidence{inputs, adapter.inputs(inputs), expected};
@@ -148,31 +155,39 @@ Verdict judge(const Model& original, const Model& narrowed, const Samples& sampl
       if (worst.size() > kWorstKept) worst.erase(std::prev(worst.end()));
     });
   }
-  if (elements == 0)
-    fail("every output is empty for these samples, so there is nothing to measure");
   for (auto& [error, evidence] : worst) inquest->worst.push_back(std::move(evidence));
+  totals.narrow_multiply_adds = work.narrow();
+  totals.multiply_adds = work.all();
+  return totals;
+}
 
-  Verdict verdict{budget,
-                  {strict.error.error(), fast.error.error()},
-                  {},
-                  samples.size(),
-                  original.bytes(),
-                  narrowed.bytes(),
-                  share.value_or(work.share())};
+Verdict conclude(const Tally::State& tally, const Model& original, const Model& narrowed,
+                 const Judging& judging) {
+  if (tally.elements == 0)
+    fail("every output is empty for these samples, so there is nothing to measure");
+  const auto& [strict, fast] = std::tie(tally.strict, tally.fast);
+  if (strict.details.size() != original.outputs().size()) fail("the tally is of another model");
+  Verdict verdict{
+      .budget = budget_of(judging, format_of(narrowed)),
+      .errors = {strict.error.error(), fast.error.error()},
+      .samples = tally.samples,
+      .original_bytes = original.bytes(),
+      .narrowed_bytes = narrowed.bytes(),
+      .narrow_share = tally.expanded_share >= 0
+                          ? tally.expanded_share
+                          : tally.narrow_multiply_adds / std::max(tally.multiply_adds, 1.0)};
   for (size_t i = 0; i < original.outputs().size(); ++i) {
     const ModeErrors errors{strict.error.outputs()[i].error(), fast.error.outputs()[i].error()};
-    const OutputDetails details =
-        (errors.fast > errors.strict ? fast : strict).details[i].details();
+    const analysis::DetailMeter& worse = (errors.fast > errors.strict ? fast : strict).details[i];
     verdict.outputs.push_back(
-        {original.outputs()[i].name, errors, details, samples.label(details.worst_sample)});
+        {original.outputs()[i].name, errors, worse.details(), worse.worst_label()});
   }
   return verdict;
 }
 
 Verdict verify(const Model& original, const Model& narrowed, const Samples& samples,
                const Judging& judging) {
-  ThreadPool pool(judging.threads);
-  return judge(original, narrowed, samples, judging, pool);
+  return Tally::of(original, narrowed, samples, judging).verdict(original, narrowed, judging);
 }
 
 }  // namespace narrowcast

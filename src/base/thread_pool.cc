@@ -1,7 +1,5 @@
 #include "base/thread_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <chrono>
 #include <system_error>
@@ -10,6 +8,7 @@
 #include "base/arithmetic.h"
 #include "base/errors.h"
 #include "base/forks.h"
+#include "base/processors.h"
 #include "narrowcast/interruption.h"
 
 namespace narrowcast {
@@ -25,9 +24,7 @@ int thread_count(int requested) {
   if (requested < 0 || requested > kMostThreads) {
     fail("the thread count must be from 0 (all processors) to {}, not {}", kMostThreads, requested);
   }
-  if (requested > 0) return requested;
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return requested > 0 ? requested : usable_processors();
 }
 
 void relax() {

@@ -30,11 +30,9 @@ void run_in_bands(DType dtype, const Shape& image, const Window& window, Produce
                   Consumer consume, ThreadPool& pool) {
   const int64_t line_bytes = image[2] * image[3] * size_of(dtype);
   const int64_t stride = window.strides[0];
-  const int64_t extent = ((window.kernel[0] - 1) * window.dilations[0]) + 1;
   const int64_t height =
-      std::max<int64_t>(1, ((kBandBytes / line_bytes) - extent + stride) / stride);
-  const kernels::Scratch scratch(std::min(image[1], ((height - 1) * stride) + extent) * line_bytes,
-                                 pool);
+      std::max<int64_t>(1, ((kBandBytes / line_bytes) - window.reach(0) + stride) / stride);
+  const kernels::Scratch scratch(std::min(image[1], window.reach(0, height)) * line_bytes, pool);
   const int64_t parts =
       std::min(window.output[0], pool.size() / std::gcd<int64_t>(pool.size(), image[0]));
   pool.run(image[0] * parts, image.elements() / parts, [&](int64_t task, int thread) {
@@ -48,8 +46,7 @@ void run_in_bands(DType dtype, const Shape& image, const Window& window, Produce
       band.output[0] = std::min(height, end - y);
       const int64_t top = (y * stride) - window.before[0];
       const int64_t first = std::clamp<int64_t>(top, 0, image[1]);
-      const int64_t last =
-          std::clamp<int64_t>(top + ((band.output[0] - 1) * stride) + extent, 0, image[1]);
+      const int64_t last = std::clamp<int64_t>(top + window.reach(0, band.output[0]), 0, image[1]);
       const int64_t kept = std::max<int64_t>(held_end - first, 0);
       if (kept > 0)
         std::memmove(held, held + ((first - held_first) * line_bytes), kept * line_bytes);
@@ -174,7 +171,7 @@ bool fuse(Rewriter& rw, Node& node) {
   rw.emit({.op = Op::FusedProduct,
            .inputs = std::move(inputs),
            .outputs = node.outputs,
-           .origin = first->origin,
+           .origin = first->origin + " with " + node.origin,
            .plan = runtime::Kernel(BandKernel(module, *first, node))});
   return true;
 }

@@ -45,8 +45,7 @@ ImagePatches::ImagePatches(const Shape& image, const Window& window, Layout layo
       rows_(image[0] * window.output.elements()) {
   const int64_t spatial = window.input.size();
   for (int64_t axis = 0; axis < spatial; ++axis) {
-    const int64_t reach = ((window.output[axis] - 1) * window.strides[axis]) +
-                          ((window.kernel[axis] - 1) * window.dilations[axis]) + 1;
+    const int64_t reach = window.reach(axis, window.output[axis]);
     shape_[axis + 1] = std::max(reach, window.before[axis] + window.input[axis]);
   }
   shape_.elements();  // It fails if the padding is too large.

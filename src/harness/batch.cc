@@ -142,10 +142,7 @@ class BatchReader {
         names += fmt::format(" --{}", known.name);
       fail("--{} has no such option; it takes{} --batch --mode --match", driver().name, names);
     }
-    if (name == "lengths" && value.find(',') != std::string_view::npos &&
-        value.find('x') == std::string_view::npos) {
-      fail("commas would make a problem of each number; write the lengths as in 2x3x5x4");
-    }
+    if (option->check) option->check(value);
     lists_[option->name] = value;
   }
 
@@ -186,7 +183,7 @@ class BatchReader {
         problems_.push_back(std::move(problem));
       return;
     }
-    const auto [name, fallback] = left[0];
+    const auto [name, fallback, check] = left[0];
     const auto list = lists_.find(name);
     for (const std::string_view item :
          split(list == lists_.end() ? std::string_view() : list->second, ',')) {

@@ -29,6 +29,8 @@ struct Driver {
   struct Option {
     std::string_view name;
     std::string_view fallback;
+    /// Sees the whole list of values, before commas part it.
+    void (*check)(std::string_view list) = nullptr;
   };
 
   std::string_view name;

@@ -80,8 +80,8 @@ class Comparison {
 void check(const Trial& trial, const runtime::Program& program, ThreadPool& pool,
            KernelResult& result) {
   const std::vector<Tensor> got = program.run(trial.inputs, pool);
-  const auto oracle = trial.tolerance.stepwise ? reference::compile_strict(trial.reference)
-                                               : reference::compile_precise(trial.reference);
+  const auto oracle = trial.rules.stepwise ? reference::compile_strict(trial.reference)
+                                           : reference::compile_precise(trial.reference);
   const std::vector<Tensor> exact = oracle->run(trial.inputs, pool);
   int64_t zeros = -trial.padding;
   for (size_t i = 0; i < got.size(); ++i) {
@@ -94,7 +94,7 @@ void check(const Trial& trial, const runtime::Program& program, ThreadPool& pool
     comparison.add_to(result);
     zeros += comparison.zeros();
   }
-  const int64_t most_percent = trial.tolerance.rectifies || got[0].dtype() == DType::kU8 ? 65 : 30;
+  const int64_t most_percent = trial.rules.rectifies || got[0].dtype() == DType::kU8 ? 65 : 30;
   const int64_t count = result.total - trial.padding;
   if (count >= 10 && 100 * zeros > most_percent * count) result.state = State::kMistrusted;
   if (result.errors > 0) result.state = State::kFailed;

@@ -7,9 +7,15 @@
 namespace narrowcast::harness {
 namespace {
 
+void check_lengths(std::string_view list) {
+  if (list.find(',') != std::string_view::npos && list.find('x') == std::string_view::npos) {
+    fail("commas would make a problem of each number; write the lengths as in 2x3x5x4");
+  }
+}
+
 constexpr Driver::Option kOptions[] = {
     {"alg", "VANILLA_LSTM"},    {"dt", "f32"},           {"direction", "left2right"},
-    {"with-peephole", "false"}, {"with-state", "false"}, {"lengths", ""},
+    {"with-peephole", "false"}, {"with-state", "false"}, {"lengths", "", check_lengths},
     {"schedule", "step"},
 };
 

@@ -14,8 +14,6 @@ Term plain(Term v, double, double) {
   return v.apply(Function);
 }
 
-Term clip(Term v, double low, double high) { return min(max(v, v.scalar(low)), v.scalar(high)); }
-
 template <Op Function>
 Term with_alpha(Term v, double alpha, double) {
   return v.apply(Function, {}, {{"alpha", static_cast<float>(alpha)}});
@@ -28,15 +26,15 @@ struct Elementwise {
 
 constexpr Elementwise kElementwise[] = {
     {"abs", plain<Op::Abs>},
-    {"clip", clip},
-    {"clip_v2", clip},
+    {"clip", ops::clamped},
+    {"clip_v2", ops::clamped},
     {"elu", with_alpha<Op::Elu>},
     {"exp", plain<Op::Exp>},
     {"gelu_erf", plain<Op::Gelu>},
     {"gelu_tanh",
      [](Term v, double, double) { return v.apply(Op::Gelu, {}, {{"approximate", "tanh"}}); }},
-    {"hardsigmoid", [](Term v, double a, double b) { return clip(v * a + b, 0, 1); }},
-    {"hardswish", [](Term v, double a, double b) { return v * clip(v * a + b, 0, 1); }},
+    {"hardsigmoid", [](Term v, double a, double b) { return clamped(v * a + b, 0, 1); }},
+    {"hardswish", [](Term v, double a, double b) { return v * clamped(v * a + b, 0, 1); }},
     {"linear", [](Term v, double a, double b) { return v * a + b; }},
     {"log", plain<Op::Log>},
     {"logistic", plain<Op::Sigmoid>},
@@ -106,7 +104,7 @@ Step elementwise_step(const Elementwise& function, Parts parts) {
   return [&function, alpha = number_at(parts, 0, 0), beta = number_at(parts, 1, 0)](
              TrialBuilder& trial, Term v, DType) {
     allow(trial.tolerance(), 2e-5, 8e-6);
-    trial.tolerance().rectifies = true;
+    trial.rules().rectifies = true;
     return function.apply(v, alpha, beta);
   };
 }
@@ -163,7 +161,7 @@ PostOps::PostOps(std::string_view text) {
 }
 
 Term PostOps::apply(TrialBuilder& trial, Term value, DType dtype) const {
-  trial.tolerance().stepwise |= !steps_.empty();
+  trial.rules().stepwise |= !steps_.empty();
   for (const auto& step : steps_) value = step(trial, value.cast(DType::kF32), dtype);
   return value;
 }

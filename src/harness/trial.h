@@ -27,6 +27,9 @@ struct Tolerance {
   double absolute = 0;
   /// Absolute, as a share of the largest element.
   double of_peak = 0;
+};
+
+struct Rules {
   /// Whether negative results may become zero, so that more zeros are no cause for mistrust.
   bool rectifies = false;
   /// Whether the reference rounds after each step, as post-ops are defined to.
@@ -39,6 +42,7 @@ struct Trial {
   ir::Module reference;
   std::vector<Tensor> inputs;
   Tolerance tolerance;
+  Rules rules;
   double operations = 0;
   /// Zeros that pad the results' blocks.
   int64_t padding = 0;
@@ -71,6 +75,7 @@ class TrialBuilder {
   TrialBuilder(const TrialBuilder&) = delete;
   TrialBuilder& operator=(const TrialBuilder&) = delete;
 
+  Rules& rules() { return trial_.rules; }
   Tolerance& tolerance() { return trial_.tolerance; }
 
   Tensor filled(DType dtype, const Shape& shape, const Fill& fill);

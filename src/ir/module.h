@@ -74,6 +74,7 @@ struct Metadata {
   std::string documentation;
   std::string domain;
   int64_t version = 0;
+  std::string producer;
   std::vector<std::pair<std::string, std::string>> properties;
   /// The files that it was read from, and the size of the external data among them.
   std::vector<std::string> files;

@@ -15,13 +15,6 @@ namespace narrowcast::kernels::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-void widen_as(const void* from, float* to, int64_t count) {
-  for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR {
-    store(load_as_float(static_cast<const T*>(from) + i, lanes), to + i, lanes);
-  });
-}
-
-template <class T>
 void narrow_as(const float* from, void* to, int64_t count) {
   for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR {
     store(hn::DemoteTo(hn::Rebind<T, Floats>(), load(from + i, lanes)), static_cast<T*>(to) + i,
@@ -32,10 +25,11 @@ void narrow_as(const float* from, void* to, int64_t count) {
 }  // namespace
 
 void widen_run(DType dtype, const void* from, float* to, int64_t count) {
-  if (dtype == DType::kF16) widen_as<hwy::float16_t>(from, to, count);
-  if (dtype == DType::kBF16) widen_as<hwy::bfloat16_t>(from, to, count);
-  if (dtype == DType::kI8) widen_as<int8_t>(from, to, count);
-  if (dtype == DType::kU8 || dtype == DType::kBool) widen_as<uint8_t>(from, to, count);
+  if (dtype == DType::kF16) widen_all(static_cast<const hwy::float16_t*>(from), count, to);
+  if (dtype == DType::kBF16) widen_all(static_cast<const hwy::bfloat16_t*>(from), count, to);
+  if (dtype == DType::kI8) widen_all(static_cast<const int8_t*>(from), count, to);
+  if (dtype == DType::kU8 || dtype == DType::kBool)
+    widen_all(static_cast<const uint8_t*>(from), count, to);
 }
 
 void narrow_run(DType dtype, const float* from, void* to, int64_t count) {

@@ -148,8 +148,7 @@ void run_depthwise(const Tensor& image, int32_t zero_point, const Window& w, con
   const Filters filters = image.dtype() == DType::kF32 ? filters_for<Pixels<float, false>>(w)
                           : zero_point == 0            ? filters_for<Pixels<uint8_t, false>>(w)
                                                        : filters_for<Pixels<uint8_t, true>>(w);
-  const int64_t reach =
-      ((kRunPixels - 1) * w.strides.back()) + ((w.kernel.back() - 1) * w.dilations.back()) + 1;
+  const int64_t reach = w.reach(w.kernel.size() - 1, kRunPixels);
   // A task is a band of runs, which stays in the cache for all of its panels.
   constexpr int64_t kBandElements = 16 << 10;
   const int64_t runs_per_line = divide_up(pixels, kRunPixels);

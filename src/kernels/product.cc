@@ -122,8 +122,7 @@ class Product {
                                                                              steps, width, to);
     } else {
       visit_weight_type(weights_.dtype, [=]<class Weight>() HWY_ATTR {
-        const auto* from = reinterpret_cast<const Weight*>(packed);
-        for (int64_t i = 0; i < steps * width; i += kLanes) store(load_as_float(from + i), to + i);
+        widen_all(reinterpret_cast<const Weight*>(packed), steps * width, to);
       });
     }
     return reinterpret_cast<const std::byte*>(to);

@@ -31,8 +31,7 @@ template <class From, class To>
 void convert_block(const std::byte* block, int64_t count, To* to) {
   const auto* from = reinterpret_cast<const From*>(block);
   if constexpr (std::is_same_v<To, float>) {
-    for_each_vector(count, [=](int64_t i, auto lanes)
-                               HWY_ATTR { store(load_as_float(from + i, lanes), to + i, lanes); });
+    widen_all(from, count, to);
   } else {
     for (int64_t i = 0; i < count; ++i) to[i] = from[i];
   }

@@ -88,6 +88,12 @@ HWY_INLINE VF load_as_float(const T* from, Count lanes = {}) {
   }
 }
 
+template <class T>
+void widen_all(const T* from, int64_t count, float* to) {
+  for_each_vector(count, [=](int64_t i, auto lanes)
+                             HWY_ATTR { store(load_as_float(from + i, lanes), to + i, lanes); });
+}
+
 /// `value`, with `filler` in the lanes past `lanes`.
 HWY_INLINE VF or_filler(VF value, Whole, VF) { return value; }
 HWY_INLINE VF or_filler(VF value, int64_t lanes, VF filler) {

@@ -311,7 +311,7 @@ class Importer {
 ir::Module import_model(onnx::ModelProto& proto, TensorReader tensors) {
   ir::Module module;
   module.metadata = {proto.graph().name(), proto.doc_string(), proto.domain(),
-                     proto.model_version()};
+                     proto.model_version(), proto.producer_name()};
   for (const auto& entry : proto.metadata_props()) {
     module.metadata.properties.emplace_back(entry.key(), entry.value());
   }

@@ -23,5 +23,9 @@ int64_t size_operand(const Query& query, size_t index, int64_t least, std::strin
 
 /// The shape of the first operand, with elements of `dtype`.
 ir::Type shaped_like_first(const Query& query, DType dtype);
+/// The rule for a result with the type and shape of the first operand.
+inline ir::Type like_first(const Query& query, size_t) {
+  return shaped_like_first(query, query.dtype(0));
+}
 
 }  // namespace narrowcast::ops

@@ -57,6 +57,10 @@ inline Term min(Term a, Term b) { return a.apply(Op::Minimum, {b}); }
 inline Term where(Term condition, Term a, Term b) { return condition.apply(Op::Where, {a, b}); }
 // clang-format on
 
+inline Term clamped(Term x, double low, double high) {
+  return min(max(x, x.scalar(low)), x.scalar(high));
+}
+
 /// One node, as the function that expands it sees it.
 class Expansion {
  public:

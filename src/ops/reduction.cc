@@ -1,5 +1,6 @@
 #include "ops/reduction.h"
 
+#include "ops/checks.h"
 #include "ops/registry.h"
 #include "tensor/views.h"
 
@@ -16,14 +17,10 @@ Type reduce(const Query& q, size_t) {
   return {dtype, reduced_shape(q, reduced_axes(q))};
 }
 
-Type cumulative(const Query& q, size_t) {
-  return q.shape(0) ? Type{q.dtype(0), *q.shape(0)} : Type{q.dtype(0)};
-}
-
 constexpr Definition kRules[] = {
     core(Op::ReduceSum, reduce), core(Op::ReduceMean, reduce), core(Op::ReduceMax, reduce),
     core(Op::ReduceMin, reduce), core(Op::ReduceProd, reduce), core(Op::ArgMax, reduce),
-    core(Op::ArgMin, reduce),    core(Op::CumSum, cumulative), core(Op::CumProd, cumulative),
+    core(Op::ArgMin, reduce),    core(Op::CumSum, like_first), core(Op::CumProd, like_first),
 };
 
 }  // namespace

@@ -1,13 +1,10 @@
 #include "ops/require.h"
+#include "ops/checks.h"
 
 namespace narrowcast::ops {
 namespace {
 
-ir::Type same_as_first(const Query& q, size_t) {
-  return q.shape(0) ? ir::Type{q.dtype(0), *q.shape(0)} : ir::Type{q.dtype(0)};
-}
-
-constexpr Definition kRules[] = {core(Op::Require, same_as_first)};
+constexpr Definition kRules[] = {core(Op::Require, like_first)};
 
 }  // namespace
 

@@ -43,10 +43,6 @@ AutoPad auto_pad(const ir::Attributes& attributes) {
   return AutoPad::kNone;
 }
 
-int64_t extent(const Window& w, int64_t axis) {
-  return ((w.kernel[axis] - 1) * w.dilations[axis]) + 1;
-}
-
 void share_padding(Window& w, int64_t axis, int64_t total, AutoPad mode) {
   total = std::max<int64_t>(total, 0);
   w.before[axis] = mode == AutoPad::kSameUpper ? total / 2 : total - (total / 2);
@@ -65,11 +61,11 @@ Window window(const ir::Attributes& attributes, const Dims& input, const Dims& k
     int64_t& output = w.output[axis];
     if (mode != AutoPad::kNone) {
       output = divide_up(input[axis], stride);
-      share_padding(w, axis, ((output - 1) * stride) + extent(w, axis) - input[axis], mode);
+      share_padding(w, axis, w.reach(axis, output) - input[axis], mode);
       continue;
     }
-    const int64_t room = input[axis] + w.before[axis] + w.after[axis] - extent(w, axis) +
-                         (ceil_mode ? stride - 1 : 0);
+    const int64_t room =
+        input[axis] + w.before[axis] + w.after[axis] - w.reach(axis) + (ceil_mode ? stride - 1 : 0);
     if (room < 0) fail("kernel {} does not fit input {}", to_string(kernel), to_string(input));
     output = (room / stride) + 1;
     // ceil_mode adds no window that would start in the padding at the end.
@@ -91,7 +87,7 @@ Window transposed_window(const ir::Attributes& attributes, const Dims& input, co
   const Dims sizes = read(attributes, "output_shape", input.size(), 0);
   for (int64_t axis = 0; axis < input.size(); ++axis) {
     if (input[axis] == kDynamic) continue;
-    const int64_t full = ((input[axis] - 1) * w.strides[axis]) + extent(w, axis) + extra[axis];
+    const int64_t full = w.reach(axis, input[axis]) + extra[axis];
     if (sized || mode != AutoPad::kNone) {
       w.input[axis] = sized ? sizes[axis] : input[axis] * w.strides[axis];
       share_padding(w, axis, full - w.input[axis], mode);

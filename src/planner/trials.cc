@@ -38,12 +38,13 @@ size_t fingerprint(const std::vector<Tensor>& sample) {
 }  // namespace
 
 Trials::Trials(const ir::Module& original, const Samples& samples, Metric metric, ThreadPool& pool,
-               const Progress& progress)
+               const Progress& progress, MoreRanges more_ranges)
     : outputs_(original.outputs),
       samples_(samples),
       metric_(std::move(metric)),
       pool_(pool),
-      progress_(progress) {
+      progress_(progress),
+      more_ranges_(std::move(more_ranges)) {
   // Reading all first also reports a bad file before the long work.
   Subset distinct;
   std::unordered_set<size_t> seen;
@@ -96,6 +97,13 @@ std::vector<double> Trials::output_weights(const Subset& subset) const {
     sizes.add(reference, reference);
   }
   return sizes.output_weights();
+}
+
+analysis::Calibration Trials::calibrate(const ir::Module& module) const {
+  analysis::Calibration calibration(module);
+  observe(*reference::compile_precise(module), fitting_, "calibrating", calibration);
+  if (more_ranges_) calibration.merge(more_ranges_(module));
+  return calibration;
 }
 
 void Trials::observe(const runtime::Program& program, const Subset& subset, std::string_view stage,

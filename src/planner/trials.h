@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "analysis/calibration.h"
 #include "narrowcast/metric.h"
 #include "narrowcast/progress.h"
 #include "narrowcast/samples.h"
@@ -17,9 +18,11 @@ class Trials {
  public:
   /// In ascending order.
   using Subset = std::vector<size_t>;
+  /// What further samples, which serve only to calibrate, show of each of a module's values.
+  using MoreRanges = std::function<std::vector<analysis::Statistics>(const ir::Module&)>;
 
   Trials(const ir::Module& original, const Samples& samples, Metric metric, ThreadPool& pool,
-         const Progress& progress);
+         const Progress& progress, MoreRanges more_ranges = {});
 
   ThreadPool& pool() const { return pool_; }
   const Progress& progress() const { return progress_; }
@@ -41,6 +44,8 @@ class Trials {
   /// For each output, one over the norm of its reference.
   std::vector<double> output_weights(const Subset& subset) const;
 
+  analysis::Calibration calibrate(const ir::Module& module) const;
+
   void observe(const runtime::Program& program, const Subset& subset, std::string_view stage,
                runtime::Observer& observer) const;
 
@@ -57,6 +62,7 @@ class Trials {
   Metric metric_;
   ThreadPool& pool_;
   const Progress& progress_;
+  MoreRanges more_ranges_;
   size_t distinct_ = 0;
   Subset fitting_;
   Subset held_out_;

@@ -7,9 +7,7 @@
 namespace narrowcast::planner {
 
 Workshop::Workshop(ir::Module module, const Request& request, const Trials& trials)
-    : module_(std::move(module)), trials_(trials), calibration_(module_) {
-  trials.observe(*reference::compile_precise(module_), trials.fitting(), "calibrating",
-                 calibration_);
+    : module_(std::move(module)), trials_(trials), calibration_(trials.calibrate(module_)) {
   const auto inputs = [this]() -> const analysis::ProductInputs& { return product_inputs(); };
   const DType half = half_of(request.to);
   target_ = half != DType::kNone

@@ -30,10 +30,7 @@ std::unique_ptr<runtime::Program> compile(ir::Module& module, Rounding rounding)
   widen(module, DType::kF64, rounding);
   expand(module);
   vary_noise_in_loops(module);
-  ir::ValueIds& outputs = module.graph.outputs;
-  outputs.insert(outputs.end(), watched.begin(), watched.end());
-  eliminate_dead_code(module);
-  outputs.resize(outputs.size() - watched.size());
+  eliminate_dead_code_around(module, watched);
   return std::make_unique<runtime::Program>(module, [](const ir::Module&, const ir::Node& node) {
     return releasing_operands(kernel_for(node.op));
   });

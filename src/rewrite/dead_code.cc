@@ -30,8 +30,11 @@ void sweep(ir::Graph& graph, std::vector<bool>& live) {
 
 }  // namespace
 
-void eliminate_dead_code(ir::Module& module) {
+void eliminate_dead_code(ir::Module& module) { eliminate_dead_code_around(module, {}); }
+
+void eliminate_dead_code_around(ir::Module& module, const ir::ValueIds& watched) {
   std::vector<bool> live(module.values.size());
+  for (const ir::ValueId id : watched) live[id] = true;
   sweep(module.graph, live);
   for (size_t id = 0; id < live.size(); ++id) {
     if (!live[id]) module.values[id].constant = {};

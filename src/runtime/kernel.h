@@ -26,7 +26,8 @@ struct Call {
   /// One for each of the node's outputs, for the kernel to set.
   std::span<Tensor> outputs;
   ThreadPool& pool;
-  /// Kept for this node from run to run, by a Program.
+  /// Kept for this node from run to run, by a Program. Only the reference's kernels run without
+  /// one.
   std::any* memo = nullptr;
   /// The values that no later step reads.
   std::span<const ir::ValueId> dying;

@@ -39,7 +39,7 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs, ThreadPool& poo
   }
   if (observer) observer->on_results(results);
   for (Tensor& result : results) {
-    if (!workspace->arena.may_lend(result)) result = result.clone();
+    if (!workspace->arena.lend(result)) result = result.clone();
   }
   workspace->arena.end_run();
 

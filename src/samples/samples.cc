@@ -239,19 +239,37 @@ Samples Samples::open(const fs::path& path, std::vector<Port> inputs, Feeding fe
   if (entries.empty())
     fail("{} holds no samples; expected .npz or .npy files, or the name of one stacked file",
          label);
+  for (size_t index = 0; index < entries.size(); ++index) entries[index].number = index;
   return {std::move(entries), std::move(inputs), std::move(feeding)};
 }
 
-Samples Samples::of(std::vector<NamedTensors> samples, std::vector<Port> inputs, Feeding feeding) {
+Samples Samples::of(std::vector<NamedTensors> samples, std::vector<Port> inputs, Feeding feeding,
+                    const std::vector<size_t>& numbers) {
   check_names(inputs, feeding);
   if (samples.empty()) fail("there are no samples");
+  if (!numbers.empty() && numbers.size() != samples.size()) {
+    fail("there are {} numbers for {} samples", numbers.size(), samples.size());
+  }
   std::vector<Entry> entries;
   for (NamedTensors& sample : samples) {
-    const size_t index = entries.size();
-    entries.push_back({fmt::format("sample {}", index), fmt::format("{:03}", index),
-                       [sample = std::move(sample)] { return sample; }});
+    const size_t number = numbers.empty() ? entries.size() : numbers[entries.size()];
+    entries.push_back({fmt::format("sample {}", number),
+                       fmt::format("{:03}", number),
+                       [sample = std::move(sample)] { return sample; },
+                       {},
+                       number});
   }
   return {std::move(entries), std::move(inputs), std::move(feeding)};
+}
+
+std::pair<Samples, Samples> Samples::split(size_t count) const {
+  if (is_stream()) fail("a stream cannot be split, as each of its samples follows from the last");
+  std::pair<Samples, Samples> parts{{{}, inputs_, feeding_}, {{}, inputs_, feeding_}};
+  for (size_t index = 0; index < size(); ++index) {
+    (index * count % size() < count ? parts.first : parts.second)
+        .entries_.push_back(entries_[index]);
+  }
+  return parts;
 }
 
 std::vector<fs::path> Samples::files() const {

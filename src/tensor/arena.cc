@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -41,6 +42,14 @@ std::shared_ptr<void> allocate_on_heap(int64_t bytes) {
   return {std::move(owner), storage};
 }
 
+// Those that lie wholly between the two.
+void free_pages(const std::byte* begin, std::byte* end) {
+  const auto page = static_cast<uintptr_t>(getpagesize());
+  end -= reinterpret_cast<uintptr_t>(end) % page;
+  const size_t bytes = end > begin ? (end - begin) / page * page : 0;
+  if (bytes > 0) madvise(end - bytes, bytes, MADV_DONTNEED);
+}
+
 }  // namespace
 
 Arena::Scope::Scope(Arena* arena) : outer_(std::exchange(current, arena)) {}
@@ -55,33 +64,41 @@ std::shared_ptr<void> Arena::allocate(int64_t bytes) {
     if (buffer.storage.use_count() != 1) continue;
     std::atomic_thread_fence(std::memory_order_acquire);  // Another thread may have dropped it.
     buffer.last_run = current->run_;
+    buffer.lent_end = nullptr;
     return buffer.storage;
   }
   if (buffers.size() == kMostBuffersOfOneSize) buffers.clear();
   return buffers.emplace_back(Buffer{allocate_on_heap(int64_t{1} << power), current->run_}).storage;
 }
 
-bool Arena::holds_alone(const Tensor& tensor) const {
-  return std::ranges::any_of(buffers_[power_for(tensor.bytes())], [&](const Buffer& buffer) {
-    return buffer.storage.get() == tensor.storage() && buffer.storage.use_count() == 2;
-  });
+Arena::Buffer* Arena::buffer_of(const Tensor& tensor) {
+  for (Buffer& buffer : buffers_[power_for(tensor.bytes())]) {
+    if (buffer.storage.get() == tensor.storage() && buffer.storage.use_count() == 2) return &buffer;
+  }
+  return nullptr;
 }
 
-bool Arena::is_only_view(const Tensor& tensor) { return current && current->holds_alone(tensor); }
+bool Arena::is_only_view(const Tensor& tensor) { return current && current->buffer_of(tensor); }
 
-bool Arena::may_lend(const Tensor& result) const {
-  if (!result || is_sequence(result.dtype())) return false;
-  return power_for(result.bytes()) >= kSmallestLentPower && result.is_contiguous() &&
-         holds_alone(result);
+bool Arena::lend(const Tensor& result) {
+  if (!result || is_sequence(result.dtype()) || power_for(result.bytes()) < kSmallestLentPower)
+    return false;
+  Buffer* buffer = result.is_contiguous() ? buffer_of(result) : nullptr;
+  if (buffer) buffer->lent_end = result.data() + result.bytes();
+  return buffer != nullptr;
 }
 
 void Arena::end_run() {
   // A cache goes out of one run and into the next, and is dropped after that.
   constexpr int64_t kLongestLoan = 3;
   ++run_;
-  for (auto& buffers : std::span(buffers_).subspan(kSmallestLentPower)) {
-    std::erase_if(buffers, [this](const Buffer& buffer) {
-      return buffer.storage.use_count() > 1 && run_ - buffer.last_run > kLongestLoan;
+  for (size_t power = kSmallestLentPower; power < buffers_.size(); ++power) {
+    std::erase_if(buffers_[power], [&](const Buffer& buffer) {
+      if (buffer.storage.use_count() == 1 || run_ - buffer.last_run <= kLongestLoan) return false;
+      if (buffer.lent_end)
+        free_pages(buffer.lent_end,
+                   static_cast<std::byte*>(buffer.storage.get()) + (size_t{1} << power));
+      return true;
     });
   }
 }

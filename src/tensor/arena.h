@@ -36,7 +36,7 @@ class Arena {
   /// True if `result` can go to the caller as it is: it is large and row-major, fills most of one
   /// of these buffers, and alone refers to it. The buffer is used again once the caller drops it,
   /// which spares a copy and the page faults of new memory.
-  bool may_lend(const Tensor& result) const;
+  bool lend(const Tensor& result);
   /// Gives up the buffers that callers have kept for several runs.
   void end_run();
 
@@ -47,9 +47,12 @@ class Arena {
   struct Buffer {
     std::shared_ptr<void> storage;
     int64_t last_run = 0;
+    /// Where the result ends that it was last lent for.
+    const std::byte* lent_end = nullptr;
   };
 
-  bool holds_alone(const Tensor& tensor) const;
+  /// Null unless `tensor` fills most of it, and alone refers to it.
+  Buffer* buffer_of(const Tensor& tensor);
 
   // Buffers of 2^n bytes. Pages that a tensor never touches cost no memory.
   std::array<std::vector<Buffer>, 64> buffers_;

@@ -14,6 +14,11 @@ struct Window {
   Dims before;
   Dims after;
   Dims output;
+
+  /// How many input positions `count` neighbouring outputs span.
+  int64_t reach(int64_t axis, int64_t count = 1) const {
+    return ((count - 1) * strides[axis]) + ((kernel[axis] - 1) * dilations[axis]) + 1;
+  }
 };
 
 }  // namespace narrowcast

@@ -24,8 +24,6 @@ Term within(Term x, double low, double high) {
   return both(at_least(x, low), x.apply(Op::LessOrEqual, {x.scalar(high)}));
 }
 
-Term clamped(Term x, double low, double high) { return min(max(x, x.scalar(low)), x.scalar(high)); }
-
 Shape shape_of(Term x) {
   const std::optional<Shape>& shape = x.builder->module().shape(x.id);
   if (!shape || shape->contains(kDynamic)) fail("the operands' shapes do not fit each other");

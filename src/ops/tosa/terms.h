@@ -13,7 +13,6 @@ inline Term at_least(Term x, double low) { return x.apply(Op::GreaterOrEqual, {x
 inline Term both(Term a, Term b) { return a.apply(Op::And, {b}); }
 inline Term either(Term a, Term b) { return a.apply(Op::Or, {b}); }
 Term within(Term x, double low, double high);
-Term clamped(Term x, double low, double high);
 
 Shape shape_of(Term x);
 /// The elements of a shape operand.

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+
+#include "analysis/calibration.h"
+#include "analysis/output_details.h"
+#include "narrowcast/shards.h"
+
+namespace narrowcast {
+
+struct Tally::State {
+  struct Mode {
+    analysis::ModelError error;
+    std::vector<analysis::DetailMeter> details;
+
+    auto fields() { return std::tie(error, details); }
+  };
+
+  Mode strict;
+  Mode fast;
+  size_t samples = 0;
+  int64_t elements = 0;
+  double narrow_multiply_adds = 0;
+  double multiply_adds = 0;
+  /// Of the first sample, on a model's expansions. Negative if it has none.
+  double expanded_share = -1;
+
+  auto fields() {
+    return std::tie(strict, fast, samples, elements, narrow_multiply_adds, multiply_adds,
+                    expanded_share);
+  }
+};
+
+struct Ranges::State {
+  /// Of the values that samples have reached.
+  std::map<std::string, analysis::Statistics> by_name;
+
+  auto fields() { return std::tie(by_name); }
+};
+
+/// For each of `module`'s values, by id, what `source` has seen of it.
+std::vector<analysis::Statistics> ranges_from(const RangeSource& source, ir::Module module);
+
+}  // namespace narrowcast

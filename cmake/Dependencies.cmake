@@ -7,9 +7,6 @@ set(NARROWCAST_DEPENDENCIES_DIR "${CMAKE_BINARY_DIR}/dependencies" CACHE PATH
 if(NARROWCAST_FETCH_DEPENDENCIES)
   set(specs libonnx=1.22 libprotobuf=7.35 libhwy=1.4 cli11=2.7 fmt=12.2 nlohmann_json=3.12 miniz=3.1
       zlib=1.3 flatbuffers=25.12)
-  if(CMAKE_CROSSCOMPILING)
-    list(APPEND specs gtest "--platform=linux-${CMAKE_SYSTEM_PROCESSOR}")
-  endif()
   file(MD5 "${CMAKE_CURRENT_LIST_DIR}/fetch_dependencies.py" script_hash)
   string(MD5 specs_hash "${specs}${script_hash}")
   set(stamp "${NARROWCAST_DEPENDENCIES_DIR}/fetched-${specs_hash}")

@@ -1,22 +1,14 @@
-# The system's GoogleTest, unless cross-compiling: conda-forge's is built for a newer C++ runtime.
+# The system's GoogleTest: conda-forge's is built for a newer C++ runtime.
 find_package(GTest CONFIG REQUIRED)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cc)
+list(FILTER test_sources EXCLUDE REGEX /tests/cross/)
 add_executable(narrowcast_tests ${test_sources})
 target_include_directories(narrowcast_tests PRIVATE . ../src)
 target_compile_options(narrowcast_tests PRIVATE -O1)
 target_link_libraries(narrowcast_tests PRIVATE
   narrowcast narrowcast_options fmt::fmt GTest::gmock GTest::gtest_main)
 add_test(NAME narrowcast_tests COMMAND narrowcast_tests)
-
-# The kernels alone, which are few enough to run under an emulator.
-if(CMAKE_CROSSCOMPILING)
-  file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cc)
-  add_executable(kernel_tests support.cc ${kernel_sources})
-  target_include_directories(kernel_tests PRIVATE . ../src)
-  target_link_libraries(kernel_tests PRIVATE
-    narrowcast narrowcast_options fmt::fmt GTest::gmock GTest::gtest_main)
-endif()
 
 # The pool alone, so that the thread sanitizer needs no build of the whole library.
 file(GLOB base_sources CONFIGURE_DEPENDS ../src/base/*.cc)

@@ -11,9 +11,7 @@ namespace {
 // exp(x) - 1, in a form that does not cancel near zero.
 Term exp_minus_one(Term x) { return (x * 0.5).apply(Op::Tanh) * (x.apply(Op::Exp) + 1); }
 
-Term unit_ramp(Term x, double slope, double offset) {
-  return min(max(x * slope + offset, x.scalar(0)), x.scalar(1));
-}
+Term unit_ramp(Term x, double slope, double offset) { return clamped(x * slope + offset, 0, 1); }
 
 void relu(Expansion& e) { e.result(max(e.input(0), e.input(0).scalar(0))); }
 

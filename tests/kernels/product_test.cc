@@ -67,6 +67,26 @@ TEST_P(Product, MatchesItsDefinitionForEachWeightFormat) {
   }
 }
 
+TEST_P(Product, BlocksOfCodesMatchTheirValues) {
+  for (const DType dtype : {DType::kI4, DType::kU8}) {
+    const BlockWeights weights{random(dtype, {70, 64}, dtype == DType::kI4 ? -8 : 0, 7),
+                               random(DType::kF32, {70, 2}),
+                               random(DType::kI8, {70, 2}, 0, 3).contiguous(DType::kF32), 32};
+    std::vector<double> values = weights.codes.to_vector<double>();
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] = (values[i] - weights.zero_points.data<float>()[i / 32]) *
+                  weights.scales.data<float>()[i / 32];
+    }
+    for (const int64_t rows : {1, 9}) {
+      const Tensor a = random(DType::kF32, {rows, 64});
+      const Tensor got = Tensor::empty(DType::kF32, {rows, 70});
+      multiply({.data = a.data(), .rows = rows, .row_stride = 64}, PackedWeights(weights).panels(),
+               {.result = got.mutable_data(), .result_stride = 70});
+      EXPECT_LT(distance(got, by_definition(a, Tensor::of({70, 64}, values))), 1e-4);
+    }
+  }
+}
+
 TEST_P(Product, IntegersAreExact) {
   for (const auto [rows, columns, depth] : kSizes) {
     for (const double largest : {64, 127}) {

@@ -65,6 +65,10 @@ Status judge_outputs(const Model& model, const std::string& path, const Argument
   return compliance.passes() ? kDone : kOverBudget;
 }
 
+void warn(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) std::cerr << "warning: " << warning << '\n';
+}
+
 void save_report(const Explanation& explanation, const Arguments& arguments) {
   const std::string title = std::filesystem::path(arguments.model).filename();
   if (arguments.report) save_html(explanation, title, *arguments.report);
@@ -97,8 +101,7 @@ Status convert_command(const Arguments& arguments) {
   });
   if (conversion.model) conversion.save(arguments.output);
   if (explanation) save_report(*explanation, arguments);
-  for (const std::string& warning : conversion.warnings)
-    std::cerr << "warning: " << warning << '\n';
+  warn(conversion.warnings);
   if (!conversion.model) std::cerr << "narrowcast: nothing written: " << conversion.failure << '\n';
   if (conversion.model || arguments.json) print(conversion, arguments);
   return conversion.within_budget() ? kDone : kOverBudget;
@@ -112,6 +115,7 @@ Status verify_command(const Arguments& arguments) {
   const Verdict verdict = with_progress([&](const Progress& progress) {
     return verify(original, narrowed, samples, judging_of(arguments, progress));
   });
+  warn(verdict.warnings);
   print(verdict, arguments);
   return verdict.within_budget() ? kDone : kOverBudget;
 }

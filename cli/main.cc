@@ -117,7 +117,7 @@ class CommandLine {
     sub.add_flag("--weights-only", arguments_.weights_only, "Leave all arithmetic wide");
     sub.add_option("--search-samples", arguments_.search_samples,
                    "Search on this many samples, and only calibrate on the others")
-        ->check(CLI::PositiveNumber);
+        ->check(CLI::Range(1, INT32_MAX));
     add_repeatable(sub, "--keep", arguments_.keep, "PATTERN",
                    "Leave the nodes whose name, output or operator matches");
     sub.add_option("-o,--output", arguments_.output, "The ONNX file to write")->required();

@@ -23,6 +23,8 @@ struct Conversion {
   ModeErrors original_errors;
   size_t fitted_samples = 0;
   size_t held_out_samples = 0;
+  /// Those beyond the search's, which only widened the ranges.
+  size_t calibrating_samples = 0;
   /// How many times its measured error a plan was taken to have, for want of more samples.
   double margin = 1;
 

@@ -38,6 +38,7 @@ class Ranges {
 
   std::string to_bytes() const;
   Ranges merged(const Ranges& other) const;
+  size_t samples() const;
 
   struct State;
   const State& state() const { return *state_; }

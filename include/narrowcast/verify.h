@@ -37,6 +37,7 @@ struct Verdict {
   int64_t narrowed_bytes = 0;
   /// The share of the narrowed model's multiply-adds that have two narrow operands.
   double narrow_share = 0;
+  std::vector<std::string> warnings;
 
   bool within_budget() const { return errors.worst() <= budget; }
 };

@@ -10,7 +10,7 @@ import os
 import pathlib
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Literal, TypeVar
 
 from narrowcast import _core
 from narrowcast._arguments import (
@@ -28,6 +28,13 @@ from narrowcast._results import Conversion, Explanation, Verdict
 
 Format = Literal["fp16", "bf16", "int8", "fp8", "int4"]
 _SEARCH_SAMPLES_OF_A_DATASET = 512
+_Result = TypeVar("_Result", Conversion, Verdict)
+
+
+def _warned(result: _Result) -> _Result:
+    for warning in result.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return result
 
 
 def _shards(
@@ -69,9 +76,7 @@ def convert(
         data, more = to_samples(samples, loaded, carry, fixed), None
     request = to, goal, weights_only, patterns, search_samples or 0
     result = Conversion(_core.convert(loaded, data, *request, judging, more))
-    for warning in result.warnings:
-        warnings.warn(warning, stacklevel=2)
-    return result
+    return _warned(result)
 
 
 def verify(
@@ -93,14 +98,14 @@ def verify(
     judging = to_judging(original, budget, metric, threads)
     if isinstance(samples, Dataset):
         tally = _shards(samples, carry, fixed, threads).tally(first, second, metric)
-        return Verdict(tally.verdict(original, candidate, judging))
+        return _warned(Verdict(tally.verdict(original, candidate, judging)))
     data = to_samples(samples, original, carry, fixed)
-    return Verdict(_core.verify(original, candidate, data, judging))
+    return _warned(Verdict(_core.verify(original, candidate, data, judging)))
 
 
 def explain(
     model: ModelSource,
-    narrowed: ModelSource | Conversion | None = None,
+    narrowed: ModelSource | None = None,
     samples: SampleSource | Dataset | None = None,
     *,
     as_format: Format | None = None,

@@ -21,6 +21,16 @@ class ModelProto(Protocol):
 
 
 @runtime_checkable
+class Narrowed(Protocol):
+    """What `convert` returns."""
+
+    within_budget: bool
+
+    @property
+    def model(self) -> _core.Model: ...
+
+
+@runtime_checkable
 class CalibrationDataReader(Protocol):
     """ONNX Runtime's, which ends with None."""
 
@@ -36,7 +46,7 @@ class Dataset(Protocol):
 
 
 Path = str | os.PathLike[str]
-ModelSource = Path | bytes | ModelProto | _core.Model
+ModelSource = Path | bytes | ModelProto | _core.Model | Narrowed
 Feeds = Mapping[str, ArrayLike]
 SampleSource = Path | Feeds | Iterable[Feeds] | CalibrationDataReader
 Outputs = dict[str, NDArray[Any]]
@@ -73,18 +83,24 @@ def to_array(tensor: _core.Tensor) -> NDArray[Any]:
     return tensor.bytes().view(numpy_type(tensor.dtype)).reshape(tensor.shape)
 
 
-def to_model(source: ModelSource) -> _core.Model:
-    if isinstance(source, _core.Model):
+def plain_source(source: ModelSource) -> Path | bytes | _core.Model:
+    if isinstance(source, _core.Model | bytes | str | os.PathLike):
         return source
-    if isinstance(source, bytes):
-        return _core.Model.from_bytes(source)
-    if isinstance(source, str | os.PathLike):
-        return _core.Model.load(source)
     if isinstance(source, ModelProto):
-        return _core.Model.from_bytes(source.SerializeToString())
+        return source.SerializeToString()
+    if isinstance(source, Narrowed):
+        return source.model
     raise TypeError(
-        f"a model is a path, bytes, a Model or an onnx.ModelProto, not {type(source).__name__}"
+        "a model is a path, bytes, a Model, a Conversion or an onnx.ModelProto, not"
+        f" {type(source).__name__}; pass samples by keyword, as samples="
     )
+
+
+def to_model(source: ModelSource) -> _core.Model:
+    plain = plain_source(source)
+    if isinstance(plain, _core.Model):
+        return plain
+    return _core.Model.from_bytes(plain) if isinstance(plain, bytes) else _core.Model.load(plain)
 
 
 def port_names(model: _core.Model, side: str) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from narrowcast import _core
-from narrowcast._arguments import ModelProto, ModelSource, to_model
+from narrowcast._arguments import ModelSource, plain_source, to_model
 
 
 def _stamps(files: list[str]) -> list[tuple[int, int]]:
@@ -20,7 +20,7 @@ class Parcel:
     """
 
     def __init__(self, source: ModelSource) -> None:
-        self._source = source.SerializeToString() if isinstance(source, ModelProto) else source
+        self._source = plain_source(source)
         self._files: list[str] = []
         self._stamps: list[tuple[int, int]] = []
 
@@ -36,7 +36,9 @@ class Parcel:
     def __reduce__(self) -> tuple[Any, ...]:
         source = self._source
         if not all(map(os.path.exists, self._files)) or _stamps(self._files) != self._stamps:
-            raise _core.Error(f"{source!s} has changed since it was loaded, so it cannot be sent")
+            raise _core.Error(
+                f"{source!s} has changed or gone; a model given as bytes needs no file"
+            )
         if isinstance(source, _core.Model):
             source = source.to_bytes()
         elif isinstance(source, Path) and len(self._files) == 1:

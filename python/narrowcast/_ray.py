@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from narrowcast import _core
 from narrowcast._arguments import Feeds, Metric, port_names, to_judging, to_sample
 from narrowcast._parcel import Parcel
@@ -24,12 +26,22 @@ def _length(block: Block) -> int:
     return max(map(len, block.values()), default=0)
 
 
+def _dense(value: Any) -> Any:
+    """Arrow's nested lists arrive as arrays of arrays."""
+    is_nested = isinstance(value, np.ndarray) and value.dtype == object and value.ndim > 0
+    if not is_nested or len({np.shape(item) for item in value}) != 1:
+        return value
+    return np.stack([_dense(item) for item in value])
+
+
 def _rows(block: Block, first: int, numbers: list[int]) -> Rows:
-    return {n: {name: column[n - first] for name, column in block.items()} for n in numbers}
+    return {n: {name: _dense(column[n - first]) for name, column in block.items()} for n in numbers}
 
 
 def _samples(rows: Rows, model: _core.Model, fixed: dict[str, float]) -> _core.Samples:
     inputs = port_names(model, "inputs")
+    if len(inputs) == 1 and all(list(row) == ["data"] for row in rows.values()):
+        rows = {number: {inputs[0]: row["data"]} for number, row in rows.items()}  # from_numpy's.
     samples = [to_sample(row, inputs) for row in rows.values()]
     return _core.Samples.of(samples, model, _core.Feeding({}, fixed), list(rows))
 

@@ -68,6 +68,7 @@ class _Result:
         self.fast_error: float = self._fields["fast_error"]
         self.budget: float = self._fields["budget"]
         self.within_budget: bool = self._fields["within_budget"]
+        self.warnings: list[str] = self._fields["warnings"]
 
     def __repr__(self) -> str:
         return self._text.rstrip()
@@ -127,7 +128,6 @@ class Conversion(_Result):
         self.weight_share: float = fields.get("weight_share", 0.0)
         self.wide_nodes = [WideNode(**node) for node in fields.get("wide_nodes", ())]
         self.repairs = [Repair(**repair) for repair in fields.get("repairs", ())]
-        self.warnings: list[str] = fields["warnings"]
 
     @property
     def model(self) -> _core.Model:
@@ -140,7 +140,7 @@ class Conversion(_Result):
         notes = table(["Warning"], ([warning] for warning in self.warnings))
         if self.bytes_before is None or self.bytes_after is None:
             return table(["No model was made"], [[self.failure]]) + notes
-        sizes = f"{self.bytes_before / 1e6:.3g} MB to {self.bytes_after / 1e6:.3g} MB"
+        sizes = f"{self.bytes_before:,} to {self.bytes_after:,} bytes"
         summary = self.format, percent(self.narrow_share), percent(self.weight_share), sizes
         wide = (
             (node.tensor, node.op, percent(node.share), node.reason) for node in self.wide_nodes

@@ -64,7 +64,7 @@ class Inquiry {
     }
   }
 
-  void examine(const Evidence& sample, FunctionRef<void()> tick) {
+  void examine(const Calibration& ranges, const Evidence& sample, FunctionRef<void()> tick) {
     Trace trace(*precise_, original_.values.size(), sample.original_inputs, pool_);
     note_errors(trace, trace.run(*strict_, pairing_, sample.narrowed_inputs, false));
     const Values isolated = trace.run(*strict_, pairing_, sample.narrowed_inputs, true);
@@ -80,7 +80,7 @@ class Inquiry {
     const double whole = replay(0, ids_.size());
     check_estimates(harms, std::min(0.01 * whole, 1e-4), replay);
     confirm_worst(harms, replay);
-    const Diagnosis diagnosis(original_, trace, isolated);
+    const Diagnosis diagnosis(original_, trace, isolated, ranges);
     blame_the_start(harms, diagnosis);
 
     const double total = std::reduce(harms.begin(), harms.end());
@@ -240,7 +240,8 @@ std::vector<NodeFinding> blame(const ir::Module& original, const ir::Module& nar
   Inquiry inquiry(original, narrowed, evidence, pool);
   inquiry.weigh_build_up(evidence, narrowed);
   for (size_t done = 0; done < evidence.size(); ++done) {
-    inquiry.examine(evidence[done], [&] { progress("tracing the error", done, evidence.size()); });
+    inquiry.examine(ranges, evidence[done],
+                    [&] { progress("tracing the error", done, evidence.size()); });
   }
   return inquiry.findings(ranges);
 }

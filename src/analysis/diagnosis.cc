@@ -78,10 +78,12 @@ std::string readable(double number) {
                      fmt::group_digits(std::llround(std::abs(number))));
 }
 
-Diagnosis::Diagnosis(const ir::Module& original, const Trace& trace, const Values& isolated)
+Diagnosis::Diagnosis(const ir::Module& original, const Trace& trace, const Values& isolated,
+                     const Calibration& ranges)
     : module_(original),
       trace_(trace),
       isolated_(isolated),
+      ranges_(ranges),
       readers_(original.values.size()),
       index_arithmetic_(find_index_arithmetic(original)) {
   ir::for_each_node(original.graph, [&](const ir::Node& node) {
@@ -132,8 +134,9 @@ std::pair<Cause, std::string> Diagnosis::cause_of(const ir::Node& node,
 Diagnosis::Finding Diagnosis::overflow(const ir::Node& node, DType half) const {
   const double limit = limits_of(half).highest;
   const auto beyond = [&](ValueId id, std::string_view subject) -> Finding {
-    const double extreme = is_float(module_.dtype(id)) ? extreme_of(elements(id)) : 0;
-    if (std::abs(extreme) <= limit) return std::nullopt;
+    const double here = is_float(module_.dtype(id)) ? extreme_of(elements(id)) : 0;
+    if (std::abs(here) <= limit) return std::nullopt;
+    const double extreme = extreme_of(std::vector{here, ranges_[id].low, ranges_[id].high});
     return {{Cause::kOverflow, fmt::format("{} {}; {} ends at {}", subject, readable(extreme),
                                            format_name(half), readable(limit))}};
   };

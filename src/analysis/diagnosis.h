@@ -1,5 +1,6 @@
 #pragma once
 
+#include "analysis/calibration.h"
 #include "analysis/counterparts.h"
 #include "narrowcast/findings.h"
 
@@ -11,8 +12,10 @@ std::string readable(double number);
 /// Names the causes of the errors that nodes make in one sample.
 class Diagnosis {
  public:
-  /// All must outlive it. `isolated` holds each node's own result in the sample of `trace`.
-  Diagnosis(const ir::Module& original, const Trace& trace, const Values& isolated);
+  /// All must outlive it. `isolated` holds each node's own result in the sample of `trace`, and
+  /// `ranges` cover all samples.
+  Diagnosis(const ir::Module& original, const Trace& trace, const Values& isolated,
+            const Calibration& ranges);
 
   /// `nonlinear` says that the node does far more harm than the size of its error explains.
   std::pair<Cause, std::string> cause_of(const ir::Node& node, const Counterpart& counterpart,
@@ -42,6 +45,7 @@ class Diagnosis {
   const ir::Module& module_;
   const Trace& trace_;
   const Values& isolated_;
+  const Calibration& ranges_;
   std::vector<std::vector<const ir::Node*>> readers_;
   std::vector<bool> index_arithmetic_;
 };

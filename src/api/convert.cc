@@ -155,14 +155,18 @@ void check_convertible(const Model& model) { refuse_tosa(model, "converted"); }
 Conversion convert(const Model& original, const Samples& samples, const Request& request,
                    const Judging& judging, const RangeSource& more) {
   check_convertible(original);
-  Conversion result;
-  if (more || request.search_samples == 0 || request.search_samples >= samples.size()) {
-    result = search(original, samples, request, judging, more);
-  } else {
-    const std::pair<Samples, Samples> parts = samples.split(request.search_samples);
-    result = search(original, parts.first, request, judging,
-                    [&](const Model& model) { return Ranges::of(model, parts.second, judging); });
-  }
+  const bool splits =
+      !more && request.search_samples > 0 && request.search_samples < samples.size();
+  const auto parts = splits ? std::optional(samples.split(request.search_samples)) : std::nullopt;
+  size_t others = 0;
+  const RangeSource counted = [&](const Model& model) {
+    Ranges ranges = parts ? Ranges::of(model, parts->second, judging) : more(model);
+    others = ranges.samples();
+    return ranges;
+  };
+  Conversion result = search(original, parts ? parts->first : samples, request, judging,
+                             parts || more ? counted : nullptr);
+  result.calibrating_samples = others;
   result.sources = source_files({&original, 1}, samples);
   return result;
 }

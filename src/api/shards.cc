@@ -96,7 +96,7 @@ Ranges Ranges::of(const Model& model, const Samples& samples, const Judging& jud
     const std::vector<Tensor> inputs = samples.load(index);
     with_context(samples.label(index), [&] { precise->run(inputs, pool, &seen); });
   }
-  State state;
+  State state{.samples = samples.size()};
   for (ir::ValueId id = 0; std::cmp_less(id, module.values.size()); ++id) {
     if (seen[id].reached && !module.constant(id))
       state.by_name[module.values[id].name].merge(seen[id]);
@@ -111,8 +111,11 @@ std::string Ranges::to_bytes() const { return encode(*state_); }
 Ranges Ranges::merged(const Ranges& other) const {
   State all = *state_;
   for (const auto& [name, statistics] : other.state_->by_name) all.by_name[name].merge(statistics);
+  all.samples += other.samples();
   return Ranges(std::move(all));
 }
+
+size_t Ranges::samples() const { return state_->samples; }
 
 std::vector<analysis::Statistics> ranges_from(const RangeSource& source, ir::Module module) {
   // Ids do not survive a file, but names do, if each value has its own.

@@ -34,8 +34,9 @@ struct Tally::State {
 struct Ranges::State {
   /// Of the values that samples have reached.
   std::map<std::string, analysis::Statistics> by_name;
+  size_t samples = 0;
 
-  auto fields() { return std::tie(by_name); }
+  auto fields() { return std::tie(by_name, samples); }
 };
 
 /// For each of `module`'s values, by id, what `source` has seen of it.

@@ -182,6 +182,12 @@ Verdict conclude(const Tally::State& tally, const Model& original, const Model& 
     verdict.outputs.push_back(
         {original.outputs()[i].name, errors, worse.details(), worse.worst_label()});
   }
+  if (&original.module() == &narrowed.module() && format_of(original) != Format::kAuto &&
+      !original.module().is_tosa()) {
+    verdict.warnings.emplace_back(
+        "this model is narrow already, and is judged against its own weights; to measure what "
+        "narrowing it cost, give the original first");
+  }
   return verdict;
 }
 

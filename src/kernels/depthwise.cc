@@ -44,60 +44,67 @@ struct Pixels {
   }
 };
 
-// Each input is loaded once, for all the pixels that read it. With no `Taps`, the kernel's size,
-// stride and dilation are the run's, and inputs are loaded for each.
+// Adds one line's share to a run's sums. Each input is loaded once, for all the pixels that read
+// it. Bit x of `inside` says that input x is no padding.
+template <class Image, int Taps, int Stride>
+HWY_INLINE void add_line(const Run& run, const typename Image::Element* from, const float* weights,
+                         uint32_t inside, auto lanes, VF* sums) {
+  VF taps[Taps];
+#pragma GCC unroll 8
+  for (int tap = 0; tap < Taps; ++tap) taps[tap] = load(weights + (tap * run.width));
+#pragma GCC unroll 32
+  for (int x = 0; x < ((kRunPixels - 1) * Stride) + Taps; ++x, from += run.channels) {
+    if ((inside >> x & 1) == 0) continue;
+    const VF input = Image::centred(from, splat(run.zero_point), lanes);
+#pragma GCC unroll 8
+    for (int pixel = 0; pixel < kRunPixels; ++pixel) {
+      const int tap = x - (pixel * Stride);
+      if (tap >= 0 && tap < Taps) sums[pixel] = hn::MulAdd(input, taps[tap], sums[pixel]);
+    }
+  }
+}
+
+// The same for any kernel, with a load for each product.
+template <class Image, bool Inside>
+HWY_INLINE void add_any_line(const Run& run, const typename Image::Element* from,
+                             const float* weights, auto lanes, VF* sums) {
+  for (int64_t tap = 0; tap < run.taps; ++tap) {
+    const VF weight = load(weights + (tap * run.width));
+#pragma GCC unroll 8
+    for (int pixel = 0; pixel < kRunPixels; ++pixel) {
+      const int64_t x = (pixel * run.stride) + (tap * run.dilation);
+      if (!Inside && (run.start + x < 0 || run.start + x >= run.length)) continue;
+      const VF input = Image::centred(from + (x * run.channels), splat(run.zero_point), lanes);
+      sums[pixel] = hn::MulAdd(input, weight, sums[pixel]);
+    }
+  }
+}
+
+// With no `Taps`, the kernel's size, stride and dilation are the run's.
 template <class Image, int Taps, int Stride, bool Inside>
 void filter_run(const Run& given) {
-  const Run run = given;
-  using Element = typename Image::Element;
-  constexpr int kInputs = ((kRunPixels - 1) * Stride) + Taps;
-  const VF zero_point = splat(run.zero_point);
-  const auto is_inside = [&](int64_t x) {
-    return Inside || static_cast<uint64_t>(run.start + x) < static_cast<uint64_t>(run.length);
-  };
+  const Run run = given;  // A copy, which no store can change.
   const auto before = [&](int64_t x) {
-    return (1U << std::clamp<int64_t>(x - run.start, 0, kInputs)) - 1;
+    return (1U << std::clamp<int64_t>(x - run.start, 0, 31)) - 1;
   };
-  const uint32_t inside = before(run.length) & ~before(0);
+  const uint32_t inside = Inside ? UINT32_MAX : before(run.length) & ~before(0);
   for_each_vector(run.columns, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
     VF sums[kRunPixels];
 #pragma GCC unroll 8
     for (VF& sum : sums) sum = hn::Zero(kF);
     for (const Source& source : run.sources) {
-      const Element* from = reinterpret_cast<const Element*>(run.image) +
-                            (source.offset + (run.start * run.channels) + i);
+      const auto* from = reinterpret_cast<const Image::Element*>(run.image) +
+                         (source.offset + (run.start * run.channels) + i);
       const float* weights = run.weights + (source.first_tap * run.width) + i;
       if constexpr (Taps > 0) {
-        VF taps[Taps];
-#pragma GCC unroll 8
-        for (int tap = 0; tap < Taps; ++tap) taps[tap] = load(weights + (tap * run.width));
-#pragma GCC unroll 32
-        for (int x = 0; x < kInputs; ++x, from += run.channels) {
-          if (!Inside && (inside >> x & 1) == 0) continue;
-          const VF input = Image::centred(from, zero_point, lanes);
-#pragma GCC unroll 8
-          for (int pixel = 0; pixel < kRunPixels; ++pixel) {
-            const int tap = x - (pixel * Stride);
-            if (tap >= 0 && tap < Taps) sums[pixel] = hn::MulAdd(input, taps[tap], sums[pixel]);
-          }
-        }
+        add_line<Image, Taps, Stride>(run, from, weights, inside, lanes, sums);
       } else {
-        for (int64_t tap = 0; tap < run.taps; ++tap) {
-          const VF weight = load(weights + (tap * run.width));
-#pragma GCC unroll 8
-          for (int pixel = 0; pixel < kRunPixels; ++pixel) {
-            const int64_t x = (pixel * run.stride) + (tap * run.dilation);
-            if (!is_inside(x)) continue;
-            const VF input = Image::centred(from + (x * run.channels), zero_point, lanes);
-            sums[pixel] = hn::MulAdd(input, weight, sums[pixel]);
-          }
-        }
+        add_any_line<Image, Inside>(run, from, weights, lanes, sums);
       }
     }
 #pragma GCC unroll 8
-    for (int pixel = 0; pixel < kRunPixels; ++pixel) {
+    for (int pixel = 0; pixel < kRunPixels; ++pixel)
       store(sums[pixel], run.sums + (pixel * run.width) + i);
-    }
   });
 }
 

@@ -20,8 +20,8 @@ struct Finisher::Pipes {
   struct Scale {
     HWY_INLINE Scale(const Finisher& f, int64_t row, int64_t i)
         : scale(load(f.scales_ + i)), bias(load(f.bias_ + i)), offset(load(f.offsets_ + i)) {
-      if constexpr (Snap) snap = *f.e_.snap;
-      if constexpr (std::is_same_v<Residual, uint8_t>) map = *f.e_.residual_map;
+      if constexpr (Snap) snap = f.e_.snap.value_or(snap);
+      if constexpr (std::is_same_v<Residual, uint8_t>) map = f.e_.residual_map.value_or(map);
       if constexpr (!std::is_void_v<Residual>) {
         stride = f.residual_.stride;
         residual = f.residual_.data + (row * stride) + (i * sizeof(Residual));

@@ -89,6 +89,10 @@ void multiply_tile(const Tile& tile) {
   const auto* weights = reinterpret_cast<const float*>(tile.weights);
   Stream first = tile.upcoming[0];
   Stream second = tile.upcoming[1];
+  const auto fetch = [&]() __attribute__((always_inline)) {
+    __builtin_prefetch(std::exchange(first.data, first.data + first.step), 0, 2);
+    __builtin_prefetch(std::exchange(second.data, second.data + second.step), 0, 2);
+  };
   const std::byte* rows[Rows];
 #pragma GCC unroll 8
   for (int row = 0; row < Rows; ++row) rows[row] = tile.rows[row];
@@ -96,10 +100,7 @@ void multiply_tile(const Tile& tile) {
       tile, [&](int64_t offset, int64_t count) HWY_ATTR __attribute__((always_inline)) {
         for (const int64_t end = offset + (4 * count); offset < end; offset += 4) {
           // The tallest tiles are short of loads, and of registers for addresses.
-          if constexpr (Rows <= kTileRows) {
-            __builtin_prefetch(std::exchange(first.data, first.data + first.step), 0, 2);
-            __builtin_prefetch(std::exchange(second.data, second.data + second.step), 0, 2);
-          }
+          if constexpr (Rows <= kTileRows) fetch();
           VF panel[Vectors];
 #pragma GCC unroll 8
           for (int v = 0; v < Vectors; ++v) panel[v] = load(weights + (v * kLanes));

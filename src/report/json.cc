@@ -62,6 +62,7 @@ Json object_of(const Verdict& verdict) {
                  {"bytes_before", verdict.original_bytes},
                  {"bytes_after", verdict.narrowed_bytes},
                  {"narrow_share", verdict.narrow_share},
+                 {"warnings", verdict.warnings},
                  {"outputs", outputs}});
   return object;
 }
@@ -114,6 +115,7 @@ std::string to_json(const Conversion& conversion) {
                  {"original_error", conversion.original_errors.worst()},
                  {"fitted_samples", conversion.fitted_samples},
                  {"held_out_samples", conversion.held_out_samples},
+                 {"calibrating_samples", conversion.calibrating_samples},
                  {"warnings", conversion.warnings}});
   if (!conversion.model) {
     object["failure"] = conversion.failure;

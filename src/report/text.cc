@@ -160,7 +160,10 @@ std::string to_text(const Conversion& conversion) {
       error_row(conversion.errors, conversion.budget) +
       row("samples",
           fmt::format("{} fitted, with a margin of {:.2f} times; {} held out",
-                      conversion.fitted_samples, conversion.margin, conversion.held_out_samples));
+                      conversion.fitted_samples, conversion.margin, conversion.held_out_samples) +
+              (conversion.calibrating_samples > 0
+                   ? fmt::format("; {} more for the ranges", conversion.calibrating_samples)
+                   : ""));
   if (narrowing.format == "unchanged") {
     return row("format", "unchanged: the original does best here, within the budget") + measured;
   }

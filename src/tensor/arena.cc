@@ -118,7 +118,8 @@ Tensor WeightSlabs::empty(const Shape& shape) {
   const int64_t bytes = round_up(shape.elements(), kCacheLine);
   WeightSlabs* slabs = current_slabs;
   // A small model should not pay for a huge page.
-  if (!slabs || bytes > kSlabBytes / 4 || (slabs->total_ += bytes) < kHugePage / 2) {
+  if (slabs) slabs->total_ += bytes;
+  if (!slabs || bytes > kSlabBytes / 4 || slabs->total_ < kHugePage / 2) {
     return Tensor::empty(DType::kU8, shape);
   }
   if (!slabs->slab_ || slabs->used_ + bytes > kSlabBytes) {

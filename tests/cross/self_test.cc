@@ -15,6 +15,7 @@ std::string onnx_io::to_text(const ir::Module&, int64_t) { fail("this build cann
 namespace {
 
 // The emulator has all of Arm's instructions, but Highway 1.3 does not see its dot products.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it only stores a number.
 const bool kUsesEveryTarget = (hwy::SetSupportedTargetsForTest(HWY_ALL_NEON), true);
 
 FOR_EACH_INSTRUCTION_SET(SelfTest);

@@ -59,7 +59,7 @@ def files(tmp_path, monkeypatch):
 )
 def test_commands(page):
     for line in commands_in(page):
-        command(*shlex.split(line, comments=True))
+        command(*shlex.split(line.partition(" > ")[0], comments=True))
 
 
 @pytest.mark.parametrize("name", COMMANDS)

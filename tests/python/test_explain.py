@@ -205,3 +205,9 @@ def test_overflow_in_a_file_from_onnx_runtime(keep_io_types):
 def test_one_subject_is_needed(options):
     with pytest.raises(narrowcast.Error, match="either"):
         explain(mlp(), **options)
+
+
+def test_an_overflow_is_given_at_its_worst_over_all_samples():
+    samples = [{"x": np.float32([300 + 100 * i])} for i in range(8)]
+    why = narrowcast.explain(build("y = Mul(x, x)", samples[0]), samples=samples, as_format="fp16")
+    assert "reaches 1,000,000" in why.causes[0].detail

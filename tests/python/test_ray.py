@@ -5,6 +5,7 @@ import os
 import pickle
 
 import numpy as np
+import pyarrow
 import pytest
 
 import narrowcast
@@ -96,6 +97,20 @@ def test_calibration_covers_every_row_when_a_worker_dies(tmp_path):
     shared, local, alone = ((tmp_path / name).read_bytes() for name in sources)
     assert (tmp_path / "died").exists()
     assert shared == local != alone
+
+
+@pytest.mark.parametrize("form", ["array", "nested lists"])
+def test_rows_as_ray_reads_them(form):
+    x = normal(9, 2, 32)
+    rows = (
+        ray.data.from_numpy(x)
+        if form == "array"
+        else ray.data.from_arrow(pyarrow.table({"x": x.tolist()}))
+    )
+    assert_same_verdict(
+        narrowcast.verify(MODEL, samples=rows),
+        narrowcast.verify(MODEL, samples=[{"x": row} for row in x]),
+    )
 
 
 def test_a_bad_row_is_named():

@@ -136,3 +136,10 @@ def test_convert_holds_a_metric_to_its_budget(metric, budget, by_hand, tmp_path)
 def test_a_bad_metric_is_reported(verb, metric, error, words):
     with pytest.raises(error, match=words):
         verb(mlp().SerializeToString(), samples=mlp_samples(), metric=metric)
+
+
+def test_a_narrow_model_alone_is_warned_of():
+    result = narrowcast.convert(mlp(), mlp_samples(), to="int8")
+    assert not narrowcast.verify(mlp(), result, mlp_samples()).warnings
+    with pytest.warns(UserWarning, match="give the original first"):
+        narrowcast.verify(result, samples=mlp_samples())

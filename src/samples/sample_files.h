@@ -1,0 +1,21 @@
+#pragma once
+
+#include "narrowcast/samples.h"
+
+// Finds the files that hold samples, and reads them.
+namespace narrowcast {
+
+bool is_carried(const Port& port, const Feeding& feeding);
+
+/// The inputs that every sample must hold.
+std::vector<Port> required(std::vector<Port> inputs, const Feeding& feeding);
+
+/// In order: the NumPy files and test_data_set folders in `folder` that could hold `inputs`.
+std::vector<std::filesystem::path> sample_files(const std::filesystem::path& folder,
+                                                const std::vector<Port>& inputs);
+
+/// The arrays in one of those, or in a stacked file.
+NamedTensors read_sample(const std::filesystem::path& path, const std::vector<Port>& inputs,
+                         const Feeding& feeding);
+
+}  // namespace narrowcast

@@ -29,16 +29,17 @@ thread_local WeightSlabs* current_slabs = nullptr;
 int power_for(int64_t bytes) { return std::bit_width<uint64_t>(std::max(bytes, kCacheLine) - 1); }
 
 // Aligned by hand: glibc's aligned_alloc cannot reuse a block of the same size that it has freed,
-// so a process that reads sample after sample would keep growing.
-std::shared_ptr<void> allocate_on_heap(int64_t bytes) {
-  const int64_t alignment = bytes >= kHugePage ? kHugePage : kCacheLine;
+// so a process that reads sample after sample would keep growing. Only the part that is sure to be
+// `used` gets huge pages.
+std::shared_ptr<void> allocate_on_heap(int64_t bytes, int64_t used) {
+  const int64_t alignment = used >= kHugePage ? kHugePage : kCacheLine;
   size_t space = bytes + alignment;
   void* storage = std::malloc(space);
   if (storage == nullptr) fail("there is not enough memory for a tensor of {} bytes", bytes);
   std::shared_ptr<void> owner(storage, std::free);
   std::align(alignment, bytes, storage, space);
   // Weights are read from end to end on every run, which is slow through small pages.
-  if (bytes >= kHugePage) madvise(storage, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  if (used >= kHugePage) madvise(storage, used / kHugePage * kHugePage, MADV_HUGEPAGE);
   return {std::move(owner), storage};
 }
 
@@ -57,7 +58,7 @@ Arena::Scope::Scope(Arena* arena) : outer_(std::exchange(current, arena)) {}
 Arena::Scope::~Scope() { current = outer_; }
 
 std::shared_ptr<void> Arena::allocate(int64_t bytes) {
-  if (current == nullptr) return allocate_on_heap(bytes);
+  if (current == nullptr) return allocate_on_heap(bytes, bytes);
   const int power = power_for(bytes);
   auto& buffers = current->buffers_[power];
   for (Buffer& buffer : buffers) {
@@ -68,7 +69,8 @@ std::shared_ptr<void> Arena::allocate(int64_t bytes) {
     return buffer.storage;
   }
   if (buffers.size() == kMostBuffersOfOneSize) buffers.clear();
-  return buffers.emplace_back(Buffer{allocate_on_heap(int64_t{1} << power), current->run_}).storage;
+  return buffers.emplace_back(Buffer{allocate_on_heap(int64_t{1} << power, bytes), current->run_})
+      .storage;
 }
 
 Arena::Buffer* Arena::buffer_of(const Tensor& tensor) {
@@ -124,7 +126,7 @@ Tensor WeightSlabs::empty(const Shape& shape) {
   }
   if (!slabs->slab_ || slabs->used_ + bytes > kSlabBytes) {
     malloc_trim(0);  // A slab reuses nothing that the heap has freed.
-    slabs->slab_ = allocate_on_heap(kSlabBytes);
+    slabs->slab_ = allocate_on_heap(kSlabBytes, kSlabBytes);
     slabs->used_ = 0;
   }
   const int64_t offset = std::exchange(slabs->used_, slabs->used_ + bytes);

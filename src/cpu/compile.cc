@@ -41,6 +41,8 @@ void pack_weights(Module& module) {
 }  // namespace
 
 void lower(Module& module, Rounding rounding) {
+  std::vector<DType> declared;
+  for (const ir::Value& value : module.values) declared.push_back(value.type.dtype);
   widen(module, DType::kF32, rounding);
   passes::run(module, {
                           {"fuse fixed point", fuse_fixed_point},
@@ -51,7 +53,8 @@ void lower(Module& module, Rounding rounding) {
                           {"make codes unsigned", make_codes_unsigned},
                           {"merge duplicates", passes::merge_duplicates},
                           {"pool codes", pool_codes},
-                          {"fuse activations", fuse_activations},
+                          {"fuse activations",
+                           [&](Module& lowered) { fuse_activations(lowered, declared); }},
                           {"fuse normalizations", fuse_normalizations},
                           {"fuse attention", fuse_attention},
                           {"fuse products", fuse_products},
@@ -69,7 +72,7 @@ void lower(Module& module, Rounding rounding) {
 std::unique_ptr<runtime::Program> compile_integers_only(Module module, Rounding rounding) {
   widen(module, DType::kF64, rounding);
   passes::run(module, {{"fuse fixed point", fuse_fixed_point},
-                       {"expand", expand},
+                       {"expand", [](Module& widened) { expand(widened); }},
                        {"fold constants", passes::fold_constants}});
   pack_weights(module);
   return std::make_unique<runtime::Program>(module, &kernel_for);

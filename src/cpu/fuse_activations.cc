@@ -13,7 +13,7 @@ using kernels::Unary;
 // Matches the factor that gates x in x * gate(x).
 class Gate {
  public:
-  Gate(const Rewriter& rw, ValueId x) : rw_(rw), x_(x) {}
+  Gate(const Rewriter& rw, ValueId x, double tolerance) : rw_(rw), x_(x), tolerance_(tolerance) {}
 
   std::optional<Unary> match(ValueId gate, double coefficient) const {
     const Node* sigmoid = rw_.producer(gate, Op::Sigmoid);
@@ -29,6 +29,10 @@ class Gate {
   }
 
  private:
+  bool is_about(double value, double expected) const {
+    return std::abs(value - expected) <= tolerance_ * std::abs(expected);
+  }
+
   // y, if `value` is op(y, scalar).
   ValueId operand_with(ValueId value, Op op, double scalar) const {
     const auto split = split_scalar(rw_, rw_.producer(value, op));
@@ -41,16 +45,29 @@ class Gate {
            monomial.factors == ValueIds(exponent, x_);
   }
 
-  // sqrt(2 / pi) * (x + 0.044715 * x^3)
+  // sqrt(2 / pi) * (x + 0.044715 * x^3), or that of a clipped x with x taken out as a factor.
   bool is_gelu_cubic(ValueId value) const {
+    constexpr double kCubic = 0.044715;
+    const double slope = std::sqrt(2 / std::numbers::pi);
     const Monomial outer = monomial_of(rw_, value);
-    if (outer.factors.size() != 1 ||
-        !is_about(outer.coefficient, std::sqrt(2 / std::numbers::pi))) {
-      return false;
+    if (outer.factors.size() == 2 && outer.coefficient == 1 &&
+        is_clipped_far_out(outer.factors[1])) {
+      const ValueId square = operand_with(outer.factors[0], Op::Add, slope);
+      return square != kAbsent &&
+             Gate(rw_, outer.factors[1], tolerance_).is_power(square, slope * kCubic, 2);
     }
+    if (outer.factors.size() != 1 || !is_about(outer.coefficient, slope)) return false;
     const Node* sum = rw_.producer(outer.factors[0], Op::Add);
     if (!sum || (sum->inputs[0] != x_ && sum->inputs[1] != x_)) return false;
-    return is_power(sum->inputs[sum->inputs[0] == x_ ? 1 : 0], 0.044715, 3);
+    return is_power(sum->inputs[sum->inputs[0] == x_ ? 1 : 0], kCubic, 3);
+  }
+
+  // As the repair for fp16 leaves it. Beyond such bounds the tanh is 1 or -1 in fp32 anyway.
+  bool is_clipped_far_out(ValueId value) const {
+    constexpr double kFar = 5.25;
+    const auto below = split_scalar(rw_, rw_.producer(value, Op::Minimum));
+    const auto above = split_scalar(rw_, below ? rw_.producer(below->first, Op::Maximum) : nullptr);
+    return below && above && above->first == x_ && below->second >= kFar && above->second <= -kFar;
   }
 
   // coefficient * clip(x * slope + offset, 0, top), if that is clip(x / 6 + 1 / 2, 0, 1).
@@ -63,14 +80,23 @@ class Gate {
 
   const Rewriter& rw_;
   ValueId x_;
+  double tolerance_;
 };
 
-bool fuse(Rewriter& rw, Node& node) {
+// How closely a constant is written: by exporters in fp32, and by rounding in the 16-bit types.
+double tolerance_of(DType declared) {
+  return declared == DType::kBF16 ? 0x1p-8 : declared == DType::kF16 ? 0x1p-11 : 1e-6;
+}
+
+bool fuse(Rewriter& rw, Node& node, std::span<const DType> declared) {
   if (rw.module().dtype(node.output()) != DType::kF32) return false;
+  const double tolerance =
+      tolerance_of(node.output() < std::ssize(declared) ? declared[node.output()] : DType::kF32);
   const Monomial product = monomial_of(rw, node);
   for (size_t side = 0; side < 2 && product.factors.size() == 2; ++side) {
     const ValueId x = product.factors[side];
-    if (const auto function = Gate(rw, x).match(product.factors[1 - side], product.coefficient)) {
+    if (const auto function =
+            Gate(rw, x, tolerance).match(product.factors[1 - side], product.coefficient)) {
       rw.emit(
           {.op = Op::FusedActivation, .inputs = {x}, .outputs = node.outputs, .plan = *function});
       return true;
@@ -116,6 +142,8 @@ bool simplify_power(Rewriter& rw, Node& node) {
 
 void simplify_arithmetic(Module& module) { Rewriter::apply(module, &simplify_power); }
 
-void fuse_activations(Module& module) { Rewriter::apply(module, &fuse); }
+void fuse_activations(Module& module, std::span<const DType> declared) {
+  Rewriter::apply(module, [&](Rewriter& rw, Node& node) { return fuse(rw, node, declared); });
+}
 
 }  // namespace narrowcast::cpu

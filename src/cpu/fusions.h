@@ -19,8 +19,10 @@ void make_codes_unsigned(Module& module);
 /// A quantisation moves before a MaxPool, and cancels against its own inverse.
 void pool_codes(Module& module);
 
-/// GELU, SiLU and HardSwish become FusedActivation, whose plan is a kernels::Unary.
-void fuse_activations(Module& module);
+/// GELU, SiLU and HardSwish become FusedActivation, whose plan is a kernels::Unary. By id, values
+/// had the `declared` types before they were widened, to which their constants may have been
+/// rounded.
+void fuse_activations(Module& module, std::span<const DType> declared);
 
 /// LayerNorm and RMSNorm over the last axis become FusedNorm: a kernels::Normalization.
 void fuse_normalizations(Module& module);

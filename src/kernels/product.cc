@@ -33,7 +33,7 @@ class Product {
         element_bytes_(size_of(rows.dtype)),
         tile_rows_(tile_rows(round_up(weights.columns, kLanes))),
         single_row_(rows.rows == 1 && weights.scheme == Scheme::kFloat),
-        widens_(weights.cell_bytes() < 4 && !single_row_) {
+        widens_(weights.cell_bytes() < 4) {
     const int64_t tiles = divide_up(rows.rows, tile_rows_);
     blocks_ = divide_up(rows.rows, kMostBlockRows);
     // Threads share out the rows, which leaves each one's results in its cache for the next
@@ -47,8 +47,7 @@ class Product {
     // A widened slice is best kept to the first-level cache, unless many rows would add to their
     // sums.
     const int64_t slice = widens_ && rows.rows < 48 ? Panels::kLongestBlock : kSliceSteps;
-    const int64_t slices =
-        single_row_ ? 1 : std::max<int64_t>(1, divide_up(weights.steps(), slice));
+    const int64_t slices = std::max<int64_t>(1, divide_up(weights.steps(), slice));
     slice_steps_ =
         round_up(divide_up(weights.steps(), slices), std::max<int64_t>(weights.block, 1));
   }
@@ -69,21 +68,42 @@ class Product {
     const int64_t column = panel % panels_per_group_ * kPanelWidth;
     const int64_t columns = std::min(kPanelWidth, weights_.columns - column);
     const int64_t width = round_up(columns, kLanes);
-    const int64_t steps = weights_.steps();
     const int64_t start = group * weights_.segment_length;
     const std::byte* data = static_cast<const std::byte*>(rows_.data) + (start * element_bytes_);
     const std::byte* packed =
-        weights_.data + (group * group_bytes_) + (column * weights_.column_bytes(steps));
+        weights_.data + (group * group_bytes_) + (column * weights_.column_bytes(weights_.steps()));
     const Finisher finisher(epilogue_, rows_.rows, (group * weights_.columns) + column, columns,
                             weights_.column_sums, rows_.zero_point);
+    if (single_row_) {
+      run_lone_row(data + (rows_.row_offset(0) * element_bytes_), packed, width, finisher);
+    } else {
+      run_block(data, first_row, end_row - first_row, packed, width, finisher);
+    }
+  }
 
+ private:
+  void run_lone_row(const std::byte* row, const std::byte* packed, int64_t width,
+                    const Finisher& finisher) const {
+    HWY_ALIGN float sums[kPanelWidth];
+    lone_row_kernel(width)({.rows = &row,
+                            .segment = rows_.segments.data(),
+                            .segment_steps = weights_.segment_steps(),
+                            .steps = weights_.steps(),
+                            .weights = packed,
+                            .block = weights_.block,
+                            .sums = sums});
+    finisher.finish(sums, width, 0, 1);
+  }
+
+  HWY_NOINLINE void run_block(const std::byte* data, int64_t first_row, int64_t count,
+                              const std::byte* packed, int64_t width,
+                              const Finisher& finisher) const {
+    const int64_t steps = weights_.steps();
     HWY_ALIGN float sums[(kMostBlockRows + 1) * kPanelWidth];
     HWY_ALIGN float widened[kSliceSteps * kPanelWidth];
-    Tile tile{.segment_steps = weights_.segment_steps(), .block = weights_.block};
-    const int64_t count = end_row - first_row;
+    Tile tile{.segment_steps = weights_.segment_steps()};
     const std::byte* starts[kMostBlockRows + 1];
     find_starts(data, first_row, count, starts);
-    const TileKernel lone = single_row_ ? lone_row_kernel(width) : nullptr;
     const TileKernels& kernels = tile_kernels(weights_.scheme, width);
     // A short tile ends before memory can answer.
     const int64_t lead = steps < 48 ? kRowsFinishedTogether : 0;
@@ -105,7 +125,7 @@ class Product {
         tile.sums = sums + ((slice_steps_ == steps ? row - finished : row) * width);
         lookahead.assign(tile, starts[row + height - 1] + ahead);
         if (step == steps) finisher.prefetch(first_row + row + lead, height);
-        (lone ? lone : kernels[height])(tile);
+        kernels[height](tile);
         row += height;
         if (step < steps || (row - finished < kRowsFinishedTogether && row < count)) continue;
         finisher.finish(sums + (slice_steps_ == steps ? 0 : finished * width), width,
@@ -115,7 +135,6 @@ class Product {
     } while (step < steps);
   }
 
- private:
   const std::byte* widen(const std::byte* packed, int64_t steps, int64_t width, float* to) const {
     if (weights_.block > 0) {
       (is_nibble(weights_.dtype) ? widen_blocks<true> : widen_blocks<false>)(packed, weights_.block,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <string_view>
 
@@ -10,7 +11,7 @@ namespace narrowcast::passes {
 
 struct Pass {
   std::string_view name;
-  void (*run)(ir::Module&);
+  std::function<void(ir::Module&)> run;
 };
 
 /// Runs each pass, removes the dead code that it leaves, and verifies the result, so that a

@@ -62,7 +62,7 @@ TEST(RandomGraphs, FastAgreesWithStrict) {
 }
 
 // Fusions are not here: what they make has no precise mode, and is held to strict mode above.
-constexpr passes::Pass kPasses[] = {
+constexpr std::pair<std::string_view, void (*)(ir::Module&)> kPasses[] = {
     {"dead code", passes::eliminate_dead_code},
     {"fold constants", passes::fold_constants},
     {"fold eagerly", passes::fold_constants_eagerly},
@@ -80,7 +80,8 @@ TEST(RandomGraphs, EveryPassKeepsPreciseResults) {
   for_each_graph([](const RandomGraph& graph, uint64_t seed) {
     RandomGraph after = graph;
     for (size_t step = 0; step < std::size(kPasses); ++step) {
-      const passes::Pass& pass = kPasses[(seed + step) % std::size(kPasses)];
+      const auto& [name, run] = kPasses[(seed + step) % std::size(kPasses)];
+      const passes::Pass pass{name, run};
       const RandomGraph before = after;
       passes::run(after.module, {pass});
       AssertionResult result =

@@ -28,6 +28,10 @@ ENDINGS = {
     "tanh gelu": """a = Pow(p, three) b = Mul(a, cubic) c = Add(p, b) d = Mul(c, slope)
         e = Tanh(d) f = Add(e, one) g = Mul(p, half) y = Mul(g, f)""",
 }
+for name, bound in {"clipped gelu": "six", "not clipped gelu": "one"}.items():
+    ENDINGS[name] = f"""n = Neg({bound}) q = Clip(p, n, {bound}) a = Mul(q, q) k = Mul(cubic, slope)
+        b = Mul(a, k) c = Add(b, slope) d = Mul(c, q) e = Tanh(d) f = Add(e, one) g = Mul(p, half)
+        y = Mul(g, f)"""
 CENTRE = "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m)"
 DIVIDE = "s = Pow(d, two) v = ReduceMean<axes=[-1]>(s) e = Add(v, eps) r = Sqrt(e) n = Div(d, r)"
 

@@ -62,7 +62,8 @@ class CommandLine {
     sub.footer("Example: narrowcast " + name + " " + example);
     sub.callback([this, command] { command_ = command; });
     sub.add_flag("--json", arguments_.json, "Print the result as JSON");
-    sub.add_option("--threads", arguments_.threads, "Threads to use (default: all processors)");
+    sub.add_option("--threads", arguments_.threads,
+                   "Threads to use (default: all that it may use)");
     sub.add_option("--isa", arguments_.isa, "Vector instruction set (default: the best here)");
     if (command != operators_command && command != kernels_command) {
       sub.add_option("model", arguments_.model,

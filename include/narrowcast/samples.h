@@ -52,6 +52,8 @@ class Samples {
 
   /// The sample in the order, types and shapes of the model's inputs. Fails if it does not fit.
   std::vector<Tensor> load(size_t index) const;
+  /// The same for a sample and its repeats.
+  size_t fingerprint(size_t index) const;
 
  private:
   struct Entry {

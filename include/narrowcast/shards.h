@@ -33,7 +33,9 @@ class Tally {
 /// The range of each of a model's values so far, in precise mode.
 class Ranges {
  public:
-  static Ranges of(const Model& model, const Samples& samples, const Judging& judging = {});
+  /// Samples whose fingerprints are among `skipped` do not count.
+  static Ranges of(const Model& model, const Samples& samples, const std::vector<size_t>& skipped,
+                   const Judging& judging = {});
   static Ranges from_bytes(std::string_view bytes);
 
   std::string to_bytes() const;
@@ -49,7 +51,8 @@ class Ranges {
   std::shared_ptr<const State> state_;
 };
 
-/// Gives a model's ranges on samples that lie elsewhere.
-using RangeSource = std::function<Ranges(const Model&)>;
+/// Gives a model's ranges on samples that lie elsewhere. It must skip repeats of the search's own,
+/// or one that is held out would help to set the ranges that it judges.
+using RangeSource = std::function<Ranges(const Model&, const std::vector<size_t>& skipped)>;
 
 }  // namespace narrowcast

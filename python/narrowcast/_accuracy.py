@@ -8,6 +8,7 @@ the next sample, and `fixed` gives an input one value throughout.
 
 import os
 import pathlib
+import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Literal, TypeVar
@@ -117,7 +118,10 @@ def explain(
 ) -> Explanation:
     """Say where the error of `narrowed` comes from, or that of a plain `as_format` copy."""
     original = to_model(model)
-    data = to_samples(samples, original, carry, fixed)
+    if isinstance(samples, Dataset):
+        data, _ = _shards(samples, carry, fixed, threads).split(sys.maxsize, original)
+    else:
+        data = to_samples(samples, original, carry, fixed)
     subject: _core.Model | _core.Conversion | str
     if narrowed is None and as_format is not None:
         subject = as_format

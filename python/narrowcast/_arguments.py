@@ -118,7 +118,7 @@ def to_sample(feeds: Feeds, inputs: list[str]) -> dict[str, _core.Tensor]:
 
 
 def to_samples(
-    source: SampleSource | Dataset | None,
+    source: SampleSource | None,
     model: _core.Model,
     carry: Mapping[str, str] | None,
     fixed: Mapping[str, float] | None,
@@ -128,9 +128,7 @@ def to_samples(
     feeding = _core.Feeding(dict(carry or {}), dict(fixed or {}))
     if isinstance(source, str | os.PathLike):
         return _core.Samples.open(source, model, feeding)
-    if isinstance(source, Dataset):
-        source = source.iter_rows()
-    elif isinstance(source, CalibrationDataReader):
+    if isinstance(source, CalibrationDataReader):
         source = iter(source.get_next, None)
     samples = [source] if isinstance(source, Mapping) else source
     inputs = port_names(model, "inputs")

@@ -29,7 +29,7 @@ class Parcel:
         model = copy(to_model(self._source))
         if isinstance(self._source, str | os.PathLike):
             self._source = Path(self._source).absolute()
-            self._files = model.files()
+            self._files = [str(Path(file).absolute()) for file in model.files()]
             self._stamps = _stamps(self._files)
         return model
 

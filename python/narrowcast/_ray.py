@@ -89,7 +89,7 @@ class Shards:
 
     def split(
         self, count: int, model: _core.Model
-    ) -> tuple[_core.Samples, Callable[[_core.Model], _core.Ranges] | None]:
+    ) -> tuple[_core.Samples, Callable[[_core.Model, list[int]], _core.Ranges] | None]:
         """Brings here the samples that `Samples::split` would pick. The others give ranges."""
         import ray
 
@@ -98,10 +98,11 @@ class Shards:
         def is_picked(number: int) -> bool:
             return number * count % total < count
 
-        def gather(models: list[_core.Model], samples: _core.Samples) -> _core.Ranges:
-            return _core.Ranges.of(models[0], samples, _core.Judging(None, "l2", threads))
+        def ranges(repaired: _core.Model, skipped: list[int]) -> _core.Ranges:
+            def gather(models: list[_core.Model], samples: _core.Samples) -> _core.Ranges:
+                judging = _core.Judging(None, "l2", threads)
+                return _core.Ranges.of(models[0], samples, skipped, judging)
 
-        def ranges(repaired: _core.Model) -> _core.Ranges:
             parts = self._gather(lambda number: not is_picked(number), [Parcel(repaired)], gather)
             return functools.reduce(_core.Ranges.merged, map(_core.Ranges.from_bytes, parts))
 

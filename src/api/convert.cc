@@ -95,7 +95,15 @@ Conversion search(const Model& original, const Samples& samples, const Request& 
   refuse_broken_weights(model.module());
   ThreadPool pool(judging.threads);
   planner::Trials::MoreRanges more_ranges;
-  if (more) more_ranges = [&](const ir::Module& module) { return ranges_from(more, module); };
+  size_t calibrating_samples = 0;
+  const auto gather = [&](const Model& repaired) {
+    std::vector<size_t> own(samples.size());
+    for (size_t index = 0; index < own.size(); ++index) own[index] = samples.fingerprint(index);
+    Ranges ranges = more(repaired, own);
+    calibrating_samples = ranges.samples();
+    return ranges;
+  };
+  if (more) more_ranges = [&](const ir::Module& module) { return ranges_from(gather, module); };
   const planner::Trials trials(model.module(), samples, judging.metric, pool, progress,
                                more_ranges);
 
@@ -120,6 +128,7 @@ Conversion search(const Model& original, const Samples& samples, const Request& 
   }
 
   auto outcome = planner::narrow(mended ? mended->module : model.module(), request, budget, trials);
+  result.calibrating_samples = calibrating_samples;
   if (auto* further = std::get_if<planner::Narrowed>(&outcome); mended && further) {
     std::vector<Repair>& repairs = further->narrowing.repairs;
     repairs.insert(repairs.begin(), mended->narrowing.repairs.begin(),
@@ -155,18 +164,16 @@ void check_convertible(const Model& model) { refuse_tosa(model, "converted"); }
 Conversion convert(const Model& original, const Samples& samples, const Request& request,
                    const Judging& judging, const RangeSource& more) {
   check_convertible(original);
-  const bool splits =
-      !more && request.search_samples > 0 && request.search_samples < samples.size();
-  const auto parts = splits ? std::optional(samples.split(request.search_samples)) : std::nullopt;
-  size_t others = 0;
-  const RangeSource counted = [&](const Model& model) {
-    Ranges ranges = parts ? Ranges::of(model, parts->second, judging) : more(model);
-    others = ranges.samples();
-    return ranges;
-  };
-  Conversion result = search(original, parts ? parts->first : samples, request, judging,
-                             parts || more ? counted : nullptr);
-  result.calibrating_samples = others;
+  Conversion result;
+  if (more || request.search_samples == 0 || request.search_samples >= samples.size()) {
+    result = search(original, samples, request, judging, more);
+  } else {
+    const std::pair<Samples, Samples> parts = samples.split(request.search_samples);
+    result = search(original, parts.first, request, judging,
+                    [&](const Model& model, const std::vector<size_t>& skipped) {
+                      return Ranges::of(model, parts.second, skipped, judging);
+                    });
+  }
   result.sources = source_files({&original, 1}, samples);
   return result;
 }

@@ -85,18 +85,21 @@ Verdict Tally::verdict(const Model& original, const Model& narrowed, const Judgi
 
 Ranges::Ranges(State state) : state_(std::make_shared<State>(std::move(state))) {}
 
-Ranges Ranges::of(const Model& model, const Samples& samples, const Judging& judging) {
+Ranges Ranges::of(const Model& model, const Samples& samples, const std::vector<size_t>& skipped,
+                  const Judging& judging) {
   if (samples.is_stream()) fail("a stream's ranges cannot be gathered in shards");
   const ir::Module& module = model.module();
   ThreadPool pool(judging.threads);
+  State state;
   analysis::Calibration seen(module);
   const auto precise = reference::compile_precise(module);
   for (size_t index = 0; index < samples.size(); ++index) {
     progress_of(judging)("calibrating on the other samples", index, samples.size());
+    if (std::ranges::count(skipped, samples.fingerprint(index)) > 0) continue;
+    ++state.samples;
     const std::vector<Tensor> inputs = samples.load(index);
     with_context(samples.label(index), [&] { precise->run(inputs, pool, &seen); });
   }
-  State state{.samples = samples.size()};
   for (ir::ValueId id = 0; std::cmp_less(id, module.values.size()); ++id) {
     if (seen[id].reached && !module.constant(id))
       state.by_name[module.values[id].name].merge(seen[id]);
@@ -117,7 +120,8 @@ Ranges Ranges::merged(const Ranges& other) const {
 
 size_t Ranges::samples() const { return state_->samples; }
 
-std::vector<analysis::Statistics> ranges_from(const RangeSource& source, ir::Module module) {
+std::vector<analysis::Statistics> ranges_from(const std::function<Ranges(const Model&)>& source,
+                                              ir::Module module) {
   // Ids do not survive a file, but names do, if each value has its own.
   for (size_t id = 0; id < module.values.size(); ++id)
     module.values[id].name = fmt::format("#{}", id);

@@ -40,6 +40,7 @@ struct Ranges::State {
 };
 
 /// For each of `module`'s values, by id, what `source` has seen of it.
-std::vector<analysis::Statistics> ranges_from(const RangeSource& source, ir::Module module);
+std::vector<analysis::Statistics> ranges_from(const std::function<Ranges(const Model&)>& source,
+                                              ir::Module module);
 
 }  // namespace narrowcast

@@ -141,7 +141,7 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
                  index);
       analysis::ModelError error;
       error.add(results, expected);
-      if (index == 0 && std::isfinite(error.error())) {
+      if (samples.number(index) == 0 && std::isfinite(error.error())) {
         totals.expanded_share =
             expanded_share(narrowed.module(), adapter.inputs(inputs), pool).value_or(-1);
       }

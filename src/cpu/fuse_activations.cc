@@ -29,19 +29,15 @@ class Gate {
   }
 
  private:
-  bool is_about(double value, double expected) const {
-    return std::abs(value - expected) <= tolerance_ * std::abs(expected);
-  }
-
   // y, if `value` is op(y, scalar).
   ValueId operand_with(ValueId value, Op op, double scalar) const {
     const auto split = split_scalar(rw_, rw_.producer(value, op));
-    return split && is_about(split->second, scalar) ? split->first : kAbsent;
+    return split && is_about(split->second, scalar, tolerance_) ? split->first : kAbsent;
   }
 
   bool is_power(ValueId value, double coefficient, size_t exponent) const {
     const Monomial monomial = monomial_of(rw_, value);
-    return is_about(monomial.coefficient, coefficient) &&
+    return is_about(monomial.coefficient, coefficient, tolerance_) &&
            monomial.factors == ValueIds(exponent, x_);
   }
 
@@ -56,7 +52,7 @@ class Gate {
       return square != kAbsent &&
              Gate(rw_, outer.factors[1], tolerance_).is_power(square, slope * kCubic, 2);
     }
-    if (outer.factors.size() != 1 || !is_about(outer.coefficient, slope)) return false;
+    if (outer.factors.size() != 1 || !is_about(outer.coefficient, slope, tolerance_)) return false;
     const Node* sum = rw_.producer(outer.factors[0], Op::Add);
     if (!sum || (sum->inputs[0] != x_ && sum->inputs[1] != x_)) return false;
     return is_power(sum->inputs[sum->inputs[0] == x_ ? 1 : 0], kCubic, 3);
@@ -85,7 +81,7 @@ class Gate {
 
 // How closely a constant is written: by exporters in fp32, and by rounding in the 16-bit types.
 double tolerance_of(DType declared) {
-  return declared == DType::kBF16 ? 0x1p-8 : declared == DType::kF16 ? 0x1p-11 : 1e-6;
+  return declared == DType::kBF16 ? 0x1p-8 : declared == DType::kF16 ? 0x1p-11 : kAsExported;
 }
 
 bool fuse(Rewriter& rw, Node& node, std::span<const DType> declared) {

@@ -65,8 +65,8 @@ std::optional<std::pair<ValueId, double>> split_scalar(const Rewriter& rw, const
   return std::nullopt;
 }
 
-bool is_about(double value, double expected) {
-  return std::abs(value - expected) <= 1e-6 * std::abs(expected);
+bool is_about(double value, double expected, double tolerance) {
+  return std::abs(value - expected) <= tolerance * std::abs(expected);
 }
 
 Monomial monomial_of(const Rewriter& rw, ValueId value) {

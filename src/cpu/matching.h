@@ -18,8 +18,9 @@ std::optional<double> scalar_beside(const Rewriter& rw, ValueId value, ValueId b
 /// The other operand and the scalar, if one operand of a binary node is a scalar constant.
 std::optional<std::pair<ValueId, double>> split_scalar(const Rewriter& rw, const Node* node);
 
-/// True if `value` is `expected`, as closely as exporters write their constants.
-bool is_about(double value, double expected);
+/// How closely exporters write their constants.
+inline constexpr double kAsExported = 1e-6;
+bool is_about(double value, double expected, double tolerance = kAsExported);
 
 /// A value as `coefficient` times the product of `factors`, found through the multiplications and
 /// the divisions by scalars that only it reads.

@@ -24,17 +24,6 @@ void refuse_all_nan(const std::vector<Port>& ports, const std::vector<Tensor>& r
   }
 }
 
-size_t fingerprint(const std::vector<Tensor>& sample) {
-  size_t hash = 0;
-  for (const Tensor& tensor : sample) {
-    const Tensor dense = tensor.contiguous();
-    for (const int64_t size : dense.shape()) hash = (31 * hash) + size;
-    hash = (31 * hash) +
-           std::hash<std::string_view>()({dense.data<char>(), static_cast<size_t>(dense.bytes())});
-  }
-  return hash;
-}
-
 }  // namespace
 
 Trials::Trials(const ir::Module& original, const Samples& samples, Metric metric, ThreadPool& pool,
@@ -49,7 +38,7 @@ Trials::Trials(const ir::Module& original, const Samples& samples, Metric metric
   Subset distinct;
   std::unordered_set<size_t> seen;
   for (size_t sample = 0; sample < samples.size(); ++sample) {
-    if (seen.insert(fingerprint(samples.load(sample))).second || samples.is_stream())
+    if (seen.insert(samples.fingerprint(sample)).second || samples.is_stream())
       distinct.push_back(sample);
   }
   split(distinct);

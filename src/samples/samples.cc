@@ -137,6 +137,17 @@ std::vector<fs::path> Samples::files() const {
   return files;
 }
 
+size_t Samples::fingerprint(size_t index) const {
+  size_t hash = 0;
+  for (const Tensor& tensor : load(index)) {
+    const Tensor dense = tensor.contiguous();
+    for (const int64_t size : dense.shape()) hash = (31 * hash) + size;
+    hash = (31 * hash) +
+           std::hash<std::string_view>()({dense.data<char>(), static_cast<size_t>(dense.bytes())});
+  }
+  return hash;
+}
+
 std::vector<Tensor> Samples::load(size_t index) const {
   return with_context(label(index), [&] {
     NamedTensors arrays = entries_[index].read();

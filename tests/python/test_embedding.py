@@ -87,9 +87,19 @@ def test_sources_of_samples(source):
     assert narrowcast.convert(mlp(), source(mlp_samples()), to="int8").error == expected.error
 
 
-def test_a_pickled_session_needs_no_file(tmp_path):
+def test_a_repeat_of_a_held_out_sample_sets_no_range():
+    samples = mlp_samples(16)
+    twice = [sample for sample in samples for _ in range(2)]
+    result = narrowcast.convert(mlp(), twice, to="int8", search_samples=16)
+    assert "more for the ranges" not in str(result)
+    assert "8 more" in str(narrowcast.convert(mlp(), mlp_samples(24), to="int8", search_samples=16))
+
+
+def test_a_pickled_session_needs_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     path, feeds = save(mlp(), tmp_path / "mlp.onnx"), {"x": normal(3, 32)}
-    engine = narrowcast.InferenceSession(path, mode="precise")
+    engine = narrowcast.InferenceSession("mlp.onnx", mode="precise")
+    monkeypatch.chdir("/")
     pickled = pickle.dumps(engine)
     path.unlink()
     expected = engine.run(None, feeds)[0]

@@ -113,6 +113,13 @@ def test_rows_as_ray_reads_them(form):
     )
 
 
+def test_explain_takes_every_row():
+    why = narrowcast.explain(
+        MODEL, samples=ray.data.from_numpy(normal(70, 2, 32)), as_format="fp16"
+    )
+    assert why.samples == 70
+
+
 def test_a_bad_row_is_named():
     samples = [{"x": normal(2, 31 if i == 70 else 32)} for i in range(80)]
     with pytest.raises(narrowcast.Error, match="sample 70"):

@@ -42,6 +42,7 @@ void pack_weights(Module& module) {
 
 void lower(Module& module, Rounding rounding) {
   std::vector<DType> declared;
+  declared.reserve(module.values.size());
   for (const ir::Value& value : module.values) declared.push_back(value.type.dtype);
   widen(module, DType::kF32, rounding);
   passes::run(module, {

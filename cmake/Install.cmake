@@ -25,6 +25,9 @@ if(NARROWCAST_FETCH_DEPENDENCIES)
   # the system's, which other libraries in the process share.
   install(CODE "set(fetched \"${NARROWCAST_DEPENDENCIES_DIR}\")")
   install(CODE [[
+    if(POLICY CMP0207)
+      cmake_policy(SET CMP0207 NEW)
+    endif()
     set(private "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/lib/narrowcast")
     file(MAKE_DIRECTORY "${private}")
     file(GET_RUNTIME_DEPENDENCIES LIBRARIES "$<TARGET_FILE:narrowcast>"

@@ -19,19 +19,23 @@ struct Axis {
 // Copies four rows of four words as four columns.
 void transpose_block(const uint32_t* source, int64_t source_stride, uint32_t* target,
                      int64_t target_stride) {
-  using Quad = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
-  const auto row = [=](int i) -> Quad {
-    return *reinterpret_cast<const Quad*>(source + (i * source_stride));
+  using Quad = uint32_t __attribute__((vector_size(16)));
+  const auto row = [=](int i) {
+    Quad words;
+    std::memcpy(&words, source + (i * source_stride), sizeof words);
+    return words;
   };
-  const auto column = [=](int i) { return reinterpret_cast<Quad*>(target + (i * target_stride)); };
+  const auto set_column = [=](int i, Quad words) {
+    std::memcpy(target + (i * target_stride), &words, sizeof words);
+  };
   const Quad top_left = __builtin_shufflevector(row(0), row(1), 0, 4, 1, 5);
   const Quad top_right = __builtin_shufflevector(row(0), row(1), 2, 6, 3, 7);
   const Quad bottom_left = __builtin_shufflevector(row(2), row(3), 0, 4, 1, 5);
   const Quad bottom_right = __builtin_shufflevector(row(2), row(3), 2, 6, 3, 7);
-  *column(0) = __builtin_shufflevector(top_left, bottom_left, 0, 1, 4, 5);
-  *column(1) = __builtin_shufflevector(top_left, bottom_left, 2, 3, 6, 7);
-  *column(2) = __builtin_shufflevector(top_right, bottom_right, 0, 1, 4, 5);
-  *column(3) = __builtin_shufflevector(top_right, bottom_right, 2, 3, 6, 7);
+  set_column(0, __builtin_shufflevector(top_left, bottom_left, 0, 1, 4, 5));
+  set_column(1, __builtin_shufflevector(top_left, bottom_left, 2, 3, 6, 7));
+  set_column(2, __builtin_shufflevector(top_right, bottom_right, 0, 1, 4, 5));
+  set_column(3, __builtin_shufflevector(top_right, bottom_right, 2, 3, 6, 7));
 }
 
 template <class T>

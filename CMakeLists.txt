@@ -24,6 +24,10 @@ set_source_files_properties(
   src/kernels/chain.cc src/kernels/depthwise.cc src/kernels/finisher.cc src/kernels/rows.cc
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 include(cmake/ReportPage.cmake)
+target_precompile_headers(narrowcast PRIVATE ${standard_headers})
+# Highway compiles each kernel file several times over, by including it in itself.
+file(GLOB kernel_sources src/kernels/*.cc)
+set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(narrowcast_cli ${cli_sources})

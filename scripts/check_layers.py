@@ -8,8 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 LAYERS = [
     *("base", "formats", "tensor", "kernels", "ir", "ops", "rewrite", "onnx_io", "tosa_io"),
-    *("runtime", "reference", "passes", "cpu", "samples", "analysis", "repairs", "planner"),
-    *("harness", "api", "report"),
+    *("runtime", "reference", "samples", "passes", "backends", "analysis", "repairs"),
+    *("quantize", "search", "targets", "harness", "api", "report"),
 ]
 # A public header belongs to the layer that implements it.
 PUBLIC_HEADERS = {
@@ -22,7 +22,7 @@ PUBLIC_HEADERS = {
     "idx": "samples",
     "graph_builder": "api",
     **dict.fromkeys(("findings", "metric"), "analysis"),
-    "conversion": "planner",
+    "conversion": "analysis",
     "kernel_check": "harness",
     "tosa": "api",
     **dict.fromkeys(("model", "session", "convert", "verify", "explain", "bench", "shards"), "api"),

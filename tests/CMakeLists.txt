@@ -6,6 +6,7 @@ list(FILTER test_sources EXCLUDE REGEX /tests/cross/)
 add_executable(narrowcast_tests ${test_sources})
 target_include_directories(narrowcast_tests PRIVATE . ../src)
 target_compile_options(narrowcast_tests PRIVATE -O1)
+target_precompile_headers(narrowcast_tests PRIVATE ${standard_headers} <gmock/gmock.h>)
 target_link_libraries(narrowcast_tests PRIVATE
   narrowcast narrowcast_options fmt::fmt GTest::gmock GTest::gtest_main)
 add_test(NAME narrowcast_tests COMMAND narrowcast_tests)

@@ -5,8 +5,8 @@
 
 #include "analysis/profile.h"
 #include "analysis/timing.h"
+#include "backends/cpu/compile.h"
 #include "base/errors.h"
-#include "cpu/compile.h"
 #include "kernels/isa.h"
 #include "samples/conform.h"
 

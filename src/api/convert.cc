@@ -8,13 +8,13 @@
 #include "analysis/timing.h"
 #include "api/judge.h"
 #include "api/load.h"
+#include "backends/cpu/compile.h"
 #include "base/errors.h"
-#include "cpu/compile.h"
 #include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
 #include "passes/passes.h"
-#include "planner/narrow.h"
 #include "rewrite/expand.h"
+#include "search/narrow.h"
 
 namespace narrowcast {
 namespace {
@@ -32,7 +32,7 @@ void refuse_broken_weights(const ir::Module& module) {
   });
 }
 
-std::vector<std::string> sample_warnings(const planner::Trials& trials, size_t given,
+std::vector<std::string> sample_warnings(const search::Trials& trials, size_t given,
                                          double budget) {
   constexpr size_t kFewestTrusted = 16;
   const size_t count = trials.distinct_samples();
@@ -57,8 +57,8 @@ std::vector<std::string> sample_warnings(const planner::Trials& trials, size_t g
 }
 
 // Sets the times of the original and of the narrowed module, measured in turn.
-void time_both(const ir::Module& original, const ir::Module& narrowed,
-               const planner::Trials& trials, Conversion& result) {
+void time_both(const ir::Module& original, const ir::Module& narrowed, const search::Trials& trials,
+               Conversion& result) {
   constexpr double kSeconds = 0.3;
   trials.progress()("timing", 0, 0);
   const std::vector<Tensor> inputs = trials.inputs(0);
@@ -87,14 +87,14 @@ void keep_original(const Model& model, Conversion& result) {
   result.after.bytes = model.bytes();
 }
 
-Conversion search(const Model& original, const Samples& samples, const Request& request,
-                  const Judging& judging, const RangeSource& more) {
+Conversion search_plans(const Model& original, const Samples& samples, const Request& request,
+                        const Judging& judging, const RangeSource& more) {
   const Model model = as_written(original);
   const Progress progress = progress_of(judging);
   const double budget = budget_of(judging, request.to);
   refuse_broken_weights(model.module());
   ThreadPool pool(judging.threads);
-  planner::Trials::MoreRanges more_ranges;
+  search::Trials::MoreRanges more_ranges;
   size_t calibrating_samples = 0;
   const auto gather = [&](const Model& repaired) {
     std::vector<size_t> own(samples.size());
@@ -104,22 +104,21 @@ Conversion search(const Model& original, const Samples& samples, const Request& 
     return ranges;
   };
   if (more) more_ranges = [&](const ir::Module& module) { return ranges_from(gather, module); };
-  const planner::Trials trials(model.module(), samples, judging.metric, pool, progress,
-                               more_ranges);
+  const search::Trials trials(model.module(), samples, judging.metric, pool, progress, more_ranges);
 
   Conversion result{.budget = budget,
                     .errors = {INFINITY, INFINITY},
-                    .original_errors = planner::measure_held_out(model.module(), trials),
+                    .original_errors = search::measure_held_out(model.module(), trials),
                     .fitted_samples = trials.fitting().size(),
                     .held_out_samples = trials.distinct_samples() - trials.fitting().size(),
                     .before = {original.bytes()},
                     .warnings = sample_warnings(trials, samples.size(), budget)};
-  std::optional<planner::Narrowed> mended;
+  std::optional<search::Narrowed> mended;
   if (result.original_errors.worst() > budget) {
     const std::string complaint =
         fmt::format("the original's own error, {:.3g}%, is over the budget of {:g}%",
                     100 * result.original_errors.worst(), 100 * budget);
-    mended = planner::mend(model.module(), budget, trials);
+    mended = search::mend(model.module(), budget, trials);
     if (!mended) {
       result.failure = complaint;
       return result;
@@ -127,16 +126,16 @@ Conversion search(const Model& original, const Samples& samples, const Request& 
     result.warnings.push_back(complaint + ", so it was repaired");
   }
 
-  auto outcome = planner::narrow(mended ? mended->module : model.module(), request, budget, trials);
+  auto outcome = search::narrow(mended ? mended->module : model.module(), request, budget, trials);
   result.calibrating_samples = calibrating_samples;
-  if (auto* further = std::get_if<planner::Narrowed>(&outcome); mended && further) {
+  if (auto* further = std::get_if<search::Narrowed>(&outcome); mended && further) {
     std::vector<Repair>& repairs = further->narrowing.repairs;
     repairs.insert(repairs.begin(), mended->narrowing.repairs.begin(),
                    mended->narrowing.repairs.end());
   } else if (mended) {
     outcome = *mended;
   }
-  auto* narrowed = std::get_if<planner::Narrowed>(&outcome);
+  auto* narrowed = std::get_if<search::Narrowed>(&outcome);
   if (!narrowed && request.to != Format::kAuto) {
     result.failure = std::get<std::string>(outcome);
     return result;
@@ -166,13 +165,13 @@ Conversion convert(const Model& original, const Samples& samples, const Request&
   check_convertible(original);
   Conversion result;
   if (more || request.search_samples == 0 || request.search_samples >= samples.size()) {
-    result = search(original, samples, request, judging, more);
+    result = search_plans(original, samples, request, judging, more);
   } else {
     const std::pair<Samples, Samples> parts = samples.split(request.search_samples);
-    result = search(original, parts.first, request, judging,
-                    [&](const Model& model, const std::vector<size_t>& skipped) {
-                      return Ranges::of(model, parts.second, skipped, judging);
-                    });
+    result = search_plans(original, parts.first, request, judging,
+                          [&](const Model& model, const std::vector<size_t>& skipped) {
+                            return Ranges::of(model, parts.second, skipped, judging);
+                          });
   }
   result.sources = source_files({&original, 1}, samples);
   return result;

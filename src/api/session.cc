@@ -1,9 +1,9 @@
 #include "narrowcast/session.h"
 
 #include "api/variables.h"
+#include "backends/cpu/compile.h"
 #include "base/errors.h"
 #include "base/files.h"
-#include "cpu/compile.h"
 #include "kernels/isa.h"
 #include "reference/reference.h"
 #include "samples/carrier.h"

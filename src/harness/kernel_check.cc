@@ -1,6 +1,6 @@
 #include "narrowcast/kernel_check.h"
 
-#include "cpu/compile.h"
+#include "backends/cpu/compile.h"
 #include "harness/judge.h"
 #include "kernels/isa.h"
 

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "cpu/matching.h"
+#include "passes/matching.h"
 #include "repairs/rules.h"
 
 namespace narrowcast::repairs {
@@ -39,7 +39,7 @@ bool reads_tiny_values(const Ranges& ranges, const Node& log) {
 
 Term use_softplus(Rewriter& rw, const Ranges& ranges, const Node& node) {
   if (node.op != Op::Log) return {};
-  const auto sum = cpu::split_scalar(rw, rw.producer(node.inputs[0], Op::Add));
+  const auto sum = passes::split_scalar(rw, rw.producer(node.inputs[0], Op::Add));
   const Node* power = sum && sum->second == 1 ? rw.producer(sum->first, Op::Exp) : nullptr;
   if (!power || ranges.fits_exponential(power->output())) return {};
   return Term{&rw, power->inputs[0]}.apply(Op::Softplus);

@@ -1,6 +1,6 @@
 // Rules that move a scalar factor across a linear node, to the side where the values fit.
 
-#include "cpu/matching.h"
+#include "passes/matching.h"
 #include "repairs/rules.h"
 
 namespace narrowcast::repairs {
@@ -63,7 +63,7 @@ Term average_before_scaling(Rewriter& rw, const Ranges& ranges, const Node& node
     const double rest = scaled->factor * *count;
     if (!ranges.has_room_for(peak / *count) || !ranges.holds(rest)) return {};
     const Term mean = reduce_like(rw, *sum, Op::ReduceMean, sum->inputs[0]);
-    return cpu::is_about(rest, 1) ? mean : mean * rest;
+    return passes::is_about(rest, 1) ? mean : mean * rest;
   }
   // The count varies with the input, so no constant turns a mean back into this sum.
   const double scale = ranges.scale_for(peak);
@@ -134,7 +134,7 @@ Term cancel_gains(Rewriter& rw, const Ranges& ranges, const Node& node) {
     const std::optional<Scaled> scaled =
         match_scaling(rw, rw.producer(reciprocal ? reciprocal->inputs[0] : other));
     const bool divides = (node.op == Op::Div) != (reciprocal != nullptr);
-    if (!scaled || !cpu::is_about(divides ? scaled->factor : 1 / scaled->factor, gain->factor)) {
+    if (!scaled || !passes::is_about(divides ? scaled->factor : 1 / scaled->factor, gain->factor)) {
       continue;
     }
     return Term{&rw, gain->operand}.apply(divides ? Op::Div : Op::Mul, {{&rw, scaled->operand}});

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "cpu/matching.h"
+#include "passes/matching.h"
 #include "repairs/rules.h"
 
 namespace narrowcast::repairs {
@@ -53,7 +53,7 @@ const Node* arithmetic_producer(const Rewriter& rw, ValueId value) {
 std::optional<Cubic> cubic_in(const Rewriter& rw, const Ranges& ranges, ValueId x, ValueId value,
                               int depth = 0) {
   if (value == x) return Cubic{{0, 1}};
-  if (const auto scalar = cpu::scalar_beside(rw, value, x)) return Cubic{{*scalar}};
+  if (const auto scalar = passes::scalar_beside(rw, value, x)) return Cubic{{*scalar}};
   const Node* node = arithmetic_producer(rw, value);
   if (!node || depth == kMostDepth) return std::nullopt;
   const std::optional<Cubic> a = cubic_in(rw, ranges, x, node->inputs[0], depth + 1);

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "cpu/matching.h"
+#include "passes/matching.h"
 #include "repairs/rules.h"
 
 namespace narrowcast::repairs {
@@ -111,7 +111,7 @@ Term shrink_selected_mask(Rewriter& rw, const Ranges& ranges, const Node& node) 
   const Node* select = node.op == Op::Softmax ? rw.producer(node.inputs[0], Op::Where) : nullptr;
   for (size_t side = 1; select && side <= 2; ++side) {
     const Term scores{&rw, select->inputs[3 - side]};
-    const double fill = cpu::scalar_beside(rw, select->inputs[side], scores.id).value_or(0);
+    const double fill = passes::scalar_beside(rw, select->inputs[side], scores.id).value_or(0);
     if (!std::isfinite(fill) || fill > 0 || ranges.has_room_for(-fill) ||
         ranges.peak(scores.id) > kLargestScore) {
       continue;

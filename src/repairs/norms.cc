@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cpu/matching.h"
+#include "passes/matching.h"
 #include "repairs/quadratic.h"
 #include "repairs/rules.h"
 
@@ -50,7 +50,7 @@ Guarded match_guard(const Rewriter& rw, ValueId value) {
       node->input(2) != kAbsent) {
     return {value};
   }
-  const auto split = cpu::split_scalar(rw, node);
+  const auto split = passes::split_scalar(rw, node);
   if (!split || split->second < 0) return {value};
   return {split->first, split->second, is_floor};
 }
@@ -65,7 +65,7 @@ std::optional<int64_t> first_averaged_axis(const Module& module, const Total& to
   const Node& node = *total.reduction;
   const std::optional<ir::Ints> axes = axes_of(module, node);
   const std::optional<double> count = count_of(module, node);
-  if (!axes || !count || !cpu::is_about(total.weight * *count, 1) ||
+  if (!axes || !count || !passes::is_about(total.weight * *count, 1) ||
       !node.attributes.flag("keepdims", true) ||
       axes->front() + std::ssize(*axes) != module.rank(node.inputs[0])) {
     return std::nullopt;
@@ -116,7 +116,7 @@ ValueId radicand_under(const Rewriter& rw, const Node& node, size_t side) {
     other = rw.producer(other->inputs[0]);
     divides = !divides;
   } else if (other && other->op == Op::Div &&
-             cpu::scalar_beside(rw, other->inputs[0], other->inputs[1]) == 1) {
+             passes::scalar_beside(rw, other->inputs[0], other->inputs[1]) == 1) {
     other = rw.producer(other->inputs[1]);
     divides = !divides;
   }

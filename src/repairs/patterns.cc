@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cpu/matching.h"
+#include "passes/matching.h"
 
 namespace narrowcast::repairs {
 namespace {
@@ -12,7 +12,7 @@ std::optional<double> exponent_of(const Rewriter& rw, const Node& pow) {
   const Tensor* exponents = rw.module().constant(pow.inputs[1]);
   if (!exponents || exponents->size() <= 1 ||
       rw.module().shape(pow.inputs[0]) != exponents->shape()) {
-    return cpu::scalar_beside(rw, pow.inputs[1], pow.inputs[0]);
+    return passes::scalar_beside(rw, pow.inputs[1], pow.inputs[0]);
   }
   const auto [low, high] = std::ranges::minmax(exponents->to_vector<double>());
   return low == high ? std::optional(low) : std::nullopt;
@@ -28,7 +28,7 @@ ValueId base_of_square(const Rewriter& rw, const Node* node) {
 
 std::optional<Scaled> match_scaling(const Rewriter& rw, const Node* node) {
   if (!node || (node->op != Op::Mul && node->op != Op::Div)) return std::nullopt;
-  const auto split = cpu::split_scalar(rw, node);
+  const auto split = passes::split_scalar(rw, node);
   if (!split || !std::isnormal(split->second)) return std::nullopt;
   const auto [operand, scalar] = *split;
   if (node->op == Op::Mul) return Scaled{operand, scalar};

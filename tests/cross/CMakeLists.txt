@@ -10,7 +10,7 @@ find_package(hwy CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL SYSTEM)
 
-set(layers base formats tensor kernels ir ops rewrite runtime reference passes cpu harness)
+set(layers base formats tensor kernels ir ops rewrite runtime reference passes backends harness)
 list(TRANSFORM layers REPLACE ".+" "${root}/src/\\0/*.cc")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layers} "${root}/tests/kernels/*.cc")
 add_executable(kernel_tests

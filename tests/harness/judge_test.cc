@@ -1,7 +1,7 @@
 #include "harness/judge.h"
 
-#include "cpu/compile.h"
-#include "cpu/kernels.h"
+#include "backends/cpu/compile.h"
+#include "backends/cpu/kernels.h"
 #include "support.h"
 #include "tensor/views.h"
 

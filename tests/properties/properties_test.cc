@@ -1,8 +1,8 @@
 #include <cstdlib>
 #include <set>
 
-#include "cpu/compile.h"
-#include "cpu/fusions.h"
+#include "backends/cpu/compile.h"
+#include "backends/cpu/fusions.h"
 #include "kernels/isa.h"
 #include "onnx_io/onnx_io.h"
 #include "passes/passes.h"

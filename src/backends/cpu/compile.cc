@@ -1,0 +1,97 @@
+#include "backends/cpu/compile.h"
+
+#include "backends/cpu/fusions.h"
+#include "backends/cpu/integer_matmul.h"
+#include "backends/cpu/kernels.h"
+#include "passes/passes.h"
+#include "rewrite/expand.h"
+#include "rewrite/noise.h"
+#include "rewrite/rewriter.h"
+#include "tensor/arena.h"
+
+namespace narrowcast::cpu {
+namespace {
+
+void expand_all_but_kernels(Module& module) {
+  expand(module, [&](const Node& node) {
+    return node.op == Op::MatMulInteger || node.op == Op::ConvInteger ||
+           node.op == Op::Recurrence ||
+           (node.op == Op::Softmax && module.dtype(node.inputs[0]) == DType::kF32);
+  });
+}
+
+// The integer products and recurrences that no kernel took.
+void expand_the_rest(Module& module) {
+  expand(module, [&](const Node& node) {
+    return suits_integer_matmul(module, node) || node.op == Op::Softmax;
+  });
+}
+
+// Each product's weights go as soon as they are packed, so the model is never in memory twice.
+void pack_weights(Module& module) {
+  Rewriter::apply(module, [&](Rewriter&, Node& node) {
+    if (node.op == Op::FusedProduct) node.plan = kernel_for(module, node);
+    return false;
+  });
+  for (ir::Value& value : module.values) {
+    if (value.constant) value.constant = value.constant.contiguous();
+  }
+}
+
+}  // namespace
+
+void lower(Module& module, Rounding rounding) {
+  std::vector<DType> declared;
+  declared.reserve(module.values.size());
+  for (const ir::Value& value : module.values) declared.push_back(value.type.dtype);
+  widen(module, DType::kF32, rounding);
+  passes::run(module, {
+                          {"fuse fixed point", fuse_fixed_point},
+                          {"expand", expand_all_but_kernels},
+                          {"vary noise in loops", vary_noise_in_loops},
+                          {"fold constants", passes::fold_constants},
+                          {"simplify arithmetic", simplify_arithmetic},
+                          {"make codes unsigned", make_codes_unsigned},
+                          {"merge duplicates", passes::merge_duplicates},
+                          {"pool codes", pool_codes},
+                          {"fuse activations",
+                           [&](Module& lowered) { fuse_activations(lowered, declared); }},
+                          {"fuse normalizations", fuse_normalizations},
+                          {"fuse attention", fuse_attention},
+                          {"fuse products", fuse_products},
+                          {"fuse recurrences", fuse_recurrences},
+                          {"expand the rest", expand_the_rest},
+                          {"fold the rest", passes::fold_constants_eagerly},
+                          {"fuse the products left", fuse_products},
+                          {"fuse reductions", fuse_reductions},
+                          {"fuse chains", fuse_chains},
+                          {"fuse post-ops", fuse_post_ops},
+                          {"fuse integer chains", fuse_integer_chains},
+                      });
+}
+
+std::unique_ptr<runtime::Program> compile_integers_only(Module module, Rounding rounding) {
+  widen(module, DType::kF64, rounding);
+  passes::run(module, {{"fuse fixed point", fuse_fixed_point},
+                       {"expand", [](Module& widened) { expand(widened); }},
+                       {"fold constants", passes::fold_constants}});
+  pack_weights(module);
+  return std::make_unique<runtime::Program>(module, &kernel_for);
+}
+
+std::unique_ptr<runtime::Program> compile_without_bands(Module module) {
+  lower(module, Rounding::kAtCasts);
+  const WeightSlabs slabs;
+  pack_weights(module);
+  return std::make_unique<runtime::Program>(module, &kernel_for);
+}
+
+std::unique_ptr<runtime::Program> compile(Module module, Rounding rounding) {
+  lower(module, rounding);
+  const WeightSlabs slabs;
+  passes::run(module, {{"fuse bands", fuse_bands}});
+  pack_weights(module);
+  return std::make_unique<runtime::Program>(module, &kernel_for);
+}
+
+}  // namespace narrowcast::cpu

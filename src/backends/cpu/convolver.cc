@@ -1,0 +1,95 @@
+#include "backends/cpu/convolver.h"
+
+#include "base/forks.h"
+#include "kernels/depthwise.h"
+#include "ops/product.h"
+#include "ops/window.h"
+#include "tensor/arena.h"
+#include "tensor/views.h"
+
+namespace narrowcast::cpu {
+namespace {
+
+using kernels::Scheme;
+
+// Along a row of an ungrouped, undilated kernel, the taps' channels lie side by side in the image.
+bool merges_taps(const ir::Attributes& attributes) {
+  const Dims dilations = attributes.dims("dilations", {});
+  return attributes.integer("group", 1) == 1 && (dilations.empty() || dilations.back() == 1);
+}
+
+kernels::PackedWeights pack(const ProductPlan& plan, const ir::Attributes& attributes,
+                            DType image) {
+  const Shape& shape = plan.weights.shape();
+  const Tensor filters = permuted(plan.weights, channels_last(shape.size()));
+  const int64_t groups = attributes.integer("group", 1);
+  const int64_t depth = shape.from(1).elements();
+  if (is_depthwise(plan, attributes)) {
+    return {reshaped(filters.contiguous(DType::kF32), {1, groups, depth, 1}), Scheme::kFloat};
+  }
+  const int64_t length = merges_taps(attributes) ? shape[1] * shape.back() : shape[1];
+  return {reshaped(filters, {groups, shape[0] / groups, depth / length, length}),
+          image == DType::kU8 ? Scheme::kInteger : Scheme::kFloat};
+}
+
+}  // namespace
+
+bool is_depthwise(const ProductPlan& plan, const ir::Attributes& attributes) {
+  const Shape& shape = plan.weights.shape();
+  return shape[0] > 1 && attributes.integer("group", 1) == shape[0] && shape[1] == 1 &&
+         plan.epilogue.dtype != DType::kI32;
+}
+
+Convolver::Convolver(const ProductPlan& plan, const ir::Attributes& attributes, DType image)
+    : weight_shape_(plan.weights.shape()),
+      is_depthwise_(is_depthwise(plan, attributes)),
+      merges_taps_(merges_taps(attributes)),
+      may_transform_(attributes.integer("group", 1) == 1 && !attributes.flag("local_bound")),
+      weights_(pack(plan, attributes, image)) {}
+
+const Convolver::Geometry& Convolver::geometry(const runtime::Call& call) const {
+  return call.for_this_shape([&](const Shape& image) {
+    Geometry made{.result = ops::conv_shape(call.attributes(), image, weight_shape_),
+                  .window = ops::window(call.attributes(), image.from(2), weight_shape_.from(2))};
+    if (is_depthwise_) return made;
+    made.patches.emplace(image, made.window, ImagePatches::Layout{merges_taps_, panels().slack()});
+    if (may_transform_) {
+      made.scheme = kernels::choose_winograd(made.window, image[0], panels());
+    }
+    if (made.scheme) made.spread_weights = spread_weights(*made.scheme, call.pool);
+    return made;
+  });
+}
+
+Tensor Convolver::spread_weights(kernels::Winograd scheme, ThreadPool& pool) const {
+  Tensor& kept = spread_weights_[static_cast<size_t>(scheme)];
+  if (const std::scoped_lock lock(fork_safe_mutex()); kept) return kept;
+  const Arena::Scope on_heap(nullptr);
+  const Tensor made = kernels::winograd_weights(scheme, panels(), pool);
+  const std::scoped_lock lock(fork_safe_mutex());
+  return kept ? kept : kept = made;
+}
+
+void Convolver::run(const runtime::Call& call, const Tensor& zero_point,
+                    const kernels::Epilogue& epilogue) const {
+  const Geometry& g = geometry(call);
+  const Tensor& image = call.input(0);
+  const int32_t zero = image.dtype() == DType::kU8 ? *zero_point.data<uint8_t>() : 0;
+  if (!g.patches) {
+    kernels::depthwise_convolve(dense_pixels(image, call.pool), zero, g.window, panels(), epilogue,
+                                call.pool);
+    return;
+  }
+  if (g.scheme &&
+      kernels::winograd_convolve(
+          *g.scheme, {dense_pixels(image, call.pool), zero, g.window, panels(), g.spread_weights},
+          epilogue, call.pool)) {
+    return;
+  }
+  const Tensor padded = g.patches->padded(image, zero_point, call.pool);
+  kernels::Patches rows = g.patches->of(padded);
+  rows.zero_point = zero;
+  kernels::multiply(rows, panels(), epilogue, call.pool);
+}
+
+}  // namespace narrowcast::cpu

@@ -1,0 +1,106 @@
+#include "backends/cpu/absorb.h"
+#include "backends/cpu/block_weights.h"
+#include "backends/cpu/fusions.h"
+#include "backends/cpu/product_plan.h"
+#include "backends/cpu/weights.h"
+#include "passes/matching.h"
+#include "tensor/views.h"
+
+namespace narrowcast::cpu {
+namespace {
+
+// Sums of this many products of bytes always fit in int32.
+constexpr int64_t kLongestIntegerSum = INT32_MAX / (255 * 128);
+
+bool is_single(const Module& module, ValueId value) {
+  if (value == kAbsent) return true;
+  const std::optional<Shape>& shape = module.shape(value);
+  return shape && shape->elements() == 1;
+}
+
+bool suits_kernels(const Tensor& weights, bool convolution) {
+  return weights.size() > 0 && (convolution ? weights.rank() >= 3 : weights.rank() == 2);
+}
+
+void emit_product(Rewriter& rw, const Node& node, ValueIds inputs, ProductPlan plan) {
+  rw.emit({.op = Op::FusedProduct,
+           .inputs = std::move(inputs),
+           .outputs = node.outputs,
+           .attributes = node.attributes,
+           .plan = std::move(plan)});
+}
+
+// MatMul and Conv. Between two DequantizeLinear, the codes themselves are multiplied.
+bool fuse_real(Rewriter& rw, const Node& node) {
+  const bool convolution = node.op == Op::Conv;
+  const std::optional<Weights> weights = find_weights(rw, node.inputs[1]);
+  if (!weights || !suits_kernels(weights->stored, convolution)) return false;
+  std::optional<std::vector<float>> scales = weights->scales_along(convolution ? 0 : 1);
+  if (!scales) return false;
+  ProductPlan plan{convolution, weights->stored, std::move(*scales)};
+  if (node.input(2) != kAbsent) {
+    const Tensor bias = passes::small_constant(rw, node.inputs[2]);
+    if (!bias || bias.size() != plan.columns()) return false;
+    plan.bias = bias.to_vector<float>();
+    plan.stage = ProductPlan::Stage::kBias;
+  }
+  const Module& module = rw.module();
+  const Node* source = rw.producer(node.inputs[0], Op::DequantizeLinear);
+  if (source && module.dtype(source->inputs[0]) == DType::kU8 && suits_integer_kernels(plan) &&
+      is_single(module, source->inputs[1]) && is_single(module, source->input(2))) {
+    emit_product(rw, node, {source->inputs[0], source->input(2), source->inputs[1]}, plan);
+  } else {
+    emit_product(rw, node, {node.inputs[0]}, plan);
+  }
+  return true;
+}
+
+bool fuse_blocks(Rewriter& rw, const Node& node) {
+  const std::optional<kernels::BlockWeights> blocks = find_block_weights(rw, node.inputs[1]);
+  if (!blocks) return false;
+  ProductPlan plan{.weights = permuted(blocks->codes, {1, 0}), .blocks = blocks};
+  plan.scales.assign(plan.columns(), 1);
+  emit_product(rw, node, {node.inputs[0]}, plan);
+  return true;
+}
+
+// MatMulInteger and ConvInteger.
+bool fuse_integer(Rewriter& rw, const Node& node) {
+  const Module& module = rw.module();
+  const bool convolution = node.op == Op::ConvInteger;
+  const Tensor* codes = module.constant(node.inputs[1]);
+  const Tensor* zero_point = module.constant(node.input(3));
+  if (!codes || !suits_kernels(*codes, convolution) || (node.input(3) != kAbsent && !zero_point) ||
+      module.dtype(node.inputs[0]) != DType::kU8 || !is_single(module, node.input(2))) {
+    return false;
+  }
+  ProductPlan plan{convolution, centred_codes(*codes, zero_point, convolution ? 0 : 1)};
+  if (!plan.weights || !suits_integer_kernels(plan)) return false;
+  plan.scales.assign(plan.columns(), 1);
+  plan.epilogue.dtype = DType::kI32;
+  plan.stage = ProductPlan::Stage::kSums;
+  emit_product(rw, node, {node.inputs[0], node.input(2)}, plan);
+  return true;
+}
+
+bool fuse(Rewriter& rw, Node& node) {
+  if (node.op == Op::MatMul && fuse_blocks(rw, node)) return true;
+  if (node.op == Op::MatMul || node.op == Op::Conv) return fuse_real(rw, node);
+  if (node.op == Op::MatMulInteger || node.op == Op::ConvInteger) return fuse_integer(rw, node);
+  return absorb_into_product(rw, node);
+}
+
+}  // namespace
+
+bool suits_integer_kernels(const ProductPlan& plan) {
+  // A depthwise convolution sums its taps in fp32.
+  constexpr int64_t kMostDepthwiseTaps = (1 << 24) / (255 * 128);
+  const bool one_channel = plan.convolution && plan.weights.shape()[1] == 1;
+  return plan.weights.dtype() == DType::kI8 &&
+         plan.weights.size() / plan.columns() <=
+             (one_channel ? kMostDepthwiseTaps : kLongestIntegerSum);
+}
+
+void fuse_products(Module& module) { Rewriter::apply(module, &fuse); }
+
+}  // namespace narrowcast::cpu

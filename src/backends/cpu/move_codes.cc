@@ -1,0 +1,63 @@
+#include "backends/cpu/fusions.h"
+#include "passes/matching.h"
+#include "tensor/reader.h"
+
+namespace narrowcast::cpu {
+namespace {
+
+// The uint8 zero point that stands for a node's int8 one, or kAbsent if that is not one constant.
+ValueId shifted_zero_point(Rewriter& rw, const Node& node) {
+  const Tensor* zero_point = rw.module().constant(node.input(2));
+  if (node.input(2) != kAbsent && (!zero_point || zero_point->size() != 1)) return kAbsent;
+  if (ops::Query(node, rw.module()).size(1) != 1) return kAbsent;
+  return rw.scalar((zero_point ? scalar_of<double>(*zero_point) : 0) + 128, DType::kU8);
+}
+
+bool make_unsigned(Rewriter& rw, Node& node) {
+  if (node.op != Op::DequantizeLinear || rw.module().dtype(node.inputs[0]) != DType::kI8) {
+    return false;
+  }
+  const Node* quantize = rw.producer(node.inputs[0], Op::QuantizeLinear);
+  if (!quantize || quantize->attributes.has("precision")) return false;
+  const ValueId inner = shifted_zero_point(rw, *quantize);
+  const ValueId outer = shifted_zero_point(rw, node);
+  if (inner == kAbsent || outer == kAbsent) return false;
+  const ValueId codes =
+      rw.add(Op::QuantizeLinear, {quantize->inputs[0], quantize->inputs[1], inner});
+  node.inputs = {codes, node.inputs[1], outer};
+  return false;
+}
+
+// The codes that `value` was made from, if quantising it with `map` would give them back.
+ValueId codes_behind(const Rewriter& rw, ValueId value, const Quantization& map) {
+  const Node* dequantize = rw.producer(value, Op::DequantizeLinear);
+  return passes::constant_map(rw.module(), dequantize) == map ? dequantize->inputs[0] : kAbsent;
+}
+
+bool quantize_earlier(Rewriter& rw, Node& node) {
+  if (node.op != Op::QuantizeLinear) return false;
+  const std::optional<Quantization> map = passes::constant_map(rw.module(), &node);
+  if (!map) return false;
+  if (const ValueId codes = codes_behind(rw, node.inputs[0], *map); codes != kAbsent) {
+    rw.replace(node.output(), codes);
+    return true;
+  }
+  // Rounding keeps the order of values, so the largest code is the code of the largest.
+  const Node* pool = rw.sole_producer(node.inputs[0], Op::MaxPool);
+  if (!pool) return false;
+  ValueId codes = codes_behind(rw, pool->inputs[0], *map);
+  if (codes == kAbsent) {
+    codes = rw.add(Op::QuantizeLinear, {pool->inputs[0], node.inputs[1], node.input(2)});
+  }
+  rw.set_origin(pool->origin);
+  rw.define(node.output(), rw.add(Op::MaxPool, {codes}, pool->attributes));
+  return true;
+}
+
+}  // namespace
+
+void make_codes_unsigned(Module& module) { Rewriter::apply(module, &make_unsigned); }
+
+void pool_codes(Module& module) { Rewriter::apply(module, &quantize_earlier); }
+
+}  // namespace narrowcast::cpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <variant>
+
+#include "narrowcast/conversion.h"
+#include "search/trials.h"
+
+namespace narrowcast::search {
+
+/// A model that met its budget on the held-out samples.
+struct Narrowed {
+  /// Read back from its file, so that what was measured is what gets written.
+  ir::Module module;
+  int64_t bytes = 0;
+  ModeErrors errors;
+  double margin = 1;
+  Narrowing narrowing;
+};
+
+/// A module's errors on the held-out samples.
+ModeErrors measure_held_out(const ir::Module& module, const Trials& trials);
+
+/// Calibrates and repairs `original`, and narrows as much of it as `budget` allows. If that is none
+/// of it, returns the reason.
+std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Request& request,
+                                           double budget, const Trials& trials);
+
+/// For an fp16 model that misses its own budget: a repaired one that meets it, if there is one.
+std::optional<Narrowed> mend(ir::Module module, double budget, const Trials& trials);
+
+/// `original` with every node narrowed that can be, with no repair and no thought for the error.
+ir::Module narrow_carelessly(const ir::Module& original, Format format, const Trials& trials);
+
+}  // namespace narrowcast::search

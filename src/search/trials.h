@@ -1,0 +1,74 @@
+#pragma once
+
+#include <string_view>
+
+#include "analysis/calibration.h"
+#include "narrowcast/metric.h"
+#include "narrowcast/progress.h"
+#include "narrowcast/samples.h"
+#include "runtime/program.h"
+#include "search/search.h"
+#include "search/spool.h"
+
+namespace narrowcast::search {
+
+/// The samples of a conversion, split by what they may be used for, with the original's reference
+/// results for all.
+class Trials {
+ public:
+  /// In ascending order.
+  using Subset = std::vector<size_t>;
+  /// What further samples, which serve only to calibrate, show of each of a module's values.
+  using MoreRanges = std::function<std::vector<analysis::Statistics>(const ir::Module&)>;
+
+  Trials(const ir::Module& original, const Samples& samples, Metric metric, ThreadPool& pool,
+         const Progress& progress, MoreRanges more_ranges = {});
+
+  ThreadPool& pool() const { return pool_; }
+  const Progress& progress() const { return progress_; }
+  bool has_metric() const { return metric_ != nullptr; }
+
+  /// Repeats of a sample are left out of all subsets.
+  size_t distinct_samples() const { return distinct_; }
+  /// Every fourth sample, or the last quarter of a stream. With only one there is nothing to hold
+  /// out, and this is that one.
+  const Subset& held_out() const { return held_out_; }
+  /// All the others. Repairs are fitted to two thirds of them, so that the rest can judge those.
+  const Subset& fitting() const { return fitting_; }
+  const Subset& for_repairs() const { return for_repairs_; }
+  const Subset& unseen_by_repairs() const { return unseen_by_repairs_; }
+
+  /// A sample, with the reference's state where outputs are carried.
+  std::vector<Tensor> inputs(size_t sample) const;
+
+  /// For each output, one over the norm of its reference.
+  std::vector<double> output_weights(const Subset& subset) const;
+
+  analysis::Calibration calibrate(const ir::Module& module) const;
+
+  void observe(const runtime::Program& program, const Subset& subset, std::string_view stage,
+               runtime::Observer& observer) const;
+
+  /// A stream runs from its start, on its own state. If a run fails, as when a NaN becomes an
+  /// index, the errors are infinite. Progress is reported if there is a `stage`.
+  Measurement measure(const runtime::Program& program, const Subset& subset,
+                      std::string_view stage = {}) const;
+
+ private:
+  void split(const Subset& distinct);
+
+  const std::vector<Port> outputs_;
+  const Samples& samples_;
+  Metric metric_;
+  ThreadPool& pool_;
+  const Progress& progress_;
+  MoreRanges more_ranges_;
+  size_t distinct_ = 0;
+  Subset fitting_;
+  Subset held_out_;
+  Subset for_repairs_;
+  Subset unseen_by_repairs_;
+  Spool references_;
+};
+
+}  // namespace narrowcast::search

@@ -1,0 +1,163 @@
+#include "backends/cpu/compile.h"
+#include "backends/cpu/product_plan.h"
+#include "lowering.h"
+#include "reference/reference.h"
+
+namespace narrowcast::cpu {
+namespace {
+
+using test::expect_lowering;
+using test::inputs_for;
+using test::with_weights;
+
+const char* const kResidualBlock = R"(
+  (float[N, 20, 9, 11] x, float[20, 20, 3, 3] w, float[20] wb, float[20, 1, 3, 3] wd)
+      => (float[] y) {
+    c = Conv<pads = [1, 1, 1, 1]>(x, w, wb) v = Abs(wb)
+    n = BatchNormalization(c, v, wb, wb, v) s = Add(n, x) r = Relu(s)
+    d = Conv<group = 20, strides = [2, 1]>(r, wd) h = HardSwish(d)
+    p = MaxPool<kernel_shape = [2, 2]>(h) y = GlobalAveragePool(p) })";
+
+FOR_EACH_INSTRUCTION_SET(Fusion);
+
+TEST_P(Fusion, ConvolutionsTakeInWhatFollowsThem) {
+  expect_lowering(kResidualBlock, "FusedProduct FusedProduct MaxPool FusedReduction");
+}
+
+const char* const kWideConvolution = R"(
+  (float[2, 70, 21, 14] x, float[67, 70, 3, 3] w, float[67] wb, float[2, 67, 21, 13] r) => (float[] y) {
+    c = Conv<pads = [1, 0, 1, 1]>(x, w, wb) s = Add(c, r) y = Relu(s) })";
+
+// Its results reach 35, so this is about one part in 100,000 of them.
+TEST_P(Fusion, WinogradMatchesTheReference) {
+  expect_lowering(kWideConvolution, "FusedProduct", 5e-4);
+}
+
+TEST_P(Fusion, WinogradDoesNotSpreadAnInfinityOrDependOnThreads) {
+  const ir::Module module = with_weights(kWideConvolution);
+  const std::vector<Tensor> inputs = inputs_for(module);
+  const auto fast = compile(module);
+  ThreadPool one(1);
+  ThreadPool three(3);
+  EXPECT_EQ(fast->run(inputs, one)[0], fast->run(inputs, three)[0]);
+  inputs[0].mutable_data<float>()[100] = INFINITY;
+  EXPECT_LT(test::distance(fast->run(inputs, three)[0],
+                           reference::compile_precise(module)->run(inputs, one)[0]),
+            1e-4);
+}
+
+TEST_P(Fusion, GeluIsFoundNamedOrSpelledOut) {
+  for (const std::string gelu : {"y = Gelu(b)", "y = Gelu<approximate = \"tanh\">(b)",
+                                 "d = Div(b, root) e = Erf(d) o = Add(e, one) p = Mul(b, o)"
+                                 "y = Mul(p, half)"}) {
+    expect_lowering(R"((float[N, 40] x, float[40, 70] w, float[70] wb) => (float[] y)
+        <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+        m = MatMul(x, w) b = Add(wb, m) )" +
+                        gelu + "}",
+                    "FusedProduct");
+  }
+}
+
+TEST_P(Fusion, SomethingLikeGeluIsNotMistakenForIt) {
+  expect_lowering(R"((float[N, 40] x) => (float[] y)
+      <float root = {1.5}, float one = {1}, float half = {0.5}> {
+      d = Div(x, root) e = Erf(d) o = Add(e, one) p = Mul(x, o) y = Mul(p, half) })",
+                  "FusedChain");
+}
+
+TEST_P(Fusion, NormalizationsAreOneKernel) {
+  expect_lowering(R"((float[N, 3, 50] x, float[50] wg, float[50] wb) => (float[] y) {
+      y = LayerNormalization(x, wg, wb) })",
+                  "FusedNorm");
+  expect_lowering(R"((float[N, 50] x, float[50] wg) => (float[] y)
+      <float two = {2}, float eps = {1e-6}, int64[1] last = {1}> {
+      s = Pow(x, two) m = ReduceMean(s, last) g = Add(m, eps) r = Sqrt(g) i = Reciprocal(r)
+      n = Mul(x, i) y = Mul(wg, n) })",
+                  "FusedNorm");
+}
+
+TEST_P(Fusion, AttentionIsOneKernel) {
+  expect_lowering(R"((float[2, 3, 29, 8] q, float[2, 3, N, 8] k, float[2, 3, N, 20] v,
+                      float[2, 1, 1, N] mask) => (float[] y) <float root = {2.8}> {
+      t = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, t) d = Div(s, root) m = Add(d, mask)
+      p = Softmax(m) y = MatMul(p, v) })",
+                  "Transpose FusedAttention");
+}
+
+TEST_P(Fusion, AReductionTakesInItsCastItsPowerAndItsPostOps) {
+  expect_lowering(R"((float16[9, 70] x, float[70] w) => (float[] y) <int64[1] axes = {0}> {
+                    f = Cast<to = 1>(x) n = ReduceL2(f, axes) s = Sub(w, n) y = Sigmoid(s) })",
+                  "FusedReduction");
+  expect_lowering(R"((int8[9, 70] x) => (float[] y) <int64[1] axes = {1}> {
+                    d = Cast<to = 11>(x) m = ReduceMean(d, axes) f = Cast<to = 1>(m) y = Exp(f) })",
+                  "FusedReduction");
+}
+
+TEST_P(Fusion, ARecurrentLayerKeepsItsWeightsNarrow) {
+  expect_lowering(R"((float[5, 2, 40] x, int8[1, 96, 40] wx, int8[1, 96, 32] wh, float[96, 1] ws)
+                      => (float[] y) <float unit = {0.002}> {
+                    s = Mul(ws, unit) a = Cast<to = 1>(wx) b = Cast<to = 1>(wh)
+                    w = Mul(a, s) r = Mul(b, s) y = GRU(x, w, r) })",
+                  "FusedProduct FusedRecurrence Unsqueeze");
+}
+
+TEST_P(Fusion, AChainStopsAtAValueThatIsReadOutsideIt) {
+  expect_lowering(R"((float[N, 600] x, float[600] b) => (float[] y) <int64[1] last = {1}> {
+      s = Add(x, b) e = Exp(s) total = ReduceSum(e, last) q = Div(e, total) y = Tanh(q) })",
+                  "FusedChain FusedReduction FusedChain");
+}
+
+TEST_P(Fusion, QuantisedConvolutionsStayInCodes) {
+  expect_lowering(R"((float[1, 6, 8, 8] x, int8[6, 6, 3, 3] w) => (uint8[] y)
+      <float s = {0.0078125}, int8 z = {3}, float t = {0.0625}, uint8 u = {90}> {
+      q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) f = DequantizeLinear(w, s)
+      c = Conv<pads = [1, 1, 1, 1]>(d, f) cq = QuantizeLinear(c, t, u)
+      cd = DequantizeLinear(cq, t, u) a = Add(cd, d) r = Relu(a)
+      p = MaxPool<kernel_shape = [2, 2]>(r) y = QuantizeLinear(p, t, u) })",
+                  "QuantizeLinear FusedProduct MaxPool", 0);
+}
+
+TEST_P(Fusion, PerCallQuantisationFeedsTheIntegerKernel) {
+  expect_lowering(R"((float[N, 30] x, int8[30, 20] w, float[20] ws, float[20] wb) => (float[] y) {
+      q, s, z = DynamicQuantizeLinear(x) m = MatMulInteger(q, w, z) f = Cast<to = 1>(m)
+      scales = Mul(s, ws) r = Mul(f, scales) y = Add(r, wb) })",
+                  "DynamicQuantizeLinear FusedChain FusedProduct", 1e-3);
+}
+
+TEST(Lowering, NarrowWeightsStayNarrow) {
+  const std::pair<DType, const char*> cases[] = {
+      {DType::kF16,
+       "(float16[N, 30] x, float16[40, 30] w) => (float16[] y) { y = Gemm<transB = 1>(x, w) }"},
+      {DType::kBF16,
+       "(bfloat16[N, 30] x, bfloat16[30, 40] w) => (bfloat16[] y) { y = MatMul(x, w) }"},
+      {DType::kI8, R"((float[N, 30] x, int8[30, 40] w, float[40] ws) => (float[] y) {
+           f = Cast<to = 1>(w) r = Mul(f, ws) y = MatMul(x, r) })"}};
+  for (const auto& [dtype, graph] : cases) {
+    ir::Module module = with_weights(graph);
+    lower(module);
+    const auto product = std::ranges::find(module.graph.nodes, ir::Op::FusedProduct, &ir::Node::op);
+    ASSERT_NE(product, module.graph.nodes.end());
+    EXPECT_EQ(std::any_cast<ProductPlan>(product->plan).weights.dtype(), dtype);
+  }
+}
+
+TEST(Memory, AWarmRunTakesNoMoreAndADeepModelNoMoreThanAShallowOne) {
+  const auto workspace = [](int depth, int runs) {
+    std::string nodes = "v0 = MatMul(x, w)";
+    for (int i = 0; i < depth; ++i) {
+      nodes += " v" + std::to_string(i + 1) + " = MatMul(v" + std::to_string(i) + ", w)";
+    }
+    const ir::Module module = with_weights("(float[N, 64] x, float[64, 64] w) => (float[] v" +
+                                           std::to_string(depth) + ") {" + nodes + "}");
+    const auto program = compile(module);
+    ThreadPool pool(1);
+    for (int run = 0; run < runs; ++run) program->run(inputs_for(module), pool);
+    return program->workspace_bytes();
+  };
+  EXPECT_GT(workspace(2, 1), 0);
+  EXPECT_EQ(workspace(2, 5), workspace(2, 1));
+  EXPECT_EQ(workspace(20, 1), workspace(2, 1));
+}
+
+}  // namespace
+}  // namespace narrowcast::cpu

@@ -1,0 +1,76 @@
+#include "search/search.h"
+
+#include <cmath>
+
+#include "support.h"
+
+namespace narrowcast::search {
+namespace {
+
+// Sites whose errors, given for each rung, add up in squares. New samples show `surprise` times
+// as much.
+struct World {
+  std::vector<Ladder> worth;
+  std::vector<std::vector<double>> errors;
+  double surprise = 1;
+  double luck = 1;  // What the fitted samples show of the error.
+  int rankings = 0;
+
+  double error(const Plan& plan) const {
+    double squared = 0;
+    for (size_t site = 0; site < plan.size(); ++site) {
+      if (plan[site] < errors[site].size()) squared += std::pow(errors[site][plan[site]], 2);
+    }
+    return std::sqrt(squared);
+  }
+
+  std::optional<Plan> solve(double budget) {
+    const auto rank = [&] {
+      ++rankings;
+      Harms harms = errors;
+      for (auto& site : harms) {
+        for (double& harm : site) harm *= harm;
+      }
+      return harms;
+    };
+    return search(
+        worth, budget,
+        {rank,
+         [&](const Plan& plan) { return Measurement{luck * error(plan), luck * error(plan)}; },
+         [&](const Plan& plan) { return surprise * error(plan) <= budget; }});
+  }
+};
+
+TEST(Search, RanksNothingWhenEverythingFits) {
+  World world{{{0.5}, {0.5}}, {{1}, {1}}};
+  EXPECT_EQ(world.solve(2), (Plan{0, 0}));
+  EXPECT_EQ(world.rankings, 0);
+}
+
+TEST(Search, WidensOnlyAsFarUpALadderAsItMust) {
+  World world{{{0.5, 0.45, 0.1}, {0.5}}, {{10, 1, 0.5}, {1}}};
+  EXPECT_EQ(world.solve(2), (Plan{1, 0}));
+}
+
+TEST(Search, GivesUpTheSiteThatIsWorthLeast) {
+  World world{{{0.7}, {0.3}}, {{1}, {1}}};
+  EXPECT_EQ(world.solve(1.2), (Plan{0, 1}));
+}
+
+TEST(Search, DoesNotTrustAPlanThatFitsOnlyByLuck) {
+  World world{{{0.4}, {0.35}, {0.25}}, {{1}, {1}, {1}}, 0, 0.7};
+  EXPECT_EQ(world.solve(1.1), (Plan{0, 1, 1}));
+}
+
+TEST(Search, WidensFurtherWhenHeldOutSamplesMissTheBudget) {
+  World world{{{0.4}, {0.3}, {0.3}}, {{0.1}, {0.9}, {0.1}}, 2};
+  EXPECT_EQ(world.solve(1), (Plan{0, 1, 0}));
+}
+
+TEST(Search, SaysWhenNothingCanBeNarrowed) {
+  World world{{{0.5}, {0.5}}, {{3}, {4}}};
+  EXPECT_EQ(world.solve(1), std::nullopt);
+}
+
+}  // namespace
+}  // namespace narrowcast::search

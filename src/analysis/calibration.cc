@@ -103,6 +103,7 @@ double multiply_adds(const ir::Node& product, FunctionRef<Shape(ir::ValueId)> sh
   const Shape a = shape_of(product.inputs[0]);
   const Shape b = shape_of(second_operand(product));
   const Shape result = shape_of(key_of(product));
+  if (const auto rule = ops::definition(product.op).multiply_adds) return rule(a, b, result);
   switch (product.op) {
     case Op::GRU:
     case Op::LSTM:
@@ -118,10 +119,6 @@ double multiply_adds(const ir::Node& product, FunctionRef<Shape(ir::ValueId)> sh
              (count(shape_of(product.inputs[2])) + count(shape_of(product.inputs[3])));
     case Op::Gemm:
       return count(a) * count({result.back()});
-    case Op::TosaDEPTHWISE_CONV2D:
-      return count(result) * count(b.slice(0, 2));
-    case Op::TosaTRANSPOSE_CONV2D:
-      return count(a) * count(b.slice(0, 3));
     case Op::ConvTranspose:
       return count(a) * count(b.from(1));
     case Op::Einsum: {
@@ -133,8 +130,6 @@ double multiply_adds(const ir::Node& product, FunctionRef<Shape(ir::ValueId)> sh
     case Op::DeformConv:
     case Op::ConvInteger:
     case Op::QLinearConv:
-    case Op::TosaCONV2D:
-    case Op::TosaCONV3D:
       return count(result) * count(b.from(1));
     default:
       return count(result) * count({a.back()});

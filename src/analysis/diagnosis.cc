@@ -66,9 +66,7 @@ double error_between(const std::vector<double>& got, const std::vector<double>& 
 // The gap between a 16-bit float's values just above one.
 double epsilon_of(DType half) { return half == DType::kF16 ? 0x1p-10 : 0x1p-7; }
 
-bool is_sum(Op op) {
-  return op == Op::Add || op == Op::Sub || op == Op::TosaADD || op == Op::TosaSUB;
-}
+bool is_sum(Op op) { return ops::canonical(op) == Op::Add || ops::canonical(op) == Op::Sub; }
 
 }  // namespace
 
@@ -225,8 +223,9 @@ Diagnosis::Finding Diagnosis::cancellation(const ir::Node& node) const {
         const bool sums = is_sum(reader->op);
         if (Finding finding = sums ? cancellation_in(*reader, value) : std::nullopt) return finding;
         if (Finding finding = lost_offset(*reader, value)) return finding;
-        if (reader->op == Op::Mul || reader->op == Op::TosaMUL || reader->op == Op::Div ||
-            reader->op == Op::Pow || ops::definition(reader->op).role == ops::Role::kMovement) {
+        const Op op = ops::canonical(reader->op);
+        if (op == Op::Mul || op == Op::Div || op == Op::Pow ||
+            ops::definition(reader->op).role == ops::Role::kMovement) {
           frontier.push_back(key_of(*reader));
         }
       }

@@ -23,7 +23,7 @@ int64_t bytes_touched(const runtime::Call& call) {
   for (const Tensor& result : call.outputs) written += distinct_bytes(result);
   for (const Tensor* operand : call.inputs) {
     if (!operand) continue;
-    if (call.work.multiply_adds == 0 && !call.outputs.empty() &&
+    if (call.work.multiply_adds + call.work.integer_multiply_adds == 0 && !call.outputs.empty() &&
         operand->storage() == call.outputs[0].storage())
       return 0;  // A view.
     read += distinct_bytes(*operand);
@@ -39,8 +39,8 @@ void Profiler::on_step(const runtime::Call& call, double seconds) {
   constexpr int64_t kSmallest = 16 << 10;
   Total& total = totals_[call.node.origin];
   total.seconds += seconds;
-  (call.work.is_integer ? total.integer_multiply_adds : total.float_multiply_adds) +=
-      static_cast<double>(call.work.multiply_adds);
+  total.float_multiply_adds += static_cast<double>(call.work.multiply_adds);
+  total.integer_multiply_adds += static_cast<double>(call.work.integer_multiply_adds);
   total.weight_bytes += static_cast<double>(call.work.weight_bytes);
   const int64_t bytes = bytes_touched(call);
   const auto size = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max(bytes, kSmallest)));

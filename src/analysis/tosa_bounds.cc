@@ -136,7 +136,7 @@ FloatFormat::FloatFormat(DType dtype)
 
 Tensor TosaStep::evaluate(ThreadPool& pool) const {
   ir::Module alone;
-  alone.metadata.tosa_version = module.metadata.tosa_version;
+  alone.fp8_is_float = true;
   ops::Builder builder(alone);
   ir::Node copy = node;
   for (size_t i = 0; i < operands.size(); ++i)

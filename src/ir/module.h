@@ -103,7 +103,11 @@ struct Module {
   int64_t opset = 0;
   Metadata metadata;
   std::vector<Variable> variables;
+  /// Whether fp8 values are floats, which precise mode widens like any other. In ONNX they are
+  /// quantised codes, which round in every mode.
+  bool fp8_is_float = false;
 
+  /// The file's format, for api/ to ask. Lower layers test the property that they depend on.
   bool is_tosa() const { return !metadata.tosa_version.empty(); }
 
   ValueId add(Value value);

@@ -42,15 +42,10 @@ Table make_table() {
            signal_operators(),
            stateful_expansions(),
            tensor_expansions(),
-           tosa::elementwise_expansions(),
-           tosa::fixed_point_expansions(),
-           tosa::movement_expansions(),
-           tosa::product_expansions(),
-           tosa::reduction_expansions(),
-           tosa::resize_expansions(),
        }) {
     for (const Definition& entry : family) table[static_cast<size_t>(entry.op)] = entry;
   }
+  for (const Definition& entry : tosa::definitions()) table[static_cast<size_t>(entry.op)] = entry;
   for (const Op op : {Op::If, Op::Loop, Op::Scan, Op::SequenceMap}) {
     table[static_cast<size_t>(op)] = {.op = op, .role = Role::kControl};
   }

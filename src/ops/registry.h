@@ -28,6 +28,14 @@ struct Definition {
   TypeRule infer = nullptr;
   void (*expand)(Expansion&) = nullptr;
   Role role = Role::kArithmetic;
+  /// For an operator of another domain, the ONNX operator that does the same to floats.
+  std::optional<Op> onnx_equivalent;
+  /// For a product that is counted unlike any of ONNX's, from the shapes of its two operands and
+  /// its result.
+  double (*multiply_adds)(const Shape& a, const Shape& b, const Shape& result) = nullptr;
+  /// Whether some operands make the whole run unpredictable. Such a node must run even if nothing
+  /// reads its results, unless its "proven" attribute says that they cannot occur.
+  bool has_preconditions = false;
 };
 
 constexpr Definition core(Op op, TypeRule infer, Role role = Role::kArithmetic) {
@@ -39,6 +47,9 @@ constexpr Definition expanded(Op op, void (*expand)(Expansion&), Role role = Rol
 
 /// Fused operators have neither a rule nor an expansion.
 const Definition& definition(Op op);
+
+/// The ONNX operator that does to floats what `op` does, or else `op` itself.
+inline Op canonical(Op op) { return definition(op).onnx_equivalent.value_or(op); }
 
 /// The shape of a core node's first result, while it runs.
 Shape result_shape(const Query& query);

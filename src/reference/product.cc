@@ -108,7 +108,7 @@ void add_bias(const Call& call, const Tensor& result) {
   }
 }
 
-// For TOSA, whose padding takes no part in a sum. As zeros it would make NaN of an infinite weight.
+// With "skips_padding", padding takes no part in a sum: zero times an infinite weight would be NaN.
 void redo_without_padding(const Call& call, std::span<const int64_t> sources,
                           const Tensor& result) {
   const std::vector<double> weights = call.input(1).to_vector<double>();

@@ -1,12 +1,14 @@
 #include "rewrite/dead_code.h"
 
+#include "ops/registry.h"
+
 namespace narrowcast {
 namespace {
 
-// It could make a TOSA run unpredictable, which is a result even if nothing reads its values.
+// It could make a run unpredictable, which is a result even if nothing reads its values.
 bool decides_status(const ir::Node& node) {
   if (node.op == ir::Op::Require) return !node.attributes.flag("error");
-  if (domain_of(node.op) == ir::Domain::kTosa) return !node.attributes.flag("proven");
+  if (ops::definition(node.op).has_preconditions) return !node.attributes.flag("proven");
   return std::ranges::any_of(node.bodies, [](const ir::Graph& body) {
     return std::ranges::any_of(body.nodes, decides_status);
   });

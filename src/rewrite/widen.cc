@@ -41,7 +41,7 @@ class Widener {
   Widener(const Module& module, DType wide, Rounding rounding)
       : wide_(wide),
         rounding_(rounding),
-        has_fp8_floats_(module.is_tosa()),
+        fp8_is_float_(module.fp8_is_float),
         exact_(find_index_arithmetic(module)),
         needless_(rounding == Rounding::kAtCasts ? find_needless_rounding(module)
                                                  : std::vector<bool>(module.values.size())) {
@@ -59,7 +59,7 @@ class Widener {
     if (role == ops::Role::kMovement && has_one_float_type(rw.module(), node)) {
       return held_wide && rw.module().constant(node.inputs[0]) && round_results(rw, node);
     }
-    if (node.op == Op::Cast || node.op == Op::TosaCAST) {
+    if (ops::canonical(node.op) == Op::Cast) {
       if (held_wide) return round_results(rw, node);
       const bool rounds =
           ((rounding_ != Rounding::kNone && !needless_[node.output()]) || exact_[node.output()]) &&
@@ -88,6 +88,8 @@ class Widener {
     return is_minifloat(declared) ? rounded(rw, value, declared) : rw.as(value, declared);
   }
 
+  const std::vector<DType>& declared() const { return declared_; }
+
  private:
   // An fp8 result overflows as any float does.
   static ir::Attributes cast_to(DType dtype) {
@@ -101,7 +103,7 @@ class Widener {
   }
 
   bool is_real(DType dtype) const {
-    return is_float(dtype) || (has_fp8_floats_ && is_minifloat(dtype));
+    return is_float(dtype) || (fp8_is_float_ && is_minifloat(dtype));
   }
   bool is_narrow(DType dtype) const { return is_real(dtype) && size_of(dtype) < size_of(wide_); }
 
@@ -153,8 +155,7 @@ class Widener {
 
   DType wide_;
   Rounding rounding_;
-  // In ONNX they hold quantised codes, which round in every mode.
-  bool has_fp8_floats_;
+  bool fp8_is_float_;
   std::vector<bool> exact_;
   std::vector<bool> needless_;
   std::vector<DType> declared_;
@@ -162,13 +163,14 @@ class Widener {
 
 }  // namespace
 
-void widen(Module& module, DType wide, Rounding rounding) {
+std::vector<DType> widen(Module& module, DType wide, Rounding rounding) {
   const Widener widener(module, wide, rounding);
   Rewriter::apply(
       module, [&](Rewriter& rw, Node& node) { return widener.rewrite(rw, node); },
       [&](Rewriter& rw, ValueId value, ValueId, bool main) {
         return widener.output(rw, value, main);
       });
+  return widener.declared();
 }
 
 }  // namespace narrowcast

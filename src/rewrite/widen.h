@@ -18,7 +18,7 @@ enum class Rounding : uint8_t {
 /// Makes each node compute in `wide` where it was declared with a narrower float, and spells out
 /// what rounding remains as Casts. This is all that tells the three modes apart, and it leaves
 /// kernels with one float type to handle. Constants stay narrow, behind a Cast, and the
-/// second operand of an FP64 product needs none.
-void widen(ir::Module& module, DType wide, Rounding rounding);
+/// second operand of an FP64 product needs none. Returns the type that each value had before.
+std::vector<DType> widen(ir::Module& module, DType wide, Rounding rounding);
 
 }  // namespace narrowcast

@@ -12,10 +12,16 @@ namespace narrowcast::runtime {
 
 /// What a product needs besides reading its operands and writing its results, for a profile.
 struct Work {
-  /// By the operator's definition, however few the kernel makes.
+  /// Multiply-adds in floats and in integers, by the operator's definition, however few the kernel
+  /// makes.
   int64_t multiply_adds = 0;
-  bool is_integer = false;
+  int64_t integer_multiply_adds = 0;
   int64_t weight_bytes = 0;
+
+  Work operator+(const Work& other) const {
+    return {multiply_adds + other.multiply_adds,
+            integer_multiply_adds + other.integer_multiply_adds, weight_bytes + other.weight_bytes};
+  }
 };
 
 /// One run of one node.

@@ -78,7 +78,7 @@ class HalfTarget final : public Target {
   void retype(Rewriter& rw, Node& node, const Form& form) {
     const Role role = ops::definition(node.op).role;
     if (role == Role::kShape) return;
-    if (node.op == Op::Cast || node.op == Op::TosaCAST) {
+    if (ops::canonical(node.op) == Op::Cast) {
       if (form.multiplies_narrow()) node.attributes.set("to", ir::number_of(dtype_));
       return;
     }

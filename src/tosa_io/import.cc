@@ -61,6 +61,7 @@ class Importer {
 
   ir::Module read() {
     module_.metadata.tosa_version = file_.version;
+    module_.fp8_is_float = true;
     const Block& main = file_.find_block("main", "main");
     scopes_.enter(main);
     for (const std::string_view name : main.inputs) {

@@ -30,7 +30,8 @@ void expand_the_rest(Module& module) {
 // Each product's weights go as soon as they are packed, so the model is never in memory twice.
 void pack_weights(Module& module) {
   Rewriter::apply(module, [&](Rewriter&, Node& node) {
-    if (node.op == Op::FusedProduct) node.plan = kernel_for(module, node);
+    if (node.op == Op::FusedProduct || node.op == Op::FusedRecurrence)
+      node.plan = kernel_for(module, node);
     return false;
   });
   for (ir::Value& value : module.values) {
@@ -41,10 +42,7 @@ void pack_weights(Module& module) {
 }  // namespace
 
 void lower(Module& module, Rounding rounding) {
-  std::vector<DType> declared;
-  declared.reserve(module.values.size());
-  for (const ir::Value& value : module.values) declared.push_back(value.type.dtype);
-  widen(module, DType::kF32, rounding);
+  const std::vector<DType> declared = widen(module, DType::kF32, rounding);
   passes::run(module, {
                           {"fuse fixed point", fuse_fixed_point},
                           {"expand", expand_all_but_kernels},

@@ -95,10 +95,7 @@ class BandKernel {
       depthwise_ ? (*depthwise_)(second) : pool_kernel(second);
     }
     call.work = first_.work_for(shape);
-    if (!depthwise_) return;
-    // Its sums are fp32, four times as dear as those of integers.
-    const runtime::Work more = depthwise_->work_for(call.outputs[0].shape());
-    call.work.multiply_adds += more.multiply_adds * (call.work.is_integer ? 4 : 1);
+    if (depthwise_) call.work = call.work + depthwise_->work_for(call.outputs[0].shape());
   }
 
  private:

@@ -269,7 +269,10 @@ bool fuse(Rewriter& rw, Node& node) {
 }  // namespace
 
 void fuse_fixed_point(Module& module) {
-  if (module.is_tosa()) Rewriter::apply(module, &fuse);
+  bool applies = false;
+  ir::for_each_node(module.graph,
+                    [&](const Node& node) { applies |= domain_of(node.op) == ir::Domain::kTosa; });
+  if (applies) Rewriter::apply(module, &fuse);
 }
 
 }  // namespace narrowcast::cpu

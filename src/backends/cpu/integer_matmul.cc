@@ -66,7 +66,7 @@ Tensor multiply(const Call& call, const PackedWeights* weights) {
   const kernels::Epilogue epilogue{
       .dtype = DType::kI32, .result = sums.mutable_data(), .result_stride = matrix.shape()[1]};
   kernels::multiply(rows, weights->panels(), epilogue, call.pool);
-  call.work = {sums.size() * depth, true};
+  call.work.integer_multiply_adds = sums.size() * depth;
   recentre(rows, matrix, call.optional(3) ? call.input(3) : Tensor::scalar(0), sums, call.pool);
   return sums;
 }

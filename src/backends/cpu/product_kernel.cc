@@ -79,8 +79,10 @@ ProductKernel::Bound ProductKernel::bind(const Call& call) const {
 }
 
 runtime::Work ProductKernel::work_for(const Shape& result) const {
-  return {result.elements() * (weight_shape_.elements() / columns_), is_integer(panels().scheme),
-          weight_bytes_};
+  runtime::Work work{.weight_bytes = weight_bytes_};
+  (is_integer(panels().scheme) ? work.integer_multiply_adds : work.multiply_adds) =
+      result.elements() * (weight_shape_.elements() / columns_);
+  return work;
 }
 
 // Absent where they are the plan's.

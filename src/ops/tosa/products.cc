@@ -58,6 +58,22 @@ void convolve_transposed(Expansion& e) {
   finish_with_bias(e, sums);
 }
 
+// The weights are [height, width, channels, multiplier] for a depthwise convolution, and otherwise
+// [filters, taps..., channels].
+template <Op Kind>
+double multiply_adds(const Shape& image, const Shape& weights, const Shape& result) {
+  const auto count = [](const Shape& sizes) { return static_cast<double>(sizes.elements()); };
+  if (Kind == Op::TosaTRANSPOSE_CONV2D) return count(image) * count(weights.slice(0, 3));
+  return count(result) *
+         count(Kind == Op::TosaDEPTHWISE_CONV2D ? weights.slice(0, 2) : weights.from(1));
+}
+
+template <Op Kind>
+constexpr Definition convolution(void (*expand)(Expansion&)) {
+  return {
+      .op = Kind, .expand = expand, .role = Role::kProduct, .multiply_adds = multiply_adds<Kind>};
+}
+
 void multiply_matrices(Expansion& e) {
   const Term a = centred(e, 0, 2, sum_type(e));
   const Term b = centred(e, 1, 3, sum_type(e));
@@ -95,10 +111,10 @@ void real_fourier(Expansion& e) {
 }
 
 constexpr Definition kExpansions[] = {
-    expanded(Op::TosaCONV2D, convolve, Role::kProduct),
-    expanded(Op::TosaCONV3D, convolve, Role::kProduct),
-    expanded(Op::TosaDEPTHWISE_CONV2D, convolve, Role::kProduct),
-    expanded(Op::TosaTRANSPOSE_CONV2D, convolve_transposed, Role::kProduct),
+    convolution<Op::TosaCONV2D>(convolve),
+    convolution<Op::TosaCONV3D>(convolve),
+    convolution<Op::TosaDEPTHWISE_CONV2D>(convolve),
+    convolution<Op::TosaTRANSPOSE_CONV2D>(convolve_transposed),
     expanded(Op::TosaMATMUL, multiply_matrices, Role::kProduct),
     expanded(Op::TosaFFT2D, fourier),
     expanded(Op::TosaRFFT2D, real_fourier),

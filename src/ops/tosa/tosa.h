@@ -19,14 +19,14 @@ inline constexpr int64_t kDoubleRound = 3;
 /// a TOSA node.
 ir::Attributes onnx_window(const ir::Attributes& attributes);
 
+/// All of the families below.
+std::vector<Definition> definitions();
+
 std::span<const Definition> elementwise_expansions();
 std::span<const Definition> fixed_point_expansions();
 std::span<const Definition> movement_expansions();
 std::span<const Definition> product_expansions();
 std::span<const Definition> reduction_expansions();
 std::span<const Definition> resize_expansions();
-/// Require(value, condition, shown...) is `value`. Where `condition` is false it fails with its
-/// "message", each {} of which stands for that element of the next operand shown. The failure is
-/// Unpredictable unless "error" is set.
 
 }  // namespace narrowcast::ops::tosa

@@ -65,11 +65,11 @@
 #define NARROWCAST_BUILDER_OPS(X)                                                                  \
   X(PackedLSTM)
 
-/// Operators that only expansions and back ends create.
+/// Operators that only expansions, passes and back ends create.
 #define NARROWCAST_INTERNAL_OPS(X)                                                                 \
-  X(FusedActivation) X(FusedAttention) X(FusedChain) X(FusedNorm) X(FusedProduct)                  \
-  X(FusedRecurrence) X(FusedReduction) X(FusedRescale) X(Maximum) X(Minimum) X(Recurrence)         \
-  X(Require)
+  X(Dequantize) X(FusedActivation) X(FusedAttention) X(FusedChain) X(FusedNorm) X(FusedProduct)    \
+  X(FusedRecurrence) X(FusedReduction) X(FusedRescale) X(Maximum) X(Minimum) X(Quantize)           \
+  X(Recurrence) X(Require)
 // clang-format on
 
 namespace narrowcast::ir {

@@ -21,6 +21,7 @@ PUBLIC_HEADERS = {
     "samples": "samples",
     "idx": "samples",
     "graph_builder": "api",
+    "engine": "api",
     **dict.fromkeys(("findings", "metric"), "analysis"),
     "conversion": "analysis",
     "kernel_check": "harness",

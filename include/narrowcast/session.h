@@ -52,8 +52,8 @@ class Session {
                                                    const Progress& progress = {}) const;
 
  private:
-  struct State;
-  std::shared_ptr<State> state_;
+  struct Impl;
+  std::shared_ptr<Impl> impl_;
 };
 
 /// The vector instruction sets that fast mode can use on this processor, best first.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "narrowcast/conversion.h"
+#include "narrowcast/engine.h"
 #include "narrowcast/findings.h"
 #include "narrowcast/metric.h"
 #include "narrowcast/model.h"
@@ -17,6 +18,8 @@ struct Judging {
   /// Zero means one for each processor that the process may use.
   int threads = 0;
   Progress progress;
+  /// If given, it is measured and timed in place of fast mode.
+  Engine engine;
 };
 
 struct Verdict {

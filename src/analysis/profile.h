@@ -20,7 +20,6 @@ class Profiler final : public runtime::Observer {
   };
 
   void on_step(const runtime::Call& call, double seconds) override;
-  const std::map<std::string, Total>& totals() const { return totals_; }
 
   /// Measures this machine's limits, and sets each node's mean time in `runs` beside its own.
   std::vector<NodeTime> against_limits(size_t runs, ThreadPool& pool) const;

@@ -6,9 +6,9 @@
 
 #include "analysis/calibration.h"
 #include "analysis/timing.h"
+#include "api/engine_backend.h"
 #include "api/judge.h"
 #include "api/load.h"
-#include "backends/cpu/compile.h"
 #include "base/errors.h"
 #include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
@@ -32,10 +32,10 @@ void refuse_broken_weights(const ir::Module& module) {
   });
 }
 
-std::vector<std::string> sample_warnings(const search::Trials& trials, size_t given,
+std::vector<std::string> sample_warnings(const search::SampleSplit& split, size_t given,
                                          double budget) {
   constexpr size_t kFewestTrusted = 16;
-  const size_t count = trials.distinct_samples();
+  const size_t count = split.distinct_samples();
   std::vector<std::string> warnings;
   if (count < given)
     warnings.push_back(fmt::format("{} samples repeat others, and were left out", given - count));
@@ -47,7 +47,7 @@ std::vector<std::string> sample_warnings(const search::Trials& trials, size_t gi
     warnings.push_back(
         fmt::format("{} samples are too few to trust the error on new data; give at least {}",
                     count, kFewestTrusted));
-  } else if (trials.has_metric() && budget > 0 && static_cast<double>(count) * budget < 3) {
+  } else if (split.has_metric() && budget > 0 && static_cast<double>(count) * budget < 3) {
     // With no failure in n trials, the rate may still be 3 / n.
     warnings.push_back(fmt::format(
         "{} samples are too few to rule out rare failures at a rate of {:g}%; give at least {}",
@@ -57,15 +57,16 @@ std::vector<std::string> sample_warnings(const search::Trials& trials, size_t gi
 }
 
 // Sets the times of the original and of the narrowed module, measured in turn.
-void time_both(const ir::Module& original, const ir::Module& narrowed, const search::Trials& trials,
+void time_both(const ir::Module& original, const ir::Module& narrowed,
+               const search::SampleSplit& split, const runtime::Backend& backend,
                Conversion& result) {
   constexpr double kSeconds = 0.3;
-  trials.progress()("timing", 0, 0);
-  const std::vector<Tensor> inputs = trials.inputs(0);
-  const auto before = cpu::compile(original);
-  const auto after = cpu::compile(narrowed);
-  const std::array<std::function<void()>, 2> jobs{[&] { before->run(inputs, trials.pool()); },
-                                                  [&] { after->run(inputs, trials.pool()); }};
+  split.progress()("timing", 0, 0);
+  const std::vector<Tensor> inputs = split.inputs(0);
+  const auto before = backend.compile(original);
+  const auto after = backend.compile(narrowed);
+  const std::array<std::function<void()>, 2> jobs{[&] { before->run(inputs, split.pool()); },
+                                                  [&] { after->run(inputs, split.pool()); }};
   const auto times = analysis::time_in_turn(jobs, kSeconds);
   result.before.seconds = analysis::median(times[0]);
   result.after.seconds = analysis::median(times[1]);
@@ -94,31 +95,35 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
   const double budget = budget_of(judging, request.to);
   refuse_broken_weights(model.module());
   ThreadPool pool(judging.threads);
-  search::Trials::MoreRanges more_ranges;
+  search::SampleSplit::MoreRanges more_ranges;
   size_t calibrating_samples = 0;
-  const auto gather = [&](const Model& repaired) {
-    std::vector<size_t> own(samples.size());
-    for (size_t index = 0; index < own.size(); ++index) own[index] = samples.fingerprint(index);
-    Ranges ranges = more(repaired, own);
-    calibrating_samples = ranges.samples();
-    return ranges;
-  };
-  if (more) more_ranges = [&](const ir::Module& module) { return ranges_from(gather, module); };
-  const search::Trials trials(model.module(), samples, judging.metric, pool, progress, more_ranges);
+  if (more) {
+    more_ranges = [&](const ir::Module& module, const std::vector<size_t>& skipped) {
+      const auto gather = [&](const Model& repaired) {
+        Ranges ranges = more(repaired, skipped);
+        calibrating_samples = ranges.samples();
+        return ranges;
+      };
+      return ranges_from(gather, module);
+    };
+  }
+  const auto backend = backend_of(judging);
+  const search::SampleSplit split(model.module(), samples, judging.metric, pool, progress,
+                                  more_ranges);
 
   Conversion result{.budget = budget,
                     .errors = {INFINITY, INFINITY},
-                    .original_errors = search::measure_held_out(model.module(), trials),
-                    .fitted_samples = trials.fitting().size(),
-                    .held_out_samples = trials.distinct_samples() - trials.fitting().size(),
+                    .original_errors = search::measure_held_out(model.module(), split, *backend),
+                    .fitted_samples = split.fitting().size(),
+                    .held_out_samples = split.distinct_samples() - split.fitting().size(),
                     .before = {original.bytes()},
-                    .warnings = sample_warnings(trials, samples.size(), budget)};
+                    .warnings = sample_warnings(split, samples.size(), budget)};
   std::optional<search::Narrowed> mended;
   if (result.original_errors.worst() > budget) {
     const std::string complaint =
         fmt::format("the original's own error, {:.3g}%, is over the budget of {:g}%",
                     100 * result.original_errors.worst(), 100 * budget);
-    mended = search::mend(model.module(), budget, trials);
+    mended = search::mend(model.module(), budget, split, *backend);
     if (!mended) {
       result.failure = complaint;
       return result;
@@ -126,7 +131,8 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
     result.warnings.push_back(complaint + ", so it was repaired");
   }
 
-  auto outcome = search::narrow(mended ? mended->module : model.module(), request, budget, trials);
+  auto outcome =
+      search::narrow(mended ? mended->module : model.module(), request, budget, split, *backend);
   result.calibrating_samples = calibrating_samples;
   if (auto* further = std::get_if<search::Narrowed>(&outcome); mended && further) {
     std::vector<Repair>& repairs = further->narrowing.repairs;
@@ -140,7 +146,7 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
     result.failure = std::get<std::string>(outcome);
     return result;
   }
-  time_both(model.module(), narrowed ? narrowed->module : model.module(), trials, result);
+  time_both(model.module(), narrowed ? narrowed->module : model.module(), split, *backend, result);
   const bool gains =
       narrowed && (request.goal == Goal::kSize ? narrowed->bytes < result.before.bytes
                                                : result.after.seconds < result.before.seconds);

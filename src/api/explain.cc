@@ -18,7 +18,7 @@ int64_t weight_bytes(const Model& model) {
 }
 
 // The result cannot be written, so its size is the original's, less what its weights save.
-Model narrow_tosa(const Model& original, Format format, const search::Trials& trials) {
+Model narrow_tosa(const Model& original, Format format, const search::SampleSplit& split) {
   ir::Module module = original.module();
   if (format != Format::kFp16 && format != Format::kBf16) {
     // The quantiser knows the core products, with weights in their own layout.
@@ -27,7 +27,7 @@ Model narrow_tosa(const Model& original, Format format, const search::Trials& tr
              !is_float(module.dtype(node.input(0)));
     });
   }
-  module = search::narrow_carelessly(module, format, trials);
+  module = search::narrow_carelessly(module, format, split);
   const int64_t saved = weight_bytes(original) - weight_bytes(Model(module, 0));
   return {std::move(module), original.bytes() - saved};
 }
@@ -63,10 +63,10 @@ Explanation explain(const Model& original, Format format, const Samples& samples
   judging.budget = budget_of(judging, format);
   const Progress progress = progress_of(judging);
   ThreadPool pool(judging.threads);
-  const search::Trials trials(original.module(), samples, {}, pool, progress);
+  const search::SampleSplit split(original.module(), samples, {}, pool, progress);
   if (original.module().is_tosa())
-    return explain(original, narrow_tosa(original, format, trials), samples, judging);
-  ir::Module module = search::narrow_carelessly(original.module(), format, trials);
+    return explain(original, narrow_tosa(original, format, split), samples, judging);
+  ir::Module module = search::narrow_carelessly(original.module(), format, split);
   const int64_t bytes = onnx_io::read_back(module).second;
   return explain(original, Model(std::move(module), bytes), samples, judging);
 }

@@ -1,13 +1,13 @@
 #include "narrowcast/session.h"
 
-#include "api/variables.h"
+#include "api/stateful_program.h"
 #include "backends/cpu/compile.h"
 #include "base/errors.h"
 #include "base/files.h"
 #include "kernels/isa.h"
 #include "reference/reference.h"
-#include "samples/carrier.h"
 #include "samples/conform.h"
+#include "samples/links.h"
 
 namespace narrowcast {
 namespace {
@@ -30,45 +30,56 @@ bool fits(const Tensor& input, const Port& port) {
          (is_sequence(port.dtype) || port.admits(input.shape()));
 }
 
-}  // namespace
-
-struct Session::State {
-  State(ir::Module module, const SessionOptions& options)
-      : inputs(module.inputs),
-        outputs(module.outputs),
-        pool(options.threads),
-        variables(module, options.mode),
-        program(compile(std::move(module), options.mode)) {}
-
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-  ThreadPool pool;
-  Variables variables;
-  std::unique_ptr<runtime::Program> program;
-};
-
-Session::Session(Model model, const SessionOptions& options) {
-  ir::Module module = Model(std::move(model)).module();
-  state_ = std::make_shared<State>(std::move(module), options);
-}
-
-const std::vector<Port>& Session::inputs() const { return state_->inputs; }
-
-const std::vector<Port>& Session::outputs() const { return state_->outputs; }
-
-std::vector<Tensor> Session::run(std::span<const Tensor> inputs) const {
-  const std::vector<Port>& ports = state_->inputs;
+void check_inputs(std::span<const Tensor> inputs, const std::vector<Port>& ports) {
   if (inputs.size() != ports.size()) {
     fail("got {} inputs; expected {}", inputs.size(), list_names(ports));
   }
   for (size_t i = 0; i < ports.size(); ++i) {
     if (!fits(inputs[i], ports[i])) refuse_input(inputs[i], ports[i]);
   }
-  return state_->variables.run(*state_->program, inputs, state_->pool);
+}
+
+}  // namespace
+
+struct Session::Impl {
+  Impl(ir::Module module, const SessionOptions& options)
+      : inputs(module.inputs), outputs(module.outputs), pool(options.threads) {
+    if (module.variables.empty()) {
+      program = compile(std::move(module), options.mode);
+      return;
+    }
+    const auto compiler = [&](ir::Module linked) {
+      return compile(std::move(linked), options.mode);
+    };
+    auto stateful = std::make_unique<StatefulProgram>(std::move(module), options.mode, compiler);
+    with_variables = stateful.get();
+    program = std::move(stateful);
+  }
+
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  ThreadPool pool;
+  std::unique_ptr<runtime::Program> program;
+  /// The same program, if the model has variables.
+  StatefulProgram* with_variables = nullptr;
+};
+
+Session::Session(Model model, const SessionOptions& options) {
+  ir::Module module = Model(std::move(model)).module();
+  impl_ = std::make_shared<Impl>(std::move(module), options);
+}
+
+const std::vector<Port>& Session::inputs() const { return impl_->inputs; }
+
+const std::vector<Port>& Session::outputs() const { return impl_->outputs; }
+
+std::vector<Tensor> Session::run(std::span<const Tensor> inputs) const {
+  check_inputs(inputs, impl_->inputs);
+  return impl_->program->run(inputs, impl_->pool);
 }
 
 std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
-  const std::vector<Port>& ports = state_->inputs;
+  const std::vector<Port>& ports = impl_->inputs;
   const auto is_given = [&](const Port& port) { return inputs.contains(port.name); };
   if (std::ranges::count_if(ports, is_given) < std::ssize(inputs)) {
     for (const auto& [name, tensor] : inputs) position_of(name, ports, "the model has no input");
@@ -82,9 +93,14 @@ std::vector<Tensor> Session::run(const NamedTensors& inputs) const {
   return run(ordered);
 }
 
-NamedTensors Session::variables() const { return state_->variables.get(); }
+NamedTensors Session::variables() const {
+  return impl_->with_variables ? impl_->with_variables->variables() : NamedTensors{};
+}
 
-void Session::reset_variables(const NamedTensors& values) { state_->variables.reset(values); }
+void Session::reset_variables(const NamedTensors& values) {
+  if (impl_->with_variables) return impl_->with_variables->reset(values);
+  for (const auto& [name, tensor] : values) position_of(name, {}, "the model has no variable");
+}
 
 std::vector<fs::path> Session::run_to_folder(const Samples& samples, const fs::path& folder,
                                              const Progress& progress) const {
@@ -94,15 +110,17 @@ std::vector<fs::path> Session::run_to_folder(const Samples& samples, const fs::p
     paths.push_back(folder / (samples.stem(sample) + ".npz"));
   }
   check_distinct(paths, samples.files());
-  Carrier carrier(samples, outputs());
+  const auto state = impl_->program->start(links_of(samples, outputs()));
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) fail("cannot create {}: {}", printable(folder.string()), error.message());
   for (size_t sample = 0; sample < samples.size(); ++sample) {
     if (progress) progress("running", sample, samples.size());
-    const std::vector<Tensor> inputs = carrier.feed(samples.load(sample));
-    const auto results = with_context(samples.label(sample), [&] { return run(inputs); });
-    carrier.keep(results);
+    const std::vector<Tensor> inputs = samples.load(sample);
+    const auto results = with_context(samples.label(sample), [&] {
+      check_inputs(inputs, impl_->inputs);
+      return state->run(inputs, impl_->pool);
+    });
     NamedTensors named;
     for (size_t i = 0; i < results.size(); ++i) named[outputs()[i].name] = results[i];
     save_npz(paths[sample], named);

@@ -5,13 +5,13 @@
 #include "analysis/counterparts.h"
 #include "analysis/narrow_share.h"
 #include "analysis/output_details.h"
+#include "api/engine_backend.h"
 #include "api/judge.h"
-#include "backends/cpu/compile.h"
 #include "base/errors.h"
 #include "reference/reference.h"
 #include "rewrite/expand.h"
-#include "samples/carrier.h"
 #include "samples/conform.h"
+#include "samples/links.h"
 
 namespace narrowcast {
 namespace {
@@ -49,6 +49,15 @@ class Adapter {
     return matched;
   }
 
+  runtime::Links links(const runtime::Links& originals) const {
+    runtime::Links links;
+    for (const runtime::Link& link : originals) {
+      const size_t input = std::ranges::find(inputs_, link.input) - inputs_.begin();
+      if (input < ports_.size()) links.push_back({outputs_[link.output], input, ports_[input]});
+    }
+    return links;
+  }
+
  private:
   const std::vector<Port>& ports_;
   std::vector<size_t> inputs_;
@@ -58,19 +67,19 @@ class Adapter {
 // The narrowed model in one mode, with its own state and its errors so far.
 struct Contestant {
   std::unique_ptr<runtime::Program> program;
-  Carrier carrier;
+  runtime::Links links;
   Tally::State::Mode& totals;
   runtime::Observer* observer = nullptr;
+  std::unique_ptr<runtime::State> state = program->start(links);
 
   std::vector<Tensor> run(const Adapter& adapter, const std::vector<Tensor>& sample,
                           const std::vector<Tensor>& expected, bool may_fail, ThreadPool& pool) {
-    const std::vector<Tensor> inputs = adapter.inputs(carrier.feed(sample));
+    const std::vector<Tensor> inputs = adapter.inputs(sample);
     // No output has this shape.
     std::vector results(expected.size(),
                         Tensor::empty(DType::kF32, Shape::filled(Shape::kMaxRank, 0)));
     try {
-      results = adapter.outputs(program->run(inputs, pool, observer));
-      carrier.keep(results);
+      results = adapter.outputs(state->run(inputs, pool, observer));
     } catch (const Error&) {
       if (!may_fail) throw;
     }
@@ -118,21 +127,23 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
   budget_of(judging, Format::kAuto);  // A bad one is refused before the long work.
   const Adapter adapter(original, narrowed);
   const auto precise = reference::compile_precise(original.module());
-  Carrier carrier(samples, original.outputs());
+  const runtime::Links links = links_of(samples, original.outputs());
+  const auto oracle = precise->start(links);
   Tally::State totals{{analysis::ModelError(judging.metric)},
                       {analysis::ModelError(judging.metric)},
                       samples.size()};
   analysis::NarrowShare work(narrowed.module());
-  Contestant strict{reference::compile_strict(narrowed.module()), carrier, totals.strict, &work};
-  Contestant fast{cpu::compile(narrowed.module()), carrier, totals.fast};
+  Contestant strict{reference::compile_strict(narrowed.module()), adapter.links(links),
+                    totals.strict, &work};
+  Contestant fast{backend_of(judging)->compile(narrowed.module()), adapter.links(links),
+                  totals.fast};
   std::multimap<double, analysis::Evidence, std::greater<>> worst;
   for (size_t index = 0; index < samples.size(); ++index) {
     progress_of(judging)("verifying", index, samples.size());
     const std::vector<Tensor> sample = samples.load(index);
     with_context(samples.label(index), [&] {
-      const std::vector<Tensor> inputs = carrier.feed(sample);
-      const auto expected = precise->run(inputs, pool, inquest ? &inquest->ranges : nullptr);
-      carrier.keep(expected);
+      const std::vector<Tensor> inputs = oracle->with_carried(sample);
+      const auto expected = oracle->run(inputs, pool, inquest ? &inquest->ranges : nullptr);
       for (const Tensor& output : expected) totals.elements += output.size();
       const std::vector<Tensor> results =
           strict.run(adapter, sample, expected, inquest != nullptr, pool);

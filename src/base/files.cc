@@ -89,6 +89,16 @@ void PendingFile::append(std::string_view bytes) {
   }
 }
 
+void PendingFile::read(int64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = pread(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) fail_to("read", path_, count < 0 ? errno : EIO);
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
 MappedFile PendingFile::map() const { return map_open_file(descriptor_, path_); }
 
 void PendingFile::flush() const {

@@ -27,6 +27,9 @@ class PendingFile {
 
   void append(std::string_view bytes);
 
+  /// Fills `bytes` from what has been written, starting at `offset`.
+  void read(int64_t offset, std::span<std::byte> bytes) const;
+
   /// What has been written. It outlives the file.
   MappedFile map() const;
 

@@ -5,6 +5,7 @@
 #include "rewrite/dead_code.h"
 #include "rewrite/expand.h"
 #include "rewrite/noise.h"
+#include "runtime/interpreted_program.h"
 #include "tensor/paging.h"
 
 namespace narrowcast::reference {
@@ -31,10 +32,21 @@ std::unique_ptr<runtime::Program> compile(ir::Module& module, Rounding rounding)
   expand(module);
   vary_noise_in_loops(module);
   eliminate_dead_code_around(module, watched);
-  return std::make_unique<runtime::Program>(module, [](const ir::Module&, const ir::Node& node) {
-    return releasing_operands(kernel_for(node.op));
-  });
+  return std::make_unique<runtime::InterpretedProgram>(
+      module, [](const ir::Module&, const ir::Node& node) {
+        return releasing_operands(kernel_for(node.op));
+      });
 }
+
+class StrictBackend final : public runtime::Backend {
+ public:
+  std::unique_ptr<runtime::Program> compile(ir::Module module) const override {
+    return compile_strict(std::move(module));
+  }
+  std::unique_ptr<runtime::Program> simulate_strict(ir::Module module) const override {
+    return compile(std::move(module));
+  }
+};
 
 }  // namespace
 
@@ -81,6 +93,11 @@ std::unique_ptr<runtime::Program> compile_precise(ir::Module module) {
 
 std::unique_ptr<runtime::Program> compile_strict(ir::Module module, Rounding rounding) {
   return compile(module, rounding);
+}
+
+const runtime::Backend& backend() {
+  static const StrictBackend kBackend;
+  return kBackend;
 }
 
 }  // namespace narrowcast::reference

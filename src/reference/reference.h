@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "rewrite/widen.h"
-#include "runtime/program.h"
+#include "runtime/backend.h"
 
 // The oracle: plain kernels that compute floats in FP64 and integers in 64 bits. They share no
 // approximation with the fast ones.
@@ -22,5 +22,8 @@ std::unique_ptr<runtime::Program> compile_precise(ir::Module module);
 /// Each node's results rounded once to their declared types.
 std::unique_ptr<runtime::Program> compile_strict(ir::Module module,
                                                  Rounding rounding = Rounding::kEveryNode);
+
+/// Strict mode as a back end. It is its own simulation, and times no nodes.
+const runtime::Backend& backend();
 
 }  // namespace narrowcast::reference

@@ -53,7 +53,11 @@ void Interpreter::run_kernel(const Step& step) {
                   pool_,
                   &frame_.memos[node.output() + 1],
                   step.released};
-  step.kernel(call);
+  if (AppendBuffer* buffer = appends_ ? appends_->of(node) : nullptr) {
+    buffer->concat(call);
+  } else {
+    step.kernel(call);
+  }
   if (observer_) {
     observer_->on_step(call, std::chrono::duration<double>(Clock::now() - start).count());
   }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "runtime/program.h"
+#include "runtime/append_buffers.h"
 
 namespace narrowcast::runtime {
 
-/// The state of one run, kept between runs so that a warm one need not allocate.
+/// The values of one run, kept between runs so that a warm one need not allocate.
 struct Frame {
   /// By id.
   std::vector<Tensor> values;
@@ -17,8 +17,9 @@ struct Frame {
 /// Runs blocks step by step, and is the one implementation of If and Loop.
 class Interpreter {
  public:
-  Interpreter(Frame& frame, std::span<const ir::Type> types, ThreadPool& pool, Observer* observer)
-      : frame_(frame), types_(types), pool_(pool), observer_(observer) {}
+  Interpreter(Frame& frame, std::span<const ir::Type> types, ThreadPool& pool, Observer* observer,
+              AppendBuffers* appends = nullptr)
+      : frame_(frame), types_(types), pool_(pool), observer_(observer), appends_(appends) {}
 
   void run(const Block& block, std::span<const Tensor> arguments, std::span<Tensor> results);
 
@@ -35,6 +36,7 @@ class Interpreter {
   std::span<const ir::Type> types_;
   ThreadPool& pool_;
   Observer* observer_;
+  AppendBuffers* appends_;
 };
 
 }  // namespace narrowcast::runtime

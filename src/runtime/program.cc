@@ -1,59 +1,50 @@
 #include "runtime/program.h"
 
-#include "base/forks.h"
-#include "runtime/interpreter.h"
-#include "tensor/arena.h"
+#include "runtime/ports.h"
 
 namespace narrowcast::runtime {
+namespace {
 
-struct Program::Workspace {
-  Arena arena;
-  Frame frame;
+class PlainState final : public State {
+ public:
+  PlainState(const Program& program, Links links) : State(std::move(links)), program_(program) {}
+
+ private:
+  std::vector<Tensor> execute(std::span<const Tensor> inputs, ThreadPool& pool,
+                              Observer* observer) override {
+    return program_.run(inputs, pool, observer);
+  }
+
+  const Program& program_;
 };
 
-Program::Program(const ir::Module& module, KernelFactory make_kernel)
-    : main_(schedule(module, module.graph, make_kernel)), constants_(module.values.size()) {
-  const std::vector<int> uses = ir::count_uses(module);
-  for (size_t id = 0; id < uses.size(); ++id) {
-    const ir::Value& value = module.values[id];
-    types_.push_back(value.type);
-    if (uses[id] > 0 && value.constant) constants_[id] = value.constant;
+}  // namespace
+
+Tensor Link::carry(std::span<const Tensor> results) const {
+  const Tensor& value = results[output];
+  if (!port.admits(value.shape()) || is_float(value.dtype()) != is_float(port.dtype)) {
+    refuse_input(value, port, ", so that output cannot be carried to it");
   }
+  return value.dtype() == port.dtype ? value : value.contiguous(port.dtype);
 }
 
-Program::~Program() = default;
-
-std::vector<Tensor> Program::run(std::span<const Tensor> inputs, ThreadPool& pool,
-                                 Observer* observer) const {
-  std::unique_ptr<Workspace> workspace;
-  if (const std::scoped_lock lock(fork_safe_mutex()); !idle_.empty()) {
-    workspace = std::move(idle_.back());
-    idle_.pop_back();
-  }
-  if (!workspace) workspace = std::make_unique<Workspace>(Arena{}, Frame{constants_});
-
-  std::vector<Tensor> results(main_.outputs.size());
-  {
-    const Arena::Scope scope(&workspace->arena);
-    Interpreter(workspace->frame, types_, pool, observer).run(main_, inputs, results);
-  }
-  if (observer) observer->on_results(results);
-  for (Tensor& result : results) {
-    if (!workspace->arena.lend(result)) result = result.clone();
-  }
-  workspace->arena.end_run();
-
-  // A run that fails leaves values behind in its workspace, which is therefore dropped.
-  const std::scoped_lock lock(fork_safe_mutex());
-  idle_.push_back(std::move(workspace));
+std::vector<Tensor> State::run(std::span<const Tensor> inputs, ThreadPool& pool,
+                               Observer* observer) {
+  std::vector<Tensor> results = execute(with_carried(inputs), pool, observer);
+  carried_.resize(results.size());
+  for (const Link& link : links_) carried_[link.output] = results[link.output];
   return results;
 }
 
-int64_t Program::workspace_bytes() const {
-  const std::scoped_lock lock(fork_safe_mutex());
-  int64_t total = 0;
-  for (const auto& workspace : idle_) total += workspace->arena.reserved_bytes();
-  return total;
+std::vector<Tensor> State::with_carried(std::span<const Tensor> inputs) const {
+  std::vector<Tensor> all(inputs.begin(), inputs.end());
+  if (carried_.empty()) return all;
+  for (const Link& link : links_) all[link.input] = link.carry(carried_);
+  return all;
+}
+
+std::unique_ptr<State> Program::start(Links links) const {
+  return std::make_unique<PlainState>(*this, std::move(links));
 }
 
 }  // namespace narrowcast::runtime

@@ -2,50 +2,68 @@
 
 #include <memory>
 
-#include "runtime/schedule.h"
+#include "runtime/observer.h"
 
 namespace narrowcast::runtime {
 
-/// Watches a run.
-class Observer {
- public:
-  virtual ~Observer() = default;
-  /// An input of a graph, or a result, is about to be set. It may be swapped for another of its
-  /// type.
-  virtual void on_value(ir::ValueId /*id*/, Tensor& /*tensor*/) {}
-  /// A kernel has run.
-  virtual void on_step(const Call& /*call*/, double /*seconds*/) {}
-  /// A Loop has copied its iterations' results into one tensor.
-  virtual void on_stack(std::span<const Tensor> /*slices*/, const Tensor& /*stacked*/) {}
-  /// The run has ended with these, which are yet to be copied out.
-  virtual void on_results(std::span<const Tensor> /*results*/) {}
+/// An output of one run that is an input of the next, such as a decoder's past keys.
+struct Link {
+  size_t output = 0;
+  size_t input = 0;
+  /// The input's declaration, which the output must fit.
+  Port port;
+
+  /// The linked one of `results`, in the input's type. Fails if it does not fit.
+  Tensor carry(std::span<const Tensor> results) const;
 };
+using Links = std::vector<Link>;
 
-/// A lowered module, ready to run at any input sizes and from several threads at once.
-/// This is all that a back end hands to the layers above it.
-class Program {
+/// A series of runs of one program. It owns their workspace and the tensors that they carry over.
+/// One thread uses it at a time.
+class State {
  public:
-  Program(const ir::Module& module, KernelFactory make_kernel);
-  Program(const Program&) = delete;
-  Program& operator=(const Program&) = delete;
-  ~Program();
+  explicit State(Links links) : links_(std::move(links)) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  virtual ~State() = default;
 
-  /// `inputs` must match the module's ports. The results are row-major and share no storage.
+  /// Runs the program on with_carried(inputs). A run that fails changes nothing. A linked result
+  /// may be a strided view that shares storage with earlier ones, but no result ever changes.
   std::vector<Tensor> run(std::span<const Tensor> inputs, ThreadPool& pool,
-                          Observer* observer = nullptr) const;
+                          Observer* observer = nullptr);
 
-  /// The size of the buffers that runs have used so far.
-  int64_t workspace_bytes() const;
+  /// `inputs`, with the last run's linked results in place of the linked ones. Before the first run
+  /// they keep their own values, and after it they need none.
+  std::vector<Tensor> with_carried(std::span<const Tensor> inputs) const;
+
+ protected:
+  const Links& links() const { return links_; }
+  /// By the position of the output: the last run's linked results. Empty before the first run.
+  const std::vector<Tensor>& carried() const { return carried_; }
 
  private:
-  struct Workspace;
+  virtual std::vector<Tensor> execute(std::span<const Tensor> inputs, ThreadPool& pool,
+                                      Observer* observer) = 0;
 
-  Block main_;
-  std::vector<ir::Type> types_;
-  /// The operands that are constants, by id.
-  std::vector<Tensor> constants_;
-  /// Guarded by fork_safe_mutex().
-  mutable std::vector<std::unique_ptr<Workspace>> idle_;
+  Links links_;
+  std::vector<Tensor> carried_;
+};
+
+/// A compiled module, ready to run at any input sizes. It never changes, so threads can share it.
+class Program {
+ public:
+  Program() = default;
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  virtual ~Program() = default;
+
+  /// One run that carries nothing over. `inputs` must match the module's ports. The results are
+  /// row-major and share no storage.
+  virtual std::vector<Tensor> run(std::span<const Tensor> inputs, ThreadPool& pool,
+                                  Observer* observer = nullptr) const = 0;
+
+  /// The state must not outlive the program. By default it passes results back through run().
+  virtual std::unique_ptr<State> start(Links links) const;
 };
 
 }  // namespace narrowcast::runtime

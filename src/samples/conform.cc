@@ -53,11 +53,6 @@ Tensor with_shape_of(const Tensor& array, const Port& port) {
 
 }  // namespace
 
-void refuse_input(const Tensor& array, const Port& port, std::string_view detail) {
-  fail("input {} is {} {}; expected {}{}", in_quotes(port.name), name_of(array.dtype()),
-       to_string(array.shape()), port.describe_type(), detail);
-}
-
 void require_tensors(const std::vector<Port>& ports, std::string_view kind) {
   for (const Port& port : ports) {
     if (!is_container(port.dtype)) continue;
@@ -110,20 +105,6 @@ std::optional<int64_t> count_stacked(const NamedTensors& arrays, const std::vect
   // Empty rows take no room, so a tiny file could claim any number of them.
   if (!is_even || is_empty) return std::nullopt;
   return is_single && (!is_batch || count == 1) ? std::nullopt : count;
-}
-
-size_t position_of(const std::string& name, const std::vector<Port>& ports,
-                   std::string_view complaint) {
-  const auto found = std::ranges::find(ports, name, &Port::name);
-  if (found == ports.end())
-    fail("{} {}; expected {}", complaint, in_quotes(name), list_names(ports));
-  return found - ports.begin();
-}
-
-std::string list_names(const std::vector<Port>& ports) {
-  std::string names;
-  for (const Port& port : ports) names += (names.empty() ? "" : ", ") + in_quotes(port.name);
-  return names.empty() ? "nothing" : names;
 }
 
 }  // namespace narrowcast

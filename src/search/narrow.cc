@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "backends/cpu/compile.h"
 #include "onnx_io/onnx_io.h"
 #include "passes/passes.h"
 #include "reference/reference.h"
@@ -52,13 +51,14 @@ std::map<ir::ValueId, std::pair<ir::Op, ir::ValueIds>> pinned_nodes(const ir::Mo
 }
 
 double narrowest_error(Workshop& workshop) {
-  return workshop.measure(level(workshop.sites(), 0)).cautious;
+  return workshop.measure(level(workshop.sites(), 0)).upper_bound;
 }
 
 // Tries the repairs that change the graph, and calibrates afresh if any is kept.
 std::unique_ptr<Workshop> set_up(const ir::Module& original, const Request& request, double budget,
-                                 const Trials& trials, std::vector<Repair>& repairs) {
-  auto plain = std::make_unique<Workshop>(prepare(original, request), request, trials);
+                                 const SampleSplit& split, const runtime::Backend& backend,
+                                 std::vector<Repair>& repairs) {
+  auto plain = std::make_unique<Workshop>(prepare(original, request), request, split, backend);
   ir::Module module = plain->module();
   const DType half = half_of(request.to);
   if (request.weights_only) return plain;
@@ -69,7 +69,7 @@ std::unique_ptr<Workshop> set_up(const ir::Module& original, const Request& requ
     std::vector<Repair> rewrites = repairs::make_range_safe(module, half, plain->calibration());
     if (rewrites.empty() || !pins_hold()) return plain;
     repairs = std::move(rewrites);
-    return std::make_unique<Workshop>(module, request, trials);
+    return std::make_unique<Workshop>(module, request, split, backend);
   }
   const auto is_narrow_conv = [](const Site& site) {
     return !site.forms.empty() && site.forms[0].multiplies_narrow() &&
@@ -80,7 +80,7 @@ std::unique_ptr<Workshop> set_up(const ir::Module& original, const Request& requ
   if (error <= budget) return plain;
   std::vector<Repair> evened = repairs::equalize_layers(module, plain->product_inputs());
   if (evened.empty() || !pins_hold()) return plain;
-  auto repaired = std::make_unique<Workshop>(module, request, trials);
+  auto repaired = std::make_unique<Workshop>(module, request, split, backend);
   if (narrowest_error(*repaired) >= error) return plain;
   repairs = std::move(evened);
   return repaired;
@@ -120,56 +120,60 @@ Plan without_islands(Workshop& workshop, const Plan& plan) {
 }
 
 // Fills in `narrowed` from the file that `module` would be written as.
-void write_and_measure(const ir::Module& module, const Trials& trials, Narrowed& narrowed) {
+void write_and_measure(const ir::Module& module, const SampleSplit& split,
+                       const runtime::Backend& backend, Narrowed& narrowed) {
   std::tie(narrowed.module, narrowed.bytes) = onnx_io::read_back(module);
-  narrowed.errors = measure_held_out(narrowed.module, trials);
+  narrowed.errors = measure_held_out(narrowed.module, split, backend);
 }
 
 }  // namespace
 
-ModeErrors measure_held_out(const ir::Module& module, const Trials& trials) {
+ModeErrors measure_held_out(const ir::Module& module, const SampleSplit& split,
+                            const runtime::Backend& backend) {
   const auto error = [&](const runtime::Program& program) {
-    return trials.measure(program, trials.held_out(), "checking held-out samples").error;
+    return split.measure(program, split.held_out(), "checking held-out samples").error;
   };
   const double strict = error(*reference::compile_strict(module));
-  return {strict, error(*cpu::compile(module))};
+  return {strict, error(*backend.compile(module))};
 }
 
 std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Request& request,
-                                           double budget, const Trials& trials) {
+                                           double budget, const SampleSplit& split,
+                                           const runtime::Backend& backend) {
   check_patterns(original, request.keep);
   Narrowed result;
-  const auto workshop = set_up(original, request, budget, trials, result.narrowing.repairs);
+  const auto workshop = set_up(original, request, budget, split, backend, result.narrowing.repairs);
   Plan written;
   const auto accepts = [&](const Plan& plan) {
     written = without_islands(*workshop, plan);
-    write_and_measure(workshop->make(written), trials, result);
+    write_and_measure(workshop->make(written), split, backend, result);
     return result.errors.worst() <= budget;
   };
   const auto measure = [&](const Plan& plan) { return workshop->measure(plan); };
   const std::optional<Plan> plan = search(
       weigh_sites(*workshop, request), budget,
-      {[&] { return rank_sites(*workshop, budget); }, measure, accepts, !trials.has_metric()});
+      {[&] { return rank_sites(*workshop, budget); }, measure, accepts, !split.has_metric()});
   if (!plan) return reason_for_nothing(*workshop, request, budget);
   if (const Measurement fit = measure(*plan); fit.error > 0)
-    result.margin = fit.cautious / fit.error;
+    result.margin = fit.upper_bound / fit.error;
   describe(*workshop, written, *plan, request, result.narrowing);
   return result;
 }
 
-std::optional<Narrowed> mend(ir::Module module, double budget, const Trials& trials) {
+std::optional<Narrowed> mend(ir::Module module, double budget, const SampleSplit& split,
+                             const runtime::Backend& backend) {
   std::vector<Repair> made = repairs::divide_before_squaring(module);
   if (made.empty()) return std::nullopt;
   Narrowed mended{.narrowing = {.format = "fp16", .repairs = std::move(made)}};
-  write_and_measure(module, trials, mended);
+  write_and_measure(module, split, backend, mended);
   return mended.errors.worst() <= budget ? std::optional(std::move(mended)) : std::nullopt;
 }
 
-ir::Module narrow_carelessly(const ir::Module& original, Format format, const Trials& trials) {
+ir::Module narrow_carelessly(const ir::Module& original, Format format, const SampleSplit& split) {
   const Request request{.to = format};
   ir::Module standard = original;
   expand_into_onnx(standard);
-  Workshop workshop(prepare(standard, request), request, trials);
+  Workshop workshop(prepare(standard, request), request, split, reference::backend());
   Forms forms;
   for (const Site& site : workshop.sites()) {
     for (const Site::Member& member : site.members) {

@@ -3,7 +3,8 @@
 #include <variant>
 
 #include "narrowcast/conversion.h"
-#include "search/trials.h"
+#include "runtime/backend.h"
+#include "search/sample_split.h"
 
 namespace narrowcast::search {
 
@@ -18,17 +19,20 @@ struct Narrowed {
 };
 
 /// A module's errors on the held-out samples.
-ModeErrors measure_held_out(const ir::Module& module, const Trials& trials);
+ModeErrors measure_held_out(const ir::Module& module, const SampleSplit& split,
+                            const runtime::Backend& backend);
 
 /// Calibrates and repairs `original`, and narrows as much of it as `budget` allows. If that is none
 /// of it, returns the reason.
 std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Request& request,
-                                           double budget, const Trials& trials);
+                                           double budget, const SampleSplit& split,
+                                           const runtime::Backend& backend);
 
 /// For an fp16 model that misses its own budget: a repaired one that meets it, if there is one.
-std::optional<Narrowed> mend(ir::Module module, double budget, const Trials& trials);
+std::optional<Narrowed> mend(ir::Module module, double budget, const SampleSplit& split,
+                             const runtime::Backend& backend);
 
 /// `original` with every node narrowed that can be, with no repair and no thought for the error.
-ir::Module narrow_carelessly(const ir::Module& original, Format format, const Trials& trials);
+ir::Module narrow_carelessly(const ir::Module& original, Format format, const SampleSplit& split);
 
 }  // namespace narrowcast::search

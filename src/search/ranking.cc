@@ -12,12 +12,12 @@ namespace narrowcast::search {
 namespace {
 
 // As many samples as a fixed amount of work allows, those that no repair was fitted to first.
-Trials::Subset choose_samples(const Workshop& workshop) {
+SampleSplit::Subset choose_samples(const Workshop& workshop) {
   constexpr double kMultiplyAdds = 5e9;
-  const Trials& trials = workshop.trials();
-  const double each = (workshop.multiply_adds() + 1) / static_cast<double>(trials.fitting().size());
-  Trials::Subset samples = trials.unseen_by_repairs();
-  samples.insert(samples.end(), trials.for_repairs().begin(), trials.for_repairs().end());
+  const SampleSplit& split = workshop.split();
+  const double each = (workshop.multiply_adds() + 1) / static_cast<double>(split.fitting().size());
+  SampleSplit::Subset samples = split.unseen_by_repairs();
+  samples.insert(samples.end(), split.for_repairs().begin(), split.for_repairs().end());
   samples.resize(
       std::min(samples.size(), static_cast<size_t>(std::clamp(kMultiplyAdds / each, 3.0, 24.0))));
   std::ranges::sort(samples);
@@ -45,27 +45,27 @@ std::vector<size_t> owners_of_values(Workshop& workshop) {
   return with_followers;
 }
 
-Harms estimate(Workshop& workshop, const Trials::Subset& samples) {
+Harms estimate(Workshop& workshop, const SampleSplit::Subset& samples) {
   constexpr int kProbes = 24;
-  const Trials& trials = workshop.trials();
+  const SampleSplit& split = workshop.split();
   const std::vector<Site>& sites = workshop.sites();
   const ir::Module& module = workshop.module();
   std::vector<ir::Module> levels;
   for (size_t rung = 0; rung < level_count(sites); ++rung) {
-    trials.progress()("preparing repairs", rung, level_count(sites));
+    split.progress()("preparing repairs", rung, level_count(sites));
     levels.push_back(workshop.make(level(sites, rung)));
   }
   const std::vector<size_t> owners = owners_of_values(workshop);
   analysis::Pairing pairing(module.values.size());
   std::iota(pairing.begin(), pairing.end(), 0);
-  const std::vector<double> weights = trials.output_weights(samples);
+  const std::vector<double> weights = split.output_weights(samples);
   const auto precise = reference::compile_precise(module);
 
   Harms harms(sites.size() + 1, std::vector<double>(levels.size()));
   for (size_t done = 0; done < samples.size(); ++done) {
-    trials.progress()("ranking nodes", done, samples.size());
-    analysis::Trace trace(*precise, module.values.size(), trials.inputs(samples[done]),
-                          trials.pool());
+    split.progress()("ranking nodes", done, samples.size());
+    analysis::Trace trace(*precise, module.values.size(), split.inputs(samples[done]),
+                          split.pool());
     std::vector<analysis::Values> isolated;
     for (const ir::Module& narrowed : levels) {
       // Compiled anew, as a program keeps its buffers.
@@ -93,7 +93,7 @@ Harms estimate(Workshop& workshop, const Trials::Subset& samples) {
 Harms rank_sites(Workshop& workshop, double budget) {
   constexpr double kNegligibleShare = 0.02;
   const std::vector<Site>& sites = workshop.sites();
-  const Trials::Subset samples = choose_samples(workshop);
+  const SampleSplit::Subset samples = choose_samples(workshop);
   Harms harms = estimate(workshop, samples);
   for (size_t rung = 0; rung < level_count(sites); ++rung) {
     std::vector<size_t> present;
@@ -105,10 +105,10 @@ Harms rank_sites(Workshop& workshop, double budget) {
     }
     analysis::check_estimates(
         estimates, kNegligibleShare * budget * budget, [&](size_t first, size_t count) {
-          workshop.trials().progress()("checking the ranking", 0, 0);
+          workshop.split().progress()("checking the ranking", 0, 0);
           Plan plan = level(sites, SIZE_MAX);
           for (const size_t site : std::span(present).subspan(first, count)) plan[site] = rung;
-          return std::pow(workshop.trials().measure(*workshop.stand_in(plan), samples).l2, 2);
+          return std::pow(workshop.split().measure(*workshop.stand_in(plan), samples).l2, 2);
         });
     for (size_t i = 0; i < present.size(); ++i) harms[present[i]][rung] = estimates[i];
   }

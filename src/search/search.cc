@@ -29,9 +29,9 @@ class Search {
     // Where a few samples hold the error, a run that fits may have been a lucky one.
     constexpr double kSteadyMargin = 1.5;
     const Measurement narrowest = judges_.measure(plan);
-    const bool is_steady =
-        narrowest.cautious <= kSteadyMargin * narrowest.error || 4 * narrowest.cautious <= budget_;
-    const bool narrowest_fits = is_steady && narrowest.cautious <= budget_;
+    const bool is_steady = narrowest.upper_bound <= kSteadyMargin * narrowest.error ||
+                           4 * narrowest.upper_bound <= budget_;
+    const bool narrowest_fits = is_steady && narrowest.upper_bound <= budget_;
     if (narrowest_fits && judges_.accepts(plan)) return plan;
     harm_ = judges_.rank();
     for (std::vector<double>& harms : harm_) harms.push_back(0);  // Staying wide does none.
@@ -91,8 +91,8 @@ class Search {
     const double predicted = judges_.budget_is_l2 ? std::sqrt(predicted_harm(plan)) : 0;
     if (predicted > budget_) return false;
     const Measurement measured = judges_.measure(plan);
-    return measured.cautious <= budget_ &&
-           predicted * measured.cautious <= budget_ * measured.error;
+    return measured.upper_bound <= budget_ &&
+           predicted * measured.upper_bound <= budget_ * measured.error;
   }
 
   // Such a step is taken even if the budget could do without it.

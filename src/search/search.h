@@ -19,8 +19,8 @@ using Harms = std::vector<std::vector<double>>;
 struct Measurement {
   /// In the budget's terms.
   double error = 0;
-  /// What it might be on as many new samples.
-  double cautious = 0;
+  /// An upper confidence bound on the error of as many new samples.
+  double upper_bound = 0;
   double l2 = 0;
 };
 

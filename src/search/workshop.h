@@ -1,7 +1,8 @@
 #pragma once
 
+#include "runtime/backend.h"
+#include "search/sample_split.h"
 #include "search/sites.h"
-#include "search/trials.h"
 
 namespace narrowcast::search {
 
@@ -9,12 +10,14 @@ namespace narrowcast::search {
 /// plan.
 class Workshop {
  public:
-  Workshop(ir::Module module, const Request& request, const Trials& trials);
+  Workshop(ir::Module module, const Request& request, const SampleSplit& split,
+           const runtime::Backend& backend);
   Workshop(const Workshop&) = delete;
   Workshop& operator=(const Workshop&) = delete;
 
   const ir::Module& module() const { return module_; }
-  const Trials& trials() const { return trials_; }
+  const SampleSplit& split() const { return split_; }
+  const runtime::Backend& backend() const { return backend_; }
   const analysis::Calibration& calibration() const { return calibration_; }
   const analysis::Statistics& statistics(const ir::Node& node) const {
     return calibration_[analysis::key_of(node)];
@@ -36,7 +39,8 @@ class Workshop {
 
  private:
   const ir::Module module_;
-  const Trials& trials_;
+  const SampleSplit& split_;
+  const runtime::Backend& backend_;
   analysis::Calibration calibration_;
   std::optional<analysis::ProductInputs> product_inputs_;
   std::unique_ptr<Target> target_;

@@ -2,45 +2,23 @@
 
 #include <numeric>
 
-#include "analysis/profile.h"
-#include "analysis/timing.h"
-#include "backends/cpu/compile.h"
-
 namespace narrowcast::search {
 namespace {
 
-using Times = std::map<std::string, double>;
-
-// Each of the user's nodes' best time in a few runs, with whatever was added or fused to it.
-Times time_nodes(Workshop& workshop, const Plan& plan) {
-  constexpr int kLeastRuns = 5;
-  constexpr double kSeconds = 0.1;
-  const auto program = cpu::compile_without_bands(workshop.make(plan));
-  const std::vector<Tensor> inputs = workshop.trials().inputs(0);
-  Times best;
-  double spent = 0;
-  for (int run = 0; run < kLeastRuns || spent < kSeconds; ++run) {
-    analysis::Profiler profiler;
-    spent +=
-        analysis::time_once([&] { program->run(inputs, workshop.trials().pool(), &profiler); });
-    for (const auto& [origin, total] : profiler.totals()) {
-      double& entry = best.try_emplace(origin, total.seconds).first->second;
-      entry = std::min(entry, total.seconds);
-    }
-  }
-  return best;
+std::optional<runtime::NodeSeconds> time_nodes(Workshop& workshop, const Plan& plan) {
+  return workshop.backend().time_nodes(workshop.make(plan), workshop.split().inputs(0),
+                                       workshop.split().pool());
 }
 
 // By site and rung: the share of the model's time that is saved.
-std::vector<Ladder> time_saved(Workshop& workshop) {
+std::vector<Ladder> time_saved(Workshop& workshop, runtime::NodeSeconds wide) {
   const std::vector<Site>& sites = workshop.sites();
-  Times wide = time_nodes(workshop, level(sites, SIZE_MAX));
   double total = 1e-9;
   for (const auto& [origin, seconds] : wide) total += seconds;
   std::vector<Ladder> saved(sites.size());
   for (size_t rung = 0; rung < level_count(sites); ++rung) {
-    workshop.trials().progress()("timing kernels", rung, level_count(sites));
-    Times narrow = time_nodes(workshop, level(sites, rung));
+    workshop.split().progress()("timing kernels", rung, level_count(sites));
+    auto narrow = time_nodes(workshop, level(sites, rung)).value_or(wide);
     for (size_t site = 0; site < sites.size(); ++site) {
       if (rung >= sites[site].forms.size()) continue;
       double& share = saved[site].emplace_back();
@@ -89,7 +67,8 @@ std::vector<Ladder> weigh_sites(Workshop& workshop, const Request& request) {
       return for_speed ? form.weights == Storage::kInt4 : form.multiplies_narrow();
     });
   }
-  std::vector<Ladder> ladders = for_speed ? time_saved(workshop) : work_narrowed(workshop);
+  const auto wide = for_speed ? time_nodes(workshop, level(sites, SIZE_MAX)) : std::nullopt;
+  std::vector<Ladder> ladders = wide ? time_saved(workshop, *wide) : work_narrowed(workshop);
   double bytes = 1;
   for (const Site& site : sites) bytes += 4 * site.weights;
   for (size_t index = 0; index < sites.size(); ++index) {

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/compile.h"
 #include "backends/cpu/kernels.h"
+#include "runtime/interpreted_program.h"
 #include "support.h"
 #include "tensor/views.h"
 
@@ -20,7 +21,7 @@ std::vector<State> states_of(const std::string& batch, Op op, const Sabotage& sa
   };
   const auto compile = [&](ir::Module module) {
     cpu::lower(module);
-    return std::make_unique<runtime::Program>(module, make_kernel);
+    return std::make_unique<runtime::InterpretedProgram>(module, make_kernel);
   };
   ThreadPool pool(1);
   std::vector<State> states;

@@ -7,6 +7,8 @@
 #include "rewrite/expand.h"
 #include "rewrite/noise.h"
 #include "rewrite/rewriter.h"
+#include "runtime/interpreted_program.h"
+#include "runtime/node_timer.h"
 #include "tensor/arena.h"
 
 namespace narrowcast::cpu {
@@ -38,6 +40,32 @@ void pack_weights(Module& module) {
     if (value.constant) value.constant = value.constant.contiguous();
   }
 }
+
+// Two nodes that run in bands are one kernel, and cannot be timed apart.
+enum class Bands : uint8_t { kFused, kApart };
+
+std::unique_ptr<runtime::Program> build(Module module, Rounding rounding, Bands bands) {
+  lower(module, rounding);
+  const WeightSlabs slabs;
+  if (bands == Bands::kFused) passes::run(module, {{"fuse bands", fuse_bands}});
+  pack_weights(module);
+  return std::make_unique<runtime::InterpretedProgram>(module, &kernel_for);
+}
+
+class CpuBackend final : public runtime::Backend {
+ public:
+  std::unique_ptr<runtime::Program> compile(Module module) const override {
+    return cpu::compile(std::move(module));
+  }
+  std::unique_ptr<runtime::Program> simulate_strict(Module module) const override {
+    return build(std::move(module), Rounding::kEveryNode, Bands::kFused);
+  }
+  std::optional<runtime::NodeSeconds> time_nodes(const Module& module,
+                                                 std::span<const Tensor> inputs,
+                                                 ThreadPool& pool) const override {
+    return runtime::time_nodes(*build(module, Rounding::kAtCasts, Bands::kApart), inputs, pool);
+  }
+};
 
 }  // namespace
 
@@ -74,22 +102,16 @@ std::unique_ptr<runtime::Program> compile_integers_only(Module module, Rounding 
                        {"expand", [](Module& widened) { expand(widened); }},
                        {"fold constants", passes::fold_constants}});
   pack_weights(module);
-  return std::make_unique<runtime::Program>(module, &kernel_for);
+  return std::make_unique<runtime::InterpretedProgram>(module, &kernel_for);
 }
 
-std::unique_ptr<runtime::Program> compile_without_bands(Module module) {
-  lower(module, Rounding::kAtCasts);
-  const WeightSlabs slabs;
-  pack_weights(module);
-  return std::make_unique<runtime::Program>(module, &kernel_for);
+std::unique_ptr<runtime::Program> compile(Module module) {
+  return build(std::move(module), Rounding::kAtCasts, Bands::kFused);
 }
 
-std::unique_ptr<runtime::Program> compile(Module module, Rounding rounding) {
-  lower(module, rounding);
-  const WeightSlabs slabs;
-  passes::run(module, {{"fuse bands", fuse_bands}});
-  pack_weights(module);
-  return std::make_unique<runtime::Program>(module, &kernel_for);
+const runtime::Backend& backend() {
+  static const CpuBackend kBackend;
+  return kBackend;
 }
 
 }  // namespace narrowcast::cpu

@@ -2,6 +2,7 @@
 #include "backends/cpu/product_plan.h"
 #include "lowering.h"
 #include "reference/reference.h"
+#include "runtime/interpreted_program.h"
 
 namespace narrowcast::cpu {
 namespace {
@@ -152,7 +153,7 @@ TEST(Memory, AWarmRunTakesNoMoreAndADeepModelNoMoreThanAShallowOne) {
     const auto program = compile(module);
     ThreadPool pool(1);
     for (int run = 0; run < runs; ++run) program->run(inputs_for(module), pool);
-    return program->workspace_bytes();
+    return dynamic_cast<const runtime::InterpretedProgram&>(*program).workspace_bytes();
   };
   EXPECT_GT(workspace(2, 1), 0);
   EXPECT_EQ(workspace(2, 5), workspace(2, 1));

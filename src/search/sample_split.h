@@ -7,22 +7,24 @@
 #include "narrowcast/progress.h"
 #include "narrowcast/samples.h"
 #include "runtime/program.h"
+#include "search/reference_cache.h"
 #include "search/search.h"
-#include "search/spool.h"
 
 namespace narrowcast::search {
 
 /// The samples of a conversion, split by what they may be used for, with the original's reference
 /// results for all.
-class Trials {
+class SampleSplit {
  public:
   /// In ascending order.
   using Subset = std::vector<size_t>;
-  /// What further samples, which serve only to calibrate, show of each of a module's values.
-  using MoreRanges = std::function<std::vector<analysis::Statistics>(const ir::Module&)>;
+  /// The statistics of each of a module's values on further samples, which serve only to calibrate.
+  /// Those whose fingerprints are `skipped` repeat samples of the split, and must not count.
+  using MoreRanges = std::function<std::vector<analysis::Statistics>(
+      const ir::Module&, const std::vector<size_t>& skipped)>;
 
-  Trials(const ir::Module& original, const Samples& samples, Metric metric, ThreadPool& pool,
-         const Progress& progress, MoreRanges more_ranges = {});
+  SampleSplit(const ir::Module& original, const Samples& samples, Metric metric, ThreadPool& pool,
+              const Progress& progress, MoreRanges more_ranges = {});
 
   ThreadPool& pool() const { return pool_; }
   const Progress& progress() const { return progress_; }
@@ -55,20 +57,21 @@ class Trials {
                       std::string_view stage = {}) const;
 
  private:
-  void split(const Subset& distinct);
+  void divide(const Subset& distinct);
 
-  const std::vector<Port> outputs_;
   const Samples& samples_;
+  const runtime::Links links_;
   Metric metric_;
   ThreadPool& pool_;
   const Progress& progress_;
   MoreRanges more_ranges_;
+  const std::vector<size_t> fingerprints_;
   size_t distinct_ = 0;
   Subset fitting_;
   Subset held_out_;
   Subset for_repairs_;
   Subset unseen_by_repairs_;
-  Spool references_;
+  ReferenceCache references_;
 };
 
 }  // namespace narrowcast::search

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "runtime/program.h"
+#include "runtime/schedule.h"
+
+namespace narrowcast::runtime {
+
+/// The Program of a back end that has a kernel for each node of a lowered module.
+class InterpretedProgram final : public Program {
+ public:
+  InterpretedProgram(const ir::Module& module, KernelFactory make_kernel);
+  ~InterpretedProgram() override;
+
+  std::vector<Tensor> run(std::span<const Tensor> inputs, ThreadPool& pool,
+                          Observer* observer = nullptr) const override;
+  /// Its state appends to carried tensors in place.
+  std::unique_ptr<State> start(Links links) const override;
+
+  /// The size of the buffers that finished runs have left for the next.
+  int64_t workspace_bytes() const;
+
+ private:
+  struct Workspace;
+  class AppendingState;
+
+  std::unique_ptr<Workspace> take_workspace() const;
+  void give_back(std::unique_ptr<Workspace> workspace) const;
+
+  Block main_;
+  std::vector<ir::Type> types_;
+  /// The operands that are constants, by id.
+  std::vector<Tensor> constants_;
+  /// Guarded by fork_safe_mutex().
+  mutable std::vector<std::unique_ptr<Workspace>> idle_;
+};
+
+}  // namespace narrowcast::runtime

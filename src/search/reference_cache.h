@@ -1,0 +1,23 @@
+#pragma once
+
+#include "narrowcast/progress.h"
+#include "narrowcast/samples.h"
+#include "runtime/program.h"
+#include "samples/tensor_file.h"
+
+namespace narrowcast::search {
+
+/// The original model's FP64 results for every sample, computed once and kept on disk.
+class ReferenceCache {
+ public:
+  /// Fails if the results give nothing to measure against.
+  ReferenceCache(const ir::Module& original, const Samples& samples, const runtime::Links& links,
+                 ThreadPool& pool, const Progress& progress);
+
+  std::vector<Tensor> operator[](size_t sample) const { return results_[sample]; }
+
+ private:
+  TensorFile results_;
+};
+
+}  // namespace narrowcast::search

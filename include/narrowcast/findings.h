@@ -77,6 +77,8 @@ struct NodeTime {
   double compute_seconds = 0;
   /// What its weights, operands and results would take at this machine's speed of reading.
   double memory_seconds = 0;
+  /// Some of it has no tuned kernel, and ran on the reference's. Views do not count.
+  bool on_reference_kernel = false;
 
   double least_seconds() const { return std::max(compute_seconds, memory_seconds); }
   std::string_view limit() const { return compute_seconds > memory_seconds ? "compute" : "memory"; }

@@ -43,6 +43,7 @@ void Profiler::on_step(const runtime::Call& call, double seconds) {
   total.integer_multiply_adds += static_cast<double>(call.work.integer_multiply_adds);
   total.weight_bytes += static_cast<double>(call.work.weight_bytes);
   const int64_t bytes = bytes_touched(call);
+  total.on_reference_kernel |= call.on_reference_kernel && bytes > 0;
   const auto size = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max(bytes, kSmallest)));
   total.other_bytes[size] += static_cast<double>(bytes);
 }
@@ -66,7 +67,8 @@ std::vector<NodeTime> Profiler::against_limits(size_t runs, ThreadPool& pool) co
         (total.float_multiply_adds / floats) + (total.integer_multiply_adds / integers);
     double moving = total.weight_bytes / for_weights;
     for (const auto& [size, bytes] : total.other_bytes) moving += bytes / bandwidths[size];
-    nodes.push_back({origin, total.seconds / count, computing / count, moving / count});
+    nodes.push_back({origin, total.seconds / count, computing / count, moving / count,
+                     total.on_reference_kernel});
   }
   std::ranges::stable_sort(nodes, std::greater{}, &NodeTime::seconds);
   return nodes;

@@ -17,6 +17,7 @@ class Profiler final : public runtime::Observer {
     double weight_bytes = 0;
     /// Of operands and results, by the power of two that a call's add up to.
     std::map<int64_t, double> other_bytes;
+    bool on_reference_kernel = false;
   };
 
   void on_step(const runtime::Call& call, double seconds) override;

@@ -183,7 +183,8 @@ std::string to_json(const Benchmark& benchmark) {
     profile.push_back({{"node", node.origin},
                        {"seconds", node.seconds},
                        {"limit", node.limit()},
-                       {"share_of_limit", node.share_of_limit()}});
+                       {"share_of_limit", node.share_of_limit()},
+                       {"reference_kernel", node.on_reference_kernel}});
   }
   return dump(
       {{"median_seconds", benchmark.median_seconds},

@@ -230,9 +230,9 @@ std::string to_text(const Benchmark& benchmark) {
   for (size_t i = 0; i < std::min(benchmark.profile.size(), kMostNodes); ++i) {
     const NodeTime& node = benchmark.profile[i];
     text += row(i == 0 ? "profile" : "",
-                fmt::format("{:>9} {:5.1f}%  {:3.0f}% of {:<7}  {}", duration(node.seconds),
+                fmt::format("{:>9} {:5.1f}%  {:3.0f}% of {:<7}  {}{}", duration(node.seconds),
                             100 * node.seconds / total, 100 * node.share_of_limit(), node.limit(),
-                            node.origin));
+                            node.origin, node.on_reference_kernel ? "  [reference kernel]" : ""));
   }
   if (benchmark.profile.size() <= kMostNodes) return text;
   return text + row("", fmt::format("and {} more", benchmark.profile.size() - kMostNodes));

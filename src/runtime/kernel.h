@@ -38,6 +38,8 @@ struct Call {
   /// The values that no later step reads.
   std::span<const ir::ValueId> dying;
   mutable Work work;
+  /// Set where a back end has no kernel of its own, and borrows the reference's.
+  mutable bool on_reference_kernel = false;
 
   const Tensor& input(size_t index) const { return *inputs[index]; }
   const Tensor* optional(size_t index) const {

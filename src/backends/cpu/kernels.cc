@@ -131,12 +131,22 @@ Kernel vector_kernel(const Module& module, const Node& node) {
   return nullptr;
 }
 
+Kernel borrowed_from_reference(Op op) {
+  Kernel kernel = reference::kernel_for(op);
+  const ops::Role role = ops::definition(op).role;
+  if (role == ops::Role::kShape || role == ops::Role::kControl) return kernel;  // These are free.
+  return [kernel = std::move(kernel)](const Call& call) {
+    kernel(call);
+    call.on_reference_kernel = true;
+  };
+}
+
 }  // namespace
 
 Kernel kernel_for(const Module& module, const Node& node) {
   if (const auto* made_early = std::any_cast<Kernel>(&node.plan)) return *made_early;
   const Kernel kernel = vector_kernel(module, node);
-  return kernel ? kernel : reference::kernel_for(node.op);
+  return kernel ? kernel : borrowed_from_reference(node.op);
 }
 
 }  // namespace narrowcast::cpu

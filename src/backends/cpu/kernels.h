@@ -4,8 +4,8 @@
 
 namespace narrowcast::cpu {
 
-/// The vector kernel for a node of a lowered module. Nodes that only move data, and arithmetic on
-/// integers, booleans and FP64, get the reference's kernel.
+/// The vector kernel for a node of a lowered module. A node that has none gets the reference's
+/// kernel, which says so in its Call, for the profile.
 runtime::Kernel kernel_for(const ir::Module& module, const ir::Node& node);
 
 }  // namespace narrowcast::cpu

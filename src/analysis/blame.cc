@@ -5,7 +5,7 @@
 
 #include "analysis/attribution.h"
 #include "analysis/diagnosis.h"
-#include "analysis/error_meter.h"
+#include "analysis/loss.h"
 #include "narrowcast/error.h"
 #include "ops/registry.h"
 #include "reference/reference.h"
@@ -38,9 +38,8 @@ class Inquiry {
       suspects_.push_back({&node});
       ids_.push_back(id);
     });
-    ModelError sizes;
-    for (const Evidence& sample : evidence) sizes.add(sample.reference, sample.reference);
-    weights_ = sizes.output_weights();
+    for (const Evidence& sample : evidence) sizes_.merge(loss_->sizes(sample.reference));
+    weights_.assign(sizes_.outputs.size(), 1);
   }
 
   // A sample is traced alone, so an output whose error builds up over a stream must weigh more.
@@ -68,7 +67,15 @@ class Inquiry {
     Trace trace(*precise_, original_.values.size(), sample.original_inputs, pool_);
     note_errors(trace, trace.run(*strict_, pairing_, sample.narrowed_inputs, false));
     const Values isolated = trace.run(*strict_, pairing_, sample.narrowed_inputs, true);
-    const std::vector<double> by_id = trace.estimate({&isolated, 1}, weights_, probes_)[0];
+    const auto seeds = [&] {
+      std::vector<Tensor> probes = loss_->probe(trace.outputs(), sizes_, random_);
+      for (size_t i = 0; i < probes.size(); ++i) {
+        for (double& x : std::span(probes[i].mutable_data<double>(), probes[i].size()))
+          x *= weights_[i];
+      }
+      return probes;
+    };
+    const std::vector<double> by_id = trace.estimate({&isolated, 1}, seeds, probes_)[0];
     std::vector<double> estimates(ids_.size());
     std::ranges::transform(ids_, estimates.begin(), [&](ValueId id) { return by_id[id]; });
 
@@ -144,16 +151,16 @@ class Inquiry {
   }
 
   double harm_of(const Trace& trace, const Values& isolated, std::span<const ValueId> ids) const {
-    ModelError error;
+    std::vector<double> by_output;
     try {
-      error.add(trace.replay(isolated, ids), trace.outputs());
+      by_output =
+          loss_->surrogates(loss_->measure(trace.replay(isolated, ids), trace.outputs()), sizes_);
     } catch (const Error&) {
       return kWorstHarm;
     }
     double harm = 0;
     for (size_t i = 0; i < weights_.size(); ++i) {
-      const ErrorMeter& output = error.outputs()[i];
-      harm += std::pow(output.error() * output.reference_norm() * weights_[i], 2);
+      harm += by_output[i] * weights_[i] * weights_[i];
     }
     return std::min(harm, kWorstHarm);
   }
@@ -230,6 +237,9 @@ class Inquiry {
   ir::ValueIds ids_;
   std::multimap<ValueId, ValueId> passed_on_;
   std::vector<double> weights_;
+  std::shared_ptr<const Loss> loss_ = Loss::of({});
+  LossSums sizes_;
+  Random random_;
 };
 
 }  // namespace

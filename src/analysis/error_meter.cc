@@ -3,8 +3,6 @@
 #include <cmath>
 #include <limits>
 
-#include "base/errors.h"
-
 namespace narrowcast::analysis {
 namespace {
 
@@ -68,7 +66,9 @@ void ErrorMeter::add(const Tensor& got, const Tensor& reference) {
   elements_ += static_cast<double>(got.size());
   discrete_ = !is_float(reference.dtype());
   if (!discrete_) {
-    add_floats(got.to_vector<double>(), reference.to_vector<double>(),
+    const Tensor a = got.contiguous(DType::kF64);
+    const Tensor b = reference.contiguous(DType::kF64);
+    add_floats(std::span(a.data<double>(), a.size()), std::span(b.data<double>(), b.size()),
                got.rank() > 0 ? got.shape().back() : 1);
     return;
   }
@@ -129,40 +129,6 @@ double ErrorMeter::error(double deviations) const {
 double ErrorMeter::reference_norm() const {
   if (has_centred_signal()) return std::sqrt(centred_.denominator());
   return std::sqrt(plain_.denominator() > 0 ? plain_.denominator() : std::max(elements_, 1.0));
-}
-
-void ModelError::add(std::span<const Tensor> got, std::span<const Tensor> reference) {
-  outputs_.resize(reference.size());
-  for (size_t i = 0; i < reference.size(); ++i) outputs_[i].add(got[i], reference[i]);
-  if (!metric_) return;
-  const double error = metric_(got, reference);
-  // NaN in the outputs is a failure of the model, and not of the metric.
-  if (error < 0 || (std::isnan(error) && std::isfinite(l2_error())))
-    fail("the metric gave {}; expected an error of zero or more", error);
-  metric_mean_.add(std::isnan(error) ? std::numeric_limits<double>::infinity() : error, 1);
-}
-
-void ModelError::merge(const ModelError& other) {
-  metric_mean_.merge(other.metric_mean_);
-  outputs_.resize(std::max(outputs_.size(), other.outputs_.size()));
-  for (size_t i = 0; i < other.outputs_.size(); ++i) outputs_[i].merge(other.outputs_[i]);
-}
-
-double ModelError::error(double deviations) const {
-  if (metric_mean_.denominator() == 0) return l2_error(deviations);
-  return metric_mean_.numerator(deviations) / metric_mean_.denominator();
-}
-
-double ModelError::l2_error(double deviations) const {
-  double worst = 0;
-  for (const ErrorMeter& output : outputs_) worst = std::max(worst, output.error(deviations));
-  return worst;
-}
-
-std::vector<double> ModelError::output_weights() const {
-  std::vector<double> weights(outputs_.size());
-  for (size_t i = 0; i < weights.size(); ++i) weights[i] = 1 / outputs_[i].reference_norm();
-  return weights;
 }
 
 }  // namespace narrowcast::analysis

@@ -4,7 +4,7 @@
 #include <tuple>
 #include <vector>
 
-#include "narrowcast/metric.h"
+#include "narrowcast/tensor.h"
 
 namespace narrowcast::analysis {
 
@@ -55,27 +55,6 @@ class ErrorMeter {
   double elements_ = 0;
   bool discrete_ = false;
   bool mismatched_ = false;
-};
-
-/// A model's error: that of its worst output, or else the mean of a metric over the samples.
-class ModelError {
- public:
-  explicit ModelError(Metric metric = {}) : metric_(std::move(metric)) {}
-
-  void add(std::span<const Tensor> got, std::span<const Tensor> reference);
-  void merge(const ModelError& other);
-  auto fields() { return std::tie(metric_mean_, outputs_); }
-  double error(double deviations = 0) const;
-  /// The worst output's error, whatever the metric.
-  double l2_error(double deviations = 0) const;
-  const std::vector<ErrorMeter>& outputs() const { return outputs_; }
-  /// For each output, what turns a norm of differences into an error.
-  std::vector<double> output_weights() const;
-
- private:
-  Metric metric_;
-  Ratio metric_mean_;
-  std::vector<ErrorMeter> outputs_;
 };
 
 }  // namespace narrowcast::analysis

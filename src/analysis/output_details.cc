@@ -2,47 +2,9 @@
 
 #include <cmath>
 
-#include "base/errors.h"
+#include "analysis/loss.h"
 
-namespace narrowcast {
-namespace {
-
-// The share of rows along the last axis that have their largest element in the same place.
-double top1_agreement(const Tensor& got, const Tensor& reference) {
-  if (got.shape() != reference.shape()) return 0;
-  const std::vector<double> a = got.to_vector<double>();
-  const std::vector<double> b = reference.to_vector<double>();
-  const int64_t length = got.shape().back();
-  double agreeing = 0;
-  for (int64_t first = 0; first < got.size(); first += length) {
-    const std::span row(a.data() + first, length);
-    const std::span expected(b.data() + first, length);
-    if (std::ranges::none_of(row, [](double x) { return std::isnan(x); }) &&
-        std::ranges::max_element(row) - row.begin() ==
-            std::ranges::max_element(expected) - expected.begin()) {
-      ++agreeing;
-    }
-  }
-  return got.size() == 0 ? 1
-                         : agreeing * static_cast<double>(length) / static_cast<double>(got.size());
-}
-
-}  // namespace
-
-Metric parse_metric(std::string_view name) {
-  if (name == "l2") return {};
-  if (name != "top1") fail("there is no metric {}; expected l2 or top1", in_quotes(name));
-  return [](std::span<const Tensor> got, std::span<const Tensor> reference) {
-    const Tensor& scores = reference[0];
-    if (!is_float(scores.dtype()) || scores.rank() == 0 || scores.shape().back() < 2) {
-      fail("top1 needs rows of two or more scores, but the first output is {} {}",
-           name_of(got[0].dtype()), to_string(scores.shape()));
-    }
-    return 1 - top1_agreement(got[0], scores);
-  };
-}
-
-namespace analysis {
+namespace narrowcast::analysis {
 
 void DetailMeter::consider(double error, size_t number, const std::string& label) {
   const double worst = details_.worst_sample_error;
@@ -131,5 +93,4 @@ OutputDetails DetailMeter::details() const {
   return details;
 }
 
-}  // namespace analysis
-}  // namespace narrowcast
+}  // namespace narrowcast::analysis

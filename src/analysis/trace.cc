@@ -84,31 +84,14 @@ Values Trace::run(const runtime::Program& narrowed, const Pairing& pairing,
   return seen;
 }
 
-// The mean square of a random sign vector's product with an error is the error's squared norm.
-std::vector<Tensor> Trace::random_seeds(std::span<const double> weights) {
-  std::vector<Tensor> seeds(outputs().size());
-  for (size_t i = 0; i < seeds.size(); ++i) {
-    const Tensor& output = outputs()[i];
-    if (!is_float(output.dtype()) || output.size() == 0) continue;
-    std::vector<double> signs(output.size());
-    for (double& sign : signs) sign = random_() % 2 == 0 ? weights[i] : -weights[i];
-    const int64_t row = output.rank() > 0 ? output.shape().back() : 1;
-    for (auto first = signs.begin(); row >= kLongRow && first != signs.end(); first += row) {
-      const double mean = std::reduce(first, first + row) / static_cast<double>(row);
-      for (double& sign : std::span(first, row)) sign -= mean;
-    }
-    seeds[i] = Tensor::of(output.shape(), signs);
-  }
-  return seeds;
-}
-
 std::vector<std::vector<double>> Trace::estimate(std::span<const Values> isolated,
-                                                 std::span<const double> weights, int probes) {
+                                                 FunctionRef<std::vector<Tensor>()> seeds,
+                                                 int probes) {
   std::vector harms(isolated.size(), std::vector<double>(recorder_.count));
   ir::ValueIds ids;
   for (const auto& [id, tensors] : values()) ids.push_back(id);
   for (int probe = 0; probe < probes; ++probe) {
-    recorder_.propagate(random_seeds(weights), pool_);
+    recorder_.propagate(seeds(), pool_);
     pool_.run(std::ssize(ids), 1000, [&](int64_t task, int) {
       const ValueId id = ids[task];
       const std::vector<Tensor>& references = values().at(id);

@@ -36,7 +36,7 @@ class Trace {
   /// of first order, leaves out elements that are not finite, and costs `probes` passes for all
   /// values.
   std::vector<std::vector<double>> estimate(std::span<const Values> isolated,
-                                            std::span<const double> weights, int probes);
+                                            FunctionRef<std::vector<Tensor>()> seeds, int probes);
 
   /// The outputs when just the values `chosen` have their own errors. Fails if that run does.
   std::vector<Tensor> replay(const Values& isolated, std::span<const ir::ValueId> chosen) const;
@@ -50,13 +50,10 @@ class Trace {
     Values values;
   };
 
-  std::vector<Tensor> random_seeds(std::span<const double> weights);
-
   const runtime::Program& precise_;
   std::vector<Tensor> inputs_;
   ThreadPool& pool_;
   Recorder recorder_;
-  std::mt19937_64 random_;
 };
 
 }  // namespace narrowcast::analysis

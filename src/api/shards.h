@@ -3,6 +3,7 @@
 #include <map>
 
 #include "analysis/calibration.h"
+#include "analysis/loss.h"
 #include "analysis/output_details.h"
 #include "narrowcast/shards.h"
 
@@ -10,7 +11,7 @@ namespace narrowcast {
 
 struct Tally::State {
   struct Mode {
-    analysis::ModelError error;
+    analysis::LossSums error;
     std::vector<analysis::DetailMeter> details;
 
     auto fields() { return std::tie(error, details); }

@@ -86,13 +86,16 @@ struct Contestant {
     return results;
   }
 
-  void count(const std::vector<Tensor>& results, const std::vector<Tensor>& expected,
-             const Samples& samples, size_t index) {
-    totals.error.add(results, expected);
+  analysis::LossSums count(const analysis::Loss& loss, const std::vector<Tensor>& results,
+                           const std::vector<Tensor>& expected, const Samples& samples,
+                           size_t index) {
+    analysis::LossSums sums = loss.measure(results, expected);
+    totals.error.merge(sums);
     totals.details.resize(results.size());
     for (size_t i = 0; i < results.size(); ++i) {
       totals.details[i].add(results[i], expected[i], samples.number(index), samples.label(index));
     }
+    return sums;
   }
 };
 
@@ -129,9 +132,8 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
   const auto precise = reference::compile_precise(original.module());
   const runtime::Links links = links_of(samples, original.outputs());
   const auto oracle = precise->start(links);
-  Tally::State totals{{analysis::ModelError(judging.metric)},
-                      {analysis::ModelError(judging.metric)},
-                      samples.size()};
+  const auto loss = analysis::Loss::of(judging.metric);
+  Tally::State totals{.samples = samples.size()};
   analysis::NarrowShare work(narrowed.module());
   Contestant strict{reference::compile_strict(narrowed.module()), adapter.links(links),
                     totals.strict, &work};
@@ -147,22 +149,20 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
       for (const Tensor& output : expected) totals.elements += output.size();
       const std::vector<Tensor> results =
           strict.run(adapter, sample, expected, inquest != nullptr, pool);
-      strict.count(results, expected, samples, index);
-      fast.count(fast.run(adapter, sample, expected, inquest != nullptr, pool), expected, samples,
-                 index);
-      analysis::ModelError error;
-      error.add(results, expected);
-      if (samples.number(index) == 0 && std::isfinite(error.error())) {
+      const analysis::LossSums error = strict.count(*loss, results, expected, samples, index);
+      fast.count(*loss, fast.run(adapter, sample, expected, inquest != nullptr, pool), expected,
+                 samples, index);
+      if (samples.number(index) == 0 && std::isfinite(error.l2_error())) {
         totals.expanded_share =
             expanded_share(narrowed.module(), adapter.inputs(inputs), pool).value_or(-1);
       }
       if (!inquest) return;
       analysis::Evidence evidence{inputs, adapter.inputs(inputs), expected};
-      for (const analysis::ErrorMeter& output : error.outputs()) {
-        if (samples.is_stream() && std::isfinite(error.error()))
+      for (const analysis::ErrorMeter& output : error.outputs) {
+        if (samples.is_stream() && std::isfinite(error.l2_error()))
           evidence.stream_errors.push_back(output.error());
       }
-      worst.emplace(error.error(), std::move(evidence));
+      worst.emplace(loss->surrogate(error), std::move(evidence));
       if (worst.size() > kWorstKept) worst.erase(std::prev(worst.end()));
     });
   }
@@ -188,7 +188,7 @@ Verdict conclude(const Tally::State& tally, const Model& original, const Model& 
                           ? tally.expanded_share
                           : tally.narrow_multiply_adds / std::max(tally.multiply_adds, 1.0)};
   for (size_t i = 0; i < original.outputs().size(); ++i) {
-    const ModeErrors errors{strict.error.outputs()[i].error(), fast.error.outputs()[i].error()};
+    const ModeErrors errors{strict.error.outputs[i].error(), fast.error.outputs[i].error()};
     const analysis::DetailMeter& worse = (errors.fast > errors.strict ? fast : strict).details[i];
     verdict.outputs.push_back(
         {original.outputs()[i].name, errors, worse.details(), worse.worst_label()});

@@ -58,7 +58,8 @@ Harms estimate(Workshop& workshop, const SampleSplit::Subset& samples) {
   const std::vector<size_t> owners = owners_of_values(workshop);
   analysis::Pairing pairing(module.values.size());
   std::iota(pairing.begin(), pairing.end(), 0);
-  const std::vector<double> weights = split.output_weights(samples);
+  const analysis::LossSums sizes = split.sizes(samples);
+  analysis::Random random;  // NOLINT(*-random-generator-seed): a conversion must be repeatable.
   const auto precise = reference::compile_precise(module);
 
   Harms harms(sites.size() + 1, std::vector<double>(levels.size()));
@@ -74,8 +75,9 @@ Harms estimate(Workshop& workshop, const SampleSplit::Subset& samples) {
           isolated.emplace_back(trace.run(*program, pairing, trace.inputs(), true));
       std::erase_if(values, [&](const auto& entry) { return owners[entry.first] == sites.size(); });
     }
-    const auto by_value =
-        trace.estimate(isolated, weights, std::max(3, kProbes / static_cast<int>(samples.size())));
+    const auto by_value = trace.estimate(
+        isolated, [&] { return split.loss().probe(trace.outputs(), sizes, random); },
+        std::max(3, kProbes / static_cast<int>(samples.size())));
     for (size_t rung = 0; rung < levels.size(); ++rung) {
       for (size_t id = 0; id < owners.size(); ++id) harms[owners[id]][rung] += by_value[rung][id];
     }
@@ -108,7 +110,7 @@ Harms rank_sites(Workshop& workshop, double budget) {
           workshop.split().progress()("checking the ranking", 0, 0);
           Plan plan = level(sites, SIZE_MAX);
           for (const size_t site : std::span(present).subspan(first, count)) plan[site] = rung;
-          return std::pow(workshop.split().measure(*workshop.stand_in(plan), samples).l2, 2);
+          return workshop.split().measure(*workshop.stand_in(plan), samples).surrogate;
         });
     for (size_t i = 0; i < present.size(); ++i) harms[present[i]][rung] = estimates[i];
   }

@@ -5,7 +5,6 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "analysis/error_meter.h"
 #include "base/errors.h"
 #include "reference/reference.h"
 #include "samples/links.h"
@@ -22,11 +21,11 @@ std::vector<size_t> fingerprints_of(const Samples& samples) {
 
 }  // namespace
 
-SampleSplit::SampleSplit(const ir::Module& original, const Samples& samples, Metric metric,
+SampleSplit::SampleSplit(const ir::Module& original, const Samples& samples, const Metric& metric,
                          ThreadPool& pool, const Progress& progress, MoreRanges more_ranges)
     : samples_(samples),
       links_(links_of(samples, original.outputs)),
-      metric_(std::move(metric)),
+      loss_(analysis::Loss::of(metric)),
       pool_(pool),
       progress_(progress),
       more_ranges_(std::move(more_ranges)),
@@ -61,13 +60,10 @@ std::vector<Tensor> SampleSplit::inputs(size_t sample) const {
   return inputs;
 }
 
-std::vector<double> SampleSplit::output_weights(const Subset& subset) const {
-  analysis::ModelError sizes;
-  for (const size_t sample : subset) {
-    const std::vector<Tensor> reference = references_[sample];
-    sizes.add(reference, reference);
-  }
-  return sizes.output_weights();
+analysis::LossSums SampleSplit::sizes(const Subset& subset) const {
+  analysis::LossSums sums;
+  for (const size_t sample : subset) sums.merge(loss_->sizes(references_[sample]));
+  return sums;
 }
 
 analysis::Calibration SampleSplit::calibrate(const ir::Module& module) const {
@@ -91,7 +87,7 @@ Measurement SampleSplit::measure(const runtime::Program& program, const Subset& 
   // margin is two standard errors of the difference between two sets of this size.
   constexpr double kDeviations = 2 * std::numbers::sqrt2;
   constexpr double kLeastMargin = 1.05;
-  analysis::ModelError error(metric_);
+  analysis::LossSums error;
   const auto state = program.start(links_);
   Subset to_run = subset;
   if (samples_.is_stream() && !subset.empty()) {
@@ -108,10 +104,10 @@ Measurement SampleSplit::measure(const runtime::Program& program, const Subset& 
     } catch (const Error&) {
       return {INFINITY, INFINITY, INFINITY};
     }
-    if (sample == subset[done]) error.add(results, references_[subset[done++]]);
+    if (sample == subset[done]) error.merge(loss_->measure(results, references_[subset[done++]]));
   }
   return {error.error(), std::max(error.error(kDeviations), kLeastMargin * error.error()),
-          error.l2_error()};
+          loss_->surrogate(error)};
 }
 
 }  // namespace narrowcast::search

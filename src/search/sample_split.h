@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "analysis/calibration.h"
-#include "narrowcast/metric.h"
+#include "analysis/loss.h"
 #include "narrowcast/progress.h"
 #include "narrowcast/samples.h"
 #include "runtime/program.h"
@@ -23,12 +23,13 @@ class SampleSplit {
   using MoreRanges = std::function<std::vector<analysis::Statistics>(
       const ir::Module&, const std::vector<size_t>& skipped)>;
 
-  SampleSplit(const ir::Module& original, const Samples& samples, Metric metric, ThreadPool& pool,
-              const Progress& progress, MoreRanges more_ranges = {});
+  SampleSplit(const ir::Module& original, const Samples& samples, const Metric& metric,
+              ThreadPool& pool, const Progress& progress, MoreRanges more_ranges = {});
 
   ThreadPool& pool() const { return pool_; }
   const Progress& progress() const { return progress_; }
-  bool has_metric() const { return metric_ != nullptr; }
+  const analysis::Loss& loss() const { return *loss_; }
+  bool has_metric() const { return !loss_->is_predicted(); }
 
   /// Repeats of a sample are left out of all subsets.
   size_t distinct_samples() const { return distinct_; }
@@ -43,8 +44,8 @@ class SampleSplit {
   /// A sample, with the reference's state where outputs are carried.
   std::vector<Tensor> inputs(size_t sample) const;
 
-  /// For each output, one over the norm of its reference.
-  std::vector<double> output_weights(const Subset& subset) const;
+  /// The merged Loss::sizes of their references.
+  analysis::LossSums sizes(const Subset& subset) const;
 
   analysis::Calibration calibrate(const ir::Module& module) const;
 
@@ -61,7 +62,7 @@ class SampleSplit {
 
   const Samples& samples_;
   const runtime::Links links_;
-  Metric metric_;
+  std::shared_ptr<const analysis::Loss> loss_;
   ThreadPool& pool_;
   const Progress& progress_;
   MoreRanges more_ranges_;

@@ -21,7 +21,8 @@ struct Measurement {
   double error = 0;
   /// An upper confidence bound on the error of as many new samples.
   double upper_bound = 0;
-  double l2 = 0;
+  /// In the terms of the ranking: see analysis::Loss.
+  double surrogate = 0;
 };
 
 struct Judges {

@@ -6,6 +6,7 @@
 #include "analysis/attribution.h"
 #include "reference/reference.h"
 #include "support.h"
+#include "tensor/views.h"
 
 namespace narrowcast::analysis {
 namespace {
@@ -35,7 +36,10 @@ void expect_estimate_to_match_replay(const std::string& inputs, const std::strin
   std::ranges::transform(disturbed, exact.to_vector<double>(), disturbed.begin(), std::plus{});
   const Values isolated{{h, {Tensor::of(exact.shape(), disturbed)}}};
 
-  const double estimate = std::sqrt(trace.estimate({&isolated, 1}, {{1.0}}, 1)[0][h]);
+  const double estimate = std::sqrt(trace.estimate(
+      {&isolated, 1},
+      [&] { return std::vector{broadcast_to(Tensor::scalar(1.0), trace.outputs()[0].shape())}; },
+      1)[0][h]);
   const double replayed = test::distance(trace.replay(isolated, {&h, 1})[0], trace.outputs()[0]);
   EXPECT_GT(replayed, 0);
   EXPECT_NEAR(estimate / replayed, 1, 1e-3);

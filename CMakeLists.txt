@@ -34,6 +34,7 @@ add_executable(narrowcast_cli ${cli_sources})
 set_target_properties(narrowcast_cli PROPERTIES OUTPUT_NAME narrowcast)
 target_link_libraries(narrowcast_cli PRIVATE narrowcast narrowcast_options CLI11::CLI11)
 
+include(cmake/TosaSchema.cmake)
 include(cmake/Install.cmake)
 
 if(NARROWCAST_PYTHON)

@@ -51,7 +51,7 @@ TosaCommand::TosaCommand(CLI::App& app)
                   "Without --precise_mode: fast, or strict to round after each operator")
       ->check(CLI::IsMember({"fast", "strict"}))
       ->capture_default_str();
-  sub_.add_option("--threads", threads_, "Threads to use (default: all processors)");
+  sub_.add_option("--threads", threads_, "Threads to use (default: all that it may use)");
   sub_.add_option("--dump_intermediates", dumps_)->group("");
   // These steer the other model's logs, or ask for what is always done.
   for (const char* name :

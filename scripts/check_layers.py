@@ -7,8 +7,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LAYERS = [
-    *("base", "formats", "tensor", "kernels", "ir", "ops", "rewrite", "onnx_io", "tosa_io"),
-    *("runtime", "reference", "samples", "passes", "backends", "analysis", "repairs"),
+    *("base", "formats", "tensor", "kernels", "ir", "ops", "rewrite", "onnx_io"),
+    *("runtime", "reference", "samples", "passes", "backends", "analysis", "repairs", "tosa"),
     *("quantize", "search", "targets", "harness", "api", "report"),
 ]
 # A public header belongs to the layer that implements it.
@@ -17,7 +17,7 @@ PUBLIC_HEADERS = {
     "dtype": "formats",
     **dict.fromkeys(("shape", "tensor"), "tensor"),
     "port": "ir",
-    "tosa_level": "tosa_io",
+    **dict.fromkeys(("tosa_conformance", "tosa_level"), "tosa"),
     "samples": "samples",
     "idx": "samples",
     "graph_builder": "api",
@@ -30,10 +30,10 @@ PUBLIC_HEADERS = {
     **dict.fromkeys(("report", "narrowcast"), "report"),
 }
 LIBRARIES = {
-    "flatbuffers": ["tosa_io"],
+    "flatbuffers": ["tosa"],
     "hwy": ["kernels"],
     "miniz.h": ["samples"],
-    "nlohmann": ["api", "report"],
+    "nlohmann": ["tosa", "api", "report"],
     "onnx": ["onnx_io"],
     "zlib.h": ["samples"],
 }

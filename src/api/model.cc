@@ -6,27 +6,14 @@
 #include "onnx_io/microsoft.h"
 #include "onnx_io/onnx_io.h"
 #include "rewrite/rewriter.h"
-#include "tosa_io/tosa_io.h"
+#include "tosa/import.h"
 
 namespace narrowcast {
-namespace {
-
-// A WHILE_LOOP is a Loop around an If, and the other nodes that are not TOSA's are import's own.
-std::map<std::string, int64_t> in_tosa_terms(std::map<std::string, int64_t> counts) {
-  counts["COND_IF"] = counts["If"] - counts["Loop"];
-  counts["WHILE_LOOP"] = counts["Loop"];
-  std::erase_if(counts, [](const auto& entry) {
-    return entry.second == 0 || !ir::find_op(ir::Domain::kTosa, entry.first);
-  });
-  return counts;
-}
-
-}  // namespace
 
 Model load_tosa(const std::filesystem::path& path, TosaLevel level) {
   const MappedFile file = map_file(path);
   ir::Module module =
-      with_context(printable(path.string()), [&] { return tosa_io::parse(file.bytes, level); });
+      with_context(printable(path.string()), [&] { return tosa::parse(file.bytes, level); });
   module.metadata.files = {path.string()};
   return {std::move(module), std::ssize(file.bytes)};
 }
@@ -39,7 +26,7 @@ Model::Model(ir::Module module, int64_t bytes)
     : module_(std::make_shared<const ir::Module>(std::move(module))), bytes_(bytes) {}
 
 Model Model::load(const std::filesystem::path& path) {
-  if (path.extension() == ".tosa" || tosa_io::is_tosa(map_file(path).bytes))
+  if (path.extension() == ".tosa" || tosa::is_tosa(map_file(path).bytes))
     return load_tosa(path, TosaLevel::kNone);
   ir::Module module = onnx_io::load(path);
   const int64_t external = module.metadata.external_bytes;
@@ -47,8 +34,7 @@ Model Model::load(const std::filesystem::path& path) {
 }
 
 Model Model::from_bytes(std::string_view bytes) {
-  return {tosa_io::is_tosa(bytes) ? tosa_io::parse(bytes) : onnx_io::parse(bytes),
-          std::ssize(bytes)};
+  return {tosa::is_tosa(bytes) ? tosa::parse(bytes) : onnx_io::parse(bytes), std::ssize(bytes)};
 }
 
 Model Model::from_text(const std::string& text) {
@@ -107,7 +93,7 @@ ModelSummary Model::summary() const {
     ++summary.operators[onnx_io::qualified_name(node.op)];
   });
   summary.tosa_version = module_->metadata.tosa_version;
-  if (module_->is_tosa()) summary.operators = in_tosa_terms(summary.operators);
+  if (module_->is_tosa()) summary.operators = tosa::as_written(summary.operators);
   for (const ir::Variable& variable : module_->variables) {
     summary.variables.push_back(
         {variable.name, module_->dtype(variable.before), module_->shape(variable.before)});

@@ -1,9 +1,9 @@
-#include "analysis/tosa_trace.h"
+#include "tosa/trace.h"
 
 #include "reference/reference.h"
 #include "tensor/views.h"
 
-namespace narrowcast::analysis {
+namespace narrowcast::tosa {
 namespace {
 
 using ir::Op;
@@ -20,7 +20,7 @@ Tensor widened(const Tensor& tensor) {
 
 }  // namespace
 
-TosaTrace::TosaTrace(const ir::Module& module)
+Trace::Trace(const ir::Module& module)
     : module_(module), program_(reference::compile_precise(module)) {
   std::vector<const ir::Node*> producers(module.values.size());
   for (const ir::Node& node : module.graph.nodes) {
@@ -39,7 +39,7 @@ TosaTrace::TosaTrace(const ir::Module& module)
   find_unbounded();
 }
 
-void TosaTrace::find_unbounded() {
+void Trace::find_unbounded() {
   std::vector<bool> unknown(module_.values.size());
   for (const ir::Node& node : module_.graph.nodes) {
     bool reads_unknown = false;
@@ -55,8 +55,7 @@ void TosaTrace::find_unbounded() {
   }
 }
 
-void TosaTrace::run(std::span<const Tensor> inputs, std::span<const Tensor> given,
-                    ThreadPool& pool) {
+void Trace::run(std::span<const Tensor> inputs, std::span<const Tensor> given, ThreadPool& pool) {
   given_.clear();
   for (size_t i = 0; i < given.size(); ++i) {
     if (subjects_[i].node) given_.emplace(subjects_[i].value, as_made(subjects_[i], given[i]));
@@ -64,13 +63,13 @@ void TosaTrace::run(std::span<const Tensor> inputs, std::span<const Tensor> give
   program_->run(inputs, pool, this);
 }
 
-void TosaTrace::on_value(ValueId id, Tensor& tensor) {
+void Trace::on_value(ValueId id, Tensor& tensor) {
   if (const auto found = computed_.find(id); found != computed_.end()) found->second = tensor;
   if (const auto found = given_.find(id); found != given_.end())
     tensor = found->second.contiguous(tensor.dtype());
 }
 
-Tensor TosaTrace::as_made(const Subject& subject, Tensor output) const {
+Tensor Trace::as_made(const Subject& subject, Tensor output) const {
   for (const ir::Node* view : subject.views) {
     output = view->op == Op::TosaTRANSPOSE
                  ? permuted(output, inverse_permutation(view->attributes.dims("perms", {})))
@@ -79,7 +78,7 @@ Tensor TosaTrace::as_made(const Subject& subject, Tensor output) const {
   return output;
 }
 
-Tensor TosaTrace::as_output(const Subject& subject, Tensor made) const {
+Tensor Trace::as_output(const Subject& subject, Tensor made) const {
   for (size_t i = subject.views.size(); i-- > 0;) {
     const ir::Node& view = *subject.views[i];
     made = view.op == Op::TosaTRANSPOSE
@@ -89,24 +88,24 @@ Tensor TosaTrace::as_output(const Subject& subject, Tensor made) const {
   return made;
 }
 
-Tensor TosaTrace::reference(const Subject& subject) const {
+Tensor Trace::reference(const Subject& subject) const {
   const Tensor* constant = module_.constant(subject.value);
   return widened(constant ? *constant : computed_.at(subject.value));
 }
 
-Tensor TosaTrace::seen(ValueId id) const {
+Tensor Trace::seen(ValueId id) const {
   if (id == ir::kAbsent) return {};
   const auto found = given_.find(id);
   return found != given_.end() ? widened(found->second) : reference({id});
 }
 
-TosaStep TosaTrace::step(const Subject& subject) const {
+Step Trace::step(const Subject& subject) const {
   const ir::Node& node = *subject.node;
   const auto output =
       static_cast<size_t>(std::ranges::find(node.outputs, subject.value) - node.outputs.begin());
-  TosaStep step{module_, node, output};
+  Step step{module_, node, output};
   for (const ValueId input : node.inputs) step.operands.push_back(seen(input));
   return step;
 }
 
-}  // namespace narrowcast::analysis
+}  // namespace narrowcast::tosa

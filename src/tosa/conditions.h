@@ -1,10 +1,10 @@
 #pragma once
 
 #include "narrowcast/tosa_level.h"
-#include "tosa_io/use.h"
+#include "tosa/use.h"
 
 // Each takes an operator that has passed check_signature.
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 
 /// Fails if one of the operator's ERROR_IF conditions holds, other than those that follow from
 /// comparing the shapes that its expansion gives with the declared ones.
@@ -29,4 +29,4 @@ struct Level {
   void check(const Use& use) const;
 };
 
-}  // namespace narrowcast::tosa_io
+}  // namespace narrowcast::tosa

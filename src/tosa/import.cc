@@ -3,13 +3,13 @@
 #include "base/errors.h"
 #include "ir/verifier.h"
 #include "tensor/reader.h"
-#include "tosa_io/conditions.h"
-#include "tosa_io/magnitudes.h"
-#include "tosa_io/scopes.h"
-#include "tosa_io/signatures.h"
-#include "tosa_io/tosa_io.h"
+#include "tosa/conditions.h"
+#include "tosa/import.h"
+#include "tosa/magnitudes.h"
+#include "tosa/scopes.h"
+#include "tosa/signatures.h"
 
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 namespace {
 
 using ir::kAbsent;
@@ -293,4 +293,14 @@ ir::Module parse(std::string_view bytes, TosaLevel level) {
   return Importer(file, level).read();
 }
 
-}  // namespace narrowcast::tosa_io
+// A WHILE_LOOP becomes a Loop around an If. Any other node that is not TOSA's was added by import.
+std::map<std::string, int64_t> as_written(std::map<std::string, int64_t> counts) {
+  counts["COND_IF"] = counts["If"] - counts["Loop"];
+  counts["WHILE_LOOP"] = counts["Loop"];
+  std::erase_if(counts, [](const auto& entry) {
+    return entry.second == 0 || !ir::find_op(ir::Domain::kTosa, entry.first);
+  });
+  return counts;
+}
+
+}  // namespace narrowcast::tosa

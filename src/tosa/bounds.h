@@ -4,7 +4,7 @@
 #include "ir/module.h"
 
 // How far TOSA lets an implementation's float results lie from those in FP64.
-namespace narrowcast::analysis {
+namespace narrowcast::tosa {
 
 /// The limits of a float type.
 struct FloatFormat {
@@ -18,7 +18,7 @@ struct FloatFormat {
 };
 
 /// One result of a TOSA node, with its operands in FP64. An absent operand is no tensor.
-struct TosaStep {
+struct Step {
   const ir::Module& module;
   const ir::Node& node;
   size_t output;
@@ -35,7 +35,7 @@ bool is_exact(const ir::Module& module, const ir::Node& node);
 /// For each element, the quantity that the operator's bound grows with, which is what Arm's model
 /// writes to its "bounds_" files. For a dot product it is the same sum over magnitudes. No tensor
 /// if the bound follows from the result alone.
-Tensor bound_magnitudes(const TosaStep& step, const Tensor& reference, ThreadPool& pool);
+Tensor bound_magnitudes(const Step& step, const Tensor& reference, ThreadPool& pool);
 
 /// The errors allowed in one result.
 struct Tolerance {
@@ -50,6 +50,6 @@ struct Tolerance {
 };
 
 /// For a node that is not exact.
-Tolerance tolerance_of(const TosaStep& step, const Tensor& reference, ThreadPool& pool);
+Tolerance tolerance_of(const Step& step, const Tensor& reference, ThreadPool& pool);
 
-}  // namespace narrowcast::analysis
+}  // namespace narrowcast::tosa

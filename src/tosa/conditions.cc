@@ -1,13 +1,13 @@
-#include "tosa_io/conditions.h"
+#include "tosa/conditions.h"
 
 #include <bit>
 
 #include "base/errors.h"
 #include "ops/tosa/tosa.h"
 #include "tensor/reader.h"
-#include "tosa_io/signatures.h"
+#include "tosa/signatures.h"
 
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 namespace {
 
 using ops::agreed_size;
@@ -223,4 +223,4 @@ void check_conditions(const Use& use) {
   check_zero_points(use);
 }
 
-}  // namespace narrowcast::tosa_io
+}  // namespace narrowcast::tosa

@@ -1,11 +1,11 @@
-#include "tosa_io/magnitudes.h"
+#include "tosa/magnitudes.h"
 
 #include <cmath>
 
 #include "ops/registry.h"
 #include "tensor/reader.h"
 
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 namespace {
 
 bool is_integer(Element element) { return element >= Element::kI4 && element <= Element::kI48; }
@@ -125,4 +125,4 @@ bool Magnitudes::prove(const Use& use, ir::ValueId result) {
   return proof.has_value();
 }
 
-}  // namespace narrowcast::tosa_io
+}  // namespace narrowcast::tosa

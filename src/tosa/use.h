@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tosa_io/file.h"
+#include "tosa/file.h"
 
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 
 /// A value of the module, with what the file declares of it.
 struct Operand {
@@ -37,4 +37,4 @@ struct Use {
   }
 };
 
-}  // namespace narrowcast::tosa_io
+}  // namespace narrowcast::tosa

@@ -1,11 +1,11 @@
-#include "tosa_io/signatures.h"
+#include "tosa/signatures.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "base/errors.h"
 
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 namespace {
 
 // Each operand and result is a letter for its type, and perhaps a sign for its shape.
@@ -19,7 +19,6 @@ struct Signature {
   std::string_view operands;
   std::string_view results;
   std::string_view types;
-  std::string_view attributes;
 };
 
 constexpr std::string_view kFloats = "fp16|bf16|fp32";
@@ -36,29 +35,26 @@ constexpr std::string_view kCasts =
     "bool i8|i16|i32|fp32,i8 bool|i16|i32|fp16|bf16|fp32,i16 bool|i8|i32|fp16|bf16|fp32,"
     "i32 bool|i8|i16|fp16|bf16|fp32,fp16|bf16 i8|i16|i32|fp32|fp8e4m3|fp8e5m2,"
     "fp32 bool|i8|i16|i32|fp16|bf16|fp8e4m3|fp8e5m2,fp8e4m3|fp8e5m2 fp16|bf16|fp32";
-constexpr std::string_view kWindow = "v:pad v:stride v:dilation b:local_bound i:acc_type";
 
 // clang-format off
 constexpr Signature kSignatures[] = {
-    {Op::TosaARGMAX, "T+", "i", kPooled, "i:axis i:nan_mode"},
-    {Op::TosaAVG_POOL2D, "T4 Tz Tz", "T", "i8|i16 i32,fp16|fp8e4m3|fp8e5m2 fp16,fp16|bf16|fp32 fp32",
-     "v:kernel v:stride v:pad i:acc_type"},
-    {Op::TosaCONV2D, "T4 U4 V1 Tz Uz", "V4", kConvolved, kWindow},
-    {Op::TosaCONV3D, "T5 U5 V1 Tz Uz", "V5", kConvolved, kWindow},
-    {Op::TosaDEPTHWISE_CONV2D, "T4 U4 V1 Tz Uz", "V4", kConvolved, kWindow},
-    {Op::TosaFFT2D, "T3 T3", "T T", "fp32", "b:inverse b:local_bound"},
+    {Op::TosaARGMAX, "T+", "i", kPooled},
+    {Op::TosaAVG_POOL2D, "T4 Tz Tz", "T", "i8|i16 i32,fp16|fp8e4m3|fp8e5m2 fp16,fp16|bf16|fp32 fp32"},
+    {Op::TosaCONV2D, "T4 U4 V1 Tz Uz", "V4", kConvolved},
+    {Op::TosaCONV3D, "T5 U5 V1 Tz Uz", "V5", kConvolved},
+    {Op::TosaDEPTHWISE_CONV2D, "T4 U4 V1 Tz Uz", "V4", kConvolved},
+    {Op::TosaFFT2D, "T3 T3", "T T", "fp32"},
     {Op::TosaMATMUL, "T3 T3 Tz Tz", "U",
      "i8 i32,i16 i48,fp16|fp8e4m3|fp8e5m2 fp16,fp16|bf16|fp32 fp32"},
-    {Op::TosaMAX_POOL2D, "T4", "T", kPooled, "v:kernel v:stride v:pad i:nan_mode"},
-    {Op::TosaRFFT2D, "T3", "T T", "fp32", "b:local_bound"},
-    {Op::TosaTRANSPOSE_CONV2D, "T4 U4 V1 Tz Uz", "V4", kConvolved,
-     "v:out_pad v:stride b:local_bound i:acc_type"},
-    {Op::TosaCLAMP, "T", "T", "i8|i16|fp16|bf16|fp32", "s:min_val s:max_val i:nan_mode"},
+    {Op::TosaMAX_POOL2D, "T4", "T", kPooled},
+    {Op::TosaRFFT2D, "T3", "T T", "fp32"},
+    {Op::TosaTRANSPOSE_CONV2D, "T4 U4 V1 Tz Uz", "V4", kConvolved},
+    {Op::TosaCLAMP, "T", "T", "i8|i16|fp16|bf16|fp32"},
     {Op::TosaERF, "T", "T", kFloats},
     {Op::TosaSIGMOID, "T", "T", kFloats},
     {Op::TosaTANH, "T", "T", kFloats},
     {Op::TosaADD, "T T=", "T", kArithmetic},
-    {Op::TosaARITHMETIC_RIGHT_SHIFT, "T T=", "T", kIntegers, "b:round"},
+    {Op::TosaARITHMETIC_RIGHT_SHIFT, "T T=", "T", kIntegers},
     {Op::TosaBITWISE_AND, "T T=", "T", kIntegers},
     {Op::TosaBITWISE_OR, "T T=", "T", kIntegers},
     {Op::TosaBITWISE_XOR, "T T=", "T", kIntegers},
@@ -68,8 +64,8 @@ constexpr Signature kSignatures[] = {
     {Op::TosaLOGICAL_RIGHT_SHIFT, "T T=", "T", kIntegers},
     {Op::TosaLOGICAL_OR, "T T=", "T", "bool"},
     {Op::TosaLOGICAL_XOR, "T T=", "T", "bool"},
-    {Op::TosaMAXIMUM, "T T=", "T", kArithmetic, "i:nan_mode"},
-    {Op::TosaMINIMUM, "T T=", "T", kArithmetic, "i:nan_mode"},
+    {Op::TosaMAXIMUM, "T T=", "T", kArithmetic},
+    {Op::TosaMINIMUM, "T T=", "T", kArithmetic},
     {Op::TosaMUL, "T T= cz", "U", "i8|i16|i32 i32,fp16 fp16,bf16 bf16,fp32 fp32"},
     {Op::TosaPOW, "T T=", "T", kFloats},
     {Op::TosaSUB, "T T=", "T", kArithmetic},
@@ -91,31 +87,29 @@ constexpr Signature kSignatures[] = {
     {Op::TosaEQUAL, "T T=", "b", kArithmetic},
     {Op::TosaGREATER, "T T=", "b", kArithmetic},
     {Op::TosaGREATER_EQUAL, "T T=", "b", kArithmetic},
-    {Op::TosaREDUCE_ALL, "T+", "T", "bool", "i:axis"},
-    {Op::TosaREDUCE_ANY, "T+", "T", "bool", "i:axis"},
-    {Op::TosaREDUCE_MAX, "T+", "T", kNumbers, "i:axis i:nan_mode"},
-    {Op::TosaREDUCE_MIN, "T+", "T", kNumbers, "i:axis i:nan_mode"},
-    {Op::TosaREDUCE_PRODUCT, "T+", "T", kFloats, "i:axis"},
-    {Op::TosaREDUCE_SUM, "T+", "T", kArithmetic, "i:axis"},
-    {Op::TosaCONCAT, "T+", "T", kData, "i:axis"},
+    {Op::TosaREDUCE_ALL, "T+", "T", "bool"},
+    {Op::TosaREDUCE_ANY, "T+", "T", "bool"},
+    {Op::TosaREDUCE_MAX, "T+", "T", kNumbers},
+    {Op::TosaREDUCE_MIN, "T+", "T", kNumbers},
+    {Op::TosaREDUCE_PRODUCT, "T+", "T", kFloats},
+    {Op::TosaREDUCE_SUM, "T+", "T", kArithmetic},
+    {Op::TosaCONCAT, "T+", "T", kData},
     {Op::TosaPAD, "T+ s1 Tu", "T", kData},
     {Op::TosaRESHAPE, "T s1", "T", kData},
-    {Op::TosaREVERSE, "T+", "T", kData, "i:axis"},
+    {Op::TosaREVERSE, "T+", "T", kData},
     {Op::TosaSLICE, "T+ s1 s1", "T", kData},
     {Op::TosaTILE, "T+ s1", "T", kData},
-    {Op::TosaTRANSPOSE, "T+", "T", kData, "v:perms"},
+    {Op::TosaTRANSPOSE, "T+", "T", kData},
     {Op::TosaGATHER, "T3 i2", "T", kData},
     {Op::TosaSCATTER, "T3 i2 T3", "T", kData},
-    {Op::TosaRESIZE, "T4 s1 s1 s1", "U4", "i8 i8|i32,i16 i16|i48,fp16 fp16,bf16 bf16,fp32 fp32",
-     "i:mode"},
-    {Op::TosaCAST, "T", "U", kCasts, "b:input_unsigned"},
-    {Op::TosaRESCALE, "T U1 c1 Tz Vz", "V", "i8|i16|i32|i48 i16|i32 i8|i16|i32",
-     "b:scale32 i:rounding_mode b:per_channel b:input_unsigned b:output_unsigned"},
+    {Op::TosaRESIZE, "T4 s1 s1 s1", "U4", "i8 i8|i32,i16 i16|i48,fp16 fp16,bf16 bf16,fp32 fp32"},
+    {Op::TosaCAST, "T", "U", kCasts},
+    {Op::TosaRESCALE, "T U1 c1 Tz Vz", "V", "i8|i16|i32|i48 i16|i32 i8|i16|i32"},
     {Op::TosaCONST, "", "T", kAll},
     {Op::TosaIDENTITY, "T", "T", kAll},
-    {Op::TosaCUSTOM, "", "", "", "s:operator_name s:domain_name"},
-    {Op::TosaCOND_IF, "", "", "", "s:then_graph s:else_graph"},
-    {Op::TosaWHILE_LOOP, "", "", "", "s:cond_graph s:body_graph"},
+    {Op::TosaCUSTOM},
+    {Op::TosaCOND_IF},
+    {Op::TosaWHILE_LOOP},
     {Op::TosaVARIABLE},
     {Op::TosaVARIABLE_WRITE, "T", "T", kAll},
     {Op::TosaVARIABLE_READ, "T", "T", kAll},
@@ -188,8 +182,6 @@ std::optional<std::string> unmet_shape(const Slot& slot, int64_t first_rank) {
 
 }  // namespace
 
-Names attribute_fields(Op op) { return split(signature_of(op).attributes, ' '); }
-
 void check_signature(const Use& use) {
   Names operands = split(signature_of(use.op).operands, ' ');
   const Names results = split(signature_of(use.op).results, ' ');
@@ -218,4 +210,4 @@ bool is_offset(Op op, size_t input) {
   return input < operands.size() && operands[input].ends_with('z');
 }
 
-}  // namespace narrowcast::tosa_io
+}  // namespace narrowcast::tosa

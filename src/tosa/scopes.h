@@ -1,9 +1,9 @@
 #pragma once
 
 #include "ops/builder.h"
-#include "tosa_io/use.h"
+#include "tosa/use.h"
 
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 
 /// What each name stands for at one point of a graph. A block sees the tensors of those around it.
 /// Variables belong to the whole file, and each write gives one a new value.
@@ -38,4 +38,4 @@ class Scopes {
   std::map<std::string_view, size_t> variable_numbers_;
 };
 
-}  // namespace narrowcast::tosa_io
+}  // namespace narrowcast::tosa

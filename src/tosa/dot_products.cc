@@ -1,4 +1,4 @@
-#include "analysis/tosa_dot_products.h"
+#include "tosa/dot_products.h"
 
 #include <fmt/format.h>
 
@@ -9,7 +9,7 @@
 #include "tensor/position.h"
 #include "tensor/views.h"
 
-namespace narrowcast::analysis {
+namespace narrowcast::tosa {
 namespace {
 
 using ir::Op;
@@ -26,7 +26,7 @@ size_t summed_operands(Op op) {
   return op == Op::TosaMATMUL || op == Op::TosaFFT2D ? 2 : 1;
 }
 
-Tensor magnitudes_of(const TosaStep& step, size_t index) {
+Tensor magnitudes_of(const Step& step, size_t index) {
   const Tensor& operand = step.operands[index];
   const double floor = FloatFormat(step.module.dtype(step.node.inputs[index])).smallest_normal;
   const bool is_input = index == 0 || is_fourier(step.node.op);
@@ -40,7 +40,7 @@ Tensor magnitudes_of(const TosaStep& step, size_t index) {
 }
 
 // Its weights are sines and cosines, which running the operator would leave with their signs.
-Tensor fourier_magnitudes(const TosaStep& step, ThreadPool& pool) {
+Tensor fourier_magnitudes(const Step& step, ThreadPool& pool) {
   const Shape& input = step.operands[0].shape();
   const int64_t turn = std::max(input[1], input[2]);
   const double floor = FloatFormat(step.dtype()).smallest_normal;
@@ -74,7 +74,7 @@ Tensor fourier_magnitudes(const TosaStep& step, ThreadPool& pool) {
 
 // An implementation may multiply the gaps of a transposed convolution as zeros, so a weight that is
 // not finite leaves no bound for any result of its filter that it does not reach.
-Tensor transposed_magnitudes(TosaStep step, ThreadPool& pool) {
+Tensor transposed_magnitudes(Step step, ThreadPool& pool) {
   Tensor sums = step.evaluate(pool);
   std::vector<double> marks = step.operands[1].to_vector<double>();
   const int64_t filters = sums.shape().back();
@@ -94,7 +94,7 @@ Tensor transposed_magnitudes(TosaStep step, ThreadPool& pool) {
   return sums;
 }
 
-int64_t terms_of(const TosaStep& step) {
+int64_t terms_of(const Step& step) {
   const Shape& first = step.operands[0].shape();
   switch (step.node.op) {
     case Op::TosaAVG_POOL2D:
@@ -128,17 +128,17 @@ double largest_magnitude(const Tensor& tensor) {
   return largest;
 }
 
-Tensor sum_of_magnitudes(const TosaStep& step, ThreadPool& pool) {
+Tensor sum_of_magnitudes(const Step& step, ThreadPool& pool) {
   ir::Node node = step.node;
   node.attributes.set("extra_multiplies", 1);
-  TosaStep bounding{step.module, node, step.output, step.operands};
+  Step bounding{step.module, node, step.output, step.operands};
   for (size_t i = 0; i < summed_operands(step.node.op); ++i)
     bounding.operands[i] = magnitudes_of(step, i);
   if (node.op == Op::TosaTRANSPOSE_CONV2D) return transposed_magnitudes(bounding, pool);
   return is_fourier(step.node.op) ? fourier_magnitudes(bounding, pool) : bounding.evaluate(pool);
 }
 
-Tolerance dot_product_tolerance(const TosaStep& step, std::vector<double> magnitudes) {
+Tolerance dot_product_tolerance(const Step& step, std::vector<double> magnitudes) {
   const FloatFormat format(step.dtype());
   // Where no attribute says so, bf16 is summed in fp32 and any other type in the result's.
   const DType usual = step.dtype() == DType::kBF16 ? DType::kF32 : step.dtype();
@@ -161,4 +161,4 @@ Tolerance dot_product_tolerance(const TosaStep& step, std::vector<double> magnit
           .mean_square = 1.6 * roundings / (limit * limit)};
 }
 
-}  // namespace narrowcast::analysis
+}  // namespace narrowcast::tosa

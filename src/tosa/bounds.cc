@@ -1,18 +1,18 @@
-#include "analysis/tosa_bounds.h"
+#include "tosa/bounds.h"
 
 #include <fmt/format.h>
 
 #include <cmath>
 #include <numbers>
 
-#include "analysis/tosa_dot_products.h"
 #include "formats/elements.h"
 #include "ops/builder.h"
 #include "ops/tosa/tosa.h"
 #include "reference/reference.h"
 #include "tensor/views.h"
+#include "tosa/dot_products.h"
 
-namespace narrowcast::analysis {
+namespace narrowcast::tosa {
 namespace {
 
 using ir::Op;
@@ -23,7 +23,7 @@ constexpr Op kExactOnFloats[] = {
     Op::TosaMAXIMUM, Op::TosaMINIMUM, Op::TosaNEGATE, Op::TosaREDUCE_MAX, Op::TosaREDUCE_MIN,
 };
 
-Doubles operand(const TosaStep& step, size_t index, const Tensor& reference) {
+Doubles operand(const Step& step, size_t index, const Tensor& reference) {
   return broadcast_to(step.operands[index], reference.shape()).to_vector<double>();
 }
 
@@ -102,7 +102,7 @@ Tolerance each(std::string rule, Doubles values, FunctionRef<double(double)> bou
   return {std::move(rule), std::move(values)};
 }
 
-Tolerance in_ulps(const TosaStep& step, const Doubles& reference) {
+Tolerance in_ulps(const Step& step, const Doubles& reference) {
   const FloatFormat format(step.dtype());
   const double count = ulps_allowed(step.node.op, step.dtype());
   Tolerance tolerance = each(fmt::format("{} ulp", count), reference, [&](double value) {
@@ -134,7 +134,7 @@ FloatFormat::FloatFormat(DType dtype)
   }
 }
 
-Tensor TosaStep::evaluate(ThreadPool& pool) const {
+Tensor Step::evaluate(ThreadPool& pool) const {
   ir::Module alone;
   alone.fp8_is_float = true;
   ops::Builder builder(alone);
@@ -160,7 +160,7 @@ bool is_exact(const ir::Module& module, const ir::Node& node) {
          ops::definition(node.op).role == ops::Role::kMovement;
 }
 
-Tensor bound_magnitudes(const TosaStep& step, const Tensor& reference, ThreadPool& pool) {
+Tensor bound_magnitudes(const Step& step, const Tensor& reference, ThreadPool& pool) {
   const Op op = step.node.op;
   if (is_dot_product(op)) return sum_of_magnitudes(step, pool);
   if (op != Op::TosaPOW && !magnitude_at(op, 0)) return {};
@@ -174,7 +174,7 @@ Tensor bound_magnitudes(const TosaStep& step, const Tensor& reference, ThreadPoo
   return Tensor::of(reference.shape(), values);
 }
 
-Tolerance tolerance_of(const TosaStep& step, const Tensor& reference, ThreadPool& pool) {
+Tolerance tolerance_of(const Step& step, const Tensor& reference, ThreadPool& pool) {
   const Op op = step.node.op;
   const FloatFormat format(step.dtype());
   const Doubles results = reference.to_vector<double>();
@@ -201,4 +201,4 @@ Tolerance tolerance_of(const TosaStep& step, const Tensor& reference, ThreadPool
   return in_ulps(step, results);
 }
 
-}  // namespace narrowcast::analysis
+}  // namespace narrowcast::tosa

@@ -2,9 +2,9 @@
 
 #include <unordered_map>
 
-#include "tosa_io/use.h"
+#include "tosa/use.h"
 
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 
 /// Bounds on the absolute values of a graph's integers, from their types, the constants and the
 /// operators so far. They show which operators can break no REQUIRE, and so need no checks.
@@ -28,4 +28,4 @@ class Magnitudes {
   std::unordered_map<ir::ValueId, double> known_;
 };
 
-}  // namespace narrowcast::tosa_io
+}  // namespace narrowcast::tosa

@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
 #include "narrowcast/error.h"
-#include "tosa_io/conditions.h"
+#include "tosa/conditions.h"
 
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 namespace {
 
 constexpr Level kNone{"NONE", INT32_MAX, INT32_MAX, 2048, INT64_MAX, INT64_MAX, 256, 256};
@@ -51,4 +51,4 @@ void Level::check(const Use& use) const {
   }
 }
 
-}  // namespace narrowcast::tosa_io
+}  // namespace narrowcast::tosa

@@ -1,21 +1,16 @@
+#include "tosa/compliance.h"
+
 #include <fmt/format.h>
 
 #include <cmath>
 
 #include "analysis/error_meter.h"
-#include "analysis/tosa_trace.h"
-#include "api/judge.h"
 #include "base/errors.h"
-#include "narrowcast/tosa.h"
 #include "tensor/position.h"
+#include "tosa/trace.h"
 
-namespace narrowcast {
+namespace narrowcast::tosa {
 namespace {
-
-using analysis::FloatFormat;
-using analysis::Tolerance;
-using analysis::TosaStep;
-using analysis::TosaTrace;
 
 // The error of `got` as a share of what is `allowed`, by the specification's rules for NaNs,
 // overflow and underflow. Over one is a failure.
@@ -34,7 +29,7 @@ double share_of(double got, double reference, double allowed, double inward,
 }
 
 // The step with its subnormal operands taken for zeros, as an implementation may, if it has any.
-std::optional<TosaStep> flushed(TosaStep step) {
+std::optional<Step> flushed(Step step) {
   bool changed = false;
   for (size_t i = 0; i < step.operands.size(); ++i) {
     const DType dtype = step.module.dtype(step.node.inputs[i]);
@@ -54,14 +49,13 @@ std::optional<TosaStep> flushed(TosaStep step) {
 // One output over all samples.
 class Referee {
  public:
-  Referee(const ir::Module& module, const TosaTrace::Subject& subject, std::string name)
+  Referee(const ir::Module& module, const Trace::Subject& subject, std::string name)
       : subject_(subject),
         dtype_(module.dtype(subject.value)),
-        exact_(!subject.node || analysis::is_exact(module, *subject.node)),
+        exact_(!subject.node || is_exact(module, *subject.node)),
         result_{.name = std::move(name), .node = subject.node ? subject.node->origin : ""} {}
 
-  void add(const TosaTrace& trace, const Tensor& output, const std::string& label,
-           ThreadPool& pool) {
+  void add(const Trace& trace, const Tensor& output, const std::string& label, ThreadPool& pool) {
     const Tensor made = trace.as_made(subject_, output);
     const Tensor reference = trace.reference(subject_);
     meter_.add(output, trace.as_output(subject_, reference));
@@ -104,10 +98,10 @@ class Referee {
   }
 
  private:
-  Tolerance tolerance_for(const std::optional<TosaStep>& step, const Tensor& reference,
+  Tolerance tolerance_for(const std::optional<Step>& step, const Tensor& reference,
                           ThreadPool& pool) const {
     if (exact_ || !step) return {"exact", std::vector<double>(reference.size())};
-    return analysis::tolerance_of(*step, reference, pool);
+    return tolerance_of(*step, reference, pool);
   }
 
   std::vector<double> shares_of(std::vector<double> got, const std::vector<double>& expected,
@@ -119,10 +113,10 @@ class Referee {
     return got;
   }
 
-  void forgive_flushing(const TosaTrace& trace, const std::vector<double>& got,
+  void forgive_flushing(const Trace& trace, const std::vector<double>& got,
                         std::vector<double>& shares, ThreadPool& pool) const {
     if (!subject_.node || !subject_.node->bodies.empty()) return;
-    const std::optional<TosaStep> step = flushed(trace.step(subject_));
+    const std::optional<Step> step = flushed(trace.step(subject_));
     if (!step) return;
     try {
       const Tensor reference = step->evaluate(pool);
@@ -134,7 +128,7 @@ class Referee {
     }
   }
 
-  const TosaTrace::Subject& subject_;
+  const Trace::Subject& subject_;
   DType dtype_;
   bool exact_;
   Compliance::Output result_;
@@ -145,22 +139,23 @@ class Referee {
 
 }  // namespace
 
-bool Compliance::passes() const {
-  return std::ranges::all_of(outputs, [](const Output& output) { return output.fault.empty(); });
-}
-
-std::vector<Port> wide_outputs(const Model& model) {
-  std::vector<Port> ports = model.outputs();
-  for (Port& port : ports) {
-    if (is_float(port.dtype) || is_minifloat(port.dtype)) port.dtype = DType::kF64;
+// An output with no magnitudes of its own is its own bound.
+std::vector<Tensor> output_bounds(const ir::Module& module, std::span<const Tensor> inputs,
+                                  ThreadPool& pool) {
+  Trace trace(module);
+  trace.run(inputs, {}, pool);
+  std::vector<Tensor> bounds;
+  for (const auto& subject : trace.subjects()) {
+    const Tensor reference = trace.reference(subject);
+    const bool has_own = subject.node && !is_exact(module, *subject.node);
+    const Tensor own = has_own ? bound_magnitudes(trace.step(subject), reference, pool) : Tensor{};
+    bounds.push_back(trace.as_output(subject, own ? own : reference).clone());
   }
-  return ports;
+  return bounds;
 }
 
-Compliance verify_outputs(const Model& model, const Samples& samples, const Samples& outputs,
-                          const Judging& judging) {
-  const ir::Module& module = model.module();
-  if (!module.is_tosa()) fail("only a TOSA model has bounds by which to judge outputs");
+Compliance judge_outputs(const ir::Module& module, const Samples& samples, const Samples& outputs,
+                         double budget, const Progress& progress, ThreadPool& pool) {
   if (samples.is_stream()) fail("outputs cannot be carried; give each sample all of its inputs");
   if (!module.variables.empty() && samples.size() > 1) {
     fail(
@@ -169,14 +164,13 @@ Compliance verify_outputs(const Model& model, const Samples& samples, const Samp
   }
   if (outputs.size() != samples.size())
     fail("there are outputs for {} samples; expected {}", outputs.size(), samples.size());
-  ThreadPool pool(judging.threads);
-  TosaTrace trace(module);
+  Trace trace(module);
   std::vector<Referee> referees;
-  for (const TosaTrace::Subject& subject : trace.subjects()) {
-    referees.emplace_back(module, subject, model.outputs()[referees.size()].name);
+  for (const Trace::Subject& subject : trace.subjects()) {
+    referees.emplace_back(module, subject, module.outputs[referees.size()].name);
   }
   for (size_t index = 0; index < samples.size(); ++index) {
-    progress_of(judging)("verifying", index, samples.size());
+    progress("verifying", index, samples.size());
     const std::vector<Tensor> inputs = samples.load(index);
     const std::vector<Tensor> given = outputs.load(index);
     with_context(samples.label(index), [&] {
@@ -189,9 +183,13 @@ Compliance verify_outputs(const Model& model, const Samples& samples, const Samp
     for (size_t i = 0; i < given.size(); ++i)
       referees[i].add(trace, given[i], outputs.label(index), pool);
   }
-  Compliance compliance{budget_of(judging, format_of(model)), samples.size()};
+  Compliance compliance{budget, samples.size()};
   for (Referee& referee : referees) compliance.outputs.push_back(referee.result(compliance.budget));
   return compliance;
 }
 
-}  // namespace narrowcast
+}  // namespace narrowcast::tosa
+
+bool narrowcast::Compliance::passes() const {
+  return std::ranges::all_of(outputs, [](const Output& output) { return output.fault.empty(); });
+}

@@ -1,10 +1,10 @@
-#include "tosa_io/scopes.h"
+#include "tosa/scopes.h"
 
 #include "base/errors.h"
 #include "base/order.h"
 #include "tensor/views.h"
 
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 
 Scopes::Scopes(const File& file, ops::Builder& builder) {
   for (const Block& block : file.blocks) {
@@ -79,4 +79,4 @@ std::vector<int> Scopes::running_order() const {
   return dependency_order(needs, [&](int index) { return operators[index].origin; });
 }
 
-}  // namespace narrowcast::tosa_io
+}  // namespace narrowcast::tosa

@@ -2,14 +2,14 @@
 
 #include <map>
 
-#include "analysis/tosa_bounds.h"
 #include "runtime/program.h"
+#include "tosa/bounds.h"
 
-namespace narrowcast::analysis {
+namespace narrowcast::tosa {
 
 /// Runs a TOSA graph in precise mode, and keeps what is needed to judge each of its outputs by the
 /// bound of the operator that makes it.
-class TosaTrace : runtime::Observer {
+class Trace : runtime::Observer {
  public:
   /// One output, seen through any RESHAPE, TRANSPOSE and IDENTITY that it ends in.
   struct Subject {
@@ -24,7 +24,7 @@ class TosaTrace : runtime::Observer {
   };
 
   /// `module` must outlive it.
-  explicit TosaTrace(const ir::Module& module);
+  explicit Trace(const ir::Module& module);
 
   const std::vector<Subject>& subjects() const { return subjects_; }
 
@@ -38,7 +38,7 @@ class TosaTrace : runtime::Observer {
 
   /// These are of the last run.
   Tensor reference(const Subject& subject) const;
-  TosaStep step(const Subject& subject) const;
+  Step step(const Subject& subject) const;
 
  private:
   void on_value(ir::ValueId id, Tensor& tensor) override;
@@ -52,4 +52,4 @@ class TosaTrace : runtime::Observer {
   std::map<ir::ValueId, Tensor> given_;
 };
 
-}  // namespace narrowcast::analysis
+}  // namespace narrowcast::tosa

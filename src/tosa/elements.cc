@@ -2,9 +2,9 @@
 
 #include "base/arithmetic.h"
 #include "base/errors.h"
-#include "tosa_io/file.h"
+#include "tosa/file.h"
 
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 namespace {
 
 struct Traits {
@@ -67,4 +67,4 @@ std::string Declaration::describe() const {
   return fmt::format("{} {}", name_of(element), to_string(shape));
 }
 
-}  // namespace narrowcast::tosa_io
+}  // namespace narrowcast::tosa

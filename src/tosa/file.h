@@ -7,7 +7,7 @@
 #include "ir/module.h"
 
 // A TOSA file as it is written, with names in place of values. They point into the file's bytes.
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 
 using ir::Op;
 using Names = std::vector<std::string_view>;
@@ -81,4 +81,4 @@ struct File {
 
 File read_file(std::string_view bytes);
 
-}  // namespace narrowcast::tosa_io
+}  // namespace narrowcast::tosa

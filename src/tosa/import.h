@@ -1,11 +1,12 @@
 #pragma once
 
+#include <map>
 #include <string_view>
 
 #include "ir/module.h"
 #include "narrowcast/tosa_level.h"
 
-namespace narrowcast::tosa_io {
+namespace narrowcast::tosa {
 
 /// True if `bytes` start as a TOSA file does.
 bool is_tosa(std::string_view bytes);
@@ -14,4 +15,7 @@ bool is_tosa(std::string_view bytes);
 /// Error. A graph with no error that exceeds `level` is Unpredictable.
 ir::Module parse(std::string_view bytes, TosaLevel level = TosaLevel::kNone);
 
-}  // namespace narrowcast::tosa_io
+/// From the counts of an imported module's operators, by name, to those of its file.
+std::map<std::string, int64_t> as_written(std::map<std::string, int64_t> counts);
+
+}  // namespace narrowcast::tosa

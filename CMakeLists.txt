@@ -6,6 +6,7 @@ option(NARROWCAST_TESTS "Build the C++ tests" OFF)
 option(NARROWCAST_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/Options.cmake)
+include(cmake/Compilation.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Sanitizers.cmake)
 
@@ -23,16 +24,19 @@ target_link_options(narrowcast PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-n
 set_source_files_properties(
   src/kernels/chain.cc src/kernels/depthwise.cc src/kernels/finisher.cc src/kernels/rows.cc
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+compile_by_folder(narrowcast)
 include(cmake/ReportPage.cmake)
 target_precompile_headers(narrowcast PRIVATE ${standard_headers})
 # Highway compiles each kernel file several times over, by including it in itself.
-file(GLOB kernel_sources src/kernels/*.cc)
-set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cc)
+set_source_files_properties(${kernel_sources} PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(narrowcast_cli ${cli_sources})
 set_target_properties(narrowcast_cli PROPERTIES OUTPUT_NAME narrowcast)
 target_link_libraries(narrowcast_cli PRIVATE narrowcast narrowcast_options CLI11::CLI11)
+compile_by_folder(narrowcast_cli)
 
 include(cmake/TosaSchema.cmake)
 include(cmake/Install.cmake)

@@ -9,11 +9,6 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-# Parsing these takes longer than compiling most of our files, so they are precompiled.
-set(standard_headers <algorithm> <any> <array> <cmath> <deque> <filesystem> <functional> <map>
-  <memory> <mutex> <numeric> <optional> <set> <span> <string> <unordered_map> <variant> <vector>
-  <fmt/format.h> <fmt/ranges.h>)
-
 add_library(narrowcast_options INTERFACE)
 # Without contraction a product and a sum round twice on every processor, as the reference needs.
 target_compile_options(narrowcast_options INTERFACE

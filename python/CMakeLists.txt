@@ -7,8 +7,12 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(_core NB_DOMAIN narrowcast NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE narrowcast narrowcast_options)
+compile_by_folder(_core)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi
+  PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
 install(TARGETS _core LIBRARY DESTINATION .)
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_core.pyi" DESTINATION .)
 
 file(GLOB nanobind_licence "${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE")
 install(FILES ${nanobind_licence} DESTINATION share/narrowcast/licenses/nanobind)

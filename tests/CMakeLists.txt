@@ -9,6 +9,7 @@ target_compile_options(narrowcast_tests PRIVATE -O1)
 target_precompile_headers(narrowcast_tests PRIVATE ${standard_headers} <gmock/gmock.h>)
 target_link_libraries(narrowcast_tests PRIVATE
   narrowcast narrowcast_options fmt::fmt GTest::gmock GTest::gtest_main)
+compile_by_folder(narrowcast_tests)
 add_test(NAME narrowcast_tests COMMAND narrowcast_tests)
 
 # The pool alone, so that the thread sanitizer needs no build of the whole library.

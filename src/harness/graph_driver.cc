@@ -119,7 +119,7 @@ std::string all_names() {
   return names;
 }
 
-Recipe parse(const Setting& setting) {
+Recipe parse_graph(const Setting& setting) {
   if (setting.descriptor == kRescale) return make_rescale;
   const auto* graph = std::ranges::find(kGraphs, setting.descriptor, &Graph::name);
   if (graph == std::end(kGraphs)) fail("expected one of{}", all_names());
@@ -128,6 +128,6 @@ Recipe parse(const Setting& setting) {
 
 }  // namespace
 
-Driver graph_driver() { return {"graph", {}, parse, all_names}; }
+Driver graph_driver() { return {"graph", {}, parse_graph, all_names}; }
 
 }  // namespace narrowcast::harness

@@ -13,20 +13,20 @@ void check_lengths(std::string_view list) {
   }
 }
 
-constexpr Driver::Option kOptions[] = {
+constexpr Driver::Option kLstmOptions[] = {
     {"alg", "VANILLA_LSTM"},    {"dt", "f32"},           {"direction", "left2right"},
     {"with-peephole", "false"}, {"with-state", "false"}, {"lengths", "", check_lengths},
     {"schedule", "step"},
 };
 
-enum class Algorithm : uint8_t { kLstm, kGru, kLinearGru, kRnn };
+enum class CellKind : uint8_t { kLstm, kGru, kLinearGru, kRnn };
 constexpr const char* kDirections[] = {"forward", "reverse", "bidirectional"};
 
 // Values from -1 to 1.
 constexpr Fill kUnitFill{.most = 64, .unit = 1.0 / 64};
 
 struct Layer {
-  Algorithm algorithm;
+  CellKind algorithm;
   std::array<DType, 3> types;
   size_t direction;
   bool peepholes;
@@ -39,11 +39,11 @@ struct Layer {
   int64_t size = 0;
 
   int64_t gates() const {
-    return algorithm == Algorithm::kLstm ? 4 : algorithm == Algorithm::kRnn ? 1 : 3;
+    return algorithm == CellKind::kLstm ? 4 : algorithm == CellKind::kRnn ? 1 : 3;
   }
   int64_t directions() const { return direction == 2 ? 2 : 1; }
   bool packed() const {
-    return algorithm == Algorithm::kLstm && !lengths.empty() && directions() == 1;
+    return algorithm == CellKind::kLstm && !lengths.empty() && directions() == 1;
   }
 
   // Small enough that the gates neither saturate nor amplify each step's rounding.
@@ -89,15 +89,15 @@ struct Layer {
   }
 
   void add_padded(TrialBuilder& trial) const {
-    const bool lstm = algorithm == Algorithm::kLstm;
+    const bool lstm = algorithm == CellKind::kLstm;
     const int64_t ways = directions();
     const Shape states{ways, batch, size};
     ir::Attributes attributes{{"direction", kDirections[direction]}};
-    if (algorithm == Algorithm::kLinearGru) attributes.set("linear_before_reset", 1);
+    if (algorithm == CellKind::kLinearGru) attributes.set("linear_before_reset", 1);
     add(trial,
-        lstm                           ? Op::LSTM
-        : algorithm == Algorithm::kRnn ? Op::RNN
-                                       : Op::GRU,
+        lstm                          ? Op::LSTM
+        : algorithm == CellKind::kRnn ? Op::RNN
+                                      : Op::GRU,
         {trial.input(types[0], {steps, batch, width}, kUnitFill).cast(DType::kF32),
          weights(trial, {ways, gates() * size, width}, width),
          weights(trial, {ways, gates() * size, size}, size),
@@ -116,7 +116,7 @@ struct Layer {
         (!is_float(types[1]) && types[1] != DType::kI8)) {
       invalid("the types must be floats, or s8 for the weights");
     }
-    if (peepholes && algorithm != Algorithm::kLstm) invalid("only an LSTM has peepholes");
+    if (peepholes && algorithm != CellKind::kLstm) invalid("only an LSTM has peepholes");
     if (schedule != "step" && !packed())
       invalid("only a one-way LSTM with --lengths has a choice of schedule");
     const int64_t rows =
@@ -140,12 +140,12 @@ ir::Ints parse_lengths(std::string_view text) {
   return lengths;
 }
 
-Recipe parse(const Setting& setting) {
+Recipe parse_lstm(const Setting& setting) {
   const auto choice = [&](std::string_view option, std::initializer_list<std::string_view> names) {
     return setting.option(option,
                           [&](std::string_view value) { return parse_choice(value, names); });
   };
-  Layer layer{static_cast<Algorithm>(
+  Layer layer{static_cast<CellKind>(
                   choice("alg", {"VANILLA_LSTM", "VANILLA_GRU", "LBR_GRU", "VANILLA_RNN"})),
               setting.option("dt", parse_types),
               choice("direction", {"left2right", "right2left", "concat"}),
@@ -172,7 +172,7 @@ Recipe parse(const Setting& setting) {
   return layer;
 }
 
-std::string self_test() {
+std::string lstm_self_test() {
   return "--alg=VANILLA_LSTM,VANILLA_GRU,LBR_GRU,VANILLA_RNN --dt=f32,f32:f16:f32,bf16,f32:s8:f32 "
          "--direction=concat --with-state=true t5mb1slc9dhc70 t3mb27slc20dhc19 "
          "--reset --direction=left2right,right2left --with-peephole=false,true --with-state=true "
@@ -183,6 +183,6 @@ std::string self_test() {
 
 }  // namespace
 
-Driver lstm_driver() { return {"lstm", kOptions, parse, self_test}; }
+Driver lstm_driver() { return {"lstm", kLstmOptions, parse_lstm, lstm_self_test}; }
 
 }  // namespace narrowcast::harness

@@ -8,7 +8,7 @@ namespace {
 
 using Algorithm = ops::GeneralReduction::Algorithm;
 
-constexpr Driver::Option kOptions[] = {
+constexpr Driver::Option kReductionOptions[] = {
     {"sdt", "f32"}, {"ddt", "f32"}, {"stag", "abx"}, {"dtag", "any"},
     {"alg", "sum"}, {"p", "1"},     {"eps", "0"},    {"attr-post-ops", ""},
 };
@@ -91,7 +91,7 @@ Algorithm parse_algorithm(std::string_view text) {
       name.substr(name.starts_with(kPrefix) ? kPrefix.size() : 0));
 }
 
-Recipe parse(const Setting& setting) {
+Recipe parse_reduction(const Setting& setting) {
   const auto layout = [](std::string_view tag) { return ops::Layout(tag); };
   return Reduction{
       setting.option("sdt", parse_type),
@@ -104,7 +104,7 @@ Recipe parse(const Setting& setting) {
       parse_shapes(setting.descriptor, 2, 2)};
 }
 
-std::string self_test() {
+std::string reduction_self_test() {
   const std::string shapes = " 7x131:7x1 67x2100:1x2100 5x19x3x11:1x19x1x11 ";
   return "--stag=abx,axb --alg=sum,mul,mean,max,min --sdt=f32,f16,bf16,s32,s8,u8" + shapes +
          "--sdt=f32,bf16 --p=1,2,2.5 --eps=0.5 --alg=norm_lp_max,norm_lp_power_p_sum" + shapes +
@@ -115,6 +115,8 @@ std::string self_test() {
 
 }  // namespace
 
-Driver reduction_driver() { return {"reduction", kOptions, parse, self_test}; }
+Driver reduction_driver() {
+  return {"reduction", kReductionOptions, parse_reduction, reduction_self_test};
+}
 
 }  // namespace narrowcast::harness

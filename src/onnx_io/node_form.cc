@@ -12,7 +12,7 @@
 namespace narrowcast::onnx_io {
 namespace {
 
-using Kind = onnx::AttributeProto;
+using onnx::AttributeProto;
 
 template <class T>
 ir::Attribute exactly(const ir::Attribute& value, std::string_view description) {
@@ -20,25 +20,25 @@ ir::Attribute exactly(const ir::Attribute& value, std::string_view description) 
   return value;
 }
 
-ir::Attribute as_kind(const ir::Attribute& value, Kind::AttributeType kind) {
+ir::Attribute as_kind(const ir::Attribute& value, AttributeProto::AttributeType kind) {
   const auto* integer = std::get_if<int64_t>(&value);
   const auto* integers = std::get_if<ir::Ints>(&value);
   switch (kind) {
-    case Kind::INT:
+    case AttributeProto::INT:
       return exactly<int64_t>(value, "an integer");
-    case Kind::INTS:
+    case AttributeProto::INTS:
       return exactly<ir::Ints>(value, "a list of integers");
-    case Kind::FLOAT:
+    case AttributeProto::FLOAT:
       if (integer) return static_cast<float>(*integer);
       return exactly<float>(value, "a number");
-    case Kind::FLOATS:
+    case AttributeProto::FLOATS:
       if (integers) return std::vector<float>(integers->begin(), integers->end());
       return exactly<std::vector<float>>(value, "a list of numbers");
-    case Kind::STRING:
+    case AttributeProto::STRING:
       return exactly<std::string>(value, "a text");
-    case Kind::STRINGS:
+    case AttributeProto::STRINGS:
       return exactly<std::vector<std::string>>(value, "a list of texts");
-    case Kind::TENSOR:
+    case AttributeProto::TENSOR:
       return exactly<Tensor>(value, "a tensor");
     default:
       fail("attributes of its kind are not supported");
@@ -48,7 +48,8 @@ ir::Attribute as_kind(const ir::Attribute& value, Kind::AttributeType kind) {
 void fit_attributes(const onnx::OpSchema& schema, ir::Attributes& attributes) {
   std::set<std::string> known;
   for (const auto& [name, formal] : schema.attributes()) {
-    if (formal.type == Kind::GRAPH) fail("operators with subgraphs are not supported here");
+    if (formal.type == AttributeProto::GRAPH)
+      fail("operators with subgraphs are not supported here");
     known.insert(name);
   }
   ir::Attributes fitted;

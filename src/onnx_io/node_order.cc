@@ -12,15 +12,15 @@
 namespace narrowcast::onnx_io {
 namespace {
 
-using Names = std::unordered_set<std::string_view>;
+using NameSet = std::unordered_set<std::string_view>;
 
 // Adds the names that `node` reads from around it, itself or in its bodies.
-void add_reads(const onnx::NodeProto& node, Names& reads) {
+void add_reads(const onnx::NodeProto& node, NameSet& reads) {
   reads.insert(node.input().begin(), node.input().end());
   for (const onnx::AttributeProto& attribute : node.attribute()) {
     if (!attribute.has_g()) continue;
     const onnx::GraphProto& body = attribute.g();
-    Names inner;
+    NameSet inner;
     for (const auto& output : body.output()) inner.insert(output.name());
     for (const auto& child : body.node()) add_reads(child, inner);
     for (const auto& child : body.node()) {
@@ -52,7 +52,7 @@ std::vector<int> running_order(const onnx::GraphProto& graph) {
   }
   std::vector<std::vector<int>> needs(count);
   for (int index = 0; index < count; ++index) {
-    Names reads;
+    NameSet reads;
     add_reads(graph.node(index), reads);
     for (const std::string_view name : reads) {
       const auto producer = producers.find(name);

@@ -15,7 +15,7 @@ Term unit_ramp(Term x, double slope, double offset) { return clamped(x * slope +
 
 void relu(Expansion& e) { e.result(max(e.input(0), e.input(0).scalar(0))); }
 
-void clip(Expansion& e) {
+void expand_clip(Expansion& e) {
   Term x = e.input(0);
   if (e.input(1)) x = max(x, e.input(1));
   if (e.input(2)) x = min(x, e.input(2));
@@ -140,9 +140,9 @@ void mean(Expansion& e) {
   e.result(sum / sum.scalar(static_cast<double>(e.node().inputs.size())));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kActivationExpansions[] = {
     expanded(Op::Relu, relu),
-    expanded(Op::Clip, clip),
+    expanded(Op::Clip, expand_clip),
     expanded(Op::LeakyRelu, leaky),
     expanded(Op::PRelu, leaky),
     expanded(Op::Elu, elu),
@@ -167,6 +167,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> activation_expansions() { return kExpansions; }
+std::span<const Definition> activation_expansions() { return kActivationExpansions; }
 
 }  // namespace narrowcast::ops

@@ -7,7 +7,7 @@
 namespace narrowcast::ops {
 namespace {
 
-enum Operand : uint8_t { kQueries, kKeys, kValues, kMask, kPastKeys, kPastValues, kLengths };
+enum Operand : uint8_t { kQueries, kKeys, kValues, kMask, kPastKeys, kPastValues, kKeyLengths };
 
 // True if the heads of `x` lie side by side in its last axis. Where its rank is not known, that is
 // assumed if the node counts the heads, and checked when it runs.
@@ -31,7 +31,7 @@ Term bias_from_mask(Term mask, const Heads& heads) {
 
 // Which keys a query may see, going by their places alone. Absent if all.
 Term visible_keys(const Expansion& e, const Heads& heads) {
-  Term end = e.input(kLengths) ? e.input(kLengths).reshaped({-1, 1, 1, 1}) : Term{};
+  Term end = e.input(kKeyLengths) ? e.input(kKeyLengths).reshaped({-1, 1, 1, 1}) : Term{};
   if (e.attributes().flag("is_causal")) {
     const Term count = heads.queries.size_along(2);
     Term own_end = count_up_to(count).unsqueezed({1}) + 1;
@@ -45,7 +45,7 @@ Term visible_keys(const Expansion& e, const Heads& heads) {
 Scoring scoring_of(const Expansion& e, const Heads& heads) {
   const ir::Attributes& attributes = e.attributes();
   Scoring scoring{.softcap = attributes.real("softcap", 0),
-                  .may_hide_all = e.input(kMask) || e.input(kLengths),
+                  .may_hide_all = e.input(kMask) || e.input(kKeyLengths),
                   .softmax_type = attributes.dtype("softmax_precision", DType::kF16)};
   if (!is_float(scoring.softmax_type)) fail("softmax_precision must be a floating-point type");
   if (const auto* scale = attributes.find<float>("scale")) scoring.scale = *scale;
@@ -63,7 +63,7 @@ Scoring scoring_of(const Expansion& e, const Heads& heads) {
 
 void attention(Expansion& e) {
   if (!e.input(kPastKeys) != !e.input(kPastValues)) fail("past_key and past_value go together");
-  if (e.input(kPastKeys) && e.input(kLengths)) fail("nonpad_kv_seqlen cannot go with past_key");
+  if (e.input(kPastKeys) && e.input(kKeyLengths)) fail("nonpad_kv_seqlen cannot go with past_key");
   const bool merged = has_merged_heads(e, e.input(kQueries), "q_num_heads");
   const auto by_head = [&](Operand operand, std::string_view count) {
     const Term x = e.input(operand);
@@ -116,7 +116,7 @@ void microsoft_rotary_embedding(Expansion& e) {
   e.result(merged ? merge_heads(turned) : turned);
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kAttentionExpansions[] = {
     expanded(Op::Attention, attention, Role::kProduct),
     expanded(Op::RotaryEmbedding, rotary_embedding),
     expanded(Op::MsRotaryEmbedding, microsoft_rotary_embedding),
@@ -124,6 +124,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> attention_expansions() { return kExpansions; }
+std::span<const Definition> attention_expansions() { return kAttentionExpansions; }
 
 }  // namespace narrowcast::ops

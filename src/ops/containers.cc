@@ -39,7 +39,7 @@ Type erase(const Query& q, size_t) { return holding(q, 1); }
 Type item(const Query& q, size_t) { return like(q, 0, element_of(q.dtype(0))); }
 Type length(const Query&, size_t) { return {DType::kI64, Shape{}}; }
 
-Type split(const Query& q, size_t) {
+Type split_to_sequence(const Query& q, size_t) {
   Type type = holding(q, 1);
   const std::optional<bool> drops_axis = split_drops_axis(q);
   if (!type.shape || !drops_axis) return {type.dtype};
@@ -49,7 +49,7 @@ Type split(const Query& q, size_t) {
   return type;
 }
 
-Type concat(const Query& q, size_t) {
+Type concat_from_sequence(const Query& q, size_t) {
   Type type = item(q, 0);
   if (!type.shape) return type;
   const Shape each = *type.shape;
@@ -70,15 +70,15 @@ Type optional(const Query& q, size_t) {
 Type has_element(const Query&, size_t) { return {DType::kBool, Shape{}}; }
 Type element(const Query& q, size_t) { return like(q, 0, present(q.dtype(0))); }
 
-constexpr Definition kRules[] = {
+constexpr Definition kContainerRules[] = {
     core(Op::SequenceEmpty, empty, Role::kControl),
     core(Op::SequenceConstruct, construct, Role::kControl),
     core(Op::SequenceInsert, insert, Role::kControl),
     core(Op::SequenceErase, erase, Role::kControl),
     core(Op::SequenceAt, item, Role::kControl),
     core(Op::SequenceLength, length, Role::kShape),
-    core(Op::SplitToSequence, split, Role::kControl),
-    core(Op::ConcatFromSequence, concat, Role::kControl),
+    core(Op::SplitToSequence, split_to_sequence, Role::kControl),
+    core(Op::ConcatFromSequence, concat_from_sequence, Role::kControl),
     core(Op::Optional, optional, Role::kControl),
     core(Op::OptionalHasElement, has_element, Role::kShape),
     core(Op::OptionalGetElement, element, Role::kControl),
@@ -96,6 +96,6 @@ std::optional<bool> split_drops_axis(const Query& query) {
   return size->rank() == 0 && scalar_of<int64_t>(*size) == 1;
 }
 
-std::span<const Definition> container_rules() { return kRules; }
+std::span<const Definition> container_rules() { return kContainerRules; }
 
 }  // namespace narrowcast::ops

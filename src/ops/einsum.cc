@@ -95,7 +95,7 @@ Labels spelled_out(Labels term, int64_t rank) {
   return term;
 }
 
-struct Operand {
+struct Factor {
   Term value;
   Labels labels;
 
@@ -120,7 +120,7 @@ struct Operand {
 };
 
 // A label that an operand repeats picks a diagonal: every (n + 1)th element of a flattened square.
-void take_diagonals(Operand& x) {
+void take_diagonals(Factor& x) {
   for (size_t first = 0; first < x.labels.size();) {
     const char label = x.labels[first];
     const size_t second = x.labels.find(label, first + 1);
@@ -132,7 +132,7 @@ void take_diagonals(Operand& x) {
     Labels distinct = x.labels;
     for (size_t axis = 0; axis < distinct.size(); ++axis) distinct[axis] = static_cast<char>(axis);
     const Labels pair{distinct[first], distinct[second]};
-    const Term square = Operand{x.value, distinct}.in_order(without(distinct, pair) + pair);
+    const Term square = Factor{x.value, distinct}.in_order(without(distinct, pair) + pair);
     const Term n = square.size_along(-1);
     const Term flat = with_sizes(square, {sizes_of(square, 0, -2), n * n});
     x.value = flat.apply(Op::Slice, {n.ints({0}), n * n, n.ints({-1}), n + 1});
@@ -140,7 +140,7 @@ void take_diagonals(Operand& x) {
   }
 }
 
-void sum_all_but(Operand& x, const Labels& needed) {
+void sum_all_but(Factor& x, const Labels& needed) {
   const ir::Ints axes = places_in(x.labels, without(x.labels, needed));
   if (axes.empty()) return;
   x = {x.value.apply(Op::ReduceSum, {x.value.ints(axes)}, {{"keepdims", 0}}),
@@ -148,7 +148,7 @@ void sum_all_but(Operand& x, const Labels& needed) {
 }
 
 // Takes from `x` the axes of size one that it broadcasts against `other` within a sum.
-void drop_broadcast(Operand& x, const Operand& other, const Labels& needed) {
+void drop_broadcast(Factor& x, const Factor& other, const Labels& needed) {
   Labels kept = x.labels;
   for (const char label : without(among(x.labels, other.labels), needed)) {
     const int64_t own = x.known_size(x.labels.find(label));
@@ -159,9 +159,9 @@ void drop_broadcast(Operand& x, const Operand& other, const Labels& needed) {
   sum_all_but(x, kept);
 }
 
-Operand multiply(const Operand& a, const Operand& b) {
+Factor multiply(const Factor& a, const Factor& b) {
   const Labels all = a.labels + without(b.labels, a.labels);
-  const auto aligned = [&](const Operand& x) {
+  const auto aligned = [&](const Factor& x) {
     const Term ordered = x.in_order(among(all, x.labels));
     const ir::Ints missing = places_in(all, without(all, x.labels));
     return missing.empty() ? ordered : ordered.unsqueezed(missing);
@@ -170,7 +170,7 @@ Operand multiply(const Operand& a, const Operand& b) {
 }
 
 // The product of two operands, summed over every label that is not `needed`.
-Operand contract(Operand a, Operand b, const Labels& needed) {
+Factor contract(Factor a, Factor b, const Labels& needed) {
   drop_broadcast(a, b, needed);
   drop_broadcast(b, a, needed);
   sum_all_but(a, needed + b.labels);
@@ -200,14 +200,14 @@ Operand contract(Operand a, Operand b, const Labels& needed) {
   return {product, batch + rows + columns};
 }
 
-Term evaluate(std::vector<Operand> operands, const Labels& output) {
+Term evaluate(std::vector<Factor> operands, const Labels& output) {
   // A MatMul's weights are its second operand.
   const Term first = operands[0].value;
   if (operands.size() == 2 && first.builder->module().constant(first.id)) {
     std::swap(operands[0], operands[1]);
   }
-  for (Operand& operand : operands) take_diagonals(operand);
-  Operand result = operands[0];
+  for (Factor& operand : operands) take_diagonals(operand);
+  Factor result = operands[0];
   for (size_t next = 1; next < operands.size(); ++next) {
     Labels needed = output;
     for (size_t later = next + 1; later < operands.size(); ++later) {
@@ -220,7 +220,7 @@ Term evaluate(std::vector<Operand> operands, const Labels& output) {
 }
 
 // The sizes of the axes of `x` before, under and after the ellipsis.
-std::array<Term, 3> sizes_around_ellipsis(const Operand& x) {
+std::array<Term, 3> sizes_around_ellipsis(const Factor& x) {
   const auto before = static_cast<int64_t>(x.labels.find(kEllipsis));
   const int64_t after = std::ssize(x.labels) - before - 1;
   const int64_t end = after > 0 ? -after : INT64_MAX;
@@ -228,21 +228,21 @@ std::array<Term, 3> sizes_around_ellipsis(const Operand& x) {
 }
 
 // Where ranks are unknown, the axes under the ellipsis are broadcast and become one.
-Term evaluate_flattened(std::vector<Operand> operands, const Labels& output) {
-  const auto has_ellipsis = [](const Operand& x) { return has(x.labels, kEllipsis); };
+Term evaluate_flattened(std::vector<Factor> operands, const Labels& output) {
+  const auto has_ellipsis = [](const Factor& x) { return has(x.labels, kEllipsis); };
   Term common = operands[0].value.scalar(0);
-  for (const Operand& x : operands | std::views::filter(has_ellipsis)) {
+  for (const Factor& x : operands | std::views::filter(has_ellipsis)) {
     common = common.apply(Op::Expand, {sizes_around_ellipsis(x)[1]});
   }
   const Term covered = sizes_of(common);
-  for (Operand& x : operands | std::views::filter(has_ellipsis)) {
+  for (Factor& x : operands | std::views::filter(has_ellipsis)) {
     const auto [before, own, after] = sizes_around_ellipsis(x);
     const Term ones = own.scalar(1).apply(Op::Expand, {covered.size_along(0) - own.size_along(0)});
     const Term whole = with_sizes(x.value, {before, ones, own, after})
                            .apply(Op::Expand, {concat({before, covered, after}, 0)});
     x.value = with_sizes(whole, {before, product_of(covered), after});
   }
-  const Operand result{evaluate(std::move(operands), output), output};
+  const Factor result{evaluate(std::move(operands), output), output};
   if (!has_ellipsis(result)) return result.value;
   const std::array sizes = sizes_around_ellipsis(result);
   return with_sizes(result.value, {sizes[0], covered, sizes[2]});
@@ -252,8 +252,8 @@ void einsum(Expansion& e) {
   constexpr size_t kMostOperands = 64;
   if (e.node().inputs.size() > kMostOperands) fail("expected at most {} inputs", kMostOperands);
   const Equation equation = parse(e.attributes(), e.node().inputs.size());
-  std::vector<Operand> given;
-  std::vector<Operand> spelled;
+  std::vector<Factor> given;
+  std::vector<Factor> spelled;
   int64_t most_covered = 0;
   bool ranks_known = true;
   for (const Labels& term : equation.inputs) {
@@ -270,7 +270,7 @@ void einsum(Expansion& e) {
                        : evaluate_flattened(given, output));
 }
 
-constexpr Definition kExpansions[] = {expanded(Op::Einsum, einsum, Role::kProduct)};
+constexpr Definition kEinsumExpansions[] = {expanded(Op::Einsum, einsum, Role::kProduct)};
 
 }  // namespace
 
@@ -289,6 +289,6 @@ double einsum_multiply_adds(const ir::Attributes& attributes, std::span<const Sh
   return count;
 }
 
-std::span<const Definition> einsum_expansions() { return kExpansions; }
+std::span<const Definition> einsum_expansions() { return kEinsumExpansions; }
 
 }  // namespace narrowcast::ops

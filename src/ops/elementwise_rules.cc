@@ -70,7 +70,7 @@ Type dynamic_quantize(const Query& q, size_t output) {
   return {output == 1 ? q.dtype(0) : DType::kU8, Shape{}};
 }
 
-constexpr Definition kRules[] = {
+constexpr Definition kElementwiseRules[] = {
     core(Op::Abs, arithmetic),
     core(Op::Acos, arithmetic),
     core(Op::Acosh, arithmetic),
@@ -127,6 +127,6 @@ constexpr Definition kRules[] = {
 
 }  // namespace
 
-std::span<const Definition> elementwise_rules() { return kRules; }
+std::span<const Definition> elementwise_rules() { return kElementwiseRules; }
 
 }  // namespace narrowcast::ops

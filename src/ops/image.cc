@@ -67,7 +67,7 @@ Type col2im(const Query& q, size_t) {
   return {q.dtype(0), Shape{x[0], x[1] == kDynamic ? kDynamic : x[1] / taps} + w.input};
 }
 
-constexpr Definition kRules[] = {
+constexpr Definition kImageRules[] = {
     core(Op::GridSample, grid_sample),
     core(Op::RoiAlign, roi_align),
     core(Op::MaxRoiPool, max_roi_pool),
@@ -84,6 +84,6 @@ Window col2im_window(const Query& query) {
   return window(query.attributes(), image, query.dims(2).value_or(Dims{}));
 }
 
-std::span<const Definition> image_rules() { return kRules; }
+std::span<const Definition> image_rules() { return kImageRules; }
 
 }  // namespace narrowcast::ops

@@ -168,7 +168,7 @@ void deform_conv(Expansion& e) {
           .apply(Op::Conv, {filters, e.input(3)}, {{"group", e.attributes().integer("group", 1)}}));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kImageExpansions[] = {
     expanded(Op::DepthToSpace, depth_to_space, Role::kMovement),
     expanded(Op::SpaceToDepth, space_to_depth, Role::kMovement),
     expanded(Op::CenterCropPad, center_crop_pad, Role::kMovement),
@@ -180,6 +180,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> image_expansions() { return kExpansions; }
+std::span<const Definition> image_expansions() { return kImageExpansions; }
 
 }  // namespace narrowcast::ops

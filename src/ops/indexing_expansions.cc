@@ -105,7 +105,7 @@ void cross_entropy_loss(Expansion& e) {
   e.result(log_probabilities);
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kIndexingExpansions[] = {
     expanded(Op::Compress, compress, Role::kMovement),
     expanded(Op::OneHot, one_hot),
     expanded(Op::EyeLike, eye_like, Role::kShape),
@@ -118,6 +118,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> indexing_expansions() { return kExpansions; }
+std::span<const Definition> indexing_expansions() { return kIndexingExpansions; }
 
 }  // namespace narrowcast::ops

@@ -30,7 +30,7 @@ std::string in_axis_letters(std::string_view tag) {
 
 ir::Ints ints_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
-Term reshape(Term x, const Shape& shape) {
+Term with_shape(Term x, const Shape& shape) {
   return x.apply(Op::Reshape, {x.ints(ints_of(shape))}, {{"allowzero", 1}});
 }
 
@@ -111,8 +111,8 @@ Shape Layout::stored_shape(const Shape& shape) const {
 Term Layout::read(Term stored, const Shape& shape) const {
   const Split parts = split(shape);
   const Term pieces =
-      reshape(stored, stored_shape(shape)).transposed(ints_of(inverse_permutation(parts.order)));
-  const Term padded = reshape(pieces, parts.padded);
+      with_shape(stored, stored_shape(shape)).transposed(ints_of(inverse_permutation(parts.order)));
+  const Term padded = with_shape(pieces, parts.padded);
   if (parts.padded == shape) return padded;
   return padded.apply(Op::Slice,
                       {stored.ints(ir::Ints(shape.size(), 0)), stored.ints(ints_of(shape))});
@@ -125,7 +125,7 @@ Term Layout::write(Term x) const {
   for (int64_t axis = 0; axis < shape.size(); ++axis)
     pads.push_back(parts.padded[axis] - shape[axis]);
   const Term padded = parts.padded == shape ? x : x.apply(Op::Pad, {x.ints(pads)});
-  return reshape(padded, parts.pieces).transposed(ints_of(parts.order));
+  return with_shape(padded, parts.pieces).transposed(ints_of(parts.order));
 }
 
 }  // namespace narrowcast::ops

@@ -128,7 +128,7 @@ Type tile(const Query& q, size_t) {
   return type;
 }
 
-Type concat(const Query& q, size_t) {
+Type concatenated(const Query& q, size_t) {
   for (size_t i = 0; i < q.count(); ++i) {
     if (!q.shape(i)) return {q.dtype(0)};
   }
@@ -227,7 +227,7 @@ Type range(const Query& q, size_t) {
   return {q.dtype(0), Shape{std::max<int64_t>(0, static_cast<int64_t>(count))}};
 }
 
-constexpr Definition kRules[] = {
+constexpr Definition kMovementRules[] = {
     core(Op::Identity, identity, Role::kMovement),
     core(Op::Reshape, reshape, Role::kMovement),
     core(Op::Flatten, flatten, Role::kMovement),
@@ -237,7 +237,7 @@ constexpr Definition kRules[] = {
     core(Op::Slice, slice, Role::kMovement),
     core(Op::Expand, expand, Role::kMovement),
     core(Op::Tile, tile, Role::kMovement),
-    core(Op::Concat, concat, Role::kMovement),
+    core(Op::Concat, concatenated, Role::kMovement),
     core(Op::Gather, gather, Role::kMovement),
     core(Op::GatherElements, gather_elements, Role::kMovement),
     core(Op::GatherND, gather_nd, Role::kMovement),
@@ -250,6 +250,6 @@ constexpr Definition kRules[] = {
 
 }  // namespace
 
-std::span<const Definition> movement_rules() { return kRules; }
+std::span<const Definition> movement_rules() { return kMovementRules; }
 
 }  // namespace narrowcast::ops

@@ -181,7 +181,7 @@ void reduce_log_sum_exp(Expansion& e) {
   e.result(sum + reduce_alike(e, Op::ReduceMax, peak));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kNormalizationExpansions[] = {
     expanded(Op::LayerNormalization, layer_norm),
     expanded(Op::RMSNormalization, rms_norm),
     expanded(Op::InstanceNormalization, instance_norm),
@@ -204,6 +204,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> normalization_expansions() { return kExpansions; }
+std::span<const Definition> normalization_expansions() { return kNormalizationExpansions; }
 
 }  // namespace narrowcast::ops

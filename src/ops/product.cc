@@ -63,7 +63,7 @@ Type determinant(const Query& q, size_t) {
   return {q.dtype(0), shape->slice(0, batch)};
 }
 
-constexpr Definition kRules[] = {
+constexpr Definition kProductRules[] = {
     core(Op::MatMul, matmul, Role::kProduct),
     core(Op::Conv, conv, Role::kProduct),
     core(Op::ConvTranspose, conv, Role::kProduct),
@@ -94,6 +94,6 @@ Shape conv_shape(const ir::Attributes& attributes, const Shape& x, const Shape& 
   return leading + window(attributes, x.from(2), weights.from(2)).output;
 }
 
-std::span<const Definition> product_rules() { return kRules; }
+std::span<const Definition> product_rules() { return kProductRules; }
 
 }  // namespace narrowcast::ops

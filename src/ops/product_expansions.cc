@@ -74,7 +74,7 @@ void qlinear_conv(Expansion& e) {
   e.result(product.apply(Op::QuantizeLinear, {e.input(6), e.input(7)}));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kProductExpansions[] = {
     expanded(Op::Gemm, gemm, Role::kProduct),
     expanded(Op::MatMulInteger, matmul_integer, Role::kProduct),
     expanded(Op::ConvInteger, conv_integer, Role::kProduct),
@@ -84,6 +84,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> product_expansions() { return kExpansions; }
+std::span<const Definition> product_expansions() { return kProductExpansions; }
 
 }  // namespace narrowcast::ops

@@ -53,7 +53,7 @@ void multinomial(Expansion& e) {
   e.result(passed.cast(dtype).apply(Op::ReduceSum, {last}, {{"keepdims", 0}}));
 }
 
-constexpr Definition kOperators[] = {
+constexpr Definition kRandomOperators[] = {
     core(Op::RandomNormal, noise, Role::kShape),
     core(Op::RandomUniform, noise, Role::kShape),
     core(Op::RandomNormalLike, noise_like, Role::kShape),
@@ -64,6 +64,6 @@ constexpr Definition kOperators[] = {
 
 }  // namespace
 
-std::span<const Definition> random_operators() { return kOperators; }
+std::span<const Definition> random_operators() { return kRandomOperators; }
 
 }  // namespace narrowcast::ops

@@ -236,7 +236,7 @@ void packed_lstm(Expansion& e) {
   e.result(results[Recurrence::kCellRows].cast(dtype));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kRecurrentExpansions[] = {
     expanded(Op::GRU, onnx_layer, Role::kProduct),
     expanded(Op::LSTM, onnx_layer, Role::kProduct),
     expanded(Op::PackedLSTM, packed_lstm, Role::kProduct),
@@ -245,6 +245,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> recurrent_expansions() { return kExpansions; }
+std::span<const Definition> recurrent_expansions() { return kRecurrentExpansions; }
 
 }  // namespace narrowcast::ops

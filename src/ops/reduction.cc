@@ -11,16 +11,18 @@ using ir::Type;
 
 bool finds_index(Op op) { return op == Op::ArgMax || op == Op::ArgMin; }
 
-Type reduce(const Query& q, size_t) {
+Type reduced_type(const Query& q, size_t) {
   const DType dtype = finds_index(q.node().op) ? DType::kI64 : q.dtype(0);
   if (!q.shape(0) || (q.has(1) && !q.data(1))) return {dtype};
   return {dtype, reduced_shape(q, reduced_axes(q))};
 }
 
-constexpr Definition kRules[] = {
-    core(Op::ReduceSum, reduce), core(Op::ReduceMean, reduce), core(Op::ReduceMax, reduce),
-    core(Op::ReduceMin, reduce), core(Op::ReduceProd, reduce), core(Op::ArgMax, reduce),
-    core(Op::ArgMin, reduce),    core(Op::CumSum, like_first), core(Op::CumProd, like_first),
+constexpr Definition kReductionRules[] = {
+    core(Op::ReduceSum, reduced_type),  core(Op::ReduceMean, reduced_type),
+    core(Op::ReduceMax, reduced_type),  core(Op::ReduceMin, reduced_type),
+    core(Op::ReduceProd, reduced_type), core(Op::ArgMax, reduced_type),
+    core(Op::ArgMin, reduced_type),     core(Op::CumSum, like_first),
+    core(Op::CumProd, like_first),
 };
 
 }  // namespace
@@ -45,6 +47,6 @@ Shape reduced_shape(const Query& query, const Dims& axes) {
   return result;
 }
 
-std::span<const Definition> reduction_rules() { return kRules; }
+std::span<const Definition> reduction_rules() { return kReductionRules; }
 
 }  // namespace narrowcast::ops

@@ -4,11 +4,11 @@
 namespace narrowcast::ops {
 namespace {
 
-constexpr Definition kRules[] = {core(Op::Require, like_first)};
+constexpr Definition kRequireRules[] = {core(Op::Require, like_first)};
 
 }  // namespace
 
-std::span<const Definition> require_rules() { return kRules; }
+std::span<const Definition> require_rules() { return kRequireRules; }
 
 Term require_that(Term value, Term holds, const std::string& message,
                   std::initializer_list<Term> shown, Breach breach) {

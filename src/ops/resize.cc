@@ -68,7 +68,7 @@ ir::Type resize(const Query& q, size_t) {
   return {q.dtype(0), shape};
 }
 
-constexpr Definition kRules[] = {core(Op::Resize, resize)};
+constexpr Definition kResizeRules[] = {core(Op::Resize, resize)};
 
 }  // namespace
 
@@ -119,6 +119,6 @@ std::optional<double> source_coordinate(std::string_view mode, const Sampling& s
   return std::nullopt;
 }
 
-std::span<const Definition> resize_rules() { return kRules; }
+std::span<const Definition> resize_rules() { return kResizeRules; }
 
 }  // namespace narrowcast::ops

@@ -51,7 +51,7 @@ Type non_max_suppression(const Query& q, size_t) {
   return {DType::kI64, Shape{kDynamic, 3}};
 }
 
-constexpr Definition kRules[] = {
+constexpr Definition kSelectionRules[] = {
     core(Op::ScatterElements, scatter<Op::GatherElements>),
     core(Op::ScatterND, scatter<Op::GatherND>),
     core(Op::TopK, top_k),
@@ -62,6 +62,6 @@ constexpr Definition kRules[] = {
 
 }  // namespace
 
-std::span<const Definition> selection_rules() { return kRules; }
+std::span<const Definition> selection_rules() { return kSelectionRules; }
 
 }  // namespace narrowcast::ops

@@ -93,7 +93,7 @@ void mel_weight_matrix(Expansion& e) {
       as_declared(e, where(bin.apply(Op::Equal, {peak}), bin.scalar(1), max(side, bin.scalar(0)))));
 }
 
-constexpr Definition kOperators[] = {
+constexpr Definition kSignalOperators[] = {
     core(Op::DFT, dft),
     core(Op::STFT, stft),
     expanded(Op::HannWindow, hann_window),
@@ -129,6 +129,6 @@ int64_t transform_length(const Query& query) {
   return length;
 }
 
-std::span<const Definition> signal_operators() { return kOperators; }
+std::span<const Definition> signal_operators() { return kSignalOperators; }
 
 }  // namespace narrowcast::ops

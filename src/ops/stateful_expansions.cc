@@ -6,7 +6,7 @@
 namespace narrowcast::ops {
 namespace {
 
-enum Operand : uint8_t { kQueries, kKeys, kValues, kPast, kDecay, kRate };
+enum LinearOperand : uint8_t { kLinearQueries, kLinearKeys, kLinearValues, kPast, kDecay, kRate };
 
 void check_update_rule(const Expansion& e) {
   const std::string_view rule = e.attributes().text("update_rule", "gated_delta");
@@ -28,12 +28,12 @@ void linear_attention(Expansion& e) {
     fail("{} query heads cannot share {} key heads", query_heads, heads);
   // Each is [batch, key heads, length, rows, columns], so that a token's part is a matrix.
   const Term queries =
-      scaled_queries(split_heads(e.input(kQueries), query_heads), scale_unless_zero(e))
+      scaled_queries(split_heads(e.input(kLinearQueries), query_heads), scale_unless_zero(e))
           .unsqueezed({1})
           .reshaped({0, heads, query_heads / heads, 0, 0})
           .transposed({0, 1, 3, 2, 4});
-  const Term keys = split_heads(e.input(kKeys), heads).unsqueezed({3});
-  const Term values = split_heads(e.input(kValues), heads).unsqueezed({3});
+  const Term keys = split_heads(e.input(kLinearKeys), heads).unsqueezed({3});
+  const Term values = split_heads(e.input(kLinearValues), heads).unsqueezed({3});
   Term decays = e.input(kDecay);
   if (decays) decays = split_heads(decays.apply(Op::Exp), heads).unsqueezed({4});
   Term rates = e.input(kRate);
@@ -85,13 +85,13 @@ void causal_conv(Expansion& e) {
   e.result(all.apply(Op::Slice, {x.size_along(2), x.ints({INT64_MAX}), x.ints({2})}));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kStatefulExpansions[] = {
     expanded(Op::LinearAttention, linear_attention),
     expanded(Op::CausalConvWithState, causal_conv),
 };
 
 }  // namespace
 
-std::span<const Definition> stateful_expansions() { return kExpansions; }
+std::span<const Definition> stateful_expansions() { return kStatefulExpansions; }
 
 }  // namespace narrowcast::ops

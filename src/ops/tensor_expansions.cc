@@ -66,7 +66,7 @@ void dropout(Expansion& e) {
   if (e.wants(1)) e.result(x.scalar(1).cast(DType::kBool).apply(Op::Expand, {x.apply(Op::Shape)}));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kTensorExpansions[] = {
     expanded(Op::Split, split, Role::kMovement),
     expanded(Op::Trilu, trilu, Role::kMovement),
     expanded(Op::Dropout, dropout, Role::kMovement),
@@ -74,6 +74,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> tensor_expansions() { return kExpansions; }
+std::span<const Definition> tensor_expansions() { return kTensorExpansions; }
 
 }  // namespace narrowcast::ops

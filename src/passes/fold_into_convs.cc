@@ -66,7 +66,7 @@ void emit_folded(Rewriter& rw, Node conv, const Affine& affine) {
   rw.emit(std::move(conv));
 }
 
-bool fold(Rewriter& rw, Node& node, FunctionRef<bool(const Node&)> pinned) {
+bool fold_into_conv(Rewriter& rw, Node& node, FunctionRef<bool(const Node&)> pinned) {
   if (node.op != Op::BatchNormalization && node.op != Op::Add && node.op != Op::Mul) return false;
   const Module& module = rw.module();
   for (size_t side = 0; side < 2; ++side) {
@@ -89,7 +89,8 @@ bool fold(Rewriter& rw, Node& node, FunctionRef<bool(const Node&)> pinned) {
 }  // namespace
 
 void fold_into_convs(Module& module, FunctionRef<bool(const Node&)> pinned) {
-  Rewriter::apply(module, [&](Rewriter& rw, Node& node) { return fold(rw, node, pinned); });
+  Rewriter::apply(module,
+                  [&](Rewriter& rw, Node& node) { return fold_into_conv(rw, node, pinned); });
 }
 
 }  // namespace narrowcast::passes

@@ -42,10 +42,10 @@ Tensor col2im_adjoint(const Call& call, size_t, const Tensor& adjoint) {
   return patches;
 }
 
-constexpr Entry kKernels[] = {{Op::Col2Im, col2im, col2im_adjoint}};
+constexpr Entry kCol2ImKernels[] = {{Op::Col2Im, col2im, col2im_adjoint}};
 
 }  // namespace
 
-std::span<const Entry> col2im_kernels() { return kKernels; }
+std::span<const Entry> col2im_kernels() { return kCol2ImKernels; }
 
 }  // namespace narrowcast::reference

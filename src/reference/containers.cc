@@ -76,7 +76,7 @@ std::vector<int64_t> part_sizes(const Tensor* given, int64_t total) {
   return sizes;
 }
 
-void split(const Call& call) {
+void split_to_sequence(const Call& call) {
   const Tensor& x = call.input(0);
   const int64_t axis = resolve_axis(call.attributes().integer("axis", 0), x.rank());
   const int64_t total = x.shape()[axis];
@@ -92,7 +92,7 @@ void split(const Call& call) {
   return_sequence(call, std::move(items));
 }
 
-void concat(const Call& call) {
+void concat_from_sequence(const Call& call) {
   Items items = items_of(call);
   if (items.empty()) fail("the sequence is empty");
   const int64_t axis = call.attributes().integer("axis", 0);
@@ -119,15 +119,15 @@ void element(const Call& call) {
   call.outputs[0] = call.input(0);
 }
 
-constexpr Entry kKernels[] = {
+constexpr Entry kContainerKernels[] = {
     {Op::SequenceEmpty, empty},
     {Op::SequenceConstruct, construct},
     {Op::SequenceInsert, insert},
     {Op::SequenceErase, erase},
     {Op::SequenceAt, item},
     {Op::SequenceLength, length},
-    {Op::SplitToSequence, split},
-    {Op::ConcatFromSequence, concat},
+    {Op::SplitToSequence, split_to_sequence},
+    {Op::ConcatFromSequence, concat_from_sequence},
     {Op::Optional, optional},
     {Op::OptionalHasElement, has_element},
     {Op::OptionalGetElement, element},
@@ -135,6 +135,6 @@ constexpr Entry kKernels[] = {
 
 }  // namespace
 
-std::span<const Entry> container_kernels() { return kKernels; }
+std::span<const Entry> container_kernels() { return kContainerKernels; }
 
 }  // namespace narrowcast::reference

@@ -61,10 +61,10 @@ Tensor determinant_adjoint(const Call& call, size_t, const Tensor& adjoint) {
   return result;
 }
 
-constexpr Entry kKernels[] = {{Op::Det, determinant, determinant_adjoint}};
+constexpr Entry kDeterminantKernels[] = {{Op::Det, determinant, determinant_adjoint}};
 
 }  // namespace
 
-std::span<const Entry> determinant_kernels() { return kKernels; }
+std::span<const Entry> determinant_kernels() { return kDeterminantKernels; }
 
 }  // namespace narrowcast::reference

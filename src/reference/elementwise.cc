@@ -139,7 +139,7 @@ void where(const Call& call) {
   });
 }
 
-constexpr Entry kKernels[] = {
+constexpr Entry kElementwiseKernels[] = {
     {Op::Acos, real<std::acos>},
     {Op::Acosh, real<std::acosh>},
     {Op::Asin, real<std::asin>},
@@ -192,6 +192,6 @@ constexpr Entry kKernels[] = {
 
 }  // namespace
 
-std::span<const Entry> elementwise_kernels() { return kKernels; }
+std::span<const Entry> elementwise_kernels() { return kElementwiseKernels; }
 
 }  // namespace narrowcast::reference

@@ -123,10 +123,10 @@ Tensor grid_sample_adjoint(const Call& call, size_t index, const Tensor& adjoint
   return terms;
 }
 
-constexpr Entry kKernels[] = {{Op::GridSample, grid_sample, grid_sample_adjoint}};
+constexpr Entry kGridSampleKernels[] = {{Op::GridSample, grid_sample, grid_sample_adjoint}};
 
 }  // namespace
 
-std::span<const Entry> grid_sample_kernels() { return kKernels; }
+std::span<const Entry> grid_sample_kernels() { return kGridSampleKernels; }
 
 }  // namespace narrowcast::reference

@@ -80,7 +80,7 @@ void gather_nd(const Call& call) {
   });
 }
 
-constexpr Entry kKernels[] = {
+constexpr Entry kIndexingKernels[] = {
     {Op::Gather, gather},
     {Op::GatherElements, gather_elements},
     {Op::GatherND, gather_nd},
@@ -93,6 +93,6 @@ void refuse_index(int64_t index, int64_t size) {
   fail("index {} is out of range; expected {} to {}", index, -size, size - 1);
 }
 
-std::span<const Entry> indexing_kernels() { return kKernels; }
+std::span<const Entry> indexing_kernels() { return kIndexingKernels; }
 
 }  // namespace narrowcast::reference

@@ -30,7 +30,7 @@ void slice(const Call& call) {
   call.outputs[0] = x.view(count, strides, offset_of(start, x.strides()));
 }
 
-void expand(const Call& call) {
+void broadcast(const Call& call) {
   call.outputs[0] = broadcast_to(call.input(0), ops::result_shape(call.query()));
 }
 
@@ -135,11 +135,11 @@ void range(const Call& call) {
   });
 }
 
-constexpr Entry kKernels[] = {
+constexpr Entry kMovementKernels[] = {
     {Op::Identity, identity}, {Op::Reshape, reshape},
     {Op::Flatten, reshape},   {Op::Squeeze, reshape},
     {Op::Unsqueeze, reshape}, {Op::Transpose, transpose},
-    {Op::Slice, slice},       {Op::Expand, expand},
+    {Op::Slice, slice},       {Op::Expand, broadcast},
     {Op::Tile, tile},         {Op::Concat, concat},
     {Op::Pad, pad},           {Op::Shape, shape},
     {Op::Size, size},         {Op::ConstantOfShape, constant_of_shape},
@@ -148,6 +148,6 @@ constexpr Entry kKernels[] = {
 
 }  // namespace
 
-std::span<const Entry> movement_kernels() { return kKernels; }
+std::span<const Entry> movement_kernels() { return kMovementKernels; }
 
 }  // namespace narrowcast::reference

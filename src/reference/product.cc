@@ -247,13 +247,13 @@ void pool(const Call& call) {
   call.outputs[0] = result.contiguous(call.input(0).dtype());
 }
 
-constexpr Entry kKernels[] = {
+constexpr Entry kProductKernels[] = {
     {Op::MatMul, matmul}, {Op::Conv, conv},        {Op::ConvTranspose, conv_transpose},
     {Op::MaxPool, pool},  {Op::AveragePool, pool},
 };
 
 }  // namespace
 
-std::span<const Entry> product_kernels() { return kKernels; }
+std::span<const Entry> product_kernels() { return kProductKernels; }
 
 }  // namespace narrowcast::reference

@@ -156,7 +156,7 @@ void dynamic_quantize(const Call& call) {
   std::copy_n(results.begin(), call.outputs.size(), call.outputs.begin());
 }
 
-constexpr Entry kKernels[] = {
+constexpr Entry kQuantizationKernels[] = {
     {Op::Cast, cast},
     {Op::QuantizeLinear, quantize},
     {Op::DequantizeLinear, dequantize},
@@ -165,6 +165,6 @@ constexpr Entry kKernels[] = {
 
 }  // namespace
 
-std::span<const Entry> quantization_kernels() { return kKernels; }
+std::span<const Entry> quantization_kernels() { return kQuantizationKernels; }
 
 }  // namespace narrowcast::reference

@@ -73,7 +73,7 @@ void normal(const Call& call) {
   });
 }
 
-constexpr Entry kKernels[] = {
+constexpr Entry kRandomKernels[] = {
     {Op::RandomNormal, normal},
     {Op::RandomNormalLike, normal},
     {Op::RandomUniform, uniform},
@@ -82,6 +82,6 @@ constexpr Entry kKernels[] = {
 
 }  // namespace
 
-std::span<const Entry> random_kernels() { return kKernels; }
+std::span<const Entry> random_kernels() { return kRandomKernels; }
 
 }  // namespace narrowcast::reference

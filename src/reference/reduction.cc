@@ -101,7 +101,7 @@ void cumulative(const Call& call) {
   });
 }
 
-constexpr Entry kKernels[] = {
+constexpr Entry kReductionKernels[] = {
     {Op::ReduceSum, sum},
     {Op::ReduceMean, mean},
     {Op::ReduceProd, product},
@@ -115,6 +115,6 @@ constexpr Entry kKernels[] = {
 
 }  // namespace
 
-std::span<const Entry> reduction_kernels() { return kKernels; }
+std::span<const Entry> reduction_kernels() { return kReductionKernels; }
 
 }  // namespace narrowcast::reference

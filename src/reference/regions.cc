@@ -151,13 +151,13 @@ Tensor regions_adjoint(const Call& call, size_t index, const Tensor& adjoint) {
   return Interpolation{regions, takes_largest(call)}.adjoint(call.input(0), adjoint);
 }
 
-constexpr Entry kKernels[] = {
+constexpr Entry kRegionKernels[] = {
     {Op::RoiAlign, pool_regions, regions_adjoint},
     {Op::MaxRoiPool, pool_regions, regions_adjoint},
 };
 
 }  // namespace
 
-std::span<const Entry> region_kernels() { return kKernels; }
+std::span<const Entry> region_kernels() { return kRegionKernels; }
 
 }  // namespace narrowcast::reference

@@ -33,10 +33,10 @@ void require(const Call& call) {
   throw Unpredictable(fmt::format("unpredictable{}: {}", place, message));
 }
 
-constexpr Entry kKernels[] = {{Op::Require, require}};
+constexpr Entry kRequireKernels[] = {{Op::Require, require}};
 
 }  // namespace
 
-std::span<const Entry> require_kernels() { return kKernels; }
+std::span<const Entry> require_kernels() { return kRequireKernels; }
 
 }  // namespace narrowcast::reference

@@ -176,10 +176,10 @@ Tensor resize_adjoint(const Call& call, size_t index, const Tensor& of_result) {
   return adjoint;
 }
 
-constexpr Entry kKernels[] = {{Op::Resize, resize, resize_adjoint}};
+constexpr Entry kResizeKernels[] = {{Op::Resize, resize, resize_adjoint}};
 
 }  // namespace
 
-std::span<const Entry> resize_kernels() { return kKernels; }
+std::span<const Entry> resize_kernels() { return kResizeKernels; }
 
 }  // namespace narrowcast::reference

@@ -145,13 +145,13 @@ Tensor scatter_adjoint(const Call& call, size_t index, const Tensor& adjoint) {
   return index == 0 ? of_data : of_updates;
 }
 
-constexpr Entry kKernels[] = {
+constexpr Entry kScatterKernels[] = {
     {Op::ScatterElements, scatter, scatter_adjoint},
     {Op::ScatterND, scatter, scatter_adjoint},
 };
 
 }  // namespace
 
-std::span<const Entry> scatter_kernels() { return kKernels; }
+std::span<const Entry> scatter_kernels() { return kScatterKernels; }
 
 }  // namespace narrowcast::reference

@@ -159,7 +159,7 @@ void unique(const Call& call) {
   std::copy_n(unique_of(call).begin(), call.outputs.size(), call.outputs.begin());
 }
 
-constexpr Entry kKernels[] = {
+constexpr Entry kSelectionKernels[] = {
     {Op::TopK, top_k, top_k_adjoint},
     {Op::NonZero, non_zero},
     {Op::Unique, unique},
@@ -167,6 +167,6 @@ constexpr Entry kKernels[] = {
 
 }  // namespace
 
-std::span<const Entry> selection_kernels() { return kKernels; }
+std::span<const Entry> selection_kernels() { return kSelectionKernels; }
 
 }  // namespace narrowcast::reference

@@ -143,10 +143,10 @@ Tensor stft_adjoint(const Call& call, size_t index, const Tensor& adjoint) {
   return result;
 }
 
-constexpr Entry kKernels[] = {{Op::DFT, dft, dft_adjoint}, {Op::STFT, stft, stft_adjoint}};
+constexpr Entry kSignalKernels[] = {{Op::DFT, dft, dft_adjoint}, {Op::STFT, stft, stft_adjoint}};
 
 }  // namespace
 
-std::span<const Entry> signal_kernels() { return kKernels; }
+std::span<const Entry> signal_kernels() { return kSignalKernels; }
 
 }  // namespace narrowcast::reference

@@ -98,10 +98,10 @@ void suppress(const Call& call) {
   call.outputs[0] = Tensor::of({std::ssize(rows) / 3, 3}, rows);
 }
 
-constexpr Entry kKernels[] = {{Op::NonMaxSuppression, suppress}};
+constexpr Entry kSuppressionKernels[] = {{Op::NonMaxSuppression, suppress}};
 
 }  // namespace
 
-std::span<const Entry> suppression_kernels() { return kKernels; }
+std::span<const Entry> suppression_kernels() { return kSuppressionKernels; }
 
 }  // namespace narrowcast::reference

@@ -153,7 +153,7 @@ Term loop(Dice& dice, Term x) {
   return Term{&builder, results[0]} + (sum * 0.01);
 }
 
-constexpr Motif kMotifs[] = {
+constexpr Motif kElementwiseMotifs[] = {
     unary,
     unary,
     of_positive,
@@ -200,6 +200,6 @@ Term snapped(Dice& dice, Term x) {
       .cast(x.dtype());
 }
 
-std::span<const Motif> elementwise_motifs() { return kMotifs; }
+std::span<const Motif> elementwise_motifs() { return kElementwiseMotifs; }
 
 }  // namespace narrowcast::test

@@ -169,7 +169,7 @@ Term recurrence(Dice& dice, Term x) {
       {{"hidden_size", hidden}, {"direction", direction}});
 }
 
-constexpr Motif kMotifs[] = {
+constexpr Motif kLayerMotifs[] = {
     matmul,      matmul,      matmul,       gemm,   integer_matmul, convolution,
     convolution, convolution, channel_norm, pool,   pool,           reduction,
     reduction,   attention,   attention,    einsum, recurrence,
@@ -177,6 +177,6 @@ constexpr Motif kMotifs[] = {
 
 }  // namespace
 
-std::span<const Motif> layer_motifs() { return kMotifs; }
+std::span<const Motif> layer_motifs() { return kLayerMotifs; }
 
 }  // namespace narrowcast::test

@@ -139,13 +139,13 @@ Term blocks(Dice& dice, Term x) {
                                     {{"blocksize", 2}});
 }
 
-constexpr Motif kMotifs[] = {
+constexpr Motif kMovementMotifs[] = {
     transpose, transpose, transpose, reshape, reshape, retype,   slice,      slice,  split,  join,
     repeat,    pad,       gather,    scatter, select,  triangle, from_shape, resize, blocks,
 };
 
 }  // namespace
 
-std::span<const Motif> movement_motifs() { return kMotifs; }
+std::span<const Motif> movement_motifs() { return kMovementMotifs; }
 
 }  // namespace narrowcast::test

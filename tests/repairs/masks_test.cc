@@ -3,7 +3,7 @@
 namespace narrowcast::repairs {
 namespace {
 
-std::string graph(const std::string& huge, const std::string& nodes) {
+std::string mask_graph(const std::string& huge, const std::string& nodes) {
   return R"((float[2, 3] x, float[2, 3] hidden) => (float[2, 3] y) <float zero = {0},
       float one = {1}, float unit = {-1}, float masked = {-16384}, int64[1] last = {-1},
       float huge = {)" +
@@ -26,41 +26,43 @@ const char* const kAbsorbed = R"(dead = Less(least, zero) live = Where(dead, zer
     k = Mul(x, live) s = Add(k, bias) y = Softmax(s))";
 
 TEST(AddedMask, StillAbsorbsTheScoresOfAFullyMaskedRow) {
-  EXPECT_TRUE(cures(graph("-3.4e38", kAdded),
-                    graph("0", small_mask("u = Mul(hidden, unit)") + kAbsorbed), scores_from(-20)));
+  EXPECT_TRUE(cures(mask_graph("-3.4e38", kAdded),
+                    mask_graph("0", small_mask("u = Mul(hidden, unit)") + kAbsorbed),
+                    scores_from(-20)));
 }
 
 TEST(AddedMask, StillLeavesThemWhereItIsTooSmallToAbsorbThem) {
-  EXPECT_TRUE(
-      cures(graph("-1e9", kAdded),
-            graph("0", small_mask("u = Mul(hidden, unit)") + "s = Add(x, bias) y = Softmax(s)"),
-            scores_from(-20)));
+  EXPECT_TRUE(cures(
+      mask_graph("-1e9", kAdded),
+      mask_graph("0", small_mask("u = Mul(hidden, unit)") + "s = Add(x, bias) y = Softmax(s)"),
+      scores_from(-20)));
 }
 
 TEST(AddedMask, IsFoundBehindAWhere) {
   const std::string test = "c = Cast<to = 9>(hidden) ";
   for (const char* const visible : {"zero", "hidden"}) {
     EXPECT_TRUE(cures(
-        graph("-3.4e38", test + "p = Where(c, huge, " + visible + ") s = Add(p, x) y = Softmax(s)"),
-        graph("0",
-              test + small_mask(std::string("u = Where(c, unit, ") + visible + ")") + kAbsorbed),
+        mask_graph("-3.4e38",
+                   test + "p = Where(c, huge, " + visible + ") s = Add(p, x) y = Softmax(s)"),
+        mask_graph(
+            "0", test + small_mask(std::string("u = Where(c, unit, ") + visible + ")") + kAbsorbed),
         scores_from(-20)));
   }
 }
 
 TEST(AddedMask, StaysWhereItFitsOrResultsWouldChange) {
-  EXPECT_TRUE(leaves(graph("-10000", kAdded), scores_from(-20)));
-  EXPECT_TRUE(leaves(graph("-1e16", kAdded), scores_from(-20)));
-  EXPECT_TRUE(leaves(graph("-3.4e38", kAdded), scores_from(-20000)));
-  EXPECT_TRUE(leaves(graph("-1e9", "p = Mul(hidden, huge) y = Add(x, p)"), scores_from(-20)));
+  EXPECT_TRUE(leaves(mask_graph("-10000", kAdded), scores_from(-20)));
+  EXPECT_TRUE(leaves(mask_graph("-1e16", kAdded), scores_from(-20)));
+  EXPECT_TRUE(leaves(mask_graph("-3.4e38", kAdded), scores_from(-20000)));
+  EXPECT_TRUE(leaves(mask_graph("-1e9", "p = Mul(hidden, huge) y = Add(x, p)"), scores_from(-20)));
 }
 
 TEST(SelectedMask, GetsASmallerConstant) {
   const std::string before =
-      graph("-1e9", "c = Cast<to = 9>(hidden) s = Where(c, huge, x) y = Softmax(s)");
-  EXPECT_TRUE(cures(before,
-                    graph("0", "c = Cast<to = 9>(hidden) s = Where(c, masked, x) y = Softmax(s)"),
-                    scores_from(-20)));
+      mask_graph("-1e9", "c = Cast<to = 9>(hidden) s = Where(c, huge, x) y = Softmax(s)");
+  EXPECT_TRUE(cures(
+      before, mask_graph("0", "c = Cast<to = 9>(hidden) s = Where(c, masked, x) y = Softmax(s)"),
+      scores_from(-20)));
   EXPECT_TRUE(leaves(before, scores_from(-20000)));
 }
 

@@ -18,8 +18,8 @@ bool merges_taps(const ir::Attributes& attributes) {
   return attributes.integer("group", 1) == 1 && (dilations.empty() || dilations.back() == 1);
 }
 
-kernels::PackedWeights pack(const ProductPlan& plan, const ir::Attributes& attributes,
-                            DType image) {
+kernels::PackedWeights pack_filters(const ProductPlan& plan, const ir::Attributes& attributes,
+                                    DType image) {
   const Shape& shape = plan.weights.shape();
   const Tensor filters = permuted(plan.weights, channels_last(shape.size()));
   const int64_t groups = attributes.integer("group", 1);
@@ -45,7 +45,7 @@ Convolver::Convolver(const ProductPlan& plan, const ir::Attributes& attributes, 
       is_depthwise_(is_depthwise(plan, attributes)),
       merges_taps_(merges_taps(attributes)),
       may_transform_(attributes.integer("group", 1) == 1 && !attributes.flag("local_bound")),
-      weights_(pack(plan, attributes, image)) {}
+      weights_(pack_filters(plan, attributes, image)) {}
 
 const Convolver::Geometry& Convolver::geometry(const runtime::Call& call) const {
   return call.for_this_shape([&](const Shape& image) {

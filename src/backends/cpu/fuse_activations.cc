@@ -88,7 +88,7 @@ double tolerance_of(DType declared) {
                                    : passes::kAsExported;
 }
 
-bool fuse(Rewriter& rw, Node& node, std::span<const DType> declared) {
+bool fuse_activation(Rewriter& rw, Node& node, std::span<const DType> declared) {
   if (rw.module().dtype(node.output()) != DType::kF32) return false;
   const double tolerance =
       tolerance_of(node.output() < std::ssize(declared) ? declared[node.output()] : DType::kF32);
@@ -143,7 +143,8 @@ bool simplify_power(Rewriter& rw, Node& node) {
 void simplify_arithmetic(Module& module) { Rewriter::apply(module, &simplify_power); }
 
 void fuse_activations(Module& module, std::span<const DType> declared) {
-  Rewriter::apply(module, [&](Rewriter& rw, Node& node) { return fuse(rw, node, declared); });
+  Rewriter::apply(module,
+                  [&](Rewriter& rw, Node& node) { return fuse_activation(rw, node, declared); });
 }
 
 }  // namespace narrowcast::cpu

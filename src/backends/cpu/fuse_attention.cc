@@ -5,10 +5,10 @@
 namespace narrowcast::cpu {
 namespace {
 
-using Kind = kernels::ScoreStep::Kind;
+using ScoreKind = kernels::ScoreStep::Kind;
 
 struct Step {
-  Kind kind;
+  ScoreKind kind;
   ValueId operand = kAbsent;
   float filler = 0;
   /// For kScale.
@@ -31,7 +31,7 @@ class Matcher {
     const ValueId logits = softmax->inputs[0];
     if (!passes::is_last_axis(module_, logits, softmax->attributes.integer("axis", -1)))
       return false;
-    steps_.push_back({Kind::kSoftmax});
+    steps_.push_back({ScoreKind::kSoftmax});
     const Node* first = find_product(logits, false);
     if (!first) return false;
     const ValueId queries = unscaled(first->inputs[0]);
@@ -63,9 +63,9 @@ class Matcher {
     if (!clearing) return rw_.sole_producer(weights, Op::Softmax);
     const auto& [step, cleared] = *clearing;
     const Node* test = rw_.sole_producer(step.operand, Op::IsNaN);
-    if (test && step.kind == Kind::kFillIf && test->inputs[0] == cleared &&
+    if (test && step.kind == ScoreKind::kFillIf && test->inputs[0] == cleared &&
         rw_.uses(cleared) == 2) {
-      steps_.push_back({.kind = Kind::kFillNaN, .filler = step.filler});
+      steps_.push_back({.kind = ScoreKind::kFillNaN, .filler = step.filler});
       return rw_.producer(cleared, Op::Softmax);
     }
     const std::optional<Shape>& shape = module_.shape(step.operand);
@@ -82,9 +82,9 @@ class Matcher {
     // A product with weights is better off packed once.
     if (node->op == Op::MatMul) return module_.rank(node->inputs[1]) == 2 ? nullptr : node;
     for (const auto& [step, before] : readings(*node)) {
-      if (only_scaling && step.kind != Kind::kScale) continue;
+      if (only_scaling && step.kind != ScoreKind::kScale) continue;
       steps_.push_back(step);
-      const Node* product = find_product(before, only_scaling || step.kind == Kind::kTanh);
+      const Node* product = find_product(before, only_scaling || step.kind == ScoreKind::kTanh);
       if (product) return product;
       steps_.pop_back();
     }
@@ -93,10 +93,10 @@ class Matcher {
 
   // The ways in which `node` may be a step.
   std::vector<Match> readings(const Node& node) const {
-    if (node.op == Op::Tanh) return {{{Kind::kTanh}, node.inputs[0]}};
+    if (node.op == Op::Tanh) return {{{ScoreKind::kTanh}, node.inputs[0]}};
     if (node.op == Op::Add) {
-      return {{{Kind::kAdd, node.inputs[1]}, node.inputs[0]},
-              {{Kind::kAdd, node.inputs[0]}, node.inputs[1]}};
+      return {{{ScoreKind::kAdd, node.inputs[1]}, node.inputs[0]},
+              {{ScoreKind::kAdd, node.inputs[0]}, node.inputs[1]}};
     }
     if (const std::optional<Match> scaling = as_scaling(&node)) return {*scaling};
     if (const std::optional<Match> fill = as_fill(&node)) return {*fill};
@@ -111,7 +111,8 @@ class Matcher {
       const ValueId factor = node->inputs[1 - side];
       const std::optional<Shape>& shape = module_.shape(factor);
       if (!shape || shape->elements() != 1) continue;
-      return {{{.kind = Kind::kScale, .operand = factor, .divides = divides}, node->inputs[side]}};
+      return {
+          {{.kind = ScoreKind::kScale, .operand = factor, .divides = divides}, node->inputs[side]}};
     }
     return std::nullopt;
   }
@@ -121,7 +122,7 @@ class Matcher {
       const ValueId kept = node->inputs[3 - side];
       if (const std::optional<double> filler =
               passes::scalar_beside(rw_, node->inputs[side], kept)) {
-        const Kind kind = side == 1 ? Kind::kFillIf : Kind::kFillUnless;
+        const ScoreKind kind = side == 1 ? ScoreKind::kFillIf : ScoreKind::kFillUnless;
         return {{{kind, node->inputs[0], static_cast<float>(*filler)}, kept}};
       }
     }
@@ -141,13 +142,13 @@ class Matcher {
   std::vector<Step> steps_;  // The last comes first.
 };
 
-bool fuse(Rewriter& rw, Node& node) {
+bool fuse_attention_at(Rewriter& rw, Node& node) {
   return node.op == Op::MatMul && is_matrices(rw.module(), node.inputs[1]) &&
          Matcher(rw).fuse(node);
 }
 
 }  // namespace
 
-void fuse_attention(Module& module) { Rewriter::apply(module, &fuse); }
+void fuse_attention(Module& module) { Rewriter::apply(module, &fuse_attention_at); }
 
 }  // namespace narrowcast::cpu

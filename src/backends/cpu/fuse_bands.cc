@@ -150,7 +150,7 @@ const ProductPlan* plain_convolution(const Node* node) {
   return is_plain ? plan : nullptr;
 }
 
-bool fuse(Rewriter& rw, Node& node) {
+bool fuse_band(Rewriter& rw, Node& node) {
   const ProductPlan* second = plain_convolution(&node);
   if (second ? !is_depthwise(*second, node.attributes)
              : node.op != Op::MaxPool || node.outputs.size() > 1) {
@@ -175,6 +175,6 @@ bool fuse(Rewriter& rw, Node& node) {
 
 }  // namespace
 
-void fuse_bands(Module& module) { Rewriter::apply(module, &fuse); }
+void fuse_bands(Module& module) { Rewriter::apply(module, &fuse_band); }
 
 }  // namespace narrowcast::cpu

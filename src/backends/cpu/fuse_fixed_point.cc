@@ -107,7 +107,7 @@ Tensor centred_weights(const Module& module, const Node& node, size_t index) {
 }
 
 // A transposed convolution is a plain one, with its kernel reversed, on an image that has gaps.
-Term spread(Term image, const Dims& strides, int32_t zero) {
+Term spread_by_strides(Term image, const Dims& strides, int32_t zero) {
   for (const int64_t axis : {1, 2}) {
     const int64_t gap = strides[axis - 1] - 1;
     ir::Ints shape{0, 0, image.known_size(2), image.known_size(3)};
@@ -155,7 +155,7 @@ bool fuse_convolution(Rewriter& rw, const Node& node) {
   const int32_t zero = zero_point(module, node, 3) + kToUnsigned;
   Term image = unsigned_codes(rw, node.inputs[0]);
   if (node.op == Op::TosaTRANSPOSE_CONV2D)
-    image = spread(image, node.attributes.dims("stride", {}), zero);
+    image = spread_by_strides(image, node.attributes.dims("stride", {}), zero);
   image = ops::tosa::channels_first(image);
   const auto convolved = [&](const Tensor& weights, const Rescale& rescale) {
     return product(
@@ -244,7 +244,7 @@ bool pool_unsigned(Rewriter& rw, const Node& node) {
   return true;
 }
 
-bool fuse(Rewriter& rw, Node& node) {
+bool fuse_fixed_point_at(Rewriter& rw, Node& node) {
   const DType dtype = rw.module().dtype(node.input(0));
   const bool proven = node.attributes.flag("proven");
   switch (node.op) {
@@ -272,7 +272,7 @@ void fuse_fixed_point(Module& module) {
   bool applies = false;
   ir::for_each_node(module.graph,
                     [&](const Node& node) { applies |= domain_of(node.op) == ir::Domain::kTosa; });
-  if (applies) Rewriter::apply(module, &fuse);
+  if (applies) Rewriter::apply(module, &fuse_fixed_point_at);
 }
 
 }  // namespace narrowcast::cpu

@@ -9,14 +9,14 @@ namespace narrowcast::cpu {
 namespace {
 
 using kernels::IntegerChain;
-using Function = IntegerChain::Function;
+using IntegerFunction = IntegerChain::Function;
 using Instruction = IntegerChain::Instruction;
 
-constexpr std::pair<Op, Function> kFunctions[] = {
-    {Op::Cast, Function::kCast},       {Op::Add, Function::kAdd},
-    {Op::Sub, Function::kSubtract},    {Op::Mul, Function::kMultiply},
-    {Op::Maximum, Function::kMaximum}, {Op::Minimum, Function::kMinimum},
-    {Op::Div, Function::kDivide},      {Op::Mod, Function::kModulo},
+constexpr std::pair<Op, IntegerFunction> kIntegerFunctions[] = {
+    {Op::Cast, IntegerFunction::kCast},       {Op::Add, IntegerFunction::kAdd},
+    {Op::Sub, IntegerFunction::kSubtract},    {Op::Mul, IntegerFunction::kMultiply},
+    {Op::Maximum, IntegerFunction::kMaximum}, {Op::Minimum, IntegerFunction::kMinimum},
+    {Op::Div, IntegerFunction::kDivide},      {Op::Mod, IntegerFunction::kModulo},
 };
 
 bool fits_lanes(DType dtype) {
@@ -29,9 +29,11 @@ bool is_tiny(const std::optional<Shape>& shape) {
 }
 
 std::optional<Instruction> instruction_for(const Module& module, const Node& node) {
-  const auto* found = std::ranges::find(kFunctions, node.op, &std::pair<Op, Function>::first);
+  const auto* found =
+      std::ranges::find(kIntegerFunctions, node.op, &std::pair<Op, IntegerFunction>::first);
   const DType dtype = module.dtype(node.output());
-  if (found == std::end(kFunctions) || !fits_lanes(dtype) || is_tiny(module.shape(node.output()))) {
+  if (found == std::end(kIntegerFunctions) || !fits_lanes(dtype) ||
+      is_tiny(module.shape(node.output()))) {
     return std::nullopt;
   }
   const DType from = module.dtype(node.inputs[0]);

@@ -53,7 +53,7 @@ bool absorb(Rewriter& rw, const Node& node, ValueId normalized, ValueId operand)
   return true;
 }
 
-bool fuse(Rewriter& rw, Node& node) {
+bool fuse_normalization(Rewriter& rw, Node& node) {
   if (rw.module().dtype(node.output()) != DType::kF32) return false;
   if (node.op == Op::Div) return fuse_quotient(rw, node, node.inputs[0], node.inputs[1]);
   for (size_t side = 0; side < 2 && (node.op == Op::Mul || node.op == Op::Add); ++side) {
@@ -68,6 +68,6 @@ bool fuse(Rewriter& rw, Node& node) {
 
 }  // namespace
 
-void fuse_normalizations(Module& module) { Rewriter::apply(module, &fuse); }
+void fuse_normalizations(Module& module) { Rewriter::apply(module, &fuse_normalization); }
 
 }  // namespace narrowcast::cpu

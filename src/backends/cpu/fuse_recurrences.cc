@@ -39,7 +39,7 @@ std::optional<Cell> cell_of(const ops::Recurrence& layer) {
   return cell;
 }
 
-bool fuse(Rewriter& rw, Node& node) {
+bool fuse_recurrence(Rewriter& rw, Node& node) {
   if (node.op != Op::Recurrence || rw.module().dtype(node.inputs[0]) != DType::kF32) return false;
   const std::optional<Cell> cell = cell_of(ops::Recurrence::from(node.attributes));
   if (!cell) return false;
@@ -59,6 +59,6 @@ bool fuse(Rewriter& rw, Node& node) {
 
 }  // namespace
 
-void fuse_recurrences(Module& module) { Rewriter::apply(module, &fuse); }
+void fuse_recurrences(Module& module) { Rewriter::apply(module, &fuse_recurrence); }
 
 }  // namespace narrowcast::cpu

@@ -43,7 +43,7 @@ ValueId before_widening(const Rewriter& rw, ValueId value) {
   return readable ? cast->inputs[0] : value;
 }
 
-bool fuse(Rewriter& rw, Node& node) {
+bool fuse_reduction(Rewriter& rw, Node& node) {
   const DType dtype = rw.module().dtype(node.output());
   const std::optional<Kind> kind = kind_of(node.op, dtype);
   if (!kind) return false;
@@ -100,7 +100,7 @@ bool take_post_ops(Rewriter& rw, Node& node) {
 
 }  // namespace
 
-void fuse_reductions(Module& module) { Rewriter::apply(module, &fuse); }
+void fuse_reductions(Module& module) { Rewriter::apply(module, &fuse_reduction); }
 
 void fuse_post_ops(Module& module) { Rewriter::apply(module, &take_post_ops); }
 

@@ -22,7 +22,7 @@ Tensor row_addends(const Tensor& left, const RescalePlan& plan) {
   return addends;
 }
 
-Tensor multiply(const runtime::Call& call, const RescalePlan& plan) {
+Tensor rescale_product(const runtime::Call& call, const RescalePlan& plan) {
   const Shape shape = ops::matmul_shape(call.input(0).shape(), call.input(1).shape());
   const int64_t rows = shape[1];
   const int64_t columns = shape[2];
@@ -53,7 +53,7 @@ Tensor multiply(const runtime::Call& call, const RescalePlan& plan) {
 
 runtime::Kernel rescale_kernel(const ir::Node& node) {
   return [plan = std::any_cast<RescalePlan>(node.plan)](const runtime::Call& call) {
-    call.outputs[0] = call.optional(1) ? multiply(call, plan)
+    call.outputs[0] = call.optional(1) ? rescale_product(call, plan)
                                        : kernels::rescale(call.input(0), plan.rescale, call.pool);
   };
 }

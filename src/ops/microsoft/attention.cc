@@ -103,7 +103,7 @@ void quantized_attention(Expansion& e) {
 }
 
 // Part `index` of a tensor of [batch, length, heads, parts, size], with its heads merged.
-Term unpacked(Term packed, int64_t index) {
+Term packed_part(Term packed, int64_t index) {
   return packed.with_rank(5).slice(3, index, index + 1).reshaped({0, 0, -1});
 }
 
@@ -112,9 +112,9 @@ Heads multi_head_operands(const Expansion& e) {
   Heads merged{e.input(0), e.input(1), e.input(2)};
   if (!merged.keys) {
     if (merged.values) fail("value cannot be given without key");
-    merged = {unpacked(e.input(0), 0), unpacked(e.input(0), 1), unpacked(e.input(0), 2)};
+    merged = {packed_part(e.input(0), 0), packed_part(e.input(0), 1), packed_part(e.input(0), 2)};
   } else if (!merged.values) {
-    merged = {e.input(0), unpacked(e.input(1), 0), unpacked(e.input(1), 1)};
+    merged = {e.input(0), packed_part(e.input(1), 0), packed_part(e.input(1), 1)};
   }
   // The bias holds one part for each of the three. Keys and values from a cache have had theirs.
   const Term bias = e.input(3);
@@ -141,7 +141,7 @@ void multi_head_attention(Expansion& e) {
   e.result(scores);
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kAttentionExpansions[] = {
     expanded(Op::MsAttention, attention),
     expanded(Op::MsQAttention, quantized_attention),
     expanded(Op::MsMultiHeadAttention, multi_head_attention),
@@ -149,6 +149,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> attention_expansions() { return kExpansions; }
+std::span<const Definition> attention_expansions() { return kAttentionExpansions; }
 
 }  // namespace narrowcast::ops::microsoft

@@ -62,7 +62,7 @@ Term as_matrix(Term x, int64_t rows, int64_t columns, std::string_view what) {
 }
 
 // The weights are widened by a Cast and a Mul, which is how `convert` writes its own int4.
-void matmul(Expansion& e) {
+void matmul_n_bits(Expansion& e) {
   const int64_t bits = bits_of(e);
   const int64_t depth = size_named(e, "K");
   const int64_t columns = size_named(e, "N");
@@ -119,13 +119,13 @@ void gather(Expansion& e) {
   e.result(codes * spread(rows_of(scales)));
 }
 
-constexpr Definition kExpansions[] = {
-    expanded(Op::MsMatMulNBits, matmul),
+constexpr Definition kBlockExpansions[] = {
+    expanded(Op::MsMatMulNBits, matmul_n_bits),
     expanded(Op::MsGatherBlockQuantized, gather),
 };
 
 }  // namespace
 
-std::span<const Definition> block_expansions() { return kExpansions; }
+std::span<const Definition> block_expansions() { return kBlockExpansions; }
 
 }  // namespace narrowcast::ops::microsoft

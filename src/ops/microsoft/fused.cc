@@ -124,7 +124,7 @@ void conv(Expansion& e) {
   }));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kFusedExpansions[] = {
     expanded(Op::MsGelu, gelu),          expanded(Op::MsBiasGelu, gelu),
     expanded(Op::MsFastGelu, gelu),      expanded(Op::MsQuickGelu, quick_gelu),
     expanded(Op::MsFusedMatMul, matmul), expanded(Op::MsFusedGemm, gemm),
@@ -133,6 +133,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> fused_expansions() { return kExpansions; }
+std::span<const Definition> fused_expansions() { return kFusedExpansions; }
 
 }  // namespace narrowcast::ops::microsoft

@@ -136,10 +136,11 @@ void group_query_attention(Expansion& e) {
   e.result(values);
 }
 
-constexpr Definition kExpansions[] = {expanded(Op::MsGroupQueryAttention, group_query_attention)};
+constexpr Definition kGroupQueryExpansions[] = {
+    expanded(Op::MsGroupQueryAttention, group_query_attention)};
 
 }  // namespace
 
-std::span<const Definition> group_query_expansions() { return kExpansions; }
+std::span<const Definition> group_query_expansions() { return kGroupQueryExpansions; }
 
 }  // namespace narrowcast::ops::microsoft

@@ -81,7 +81,7 @@ void embed_norm(Expansion& e) {
   e.result(sum);
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kNormalizationExpansions[] = {
     expanded(Op::MsSimplifiedLayerNormalization, simplified_norm),
     expanded(Op::MsSkipLayerNormalization, skip_norm),
     expanded(Op::MsSkipSimplifiedLayerNormalization, skip_simplified_norm),
@@ -91,6 +91,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> normalization_expansions() { return kExpansions; }
+std::span<const Definition> normalization_expansions() { return kNormalizationExpansions; }
 
 }  // namespace narrowcast::ops::microsoft

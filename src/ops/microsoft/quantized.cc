@@ -86,7 +86,7 @@ void join(Expansion& e) {
   e.result(quantized(e, concat(parts, e.attributes().integer("axis", 0)), 0, e.input(1)));
 }
 
-void gemm(Expansion& e) {
+void quantized_gemm(Expansion& e) {
   if (!e.input(7) != !e.input(8)) fail("y_scale and y_zero_point go together");
   ir::Attributes attributes = e.attributes();
   attributes.set("beta", attributes.real("alpha", 1));
@@ -137,7 +137,7 @@ void lstm(Expansion& e) {
   for (const ValueId result : Expansion::of(e.builder(), plain)) e.result({&e.builder(), result});
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kQuantizedExpansions[] = {
     expanded(Op::MsQuantizeLinear, same_as<Op::QuantizeLinear>),
     expanded(Op::MsDequantizeLinear, same_as<Op::DequantizeLinear>),
     expanded(Op::MsQLinearSigmoid, unary<Op::Sigmoid>),
@@ -150,7 +150,7 @@ constexpr Definition kExpansions[] = {
     expanded(Op::MsQLinearSoftmax, softmax),
     expanded(Op::MsQLinearWhere, select),
     expanded(Op::MsQLinearConcat, join),
-    expanded(Op::MsQGemm, gemm),
+    expanded(Op::MsQGemm, quantized_gemm),
     expanded(Op::MsMatMulIntegerToFloat, matmul_to_float),
     expanded(Op::MsDynamicQuantizeMatMul, matmul_per_call),
     expanded(Op::MsDynamicQuantizeLSTM, lstm),
@@ -167,6 +167,6 @@ Term integer_product(const Quantized& a, const Quantized& b) {
   return (sums.cast(wide) * unit).cast(dtype);
 }
 
-std::span<const Definition> quantized_expansions() { return kExpansions; }
+std::span<const Definition> quantized_expansions() { return kQuantizedExpansions; }
 
 }  // namespace narrowcast::ops::microsoft

@@ -80,7 +80,7 @@ void cast(Expansion& e) {
   e.result(x.apply(Op::Cast, {}, {{"to", ir::number_of(to)}, {"saturate", 0}}));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kElementwiseExpansions[] = {
     expanded(Op::TosaABS, absolute),
     expanded(Op::TosaADD, add_or_subtract<Op::Add>),
     expanded(Op::TosaBITWISE_AND, as_core<Op::BitwiseAnd>),
@@ -118,6 +118,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> elementwise_expansions() { return kExpansions; }
+std::span<const Definition> elementwise_expansions() { return kElementwiseExpansions; }
 
 }  // namespace narrowcast::ops::tosa

@@ -95,7 +95,7 @@ void rescale(Expansion& e) {
   e.result((is_unsigned ? clamped(y, 0, high - low) : clamped(y, low, high)).cast(to));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kFixedPointExpansions[] = {
     expanded(Op::TosaARITHMETIC_RIGHT_SHIFT, shift<Op::TosaARITHMETIC_RIGHT_SHIFT>),
     expanded(Op::TosaLOGICAL_LEFT_SHIFT, shift<Op::TosaLOGICAL_LEFT_SHIFT>),
     expanded(Op::TosaLOGICAL_RIGHT_SHIFT, shift<Op::TosaLOGICAL_RIGHT_SHIFT>),
@@ -107,6 +107,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> fixed_point_expansions() { return kExpansions; }
+std::span<const Definition> fixed_point_expansions() { return kFixedPointExpansions; }
 
 }  // namespace narrowcast::ops::tosa

@@ -58,7 +58,7 @@ void scatter(Expansion& e) {
                .reshaped({shape[0], shape[1], shape[2]}));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kMovementExpansions[] = {
     expanded(Op::TosaCONCAT, concatenate, Role::kMovement),
     expanded(Op::TosaGATHER, gather, Role::kMovement),
     expanded(Op::TosaIDENTITY, as_core<Op::Identity>, Role::kMovement),
@@ -75,6 +75,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> movement_expansions() { return kExpansions; }
+std::span<const Definition> movement_expansions() { return kMovementExpansions; }
 
 }  // namespace narrowcast::ops::tosa

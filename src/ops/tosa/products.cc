@@ -110,7 +110,7 @@ void real_fourier(Expansion& e) {
   e.result(where(both(is_real(1).unsqueezed({1}), is_real(2)), x.scalar(0), part_of(spectrum, 1)));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kProductExpansions[] = {
     convolution<Op::TosaCONV2D>(convolve),
     convolution<Op::TosaCONV3D>(convolve),
     convolution<Op::TosaDEPTHWISE_CONV2D>(convolve),
@@ -122,6 +122,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> product_expansions() { return kExpansions; }
+std::span<const Definition> product_expansions() { return kProductExpansions; }
 
 }  // namespace narrowcast::ops::tosa

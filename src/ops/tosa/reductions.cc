@@ -84,7 +84,7 @@ void average_pool(Expansion& e) {
       clamped(uncentred(e, scaled(sums, multipliers, bits + 30, false), 2), low, high).cast(dtype));
 }
 
-constexpr Definition kExpansions[] = {
+constexpr Definition kReductionExpansions[] = {
     expanded(Op::TosaARGMAX, argmax),
     expanded(Op::TosaAVG_POOL2D, average_pool),
     expanded(Op::TosaMAX_POOL2D, max_pool),
@@ -98,6 +98,6 @@ constexpr Definition kExpansions[] = {
 
 }  // namespace
 
-std::span<const Definition> reduction_expansions() { return kExpansions; }
+std::span<const Definition> reduction_expansions() { return kReductionExpansions; }
 
 }  // namespace narrowcast::ops::tosa

@@ -60,10 +60,10 @@ void resize(Expansion& e) {
   e.result(x);
 }
 
-constexpr Definition kExpansions[] = {expanded(Op::TosaRESIZE, resize)};
+constexpr Definition kResizeExpansions[] = {expanded(Op::TosaRESIZE, resize)};
 
 }  // namespace
 
-std::span<const Definition> resize_expansions() { return kExpansions; }
+std::span<const Definition> resize_expansions() { return kResizeExpansions; }
 
 }  // namespace narrowcast::ops::tosa

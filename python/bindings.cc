@@ -128,6 +128,7 @@ void bind_data(nb::module_& module) {
   nb::class_<Feeding>(module, "Feeding")
       .def(nb::init<std::map<std::string, std::string>, std::map<std::string, double>>());
   nb::class_<Samples>(module, "Samples")
+      .def_static("is_picked", Samples::is_picked)
       .def_static(
           "open",
           [](const std::filesystem::path& path, const Model& model, const Feeding& feeding) {

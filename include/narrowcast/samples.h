@@ -36,6 +36,10 @@ class Samples {
 
   /// `count` of them, evenly spaced, and the others. Each keeps its number.
   std::pair<Samples, Samples> split(size_t count) const;
+  /// Whether `split(count)` of `total` samples puts the one at `index` in its first part.
+  static bool is_picked(size_t index, size_t count, size_t total) {
+    return count >= total || index * count % total < count;
+  }
 
   size_t size() const { return entries_.size(); }
   size_t number(size_t index) const { return entries_[index].number; }

@@ -39,11 +39,15 @@ def _warned(result: _Result) -> _Result:
 
 
 def _shards(
-    dataset: Dataset, carry: object, fixed: Mapping[str, float] | None, threads: int
+    dataset: Dataset,
+    model: _core.Model,
+    carry: object,
+    fixed: Mapping[str, float] | None,
+    threads: int,
 ) -> Shards:
     if carry:
         raise _core.Error("a stream cannot be shared out, as each of its samples follows the last")
-    return Shards(dataset, dict(fixed or {}), threads)
+    return Shards(dataset, model, dict(fixed or {}), threads)
 
 
 def convert(
@@ -71,8 +75,8 @@ def convert(
     patterns = [keep] if isinstance(keep, str) else list(keep)
     judging = to_judging(loaded, budget, metric, threads)
     if isinstance(samples, Dataset):
-        shards = _shards(samples, carry, fixed, threads)
-        data, more = shards.split(search_samples or _SEARCH_SAMPLES_OF_A_DATASET, loaded)
+        shards = _shards(samples, loaded, carry, fixed, threads)
+        data, more = shards.split(search_samples or _SEARCH_SAMPLES_OF_A_DATASET)
     else:
         data, more = to_samples(samples, loaded, carry, fixed), None
     request = to, goal, weights_only, patterns, search_samples or 0
@@ -98,7 +102,7 @@ def verify(
     candidate = original if narrowed is None else second.load()
     judging = to_judging(original, budget, metric, threads)
     if isinstance(samples, Dataset):
-        tally = _shards(samples, carry, fixed, threads).tally(first, second, metric)
+        tally = _shards(samples, original, carry, fixed, threads).tally(first, second, metric)
         return _warned(Verdict(tally.verdict(original, candidate, judging)))
     data = to_samples(samples, original, carry, fixed)
     return _warned(Verdict(_core.verify(original, candidate, data, judging)))
@@ -119,7 +123,7 @@ def explain(
     """Say where the error of `narrowed` comes from, or that of a plain `as_format` copy."""
     original = to_model(model)
     if isinstance(samples, Dataset):
-        data, _ = _shards(samples, carry, fixed, threads).split(sys.maxsize, original)
+        data, _ = _shards(samples, original, carry, fixed, threads).split(sys.maxsize)
     else:
         data = to_samples(samples, original, carry, fixed)
     subject: _core.Model | _core.Conversion | str

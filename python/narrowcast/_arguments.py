@@ -41,8 +41,7 @@ class CalibrationDataReader(Protocol):
 class Dataset(Protocol):
     """A Ray Dataset."""
 
-    def map_batches(self, fn: Any) -> Any: ...
-    def iter_rows(self) -> Iterable[Mapping[str, ArrayLike]]: ...
+    def to_numpy_refs(self) -> list[Any]: ...
 
 
 Path = str | os.PathLike[str]

@@ -1,9 +1,9 @@
 """Measuring on a Ray Dataset, each of whose rows is a sample. Ray schedules and retries shards."""
 
-import copy
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from narrowcast._parcel import Parcel
 
 # A shard compiles its models, which these many samples make up for.
 _SHARD_ROWS = 64
+# Submitted tasks for each that can run: enough to keep workers busy and an autoscaler growing.
+_BACKLOG = 2
 
 # A column for each input.
 Block = dict[str, Any]
@@ -38,8 +40,9 @@ def _rows(block: Block, first: int, numbers: list[int]) -> Rows:
     return {n: {name: _dense(column[n - first]) for name, column in block.items()} for n in numbers}
 
 
-def _samples(rows: Rows, model: _core.Model, fixed: dict[str, float]) -> _core.Samples:
-    inputs = port_names(model, "inputs")
+def _samples(
+    rows: Rows, model: _core.Model, inputs: list[str], fixed: dict[str, float]
+) -> _core.Samples:
     if len(inputs) == 1 and all(list(row) == ["data"] for row in rows.values()):
         rows = {number: {inputs[0]: row["data"]} for number, row in rows.items()}  # from_numpy's.
     samples = [to_sample(row, inputs) for row in rows.values()]
@@ -52,28 +55,59 @@ def _gather_shard(
     numbers: list[int],
     parcels: list[Parcel],
     gather: Gather,
+    inputs: list[str],
     fixed: dict[str, float],
 ) -> bytes | _core.Error:
     try:
         models = [parcel.load() for parcel in parcels]
-        return gather(models, _samples(_rows(block, first, numbers), models[0], fixed)).to_bytes()
+        samples = _samples(_rows(block, first, numbers), models[0], inputs, fixed)
+        return gather(models, samples).to_bytes()
     except _core.Error as error:
         return error  # Raised, it would be buried in Ray's own.
+
+
+def _blocks_in_order(dataset: Any) -> list[Any]:
+    options = dataset.context.execution_options  # The caller's own, which derived datasets share.
+    before, options.preserve_order = options.preserve_order, True
+    try:
+        return list(dataset.repartition(target_num_rows_per_block=_SHARD_ROWS).to_numpy_refs())
+    finally:
+        options.preserve_order = before
+
+
+def _starmap(function: Callable[..., Any], calls: Iterable[Any], threads: int = 1) -> Iterator[Any]:
+    """Runs each call as a task, and yields the results in order.
+
+    Few tasks are submitted ahead, so after an error or Ctrl-C the rest can be left to finish.
+    `ray.cancel` would abort this process if it met a task that was finishing (Ray 2.61).
+    """
+    import ray
+
+    # A task that asks for more than any node has would wait for ever.
+    largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+    cpus = min(threads, largest or threads)
+    task = ray.remote(num_cpus=cpus)(function)
+    pending: deque[Any] = deque()
+    for call in calls:
+        # The cluster may grow or shrink meanwhile.
+        while len(pending) >= _BACKLOG * max(1, ray.cluster_resources().get("CPU", 0) // cpus):
+            yield ray.get(pending.popleft())
+        pending.append(task.remote(*call))
+    yield from map(ray.get, pending)
 
 
 class Shards:
     """The rows of a dataset, kept in order by Ray, so that each pass sees the same."""
 
-    def __init__(self, dataset: Any, fixed: dict[str, float], threads: int) -> None:
-        import ray
-
-        shards = copy.deepcopy(dataset).repartition(target_num_rows_per_block=_SHARD_ROWS)
-        shards.context.execution_options.preserve_order = True
-        self._blocks = shards.to_numpy_refs()
-        lengths = ray.get(list(map(ray.remote(_length).remote, self._blocks)))
+    def __init__(
+        self, dataset: Any, model: _core.Model, fixed: dict[str, float], threads: int
+    ) -> None:
+        self._blocks = _blocks_in_order(dataset)
+        lengths = _starmap(_length, zip(self._blocks))
         self._starts = list(itertools.accumulate(lengths, initial=0))
         if self._starts[-1] == 0:
             raise _core.Error("there are no samples")
+        self._model, self._inputs = model, port_names(model, "inputs")
         self._fixed = fixed
         self._threads = threads or 1
 
@@ -88,15 +122,13 @@ class Shards:
         return functools.reduce(_core.Tally.merged, map(_core.Tally.from_bytes, parts))
 
     def split(
-        self, count: int, model: _core.Model
+        self, count: int
     ) -> tuple[_core.Samples, Callable[[_core.Model, list[int]], _core.Ranges] | None]:
         """Brings here the samples that `Samples::split` would pick. The others give ranges."""
-        import ray
-
         total, threads = self._starts[-1], self._threads
 
         def is_picked(number: int) -> bool:
-            return number * count % total < count
+            return _core.Samples.is_picked(number, count, total)
 
         def ranges(repaired: _core.Model, skipped: list[int]) -> _core.Ranges:
             def gather(models: list[_core.Model], samples: _core.Samples) -> _core.Ranges:
@@ -106,9 +138,10 @@ class Shards:
             parts = self._gather(lambda number: not is_picked(number), [Parcel(repaired)], gather)
             return functools.reduce(_core.Ranges.merged, map(_core.Ranges.from_bytes, parts))
 
-        picked = ray.get(list(itertools.starmap(ray.remote(_rows).remote, self._parts(is_picked))))
+        picked = _starmap(_rows, self._parts(is_picked))
         rows = {number: row for part in picked for number, row in part.items()}
-        return _samples(rows, model, self._fixed), ranges if count < total else None
+        samples = _samples(rows, self._model, self._inputs, self._fixed)
+        return samples, ranges if count < total else None
 
     def _parts(self, wanted: Callable[[int], bool]) -> Iterator[tuple[Any, int, list[int]]]:
         for block, (first, end) in zip(self._blocks, itertools.pairwise(self._starts), strict=True):
@@ -120,15 +153,9 @@ class Shards:
     ) -> Iterator[bytes]:
         import ray
 
-        shared = ray.put(models), ray.put(gather), self._fixed
-        task = ray.remote(num_cpus=self._threads)(_gather_shard)
-        pending = [task.remote(*part, *shared) for part in self._parts(wanted)]
-        try:
-            for result in map(ray.get, pending):
-                if isinstance(result, _core.Error):
-                    raise result
-                yield result
-        except BaseException:
-            for shard in pending:
-                ray.cancel(shard)
-            raise
+        shared = ray.put(models), ray.put(gather), self._inputs, self._fixed
+        calls = (part + shared for part in self._parts(wanted))
+        for result in _starmap(_gather_shard, calls, self._threads):
+            if isinstance(result, _core.Error):
+                raise result
+            yield result

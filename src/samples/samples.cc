@@ -122,7 +122,7 @@ std::pair<Samples, Samples> Samples::split(size_t count) const {
   if (is_stream()) fail("a stream cannot be split, as each of its samples follows from the last");
   std::pair<Samples, Samples> parts{{{}, inputs_, feeding_}, {{}, inputs_, feeding_}};
   for (size_t index = 0; index < size(); ++index) {
-    (index * count % size() < count ? parts.first : parts.second)
+    (is_picked(index, count, size()) ? parts.first : parts.second)
         .entries_.push_back(entries_[index]);
   }
   return parts;

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import pickle
+import signal
 
 import numpy as np
 import pyarrow
@@ -124,6 +125,36 @@ def test_a_bad_row_is_named():
     samples = [{"x": normal(2, 31 if i == 70 else 32)} for i in range(80)]
     with pytest.raises(narrowcast.Error, match="sample 70"):
         narrowcast.verify(MODEL, samples=dataset(samples))
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_stopped_job_leaves_few_shards_running(stop, tmp_path):
+    shards, caller = 20, os.getpid()
+    # The metric can tell each row's shard, as the model's output is its input.
+    model = build("y = Identity(x)", "float[1] x").SerializeToString()
+    rows = ray.data.from_numpy(np.repeat(np.arange(shards, dtype=np.float32), 64)[:, None])
+
+    def metric(got, _):
+        started = tmp_path / str(int(got["y"][0]))
+        if not started.exists():
+            started.touch()
+            if got["y"][0] == 1 and stop is KeyboardInterrupt:
+                os.kill(caller, signal.SIGINT)
+            elif got["y"][0] == 1:
+                raise stop
+        return 0
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    with pytest.raises(stop):
+        narrowcast.verify(model, samples=rows, metric=metric)
+    # This takes both processors, so what was left has ended. Nothing stops a later job.
+    assert narrowcast.verify(model, samples=rows, threads=2).error == 0
+    assert len(list(tmp_path.iterdir())) <= 5
+
+
+def test_more_threads_than_any_node_has():
+    got = narrowcast.verify(MODEL, samples=dataset(SAMPLES[:9]), threads=3)
+    assert_same_verdict(got, narrowcast.verify(MODEL, samples=SAMPLES[:9], threads=3))
 
 
 def test_a_stream_is_refused():

@@ -1,3 +1,4 @@
+#define MINIZ_NO_ZLIB_COMPATIBLE_NAMES  // zlib itself is used in this folder too.
 #include <miniz.h>
 
 #include <span>

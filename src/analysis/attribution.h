@@ -1,21 +1,28 @@
 #pragma once
 
-#include <span>
-#include <vector>
-
-#include "base/function_ref.h"
+#include "analysis/calibration.h"
+#include "analysis/loss.h"
+#include "narrowcast/findings.h"
+#include "narrowcast/progress.h"
 
 namespace narrowcast::analysis {
 
-/// Stands in for an infinite harm, so that harms can be added up and compared.
-inline constexpr double kWorstHarm = 1e6;
+/// One sample, as each of the two models takes it, with the original's results.
+struct TracedSample {
+  std::vector<Tensor> original_inputs;
+  std::vector<Tensor> narrowed_inputs;
+  std::vector<Tensor> reference;
+  /// In a stream, the narrowed model's errors by output, which include what earlier samples left in
+  /// its state. Empty otherwise, or if they are not finite.
+  std::vector<double> stream_errors;
+};
 
-/// Checks first-order `estimates` of the harm, in squared error, that each of some nodes does, and
-/// corrects them. `measure` gives the true harm of a group, by position. Errors from different
-/// nodes are close to independent, so their squares add up: a group is split only if it does far
-/// more harm than its estimates explain, and more than is `negligible`. Finding k such nodes among
-/// n takes about k log n measurements.
-void check_estimates(std::span<double> estimates, double negligible,
-                     FunctionRef<double(size_t first, size_t count)> measure);
+/// Shares a narrowed model's loss in strict mode out among the original's nodes, and names the
+/// causes. `ranges` is a calibration of the original. Returns a finding for each node with a float
+/// result, in running order.
+std::vector<NodeFinding> attribute_error(const ir::Module& original, const ir::Module& narrowed,
+                                         const Calibration& ranges,
+                                         std::span<const TracedSample> samples, const Loss& loss,
+                                         ThreadPool& pool, const Progress& progress);
 
 }  // namespace narrowcast::analysis

@@ -12,6 +12,8 @@
 #include "formats/elements.h"
 #include "ops/registry.h"
 #include "rewrite/index_arithmetic.h"
+#include "tensor/reader.h"
+#include "tensor/views.h"
 
 namespace narrowcast::analysis {
 namespace {
@@ -26,15 +28,10 @@ constexpr double kSmallestNormal = 0x1p-14;  // fp16's.
 // in 50.
 constexpr double kShrinkage = 16;
 
-std::vector<double> joined(const Values& values, ValueId id) {
-  std::vector<double> all;
-  const auto found = values.find(id);
-  if (found == values.end()) return all;
-  for (const Tensor& tensor : found->second) {
-    const std::vector<double> part = tensor.to_vector<double>();
-    all.insert(all.end(), part.begin(), part.end());
-  }
-  return all;
+void append_elements(std::vector<double>& all, const Tensor& tensor) {
+  if (!tensor) return;
+  all.resize(all.size() + tensor.size());
+  Reader(tensor).read_into(0, tensor.size(), DType::kF64, all.data() + all.size() - tensor.size());
 }
 
 // The finite element of the largest magnitude.
@@ -58,8 +55,8 @@ bool is_subnormal(const std::vector<double>& values) {
 
 double error_between(const std::vector<double>& got, const std::vector<double>& reference) {
   ErrorMeter meter;
-  meter.add(Tensor::of({std::ssize(got), 1}, got),
-            Tensor::of({std::ssize(reference), 1}, reference));
+  meter.add(Tensor::borrow(DType::kF64, {std::ssize(got), 1}, got.data()),
+            Tensor::borrow(DType::kF64, {std::ssize(reference), 1}, reference.data()));
   return meter.error();
 }
 
@@ -76,14 +73,13 @@ std::string readable(double number) {
                      fmt::group_digits(std::llround(std::abs(number))));
 }
 
-Diagnosis::Diagnosis(const ir::Module& original, const Trace& trace, const Values& isolated,
-                     const Calibration& ranges)
+Diagnosis::Diagnosis(const ir::Module& original, Trace& trace, const Calibration& ranges)
     : module_(original),
       trace_(trace),
-      isolated_(isolated),
       ranges_(ranges),
       readers_(original.values.size()),
-      index_arithmetic_(find_index_arithmetic(original)) {
+      index_arithmetic_(find_index_arithmetic(original)),
+      summaries_(original.values.size()) {
   ir::for_each_node(original.graph, [&](const ir::Node& node) {
     for (const ValueId input : node.inputs) {
       if (input != kAbsent) readers_[input].push_back(&node);
@@ -91,21 +87,59 @@ Diagnosis::Diagnosis(const ir::Module& original, const Trace& trace, const Value
   });
 }
 
-std::vector<double> Diagnosis::elements(ValueId id) const {
-  const Tensor* constant = module_.constant(id);
-  return constant ? constant->to_vector<double>() : joined(trace_.values(), id);
+void Diagnosis::note_local_result(ValueId id, const Tensor& local, const Tensor& reference) {
+  constexpr int64_t kBlock = 512;
+  const Dims order = memory_order(reference);
+  const std::array readers{Reader(permuted(local, order)), Reader(permuted(reference, order))};
+  double scratch[2][kBlock];
+  Summary summary = summaries_[id];
+  for (int64_t first = 0; first < local.size(); first += kBlock) {
+    const int64_t count = std::min(kBlock, local.size() - first);
+    const double* got = readers[0].read(first, count, scratch[0]);
+    const double* expected = readers[1].read(first, count, scratch[1]);
+    for (int64_t i = 0; i < count; ++i) {
+      if (!std::isfinite(expected[i])) continue;
+      summary.overflows |= !std::isfinite(got[i]);
+      summary.peak = std::max(summary.peak, std::abs(expected[i]));
+      summary.difference_squares += (got[i] - expected[i]) * (got[i] - expected[i]);
+      summary.reference_squares += expected[i] * expected[i];
+    }
+  }
+  summaries_[id] = summary;
 }
 
-std::vector<double> Diagnosis::own_elements(ValueId id) const { return joined(isolated_, id); }
+std::vector<size_t> Diagnosis::occurrences_of(ValueId id) const {
+  constexpr size_t kMostElements = 1 << 20;
+  const auto all = trace_.tape().occurrences(id);
+  size_t elements = 0;
+  for (const auto& occurrence : all) elements += occurrence.view.tensor.size();
+  const size_t stride = 1 + (elements / kMostElements);
+  std::vector<size_t> chosen;
+  for (size_t i = (all.size() - 1) % stride; i < all.size(); i += stride) chosen.push_back(i);
+  return chosen;
+}
+
+std::vector<double> Diagnosis::elements(ValueId id) const {
+  if (const Tensor* constant = module_.constant(id)) return constant->to_vector<double>();
+  std::vector<double> all;
+  for (const size_t occurrence : occurrences_of(id))
+    append_elements(all, trace_.reference(id, occurrence));
+  return all;
+}
+
+std::vector<double> Diagnosis::local_elements(ValueId id) const {
+  std::vector<double> all;
+  for (const size_t occurrence : occurrences_of(id))
+    append_elements(all, trace_.local_result(0, id, occurrence));
+  return all;
+}
 
 bool Diagnosis::is_out_of_range(ValueId id) const {
-  const std::vector<double> own = own_elements(id);
-  const std::vector<double> reference = elements(id);
-  if (own.size() != reference.size()) return false;
-  for (size_t i = 0; i < own.size(); ++i) {
-    if (!std::isfinite(own[i]) && std::isfinite(reference[i])) return true;
-  }
-  return is_subnormal(reference) && error_between(own, reference) > 0.01;
+  constexpr double kLargeError = 0.01;
+  const Summary& summary = summaries_[id];
+  return summary.overflows ||
+         (summary.peak > 0 && summary.peak < kSmallestNormal &&
+          summary.difference_squares > kLargeError * kLargeError * summary.reference_squares);
 }
 
 std::pair<Cause, std::string> Diagnosis::cause_of(const ir::Node& node,
@@ -123,7 +157,7 @@ std::pair<Cause, std::string> Diagnosis::cause_of(const ir::Node& node,
   if (!finding) finding = cancellation(node);
   if (finding) return *finding;
   const std::vector<double> reference = elements(key_of(node));
-  const double error = error_between(own_elements(key_of(node)), reference);
+  const double error = error_between(local_elements(key_of(node)), reference);
   return {Cause::kRounding,
           fmt::format("rounding to {} changes its result, which reaches {}, by {}%",
                       counterpart.format, readable(extreme_of(reference)), readable(100 * error))};
@@ -133,7 +167,8 @@ Diagnosis::Finding Diagnosis::overflow(const ir::Node& node, DType half) const {
   const double limit = limits_of(half).highest;
   const auto beyond = [&](ValueId id, std::string_view subject) -> Finding {
     const double here = is_float(module_.dtype(id)) ? extreme_of(elements(id)) : 0;
-    if (std::abs(here) <= limit) return std::nullopt;
+    if (id == kAbsent || std::max(std::abs(here), summaries_[id].peak) <= limit)
+      return std::nullopt;
     const double extreme = extreme_of(std::vector{here, ranges_[id].low, ranges_[id].high});
     return {{Cause::kOverflow, fmt::format("{} {}; {} ends at {}", subject, readable(extreme),
                                            format_name(half), readable(limit))}};
@@ -150,7 +185,7 @@ Diagnosis::Finding Diagnosis::overflow(const ir::Node& node, DType half) const {
 }
 
 Diagnosis::Finding Diagnosis::underflow(const ir::Node& node, DType half, bool nonlinear) const {
-  const std::vector<double> own = own_elements(key_of(node));
+  const std::vector<double> own = local_elements(key_of(node));
   const std::vector<double> reference = elements(key_of(node));
   if (half != DType::kF16 || own.size() != reference.size()) return std::nullopt;
   double smallest = INFINITY;
@@ -235,12 +270,12 @@ Diagnosis::Finding Diagnosis::cancellation(const ir::Node& node) const {
 }
 
 Diagnosis::Finding Diagnosis::cancellation_in(const ir::Node& sum, ValueId operand) const {
-  const auto operands = trace_.values().find(operand);
-  const auto results = trace_.values().find(sum.output());
-  if (operands == trace_.values().end() || results == trace_.values().end()) return std::nullopt;
-  const Tensor& result = results->second[0];
-  const std::vector<double> a =
-      broadcast_to(operands->second[0], result.shape()).to_vector<double>();
+  const reference::Tape& tape = trace_.tape();
+  if (tape.occurrences(operand).empty() || tape.occurrences(sum.output()).empty())
+    return std::nullopt;
+  const Tensor first_operand = trace_.reference(operand, 0);
+  const Tensor result = trace_.reference(sum.output(), 0);
+  const std::vector<double> a = broadcast_to(first_operand, result.shape()).to_vector<double>();
   const std::vector<double> y = result.to_vector<double>();
   std::vector<std::pair<double, double>> cancelled;
   for (size_t i = 0; i < y.size(); ++i) {
@@ -248,8 +283,9 @@ Diagnosis::Finding Diagnosis::cancellation_in(const ir::Node& sum, ValueId opera
       cancelled.emplace_back(std::abs(y[i]), std::abs(a[i]));
   }
   if (cancelled.empty() || 5 * cancelled.size() < y.size()) return std::nullopt;
-  std::ranges::sort(cancelled);
-  const auto [left, from] = cancelled[cancelled.size() / 2];
+  const auto median = cancelled.begin() + (std::ssize(cancelled) / 2);
+  std::ranges::nth_element(cancelled, median);
+  const auto [left, from] = *median;
   return {
       {Cause::kCancellation,
        fmt::format("its rounding is magnified at {}, where values near {} cancel to {}",
@@ -321,10 +357,12 @@ Diagnosis::Finding Diagnosis::lone_extremes(const ir::Node& node,
 
 Diagnosis::Finding Diagnosis::uneven_channels(const ir::Node& node) const {
   constexpr double kSpread = 8;
-  const auto found = trace_.values().find(node.inputs[0]);
-  if (found == trace_.values().end() || found->second[0].rank() == 0) return std::nullopt;
   ChannelRanges ranges;
-  for (const Tensor& input : found->second) ranges.add(input, node.op == Op::Conv ? 1 : -1);
+  for (const size_t occurrence : occurrences_of(node.inputs[0])) {
+    const Tensor input = trace_.reference(node.inputs[0], occurrence);
+    if (input.rank() == 0) return std::nullopt;
+    ranges.add(input, node.op == Op::Conv ? 1 : -1);
+  }
   std::vector<double> peaks = ranges.peaks;
   std::erase(peaks, 0);
   if (peaks.size() < 2) return std::nullopt;

@@ -2,6 +2,7 @@
 
 #include "analysis/calibration.h"
 #include "analysis/counterparts.h"
+#include "analysis/trace.h"
 #include "narrowcast/findings.h"
 
 namespace narrowcast::analysis {
@@ -12,24 +13,36 @@ std::string readable(double number);
 /// Names the causes of the errors that nodes make in one sample.
 class Diagnosis {
  public:
-  /// All must outlive it. `isolated` holds each node's own result in the sample of `trace`, and
-  /// `ranges` cover all samples.
-  Diagnosis(const ir::Module& original, const Trace& trace, const Values& isolated,
-            const Calibration& ranges);
+  /// All must outlive it. `trace` has one narrowed module, and `ranges` cover all samples.
+  Diagnosis(const ir::Module& original, Trace& trace, const Calibration& ranges);
 
-  /// `nonlinear` says that the node does far more harm than the size of its error explains.
+  /// Must be shown each node's local results before anything is asked.
+  void note_local_result(ir::ValueId id, const Tensor& local, const Tensor& reference);
+
+  /// `nonlinear` says that the node's sensitivity is far above its first-order estimate.
   std::pair<Cause, std::string> cause_of(const ir::Node& node, const Counterpart& counterpart,
                                          bool nonlinear) const;
 
-  /// True if the node's own result has overflowed, or has mostly underflowed.
+  /// True if the node's local result has overflowed, or has mostly underflowed.
   bool is_out_of_range(ir::ValueId id) const;
 
  private:
   using Finding = std::optional<std::pair<Cause, std::string>>;
 
-  /// All the elements of a constant, or of a value over all of its occurrences.
+  /// Over all of a value's occurrences.
+  struct Summary {
+    /// The reference's largest finite magnitude.
+    double peak = 0;
+    double difference_squares = 0;
+    double reference_squares = 0;
+    bool overflows = false;
+  };
+
+  /// All, unless a Loop has made too many to hold: then evenly spaced ones, up to the last.
+  std::vector<size_t> occurrences_of(ir::ValueId id) const;
+  /// The elements of a constant, or of a value in those occurrences.
   std::vector<double> elements(ir::ValueId id) const;
-  std::vector<double> own_elements(ir::ValueId id) const;
+  std::vector<double> local_elements(ir::ValueId id) const;
   bool is_angle(ir::ValueId id, int most_moves) const;
 
   Finding overflow(const ir::Node& node, DType half) const;
@@ -43,11 +56,11 @@ class Diagnosis {
   Finding uneven_channels(const ir::Node& node) const;
 
   const ir::Module& module_;
-  const Trace& trace_;
-  const Values& isolated_;
+  Trace& trace_;
   const Calibration& ranges_;
   std::vector<std::vector<const ir::Node*>> readers_;
   std::vector<bool> index_arithmetic_;
+  std::vector<Summary> summaries_;
 };
 
 }  // namespace narrowcast::analysis

@@ -141,6 +141,7 @@ class FunctionLoss final : public Loss {
  public:
   explicit FunctionLoss(Metric function) : function_(std::move(function)) {}
   std::string_view name() const override { return "a function"; }
+  const Loss& for_ranking() const override { return l2_; }
 
  private:
   void add(Outputs got, Outputs reference, LossSums& sums) const override {
@@ -152,6 +153,7 @@ class FunctionLoss final : public Loss {
   }
 
   Metric function_;
+  L2Loss l2_;
 };
 
 // What parse_metric returns: a Metric from which the loss can be got back.

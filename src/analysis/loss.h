@@ -46,6 +46,8 @@ class Loss {
   virtual std::string_view name() const = 0;
   /// True if the surrogate is the square of error(), so that sensitivities predict the error.
   virtual bool is_predicted() const { return false; }
+  /// A loss with the same surrogate, whose measure() may be cheaper.
+  virtual const Loss& for_ranking() const { return *this; }
 
   /// Of one sample.
   LossSums measure(Outputs got, Outputs reference) const;

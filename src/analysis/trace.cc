@@ -1,28 +1,17 @@
 #include "analysis/trace.h"
 
-#include <cmath>
 #include <numeric>
 #include <set>
+#include <unordered_map>
 
-#include "analysis/error_meter.h"
 #include "narrowcast/error.h"
 #include "reference/map.h"
-#include "tensor/reader.h"
+#include "reference/reference.h"
 
 namespace narrowcast::analysis {
 namespace {
 
 using ir::ValueId;
-
-// Occurrence `index` of `id`, if there is one of the shape of `like`.
-const Tensor* find_alike(const Values& values, ValueId id, size_t index, const Tensor& like) {
-  const auto found = values.find(id);
-  if (found == values.end() || index >= found->second.size()) return nullptr;
-  const Tensor& tensor = found->second[index];
-  return tensor.shape() == like.shape() && is_float(tensor.dtype()) == is_float(like.dtype())
-             ? &tensor
-             : nullptr;
-}
 
 template <class Function>
 class ValueWatcher final : public runtime::Observer {
@@ -34,100 +23,124 @@ class ValueWatcher final : public runtime::Observer {
   Function function_;
 };
 
-// The sum of adjoint * (got - reference), over the elements where that is finite.
-double response(const Tensor& adjoint, const Tensor& got, const Tensor& reference) {
-  constexpr int64_t kBlock = 512;
-  const std::array readers{Reader(adjoint), Reader(got), Reader(reference)};
-  double scratch[3][kBlock];
-  double sum = 0;
-  for (int64_t first = 0; first < got.size(); first += kBlock) {
-    const int64_t count = std::min(kBlock, got.size() - first);
-    const double* g = readers[0].read(first, count, scratch[0]);
-    const double* a = readers[1].read(first, count, scratch[1]);
-    const double* b = readers[2].read(first, count, scratch[2]);
-    for (int64_t i = 0; i < count; ++i) {
-      const double term = g[i] * (a[i] - b[i]);
-      if (std::isfinite(term)) sum += term;
-    }
-  }
-  return sum;
+// True if `step`, or a block inside it, sets a value for which `is_wanted` holds.
+bool sets_any(const runtime::Step& step, FunctionRef<bool(ValueId)> is_wanted) {
+  return std::ranges::any_of(step.node.outputs, is_wanted) ||
+         std::ranges::any_of(step.bodies, [&](const runtime::Block& body) {
+           return std::ranges::any_of(body.inputs, is_wanted) ||
+                  std::ranges::any_of(
+                      body.steps, [&](const auto& inner) { return sets_any(inner, is_wanted); });
+         });
+}
+
+// A node's local result, plus the error that has come to it from upstream.
+double with_local_error(double now, double reference, double local) {
+  if (now == reference) return local;
+  // A value that underflowed upstream stays zero.
+  return local == reference || now == 0 ? now : local + (now - reference);
 }
 
 }  // namespace
 
-void Trace::Recorder::on_value(ValueId id, Tensor& tensor) {
-  if (std::cmp_less(id, count)) values[id].push_back(tensor);
+TracedModules::TracedModules(const ir::Module& original)
+    : precise_(reference::compile(original, Rounding::kNone)),
+      value_count_(original.values.size()) {}
+
+void TracedModules::add(ir::Module narrowed, ir::ValueIds ranked) {
+  Pairing same_ids(value_count_);
+  std::iota(same_ids.begin(), same_ids.end(), 0);
+  add(std::move(narrowed), std::move(ranked), std::move(same_ids), Rounding::kEveryNode);
 }
 
-// NOLINTNEXTLINE(*-random-generator-seed): the same probes make a conversion repeatable.
-Trace::Trace(const runtime::Program& precise, size_t user_values, std::vector<Tensor> inputs,
-             ThreadPool& pool)
-    : precise_(precise), inputs_(std::move(inputs)), pool_(pool), recorder_(user_values) {
-  precise.run(inputs_, pool, &recorder_);
+void TracedModules::add(ir::Module narrowed, ir::ValueIds ranked, Pairing pairing,
+                        Rounding rounding) {
+  narrowed_.push_back(
+      {reference::compile(std::move(narrowed), rounding), std::move(pairing), std::move(ranked)});
 }
 
-Values Trace::run(const runtime::Program& narrowed, const Pairing& pairing,
-                  std::span<const Tensor> inputs, bool isolated) const {
-  Values seen;
-  ValueWatcher watcher([&](ValueId id, Tensor& tensor) {
+Trace::Trace(const TracedModules& modules, std::vector<Tensor> inputs,
+             std::vector<Tensor> narrowed_inputs, ThreadPool& pool, reference::SegmentLimits limits)
+    : modules_(modules),
+      inputs_(std::move(inputs)),
+      narrowed_inputs_(std::move(narrowed_inputs)),
+      tape_(modules.precise(), modules.value_count(), inputs_, pool, limits) {
+  for (const TracedModules::Narrowed& narrowed : modules.narrowed())
+    isolated_.emplace_back(*narrowed.strict, narrowed.pairing, narrowed_inputs_, tape_);
+}
+
+void Trace::focus_on(ValueId id, size_t occurrence) {
+  tape_.focus(tape_.segment_of(tape_.occurrences(id)[occurrence].entry));
+}
+
+Tensor Trace::reference(ValueId id, size_t occurrence) {
+  focus_on(id, occurrence);
+  return tape_.load(tape_.occurrences(id)[occurrence].view);
+}
+
+Tensor Trace::local_result(size_t narrowed, ValueId id, size_t occurrence) {
+  focus_on(id, occurrence);
+  return isolated_[narrowed].local_result(id, occurrence);
+}
+
+void Trace::compare(size_t narrowed,
+                    FunctionRef<void(ValueId, const Tensor&, const Tensor&)> visit) {
+  const auto& [strict, pairing, ranked] = modules_.narrowed()[narrowed];
+  std::vector<size_t> seen(modules_.value_count());
+  ValueWatcher watcher([&, &pairing = pairing](ValueId id, const Tensor& tensor) {
     if (std::cmp_greater_equal(id, pairing.size()) || pairing[id] == ir::kAbsent) return;
-    std::vector<Tensor>& own = seen[pairing[id]];
-    const Tensor* reference = find_alike(values(), pairing[id], own.size(), tensor);
-    own.push_back(tensor);
-    if (isolated && reference) tensor = reference->contiguous(tensor.dtype());
+    const size_t occurrence = seen[pairing[id]]++;
+    if (occurrence >= tape_.occurrences(pairing[id]).size()) return;
+    if (const Tensor expected = reference(pairing[id], occurrence))
+      visit(pairing[id], tensor, expected);
   });
   try {
-    narrowed.run(inputs, pool_, &watcher);
+    strict->resume(0, strict->constants(), narrowed_inputs_, tape_.pool(), watcher);
   } catch (const Error&) {
-    return seen;
+    return;
   }
-  return seen;
 }
 
-std::vector<std::vector<double>> Trace::estimate(std::span<const Values> isolated,
-                                                 FunctionRef<std::vector<Tensor>()> seeds,
-                                                 int probes) {
-  std::vector harms(isolated.size(), std::vector<double>(recorder_.count));
-  ir::ValueIds ids;
-  for (const auto& [id, tensors] : values()) ids.push_back(id);
-  for (int probe = 0; probe < probes; ++probe) {
-    recorder_.propagate(seeds(), pool_);
-    pool_.run(std::ssize(ids), 1000, [&](int64_t task, int) {
-      const ValueId id = ids[task];
-      const std::vector<Tensor>& references = values().at(id);
-      for (size_t variant = 0; variant < isolated.size(); ++variant) {
-        double total = 0;
-        for (size_t i = 0; i < references.size(); ++i) {
-          const Tensor* got = find_alike(isolated[variant], id, i, references[i]);
-          const Tensor adjoint = got ? recorder_.adjoint_of(references[i]) : Tensor{};
-          if (adjoint) total += response(adjoint, *got, references[i]);
-        }
-        harms[variant][id] += total * total / probes;
-      }
-    });
+// Sets the values that are alive before a step of the main block. False if the tape lacks one.
+bool Trace::load_values_before(size_t step, std::vector<Tensor>& values) {
+  std::set<ValueId> alive;
+  for (const runtime::Step& earlier : std::span(modules_.precise().main().steps).first(step)) {
+    alive.insert(earlier.node.outputs.begin(), earlier.node.outputs.end());
+    for (const ValueId id : earlier.released) alive.erase(id);
   }
-  return harms;
+  alive.erase(ir::kAbsent);
+  const auto view_of = [this](ValueId id) -> auto& { return tape_.occurrences(id)[0].view; };
+  if (!std::ranges::all_of(alive, [&](ValueId id) { return bool{view_of(id).tensor}; }))
+    return false;
+  for (const ValueId id : alive) values[id] = tape_.load(view_of(id));
+  return true;
 }
 
-std::vector<Tensor> Trace::replay(const Values& isolated, std::span<const ValueId> chosen) const {
-  std::map<ValueId, size_t> occurrences;
-  for (const ValueId id : chosen) occurrences[id] = 0;
+std::vector<Tensor> Trace::replay(size_t narrowed, std::span<const ValueId> chosen) {
+  const runtime::InterpretedProgram& precise = modules_.precise();
+  std::unordered_map<ValueId, size_t> seen;
+  for (const ValueId id : chosen) seen[id] = 0;
+  const auto is_chosen = [&](ValueId id) { return seen.contains(id); };
+  const std::vector<runtime::Step>& steps = precise.main().steps;
+  const auto first =
+      std::ranges::find_if(steps, [&](const auto& step) { return sets_any(step, is_chosen); });
+  if (first == steps.end()) return tape_.outputs();
+  if (!tape_.occurrences(first->node.output()).empty()) focus_on(first->node.output(), 0);
+  std::vector<Tensor> values = precise.constants();
+  size_t start = first - steps.begin();
+  if (!load_values_before(start, values)) start = 0;
+
   ValueWatcher watcher([&](ValueId id, Tensor& tensor) {
-    const auto found = occurrences.find(id);
-    if (found == occurrences.end()) return;
-    const Tensor* own = find_alike(isolated, id, found->second, tensor);
-    const Tensor* reference = find_alike(values(), id, found->second++, tensor);
-    if (!own || !reference) return;
-    // The node's own result, plus whatever has come from upstream.
+    const auto found = seen.find(id);
+    if (found == seen.end() || found->second == tape_.occurrences(id).size()) return;
+    const size_t occurrence = found->second++;
+    const Tensor local = local_result(narrowed, id, occurrence);
+    if (!local || local.shape() != tensor.shape()) return;
+    const Tensor expected = reference(id, occurrence);
     tensor = reference::map_elements<double, 3>(
-        std::array<const Tensor*, 3>{&tensor, reference, own}, tensor.dtype(), pool_,
-        [](double now, double was, double alone) {
-          if (now == was) return alone;
-          // Rounding would not bring a zero from upstream back to life.
-          return alone == was || now == 0 ? now : alone + (now - was);
-        });
+        std::array<const Tensor*, 3>{&tensor, &expected, &local}, tensor.dtype(), tape_.pool(),
+        [](double now, double was, double own) { return with_local_error(now, was, own); });
   });
-  return precise_.run(inputs_, pool_, &watcher);
+  return precise.resume(start, std::move(values), inputs_, tape_.pool(), watcher);
 }
 
 }  // namespace narrowcast::analysis

@@ -1,59 +1,75 @@
 #pragma once
 
-#include <map>
-#include <random>
+#include "analysis/isolated_run.h"
+#include "rewrite/widen.h"
 
-#include "reference/tape.h"
-
-// What each node alone does to a model's outputs. Rank by adjoint, check by replay.
 namespace narrowcast::analysis {
 
-/// Tensors by the original's value ids. A value inside a Loop has one for each iteration.
-using Values = std::map<ir::ValueId, std::vector<Tensor>>;
-
-/// For each value of a narrowed module, the original's value that it stands for, or kAbsent.
-using Pairing = ir::ValueIds;
-
-/// One sample's run through the original in precise mode, with all its values.
-class Trace {
+/// An original and some narrowed versions of it, compiled for tracing.
+class TracedModules {
  public:
-  /// `precise` is compiled from a module of `user_values` values, and must outlive the trace.
-  Trace(const runtime::Program& precise, size_t user_values, std::vector<Tensor> inputs,
-        ThreadPool& pool);
-
-  const std::vector<Tensor>& inputs() const { return inputs_; }
-  const std::vector<Tensor>& outputs() const { return recorder_.results(); }
-  const Values& values() const { return recorder_.values; }
-
-  /// Runs `narrowed`, and returns its paired values. With `isolated`, each is then replaced by the
-  /// reference's, so that what is returned holds each node's own error and none from upstream.
-  /// If the run fails, the values up to there are returned.
-  Values run(const runtime::Program& narrowed, const Pairing& pairing,
-             std::span<const Tensor> inputs, bool isolated) const;
-
-  /// For each of `isolated` and each value id: the squared error that the value's own error would
-  /// cause in the outputs, each of which is multiplied by its entry in `weights`. The estimate is
-  /// of first order, leaves out elements that are not finite, and costs `probes` passes for all
-  /// values.
-  std::vector<std::vector<double>> estimate(std::span<const Values> isolated,
-                                            FunctionRef<std::vector<Tensor>()> seeds, int probes);
-
-  /// The outputs when just the values `chosen` have their own errors. Fails if that run does.
-  std::vector<Tensor> replay(const Values& isolated, std::span<const ir::ValueId> chosen) const;
-
- private:
-  struct Recorder final : reference::Tape {
-    explicit Recorder(size_t user_values) : Tape(user_values), count(user_values) {}
-    void on_value(ir::ValueId id, Tensor& tensor) override;
-
-    size_t count;
-    Values values;
+  struct Narrowed {
+    std::unique_ptr<runtime::InterpretedProgram> strict;
+    Pairing pairing;
+    /// The original's values whose errors are wanted.
+    ir::ValueIds ranked;
   };
 
-  const runtime::Program& precise_;
+  explicit TracedModules(const ir::Module& original);
+
+  /// Adds a module whose values keep the original's ids.
+  void add(ir::Module narrowed, ir::ValueIds ranked);
+  void add(ir::Module narrowed, ir::ValueIds ranked, Pairing pairing, Rounding rounding);
+
+  const runtime::InterpretedProgram& precise() const { return *precise_; }
+  size_t value_count() const { return value_count_; }
+  const std::vector<Narrowed>& narrowed() const { return narrowed_; }
+
+ private:
+  std::unique_ptr<runtime::InterpretedProgram> precise_;
+  size_t value_count_;
+  std::vector<Narrowed> narrowed_;
+};
+
+/// One sample's run through the original in precise mode, and what each node of each narrowed
+/// module makes of the same operands. Tensors are recomputed as they are asked for, which is
+/// quickest in the order of the run or against it.
+class Trace {
+ public:
+  /// `modules` must outlive it. The narrowed ones may take their inputs in other types.
+  Trace(const TracedModules& modules, std::vector<Tensor> inputs,
+        std::vector<Tensor> narrowed_inputs, ThreadPool& pool,
+        reference::SegmentLimits limits = {});
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+
+  const TracedModules& modules() const { return modules_; }
+  reference::Tape& tape() { return tape_; }
+  IsolatedRun& isolated(size_t narrowed) { return isolated_[narrowed]; }
+
+  /// An occurrence of one of the original's values, whose segment comes into focus.
+  Tensor reference(ir::ValueId id, size_t occurrence);
+  /// The same, with the error of its own node in a narrowed module, as IsolatedRun::local_result.
+  Tensor local_result(size_t narrowed, ir::ValueId id, size_t occurrence);
+
+  /// Runs a narrowed module as it is, and shows `visit` each paired result beside the reference's.
+  /// If the run fails, it has seen those before that.
+  void compare(size_t narrowed,
+               FunctionRef<void(ir::ValueId, const Tensor& got, const Tensor& reference)> visit);
+
+  /// The original's outputs when just the values `chosen` have their local errors. It starts at the
+  /// first of them, and fails if that run does.
+  std::vector<Tensor> replay(size_t narrowed, std::span<const ir::ValueId> chosen);
+
+ private:
+  void focus_on(ir::ValueId id, size_t occurrence);
+  bool load_values_before(size_t step, std::vector<Tensor>& values);
+
+  const TracedModules& modules_;
   std::vector<Tensor> inputs_;
-  ThreadPool& pool_;
-  Recorder recorder_;
+  std::vector<Tensor> narrowed_inputs_;
+  reference::Tape tape_;
+  std::deque<IsolatedRun> isolated_;
 };
 
 }  // namespace narrowcast::analysis

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/blame.h"
+#include "analysis/attribution.h"
 #include "api/shards.h"
 
 // What verify, explain and convert share.
@@ -17,7 +17,7 @@ Progress progress_of(const Judging& judging);
 struct Inquest {
   analysis::Calibration ranges;
   /// The few samples with the largest errors in strict mode.
-  std::vector<analysis::Evidence> worst;
+  std::vector<analysis::TracedSample> worst;
 };
 
 /// With an `inquest`, a run of `narrowed` that fails is an infinite error, and not bad input.

@@ -139,7 +139,7 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
                     totals.strict, &work};
   Contestant fast{backend_of(judging)->compile(narrowed.module()), adapter.links(links),
                   totals.fast};
-  std::multimap<double, analysis::Evidence, std::greater<>> worst;
+  std::multimap<double, analysis::TracedSample, std::greater<>> worst;
   for (size_t index = 0; index < samples.size(); ++index) {
     progress_of(judging)("verifying", index, samples.size());
     const std::vector<Tensor> sample = samples.load(index);
@@ -157,16 +157,16 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
             expanded_share(narrowed.module(), adapter.inputs(inputs), pool).value_or(-1);
       }
       if (!inquest) return;
-      analysis::Evidence evidence{inputs, adapter.inputs(inputs), expected};
+      analysis::TracedSample traced{inputs, adapter.inputs(inputs), expected};
       for (const analysis::ErrorMeter& output : error.outputs) {
         if (samples.is_stream() && std::isfinite(error.l2_error()))
-          evidence.stream_errors.push_back(output.error());
+          traced.stream_errors.push_back(output.error());
       }
-      worst.emplace(loss->surrogate(error), std::move(evidence));
+      worst.emplace(loss->surrogate(error), std::move(traced));
       if (worst.size() > kWorstKept) worst.erase(std::prev(worst.end()));
     });
   }
-  for (auto& [error, evidence] : worst) inquest->worst.push_back(std::move(evidence));
+  for (auto& [error, traced] : worst) inquest->worst.push_back(std::move(traced));
   totals.narrow_multiply_adds = work.narrow();
   totals.multiply_adds = work.all();
   return totals;

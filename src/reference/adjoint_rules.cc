@@ -13,13 +13,31 @@
 namespace narrowcast::reference {
 namespace {
 
-// The derivative of y = op(a, b) by one operand. A unary operator has b = a.
-using Partial = double (*)(double a, double b, double y);
+// The derivative of y = op(a, b) by one operand, from a function of (a, b, y). A unary operator has
+// b = a.
+struct Partial {
+  constexpr Partial() = default;
+  template <std::invocable<double, double, double> Slope>
+  constexpr Partial(Slope) : times_adjoint(multiply<Slope>) {}
+
+  // Where a derivative is not finite, as the square root's at zero, first order says nothing.
+  template <class Slope>
+  static void multiply(const void* const* blocks, void* results, int64_t count) {
+    const auto operand = [blocks](int index) { return static_cast<const double*>(blocks[index]); };
+    const auto [g, a, b, y] = std::array{operand(0), operand(1), operand(2), operand(3)};
+    for (int64_t i = 0; i < count; ++i) {
+      const double slope = Slope{}(a[i], b[i], y[i]);
+      static_cast<double*>(results)[i] = std::isfinite(slope) ? g[i] * slope : 0;
+    }
+  }
+
+  void (*times_adjoint)(const void* const* blocks, void* results, int64_t count) = nullptr;
+};
 
 struct Derivative {
   Op op;
   Partial by_first;
-  Partial by_second = nullptr;
+  Partial by_second = {};
 };
 
 constexpr Partial kOne = [](double, double, double) { return 1.0; };
@@ -63,13 +81,12 @@ constexpr Derivative kDerivatives[] = {
      [](double a, double, double y) { return y * std::log(a); }},
 };
 
-// Where a derivative is not finite, as the square root's at zero, first order says nothing.
 Tensor chain(Partial partial, std::array<const Tensor*, 3> operands, const Tensor& adjoint,
              ThreadPool& pool) {
-  if (partial == kOne) return adjoint;
-  const Tensor slope = map_elements<double, 3>(operands, DType::kF64, pool, partial);
-  return map_elements<double, 2>(std::array{&adjoint, &slope}, DType::kF64, pool,
-                                 [](double g, double s) { return std::isfinite(s) ? g * s : 0; });
+  if (!partial.times_adjoint) return {};
+  if (partial.times_adjoint == kOne.times_adjoint) return adjoint;
+  return map_blocks(std::array{&adjoint, operands[0], operands[1], operands[2]}, DType::kF64,
+                    DType::kF64, DType::kF64, pool, partial.times_adjoint);
 }
 
 Tensor of_reduction(const Call& call, const Tensor& adjoint) {
@@ -184,7 +201,6 @@ Tensor operand_adjoint(const Call& call, size_t index, const Tensor& adjoint) {
   if (const auto* rule = std::ranges::find(kDerivatives, op, &Derivative::op);
       rule != std::end(kDerivatives)) {
     const Partial partial = index == 0 ? rule->by_first : rule->by_second;
-    if (!partial) return {};
     return chain(partial, {call.inputs.front(), call.inputs.back(), call.outputs.data()}, adjoint,
                  call.pool);
   }

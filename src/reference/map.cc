@@ -7,7 +7,7 @@ namespace narrowcast::reference {
 
 Tensor map_blocks(std::span<const Tensor* const> operands, DType work, DType produced, DType dtype,
                   ThreadPool& pool, BlockFunction function) {
-  constexpr size_t kMostOperands = 3;
+  constexpr size_t kMostOperands = 4;
   constexpr int64_t kBlock = 512;
   const auto [shape, order] = common_layout(operands);
   Tensor result = empty_in_order(dtype, shape, order);

@@ -11,7 +11,7 @@ namespace narrowcast::reference {
 /// Computes `count` results from as many elements of each operand.
 using BlockFunction = FunctionRef<void(const void* const* operands, void* results, int64_t count)>;
 
-/// Applies `function` to up to three operands, broadcast together and converted to `work`. Its
+/// Applies `function` to up to four operands, broadcast together and converted to `work`. Its
 /// results, of type `produced`, are converted to `dtype` and laid out like the largest operand.
 Tensor map_blocks(std::span<const Tensor* const> operands, DType work, DType produced, DType dtype,
                   ThreadPool& pool, BlockFunction function);

@@ -5,7 +5,6 @@
 #include "rewrite/dead_code.h"
 #include "rewrite/expand.h"
 #include "rewrite/noise.h"
-#include "runtime/interpreted_program.h"
 #include "tensor/paging.h"
 
 namespace narrowcast::reference {
@@ -19,23 +18,6 @@ runtime::Kernel releasing_operands(runtime::Kernel kernel) {
       if (operand) release_pages(*operand);
     }
   };
-}
-
-std::unique_ptr<runtime::Program> compile(ir::Module& module, Rounding rounding) {
-  eliminate_dead_code(module);
-  // Analyses watch each result of the user's nodes, also one that nothing reads.
-  ir::ValueIds watched;
-  ir::for_each_node(module.graph, [&](const ir::Node& node) {
-    std::ranges::remove_copy(node.outputs, std::back_inserter(watched), ir::kAbsent);
-  });
-  widen(module, DType::kF64, rounding);
-  expand(module);
-  vary_noise_in_loops(module);
-  eliminate_dead_code_around(module, watched);
-  return std::make_unique<runtime::InterpretedProgram>(
-      module, [](const ir::Module&, const ir::Node& node) {
-        return releasing_operands(kernel_for(node.op));
-      });
 }
 
 class StrictBackend final : public runtime::Backend {
@@ -87,12 +69,36 @@ Tensor evaluate(ir::Op op, std::vector<const Tensor*> operands, ir::Attributes a
   return result;
 }
 
+std::vector<const Tensor*> pointers_to(const ir::Node& node, std::span<const Tensor> operands) {
+  std::vector<const Tensor*> pointers(operands.size());
+  for (size_t i = 0; i < operands.size(); ++i)
+    pointers[i] = node.inputs[i] == ir::kAbsent ? nullptr : &operands[i];
+  return pointers;
+}
+
+std::unique_ptr<runtime::InterpretedProgram> compile(ir::Module module, Rounding rounding) {
+  eliminate_dead_code(module);
+  // Analyses watch each result of the user's nodes, also one that nothing reads.
+  ir::ValueIds watched;
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    std::ranges::remove_copy(node.outputs, std::back_inserter(watched), ir::kAbsent);
+  });
+  widen(module, DType::kF64, rounding);
+  expand(module);
+  vary_noise_in_loops(module);
+  eliminate_dead_code_around(module, watched);
+  return std::make_unique<runtime::InterpretedProgram>(
+      module, [](const ir::Module&, const ir::Node& node) {
+        return releasing_operands(kernel_for(node.op));
+      });
+}
+
 std::unique_ptr<runtime::Program> compile_precise(ir::Module module) {
-  return compile(module, Rounding::kNone);
+  return compile(std::move(module), Rounding::kNone);
 }
 
 std::unique_ptr<runtime::Program> compile_strict(ir::Module module, Rounding rounding) {
-  return compile(module, rounding);
+  return compile(std::move(module), rounding);
 }
 
 const runtime::Backend& backend() {

@@ -4,6 +4,7 @@
 
 #include "rewrite/widen.h"
 #include "runtime/backend.h"
+#include "runtime/interpreted_program.h"
 
 // The oracle: plain kernels that compute floats in FP64 and integers in 64 bits. They share no
 // approximation with the fast ones.
@@ -15,6 +16,12 @@ runtime::Kernel kernel_for(ir::Op op);
 /// The first result of that kernel.
 Tensor evaluate(ir::Op op, std::vector<const Tensor*> operands, ir::Attributes attributes,
                 ThreadPool& pool);
+
+/// A Call's inputs, given a tensor for each of the node's operands.
+std::vector<const Tensor*> pointers_to(const ir::Node& node, std::span<const Tensor> operands);
+
+/// Computes in FP64, with the given rounding between nodes.
+std::unique_ptr<runtime::InterpretedProgram> compile(ir::Module module, Rounding rounding);
 
 /// Every float tensor in FP64, the outputs too. An observer sees the module's values by their ids.
 std::unique_ptr<runtime::Program> compile_precise(ir::Module module);

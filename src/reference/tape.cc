@@ -1,159 +1,245 @@
 #include "reference/tape.h"
 
+#include <unordered_map>
+
 #include "ops/registry.h"
-#include "reference/adjoint_rules.h"
+#include "reference/families.h"
 #include "reference/reference.h"
+#include "tensor/copy.h"
 #include "tensor/paging.h"
 #include "tensor/views.h"
 
 namespace narrowcast::reference {
 namespace {
 
-// Calls `visit(offset)` for each element of a layout, in row-major order.
-template <class Visit>
-void for_each_offset(const Shape& shape, const Dims& strides, const Visit& visit) {
-  if (shape.contains(0)) return;
-  const int64_t length = shape.empty() ? 1 : shape.back();
-  const int64_t step = shape.empty() ? 0 : strides.back();
-  const Shape outer = shape.slice(0, std::max<int64_t>(shape.size() - 1, 0));
-  Dims index = Dims::filled(outer.size(), 0);
-  do {
-    const int64_t start = offset_of(index, strides);
-    for (int64_t i = 0; i < length; ++i) visit(start + (i * step));
-  } while (advance(index, outer));
+// The tensors themselves, and the items of those that are sequences.
+std::vector<const Tensor*> flattened(std::span<const Tensor> tensors) {
+  std::vector<const Tensor*> flat;
+  for (const Tensor& tensor : tensors) {
+    for (const Tensor& item : is_sequence(tensor.dtype()) ? tensor.items() : std::span(&tensor, 1))
+      flat.push_back(&item);
+  }
+  return flat;
 }
 
-// The tensors that an operand holds: itself, or a sequence's items.
-std::span<const Tensor> tensors_in(const Tensor& operand) {
-  return is_sequence(operand.dtype()) ? operand.items() : std::span(&operand, 1);
+// Shapes, counters and conditions are cheaper to keep than to recompute.
+bool is_kept_as_it_is(const Tensor& tensor) {
+  constexpr int64_t kFewIntegers = 64;
+  return tensor.size() <= (is_float(tensor.dtype()) ? 0 : kFewIntegers);
 }
 
 }  // namespace
 
-bool Tape::tracks(const Tensor& operand) const {
-  return std::ranges::any_of(tensors_in(operand),
-                             [this](const Tensor& x) { return places_.contains(x.storage()); });
-}
+// Finds out which buffer each tensor lies in by the address of its storage. It holds none of them.
+class Tape::Recorder final : public runtime::Observer {
+ public:
+  Recorder(Tape& tape, size_t user_values) : tape_(tape), user_values_(user_values) {}
 
-void Tape::track(const Tensor& tensor) {
-  places_[tensor.storage()] = {tensor.data(), numbered_};
-  numbered_ += tensor.size();
-}
-
-void Tape::on_step(const runtime::Call& call, double) {
-  const Tensor& result = call.outputs[0];
-  if (!is_float(result.dtype()) || result.size() == 0 ||
-      !permuted(result, memory_order(result)).is_contiguous()) {
-    return;
+  void on_step(const runtime::Call& call, double) override {
+    add_entry(&call.node, call.inputs, call.outputs);
   }
-  bool wanted = std::cmp_less(call.node.output(), user_values_);
-  for (const Tensor* operand : call.inputs) {
-    if (!operand) continue;
-    for (const Tensor& tensor : tensors_in(*operand)) {
-      if (tensor.storage() == result.storage()) return;  // It is a view.
+
+  void on_stack(std::span<const Tensor> slices, const Tensor& stacked) override {
+    add_entry(nullptr, flattened(slices), {&stacked, 1});
+  }
+
+  void on_value(ir::ValueId id, Tensor& tensor) override {
+    const bool is_list = is_sequence(tensor.dtype());
+    // The interpreter makes counters of its own, perhaps where a buffer once lay.
+    if (!is_list && tensor.size() == 1 && is_kept_as_it_is(tensor)) places_.erase(tensor.storage());
+    std::vector<Occurrence>& occurrences = tape_.occurrences_[id];
+    if (std::cmp_greater_equal(id, user_values_) && !occurrences.empty()) return;
+    const auto last = static_cast<Index>(std::max<size_t>(tape_.entries_.size(), 1) - 1);
+    occurrences.push_back({is_list ? View{} : view_of(tensor), last});
+    note_read(occurrences.back().view, last);
+  }
+
+  View view_of(const Tensor& tensor) const {
+    if (is_sequence(tensor.dtype())) {
+      View list{Tensor::sequence(element_of(tensor.dtype()), {})};
+      for (const Tensor& item : tensor.items()) list.items.push_back(view_of(item));
+      return list;
     }
-    wanted |= tracks(*operand);
+    if (is_kept_as_it_is(tensor)) return {tensor.clone()};
+    const auto found = places_.find(tensor.storage());
+    if (found == places_.end()) return {tensor};
+    const auto [buffer, start] = found->second;
+    return {Tensor::borrow(tensor.dtype(), {}, nullptr).view(tensor.shape(), tensor.strides()),
+            buffer, (tensor.data() - start) / size_of(tensor.dtype())};
   }
-  // A user's node may end in a view of what its expansion computed.
-  wanted |= ops::definition(call.node.op).role == ops::Role::kProduct;
-  if (!wanted) return;
-  Entry& entry = entries_.emplace_back(&call.node, std::vector<Tensor>(), result);
-  for (const Tensor* operand : call.inputs) entry.operands.push_back(operand ? *operand : Tensor{});
-  track(result);
-}
 
-void Tape::on_stack(std::span<const Tensor> slices, const Tensor& stacked) {
-  if (!is_float(stacked.dtype()) || stacked.size() == 0) return;
-  track(stacked);
-  int64_t index = 0;
-  for (const Tensor& slice : slices) {
-    entries_.push_back({nullptr, {slice}, selected(stacked, 0, index++)});
+ private:
+  struct Place {
+    Index buffer;
+    const std::byte* start;
+  };
+
+  void note_read(const View& view, Index reader) {
+    if (view.buffer != kNoBuffer)
+      tape_.retentions_[tape_.buffers_[view.buffer].entry].last_reader = reader;
   }
+
+  // The positions of the results that are not views of the operands.
+  std::vector<size_t> find_new(std::span<const Tensor* const> operands,
+                               std::span<const Tensor* const> results) {
+    std::vector<const void*> old{nullptr};
+    for (const Tensor* operand : operands) {
+      if (!operand) continue;
+      for (const Tensor* tensor : flattened({operand, 1})) old.push_back(tensor->storage());
+    }
+    std::ranges::sort(old);
+    std::vector<size_t> positions;
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (std::ranges::binary_search(old, results[i]->storage())) continue;
+      places_.erase(results[i]->storage());
+      if (!is_kept_as_it_is(*results[i])) positions.push_back(i);
+    }
+    return positions;
+  }
+
+  void add_entry(const ir::Node* node, std::span<const Tensor* const> operands,
+                 std::span<const Tensor> outputs) {
+    const std::vector<const Tensor*> results = flattened(outputs);
+    const std::vector<size_t> positions = find_new(operands, results);
+    if (positions.empty()) return;
+    const auto index = static_cast<Index>(tape_.entries_.size());
+    Entry entry{.node = node, .first_buffer = static_cast<Index>(tape_.buffers_.size())};
+    // A user's node may end in a view of the product that its expansion computed.
+    bool wanted = !node || std::cmp_less(node->output(), user_values_) ||
+                  ops::definition(node->op).role == ops::Role::kProduct;
+    std::vector<Index> needs;
+    entry.operands.reserve(operands.size());
+    for (const Tensor* operand : operands) {
+      const View& view = entry.operands.emplace_back(operand ? view_of(*operand) : View{});
+      wanted |= tape_.is_tracked(view);
+      for (const View& read : view.tensors()) {
+        note_read(read, index);
+        if (read.buffer != kNoBuffer) needs.push_back(tape_.buffers_[read.buffer].entry);
+      }
+    }
+    Retention retention{.last_reader = index};
+    for (const size_t position : positions) {
+      const Tensor& result = *results[position];
+      const Place place{static_cast<Index>(tape_.buffers_.size()), result.data()};
+      const bool is_first = places_.emplace(result.storage(), place).second;
+      retention.is_dense &= is_first && permuted(result, memory_order(result)).is_contiguous();
+      retention.bytes += result.bytes();
+      if (is_first) tape_.buffers_.push_back({index, position, result.size(), false});
+    }
+    entry.buffer_count = static_cast<Index>(tape_.buffers_.size()) - entry.first_buffer;
+    entry.result = view_of(outputs[0]);
+    if (entry.result.buffer == entry.first_buffer) {
+      tape_.buffers_[entry.first_buffer].is_tracked =
+          wanted && retention.is_dense && is_float(outputs[0].dtype());
+    }
+    tape_.entries_.push_back(std::move(entry));
+    tape_.retentions_.push_back(retention);
+    tape_.add_step(std::move(needs));
+  }
+
+  Tape& tape_;
+  size_t user_values_;
+  std::unordered_map<const void*, Place> places_;
+};
+
+Tape::Tape(const runtime::InterpretedProgram& precise, size_t user_values,
+           std::span<const Tensor> inputs, ThreadPool& pool, SegmentLimits limits)
+    : pool_(pool), occurrences_(precise.types().size()) {
+  Recorder recorder(*this, user_values);
+  outputs_ = precise.resume(0, precise.constants(), inputs, pool, recorder);
+  for (const Tensor& output : outputs_) output_views_.push_back(recorder.view_of(output));
+  cut(limits);
 }
 
-void Tape::on_results(std::span<const Tensor> results) {
-  results_.assign(results.begin(), results.end());
+void Tape::cut(SegmentLimits limits) {
+  std::vector<StepSize> sizes;
+  sizes.reserve(entries_.size());
+  for (Index index = 0; index < std::ssize(entries_); ++index)
+    sizes.push_back({retentions_[index].bytes, needs(index), retentions_[index].last_reader});
+  starts_ = cut_into_segments(sizes, limits);
+  for (size_t segment = 0; segment < segment_count(); ++segment) {
+    int64_t bytes = 0;
+    for (auto [index, end] = entries_in(segment); index < end; ++index) bytes += sizes[index].bytes;
+    allowance_ = std::max(allowance_, bytes);
+  }
+  allowance_ = std::min(allowance_, limits.most);
 }
 
-int64_t Tape::number_of(const Tensor& tensor) const {
-  const Place& place = places_.at(tensor.storage());
-  return place.number + ((tensor.data() - place.start) / size_of(tensor.dtype()));
+std::span<const Tape::Occurrence> Tape::occurrences(ir::ValueId id) const {
+  return id == ir::kAbsent ? std::span<const Occurrence>() : occurrences_[id];
 }
 
-Tensor Tape::adjoint_of(const Tensor& tensor) const {
-  if (!places_.contains(tensor.storage())) return {};
-  return adjoints_.view(tensor.shape(), tensor.strides(), number_of(tensor));
+bool Tape::is_tracked(const View& view) const {
+  return std::ranges::any_of(view.tensors(), [this](const View& tensor) {
+    return tensor.buffer != kNoBuffer && buffers_[tensor.buffer].is_tracked;
+  });
 }
 
-void Tape::add_to(const Tensor& tensor, const Tensor& adjoint) const {
-  if (!adjoint || !tracks(tensor)) return;
-  const Dims order = memory_order(adjoint);
-  const Tensor addends = permuted(adjoint, order).contiguous();
-  const Tensor sums = permuted(broadcast_to(adjoint_of(tensor), adjoint.shape()), order);
-  const auto* addend = addends.data<double>();
-  auto* base = sums.mutable_data<double>();
-  for_each_offset(sums.shape(), sums.strides(), [&](int64_t offset) { base[offset] += *addend++; });
+size_t Tape::segment_of(Index entry) const {
+  return std::upper_bound(starts_.begin(), starts_.end() - 1, entry) - starts_.begin() - 1;
 }
 
-Tensor Tape::numbers_of(const Tensor& operand) const {
-  if (is_sequence(operand.dtype())) {
+void Tape::focus(size_t segment) {
+  if (std::exchange(focused_, segment) == segment) return;
+  for (const Index entry : std::exchange(kept_for_focus_, {})) drop(entry);
+  release_checkpoints();
+}
+
+void Tape::release_checkpoints() {
+  for (const Index entry : std::exchange(paged_in_, {}))
+    std::ranges::for_each(held(entry), release_pages);
+}
+
+Tensor Tape::load(const View& view) {
+  if (is_sequence(view.tensor.dtype())) {
     std::vector<Tensor> items;
-    for (const Tensor& item : operand.items()) items.push_back(numbers_of(item));
-    return Tensor::sequence(DType::kI64, std::move(items));
+    items.reserve(view.items.size());
+    for (const View& item : view.items) items.push_back(load(item));
+    return Tensor::sequence(element_of(view.tensor.dtype()), std::move(items));
   }
-  if (!tracks(operand)) return broadcast_to(Tensor::scalar(int64_t{0}), operand.shape());
-  const Tensor numbers = Tensor::empty(DType::kI64, operand.shape());
-  auto* number = numbers.mutable_data<int64_t>();
-  const int64_t first = number_of(operand);
-  for_each_offset(operand.shape(), operand.strides(),
-                  [&](int64_t offset) { *number++ = first + offset; });
-  return numbers;
+  if (view.buffer == kNoBuffer) return view.tensor;
+  const Index entry = buffers_[view.buffer].entry;
+  const Tensor storage = evaluate(entry, view.buffer - entries_[entry].first_buffer);
+  if (retentions_[entry].is_paged_out) paged_in_.insert(entry);
+  return view.of(storage);
 }
 
-// Runs the node on its operands' numbers, which shows where each element of its result came from.
-void Tape::propagate_movement(const Entry& entry, const Tensor& adjoint, ThreadPool& pool) const {
-  std::vector<Tensor> numbers = entry.operands;
-  std::vector<const Tensor*> operands;
-  for (Tensor& operand : numbers) {
-    operands.push_back(operand ? &operand : nullptr);
-    if (is_float(element_of(operand.dtype()))) operand = numbers_of(operand);
-  }
-  Tensor sources;
-  kernel_for(entry.node->op)({*entry.node, operands, {&sources, 1}, pool});
-  sources = sources.contiguous();
-  const Tensor addends = adjoint.contiguous();
-  for (int64_t i = 0; i < sources.size(); ++i) {
-    adjoints_.mutable_data<double>()[sources.data<int64_t>()[i]] += addends.data<double>()[i];
-  }
-}
-
-void Tape::propagate(Entry& entry, ThreadPool& pool) const {
-  if (std::ranges::none_of(entry.operands, [this](const Tensor& x) { return tracks(x); })) return;
-  const Tensor adjoint = adjoint_of(entry.result);
-  if (!entry.node) {
-    add_to(entry.operands[0], adjoint);
-    return;
-  }
-  const ops::Role role = ops::definition(entry.node->op).role;
-  if (role == ops::Role::kMovement || role == ops::Role::kControl) {
-    propagate_movement(entry, adjoint, pool);
-    return;
-  }
-  std::vector<const Tensor*> operands;
+std::vector<Tensor> Tape::compute(Index index) {
+  const size_t segment = segment_of(index);
+  if (std::exchange(last_computed_, segment) != segment) release_checkpoints();
+  const Entry& entry = entries_[index];
+  std::vector<Tensor> operands;
   operands.reserve(entry.operands.size());
-  for (const Tensor& operand : entry.operands) operands.push_back(operand ? &operand : nullptr);
-  const runtime::Call call{*entry.node, operands, {&entry.result, 1}, pool};
-  for (size_t i = 0; i < operands.size(); ++i) {
-    if (tracks(entry.operands[i])) add_to(entry.operands[i], operand_adjoint(call, i, adjoint));
+  for (const View& view : entry.operands) operands.push_back(load(view));
+  if (!entry.node) return {stacked(operands)};
+
+  std::vector<Tensor> outputs(entry.node->outputs.size());
+  entry_for(entry.node->op)
+      .kernel({*entry.node, pointers_to(*entry.node, operands), outputs, pool_});
+  for (const View& view : entry.operands) {
+    if (view.buffer == kNoBuffer) release_pages(view.tensor);
   }
-  std::ranges::for_each(entry.operands, release_pages);
+  const std::vector<const Tensor*> results = flattened(outputs);
+  std::vector<Tensor> storage;
+  for (const Buffer& buffer : std::span(buffers_).subspan(entry.first_buffer, entry.buffer_count))
+    storage.push_back(*results[buffer.position]);
+  return storage;
 }
 
-void Tape::propagate(std::span<const Tensor> seeds, ThreadPool& pool) {
-  if (!adjoints_) adjoints_ = Tensor::empty(DType::kF64, {numbered_});
-  std::fill_n(adjoints_.mutable_data<double>(), numbered_, 0);
-  for (size_t i = 0; i < seeds.size(); ++i) add_to(results_[i], seeds[i]);
-  for (size_t index = entries_.size(); index-- > 0;) propagate(entries_[index], pool);
+bool Tape::keep(Index entry, std::vector<Tensor>& results) {
+  Retention& retention = retentions_[entry];
+  const size_t segment = segment_of(entry);
+  if (retention.last_reader < entries_in(segment).second) {
+    if (segment == focused_) kept_for_focus_.push_back(entry);
+    return segment == focused_;
+  }
+  if (resident_checkpoint_bytes_ + retention.bytes <= allowance_ || !retention.is_dense) {
+    resident_checkpoint_bytes_ += retention.bytes;
+    return true;
+  }
+  for (Tensor& result : results) result = paged_out(result, kSmallestPagedBytes);
+  retention.is_paged_out = true;
+  return true;
 }
 
 }  // namespace narrowcast::reference

@@ -1,60 +1,136 @@
 #pragma once
 
-#include <unordered_map>
+#include <set>
 
-#include "runtime/program.h"
+#include "reference/lazy_steps.h"
+#include "reference/segments.h"
+#include "runtime/interpreted_program.h"
 
 namespace narrowcast::reference {
 
-/// Records a run in precise mode, and then carries adjoints back through it.
+/// One run in precise mode, any tensor of which can be had again, in bounded memory.
 ///
-/// Adjoints belong to storage, not to values: all tracked storage is numbered as one long vector,
-/// and a tensor's adjoint is the same view of that vector as the tensor is of its storage. So
-/// views, branches and loop-carried values need no rule at all.
-class Tape : public runtime::Observer {
+/// It lists the kernel calls that made new storage, so views, branches and loops leave no trace.
+/// The list is cut into segments. Results that a later segment reads are checkpoints, which are
+/// kept, in temporary files once they outweigh a segment. Other results are recomputed from those,
+/// and kept only while their segment is in focus.
+class Tape final : private LazySteps {
  public:
-  /// Tracks the results of the first `user_values` values, and whatever is computed from them.
-  explicit Tape(size_t user_values) : user_values_(user_values) {}
+  using LazySteps::Index;
+  static constexpr Index kNoBuffer = -1;
 
-  void on_step(const runtime::Call& call, double seconds) override;
-  void on_stack(std::span<const Tensor> slices, const Tensor& stacked) override;
-  void on_results(std::span<const Tensor> results) override;
+  /// Where a tensor of the run lies.
+  struct View {
+    /// In a buffer, only its type, shape and strides count. Otherwise this is the tensor itself: a
+    /// constant, an input, or a few integers.
+    Tensor tensor;
+    Index buffer = kNoBuffer;
+    int64_t offset = 0;
+    /// Of a sequence.
+    std::vector<View> items;
 
-  const std::vector<Tensor>& results() const { return results_; }
+    /// The same view of `storage`, which is laid out like the buffer.
+    Tensor of(const Tensor& storage) const {
+      return storage.view(tensor.shape(), tensor.strides(), offset);
+    }
+    /// Itself, or a sequence's items.
+    std::span<const View> tensors() const {
+      return is_sequence(tensor.dtype()) ? std::span(items) : std::span(this, 1);
+    }
+  };
 
-  /// Sets every adjoint from those of the results, which are FP64 or absent. The program that was
-  /// recorded must still exist.
-  void propagate(std::span<const Tensor> seeds, ThreadPool& pool);
+  /// Storage that a call has made.
+  struct Buffer {
+    Index entry;
+    /// Among all the tensors that the call returns.
+    size_t position;
+    int64_t elements;
+    /// True if a gradient is wanted for it.
+    bool is_tracked;
+  };
 
-  /// The adjoint of a tensor of the run, or nothing if it is not tracked.
-  Tensor adjoint_of(const Tensor& tensor) const;
+  struct Entry {
+    /// Null where a Loop stacks its iterations' results.
+    const ir::Node* node;
+    std::vector<View> operands;
+    View result;
+    Index first_buffer;
+    Index buffer_count;
+  };
+
+  /// One of the times that a value was set. A value inside a Loop has one for each iteration.
+  struct Occurrence {
+    /// No tensor for a sequence.
+    View view;
+    /// The last entry before it.
+    Index entry;
+  };
+
+  /// Runs `precise`, which must outlive the tape, and whose first `user_values` values are the
+  /// user's. Gradients are wanted for those, and for whatever is computed from them.
+  Tape(const runtime::InterpretedProgram& precise, size_t user_values,
+       std::span<const Tensor> inputs, ThreadPool& pool, SegmentLimits limits = {});
+
+  const std::vector<Tensor>& outputs() const { return outputs_; }
+  const std::vector<View>& output_views() const { return output_views_; }
+  /// Of a value that is not the user's, only the first.
+  std::span<const Occurrence> occurrences(ir::ValueId id) const;
+  const Entry& entry(Index index) const { return entries_[index]; }
+  const Buffer& buffer(Index index) const { return buffers_[index]; }
+  bool is_tracked(const View& view) const;
+  ThreadPool& pool() const { return pool_; }
+
+  size_t segment_count() const { return starts_.size() - 1; }
+  size_t segment_of(Index entry) const;
+  /// Its first entry, and the one after its last.
+  std::pair<Index, Index> entries_in(size_t segment) const {
+    return {starts_[segment], starts_[segment + 1]};
+  }
+  /// How much may stay in memory beside a segment: as much as the largest segment holds.
+  int64_t allowance() const { return allowance_; }
+
+  /// Drops what was kept for another segment.
+  void focus(size_t segment);
+  size_t focused() const { return focused_; }
+  /// Recomputes it if it is not at hand.
+  Tensor load(const View& view);
 
  private:
-  struct Entry {
-    /// Null for a copy of the one operand.
-    const ir::Node* node;
-    std::vector<Tensor> operands;
-    Tensor result;
-  };
-  struct Place {
-    const std::byte* start;
-    int64_t number;
+  class Recorder;
+
+  /// What becomes of an entry's results.
+  struct Retention {
+    int64_t bytes = 0;
+    Index last_reader = 0;
+    /// False if its results have gaps or overlap, so that a copy would not be laid out alike.
+    bool is_dense = true;
+    bool is_paged_out = false;
   };
 
-  bool tracks(const Tensor& operand) const;
-  void track(const Tensor& tensor);
-  int64_t number_of(const Tensor& tensor) const;
-  Tensor numbers_of(const Tensor& operand) const;
-  void add_to(const Tensor& tensor, const Tensor& adjoint) const;
-  void propagate_movement(const Entry& entry, const Tensor& adjoint, ThreadPool& pool) const;
-  void propagate(Entry& entry, ThreadPool& pool) const;
+  std::vector<Tensor> compute(Index entry) override;
+  bool keep(Index entry, std::vector<Tensor>& results) override;
+  void cut(SegmentLimits limits);
+  void release_checkpoints();
 
-  size_t user_values_;
+  ThreadPool& pool_;
   std::vector<Entry> entries_;
-  std::vector<Tensor> results_;
-  std::unordered_map<const void*, Place> places_;
-  int64_t numbered_ = 1;  // Number zero stands for an element that is not tracked.
-  Tensor adjoints_;
+  std::vector<Retention> retentions_;
+  std::vector<Buffer> buffers_;
+  std::vector<std::vector<Occurrence>> occurrences_;
+  std::vector<Tensor> outputs_;
+  std::vector<View> output_views_;
+
+  std::vector<Index> starts_;
+  int64_t allowance_ = 0;
+  int64_t resident_checkpoint_bytes_ = 0;
+  size_t focused_ = 0;
+  size_t last_computed_ = 0;
+  std::vector<Index> kept_for_focus_;
+  /// The paged-out checkpoints whose pages may be in memory.
+  std::set<Index> paged_in_;
 };
+
+/// A checkpoint or a gradient that is smaller than this is never paged out.
+inline constexpr int64_t kSmallestPagedBytes = 128 << 10;
 
 }  // namespace narrowcast::reference

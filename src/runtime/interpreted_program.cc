@@ -91,6 +91,15 @@ std::vector<Tensor> InterpretedProgram::run(std::span<const Tensor> inputs, Thre
   return results;
 }
 
+std::vector<Tensor> InterpretedProgram::resume(size_t first_step, std::vector<Tensor> values,
+                                               std::span<const Tensor> inputs, ThreadPool& pool,
+                                               Observer& observer) const {
+  Frame frame{std::move(values)};
+  std::vector<Tensor> results(main_.outputs.size());
+  Interpreter(frame, types_, pool, &observer).run(main_, inputs, results, first_step);
+  return results;
+}
+
 std::unique_ptr<State> InterpretedProgram::start(Links links) const {
   return std::make_unique<AppendingState>(*this, std::move(links));
 }

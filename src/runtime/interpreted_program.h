@@ -16,6 +16,16 @@ class InterpretedProgram final : public Program {
   /// Its state appends to carried tensors in place.
   std::unique_ptr<State> start(Links links) const override;
 
+  /// Runs the main block from a step on, and keeps no workspace. `values` are constants() and the
+  /// values that are alive before that step, by id. The results may be views of anything.
+  std::vector<Tensor> resume(size_t first_step, std::vector<Tensor> values,
+                             std::span<const Tensor> inputs, ThreadPool& pool,
+                             Observer& observer) const;
+
+  const Block& main() const { return main_; }
+  std::span<const ir::Type> types() const { return types_; }
+  const std::vector<Tensor>& constants() const { return constants_; }
+
   /// The size of the buffers that finished runs have left for the next.
   int64_t workspace_bytes() const;
 

@@ -6,7 +6,6 @@
 #include "narrowcast/interruption.h"
 #include "tensor/copy.h"
 #include "tensor/reader.h"
-#include "tensor/views.h"
 
 namespace narrowcast::runtime {
 
@@ -14,15 +13,15 @@ using ir::kAbsent;
 using ir::ValueId;
 
 void Interpreter::run(const Block& block, std::span<const Tensor> arguments,
-                      std::span<Tensor> results) {
+                      std::span<Tensor> results, size_t first_step) {
   for (size_t i = 0; i < block.inputs.size(); ++i) set(block.inputs[i], arguments[i]);
-  run_steps(block);
+  run_steps(std::span(block.steps).subspan(first_step));
   for (size_t i = 0; i < results.size(); ++i) results[i] = frame_.values[block.outputs[i]];
   release(block.released_at_end);
 }
 
-void Interpreter::run_steps(const Block& block) {
-  for (const Step& step : block.steps) {
+void Interpreter::run_steps(std::span<const Step> steps) {
+  for (const Step& step : steps) {
     with_context(step.node.origin, [&] {
       if (step.kernel) {
         run_kernel(step);
@@ -66,7 +65,7 @@ void Interpreter::run_kernel(const Step& step) {
 
 void Interpreter::run_if(const Step& step) {
   const Block& branch = step.bodies[scalar_of<bool>(frame_.values[step.node.inputs[0]]) ? 0 : 1];
-  run_steps(branch);
+  run_steps(branch.steps);
   for (size_t i = 0; i < step.node.outputs.size(); ++i) {
     set(step.node.outputs[i], frame_.values[branch.outputs[i]]);
   }
@@ -109,19 +108,11 @@ void Interpreter::run_loop(const Step& step) {
 
 Tensor Interpreter::stack(const std::vector<Tensor>& slices, const Block& body,
                           size_t output) const {
-  const Shape shape = slices.empty() ? body.empty_shapes[output] : slices[0].shape();
-  const Tensor stacked =
-      Tensor::empty(types_[body.outputs[output]].dtype, Shape{std::ssize(slices)} + shape);
-  int64_t index = 0;
-  for (const Tensor& slice : slices) {
-    if (slice.shape() != shape) {
-      fail("a scanned output changes its shape from {} to {}", to_string(shape),
-           to_string(slice.shape()));
-    }
-    copy(slice, selected(stacked, 0, index++));
-  }
-  if (observer_) observer_->on_stack(slices, stacked);
-  return stacked;
+  Tensor result = slices.empty() ? Tensor::empty(types_[body.outputs[output]].dtype,
+                                                 Shape{0} + body.empty_shapes[output])
+                                 : stacked(slices);
+  if (observer_) observer_->on_stack(slices, result);
+  return result;
 }
 
 void Interpreter::set(ValueId id, Tensor tensor) {

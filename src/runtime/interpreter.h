@@ -21,10 +21,12 @@ class Interpreter {
               AppendBuffers* appends = nullptr)
       : frame_(frame), types_(types), pool_(pool), observer_(observer), appends_(appends) {}
 
-  void run(const Block& block, std::span<const Tensor> arguments, std::span<Tensor> results);
+  /// The frame must hold the values that are alive before `first_step`.
+  void run(const Block& block, std::span<const Tensor> arguments, std::span<Tensor> results,
+           size_t first_step = 0);
 
  private:
-  void run_steps(const Block& block);
+  void run_steps(std::span<const Step> steps);
   void run_kernel(const Step& step);
   void run_if(const Step& step);
   void run_loop(const Step& step);

@@ -1,12 +1,6 @@
 #include "search/ranking.h"
 
-#include <cmath>
-#include <numeric>
-
-#include "analysis/attribution.h"
-#include "analysis/trace.h"
-#include "narrowcast/error.h"
-#include "reference/reference.h"
+#include "analysis/sensitivity.h"
 
 namespace narrowcast::search {
 namespace {
@@ -50,42 +44,34 @@ Harms estimate(Workshop& workshop, const SampleSplit::Subset& samples) {
   const SampleSplit& split = workshop.split();
   const std::vector<Site>& sites = workshop.sites();
   const ir::Module& module = workshop.module();
-  std::vector<ir::Module> levels;
-  for (size_t rung = 0; rung < level_count(sites); ++rung) {
-    split.progress()("preparing repairs", rung, level_count(sites));
-    levels.push_back(workshop.make(level(sites, rung)));
-  }
   const std::vector<size_t> owners = owners_of_values(workshop);
-  analysis::Pairing pairing(module.values.size());
-  std::iota(pairing.begin(), pairing.end(), 0);
-  const analysis::LossSums sizes = split.sizes(samples);
-  analysis::Random random;  // NOLINT(*-random-generator-seed): a conversion must be repeatable.
-  const auto precise = reference::compile_precise(module);
+  const size_t levels = level_count(sites);
+  analysis::TracedModules modules(module);
+  for (size_t rung = 0; rung < levels; ++rung) {
+    split.progress()("preparing repairs", rung, levels);
+    ir::ValueIds ranked;
+    for (ir::ValueId id = 0; id < std::ssize(owners); ++id) {
+      if (owners[id] < sites.size() && rung < sites[owners[id]].forms.size()) ranked.push_back(id);
+    }
+    modules.add(workshop.make(level(sites, rung)), std::move(ranked));
+  }
 
-  Harms harms(sites.size() + 1, std::vector<double>(levels.size()));
+  analysis::Objective objective(split.loss(), split.sizes(samples));
+  const int probes = std::max(3, kProbes / static_cast<int>(samples.size()));
+  Harms harms(sites.size() + 1, std::vector<double>(levels));
   for (size_t done = 0; done < samples.size(); ++done) {
     split.progress()("ranking nodes", done, samples.size());
-    analysis::Trace trace(*precise, module.values.size(), split.inputs(samples[done]),
-                          split.pool());
-    std::vector<analysis::Values> isolated;
-    for (const ir::Module& narrowed : levels) {
-      // Compiled anew, as a program keeps its buffers.
-      const auto program = reference::compile_strict(narrowed);
-      analysis::Values& values =
-          isolated.emplace_back(trace.run(*program, pairing, trace.inputs(), true));
-      std::erase_if(values, [&](const auto& entry) { return owners[entry.first] == sites.size(); });
-    }
-    const auto by_value = trace.estimate(
-        isolated, [&] { return split.loss().probe(trace.outputs(), sizes, random); },
-        std::max(3, kProbes / static_cast<int>(samples.size())));
-    for (size_t rung = 0; rung < levels.size(); ++rung) {
+    const std::vector<Tensor> inputs = split.inputs(samples[done]);
+    analysis::Trace trace(modules, inputs, inputs, split.pool());
+    const auto by_value = analysis::estimate_sensitivities(trace, objective, probes);
+    for (size_t rung = 0; rung < levels; ++rung) {
       for (size_t id = 0; id < owners.size(); ++id) harms[owners[id]][rung] += by_value[rung][id];
     }
   }
   harms.pop_back();
   for (size_t site = 0; site < sites.size(); ++site) {
     harms[site].resize(sites[site].forms.size());
-    for (double& harm : harms[site]) harm = std::min(harm, analysis::kWorstHarm);
+    for (double& harm : harms[site]) harm = std::min(harm, analysis::kWorstSensitivity);
   }
   return harms;
 }

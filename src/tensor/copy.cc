@@ -167,6 +167,20 @@ void copy(const Tensor& source, const Tensor& target, ThreadPool& pool) {
   });
 }
 
+Tensor stacked(std::span<const Tensor> slices) {
+  const Shape& shape = slices[0].shape();
+  Tensor stack = Tensor::empty(slices[0].dtype(), Shape{std::ssize(slices)} + shape);
+  int64_t index = 0;
+  for (const Tensor& slice : slices) {
+    if (slice.shape() != shape) {
+      fail("a scanned output changes its shape from {} to {}", to_string(shape),
+           to_string(slice.shape()));
+    }
+    copy(slice, selected(stack, 0, index++));
+  }
+  return stack;
+}
+
 void fill(const Tensor& target, const Tensor& value) {
   copy(value.view(target.shape(), Dims::filled(target.rank(), 0)), target);
 }

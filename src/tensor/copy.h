@@ -13,6 +13,9 @@ void copy_strided(const Shape& shape, int64_t element_size, const void* source,
 void copy(const Tensor& source, const Tensor& target);
 void copy(const Tensor& source, const Tensor& target, ThreadPool& pool);
 
+/// One tensor or more of one type, along a new first axis. Fails if their shapes differ.
+Tensor stacked(std::span<const Tensor> slices);
+
 /// Sets each element of `target` to `value`, a tensor of one element.
 void fill(const Tensor& target, const Tensor& value);
 

@@ -20,7 +20,10 @@ class Mappings {
  public:
   void add(const std::shared_ptr<void>& owner) {
     const std::scoped_lock lock(fork_safe_mutex());
-    std::erase_if(owners_, [](const auto& entry) { return entry.second.expired(); });
+    if (owners_.size() >= size_to_sweep_at_) {
+      std::erase_if(owners_, [](const auto& entry) { return entry.second.expired(); });
+      size_to_sweep_at_ = 2 * owners_.size();
+    }
     owners_[owner.get()] = owner;
   }
 
@@ -32,6 +35,7 @@ class Mappings {
 
  private:
   std::map<const void*, std::weak_ptr<void>> owners_;
+  size_t size_to_sweep_at_ = 0;
 };
 
 Mappings& mappings() {
@@ -75,9 +79,8 @@ Tensor own_pages(const Tensor& tensor) {
   return copy;
 }
 
-Tensor paged_out(const Tensor& tensor) {
-  constexpr int64_t kWorthAFile = 1 << 20;
-  if (tensor.bytes() < kWorthAFile) return tensor;
+Tensor paged_out(const Tensor& tensor, int64_t least_bytes) {
+  if (tensor.bytes() < least_bytes) return tensor;
   const Tensor dense = dense_in_order(tensor, memory_order(tensor));
   std::error_code unusable;
   const std::filesystem::path folder = std::filesystem::temp_directory_path(unusable);

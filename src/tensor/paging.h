@@ -17,8 +17,8 @@ void release_pages(const Tensor& tensor);
 /// which malloc does not promise. The pages of `tensor` are released along the way.
 Tensor own_pages(const Tensor& tensor);
 
-/// `tensor`, with its axes in the same order in memory, but in a temporary file. If it is small, or
-/// the disk has no room, it stays where it is.
-Tensor paged_out(const Tensor& tensor);
+/// `tensor`, with its axes in the same order in memory, but in a temporary file. If it is smaller
+/// than `least_bytes`, or the disk has no room, it stays where it is.
+Tensor paged_out(const Tensor& tensor, int64_t least_bytes = 1 << 20);
 
 }  // namespace narrowcast

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "analysis/loss.h"
+#include "analysis/trace.h"
+
+// A node's sensitivity is what its own error, with none from upstream, adds to a loss's surrogate.
+// Gradients estimate all nodes at once, and real runs correct what first order gets wrong.
+namespace narrowcast::analysis {
+
+/// Stands in for an infinite sensitivity, so that sensitivities can be added up and compared.
+inline constexpr double kWorstSensitivity = 1e6;
+
+/// A loss's surrogate over the samples that are traced.
+class Objective {
+ public:
+  /// `sizes` are the merged Loss::sizes of those samples. `loss` must outlive it.
+  Objective(const Loss& loss, LossSums sizes);
+
+  /// Makes an output's errors count `gain` times as large.
+  void magnify(size_t output, double gain) { gains_[output] *= gain; }
+
+  /// What one sample adds.
+  double measure(Outputs got, Outputs reference) const;
+  /// The next of a sequence that is the same every time, so that a conversion is repeatable.
+  std::vector<Tensor> probe(Outputs reference);
+
+ private:
+  const Loss& loss_;
+  LossSums sizes_;
+  std::vector<double> gains_;
+  Random random_;
+};
+
+/// By narrowed module, and by the original's value id.
+using Sensitivities = std::vector<std::vector<double>>;
+
+/// Is shown each ranked value's local result while that is in memory.
+using LocalResultVisitor =
+    std::function<void(ir::ValueId, const Tensor& local, const Tensor& reference)>;
+
+/// First-order estimates for the ranked values in one sample, from `probes` backward passes. They
+/// leave out elements that are not finite. One segment of the trace is in memory at a time.
+Sensitivities estimate_sensitivities(Trace& trace, Objective& objective, int probes,
+                                     const LocalResultVisitor& visit = {});
+
+/// Corrects the `estimates` of some nodes. `measure` gives the true sensitivity of a group, by
+/// position. Errors from different nodes are close to independent, so their sensitivities add up: a
+/// group is split only if it has far more than its estimates explain, and more than is
+/// `negligible`. Finding k such nodes among n takes about k log n measurements.
+void check_estimates(std::span<double> estimates, double negligible,
+                     FunctionRef<double(size_t first, size_t count)> measure);
+
+}  // namespace narrowcast::analysis

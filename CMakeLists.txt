@@ -33,10 +33,16 @@ set_source_files_properties(${kernel_sources} PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
-add_executable(narrowcast_cli ${cli_sources})
+list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
+# The native program and the Python extension both hold the command line.
+add_library(narrowcast_commands OBJECT ${cli_sources})
+set_target_properties(narrowcast_commands PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(narrowcast_commands INTERFACE cli)
+target_link_libraries(narrowcast_commands PRIVATE narrowcast narrowcast_options CLI11::CLI11)
+compile_by_folder(narrowcast_commands)
+add_executable(narrowcast_cli cli/main.cc)
 set_target_properties(narrowcast_cli PROPERTIES OUTPUT_NAME narrowcast)
-target_link_libraries(narrowcast_cli PRIVATE narrowcast narrowcast_options CLI11::CLI11)
-compile_by_folder(narrowcast_cli)
+target_link_libraries(narrowcast_cli PRIVATE narrowcast_commands narrowcast narrowcast_options)
 
 include(cmake/TosaSchema.cmake)
 include(cmake/Install.cmake)

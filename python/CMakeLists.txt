@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(_core NB_DOMAIN narrowcast NB_SUPPRESS_WARNINGS ${binding_sources})
-target_link_libraries(_core PRIVATE narrowcast narrowcast_options)
+target_link_libraries(_core PRIVATE narrowcast_commands narrowcast narrowcast_options)
 compile_by_folder(_core)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi

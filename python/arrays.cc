@@ -67,17 +67,19 @@ Tensor from_dlpack(nb::handle value) {
       .view(shape, {array->stride_ptr(), array->stride_ptr() + array->ndim()});
 }
 
+nb::capsule keep_alive(const Tensor& tensor) {
+  return {new Tensor(tensor), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); }};
+}
+
 nb::object to_plain_array(const Tensor& tensor) {
   const auto* type = std::ranges::find(kPlainTypes, tensor.dtype(), &PlainType::dtype);
   if (type == std::end(kPlainTypes)) return {};
   std::array<size_t, Dims::kMaxRank> sizes{};
   std::ranges::copy(tensor.shape(), sizes.begin());
-  const nb::capsule owner(new Tensor(tensor),
-                          [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
   const nb::dlpack::dtype dtype{static_cast<uint8_t>(type->code),
                                 static_cast<uint8_t>(8 * size_of(type->dtype)), 1};
-  return nb::ndarray<nb::numpy>(tensor.mutable_data(), tensor.rank(), sizes.data(), owner, nullptr,
-                                dtype)
+  return nb::ndarray<nb::numpy>(tensor.mutable_data(), tensor.rank(), sizes.data(),
+                                keep_alive(tensor), nullptr, dtype)
       .cast();
 }
 

@@ -28,6 +28,9 @@ class ArrayViews {
 /// A view of whatever has `__dlpack__` and lies in main memory, which it keeps alive.
 Tensor from_dlpack(nanobind::handle value);
 
+/// The owner for an array that views `tensor`.
+nanobind::capsule keep_alive(const Tensor& tensor);
+
 /// An array that shares the storage of a row-major tensor, or null if NumPy has no such type.
 nanobind::object to_plain_array(const Tensor& tensor);
 

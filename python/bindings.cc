@@ -12,6 +12,7 @@
 
 #include "arrays.h"
 #include "builder_bindings.h"
+#include "command_line.h"
 #include "narrowcast/narrowcast.h"
 
 namespace nb = nanobind;
@@ -50,6 +51,40 @@ Tensor borrow(const InputBytes& bytes, std::string_view type, const std::vector<
 
 std::vector<int64_t> sizes_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
 
+// In row-major order. The array keeps the storage alive.
+OutputBytes bytes_of(const Tensor& tensor) {
+  const Tensor dense = tensor.contiguous();
+  return {dense.mutable_data(), {static_cast<size_t>(dense.bytes())}, keep_alive(dense)};
+}
+
+using PythonRun = std::function<std::vector<Tensor>(std::vector<Tensor>)>;
+using PythonEngine = std::function<PythonRun(Model)>;
+
+// nanobind's functions take the GIL when they are called, copied or dropped.
+Engine engine_of(PythonEngine load) {
+  return [load = std::move(load)](const Model& model) -> EngineRun {
+    return [run = load(model)](std::span<const Tensor> inputs) {
+      try {
+        return run({inputs.begin(), inputs.end()});
+      } catch (const nb::python_error& error) {
+        const nb::gil_scoped_acquire gil;
+        if (!error.matches(nb::module_::import_("narrowcast._core").attr("Error"))) throw;
+        throw Error(nb::str(error.value()).c_str());
+      }
+    };
+  };
+}
+
+int run_command_line(const std::vector<nb::bytes>& line) {
+  std::vector<std::string> words;
+  words.reserve(line.size());
+  for (const nb::bytes& word : line) words.emplace_back(word.c_str(), word.size());
+  const nb::gil_scoped_release unlocked;
+  return cli::run_command_line(std::move(words));
+}
+
+using NextSample = std::function<std::optional<NamedTensors>()>;
+
 // A metric's name, or a function of two lists of tensors.
 using MetricSource =
     std::variant<std::string, std::function<double(std::vector<Tensor>, std::vector<Tensor>)>>;
@@ -84,12 +119,7 @@ void bind_data(nb::module_& module) {
            [](const Tensor& list) { return std::vector(list.items().begin(), list.items().end()); })
       .def_prop_ro("dtype", [](const Tensor& tensor) { return name_of(tensor.dtype()); })
       .def_prop_ro("shape", [](const Tensor& tensor) { return sizes_of(tensor.shape()); })
-      .def(
-          "bytes",
-          [](const Tensor& tensor) {
-            return OutputBytes(tensor.mutable_data(), {static_cast<size_t>(tensor.bytes())});
-          },
-          nb::rv_policy::reference_internal);
+      .def("bytes", bytes_of);
   nb::class_<Model>(module, "Model")
       .def_static("load", Model::load, WithoutGil())
       .def_static("from_bytes",
@@ -141,9 +171,13 @@ void bind_data(nb::module_& module) {
             return Samples::open(path, wide_outputs(model));
           },
           WithoutGil())
-      .def_static("of_outputs",
-                  [](std::vector<NamedTensors> samples, const Model& model) {
-                    return Samples::of(std::move(samples), wide_outputs(model));
+      .def_static("read_outputs",
+                  [](const NextSample& next, const Model& model) {
+                    return Samples::read_once(next, wide_outputs(model));
+                  })
+      .def_static("read_once",
+                  [](const NextSample& next, const Model& model, const Feeding& feeding) {
+                    return Samples::read_once(next, model.inputs(), feeding);
                   })
       .def_static("of", [](std::vector<NamedTensors> samples, const Model& model,
                            const Feeding& feeding, const std::vector<size_t>& numbers) {
@@ -207,7 +241,10 @@ void bind_work(nb::module_& module) {
   bind_result<Explanation>(module, "Explanation").def("save_html", save_html, WithoutGil());
   nb::class_<Judging>(module, "Judging")
       .def("__init__", [](Judging* self, std::optional<double> budget, const MetricSource& metric,
-                          int threads) { new (self) Judging{budget, metric_of(metric), threads}; });
+                          int threads) { new (self) Judging{budget, metric_of(metric), threads}; })
+      .def("use_engine", [](Judging& judging, PythonEngine engine) {
+        judging.engine = engine_of(std::move(engine));
+      });
   bind_shard<Tally>(module, "Tally").def("verdict", &Tally::verdict);
   bind_shard<Ranges>(module, "Ranges");
   module.def("parse_budget", parse_budget);
@@ -244,6 +281,7 @@ void bind_work(nb::module_& module) {
 NB_MODULE(_core, module) {
   module.def("instruction_sets", narrowcast::instruction_sets,
              "The vector instruction sets that this processor has, best first.");
+  module.def("run_command_line", narrowcast::run_command_line);
   module.attr("version") = NARROWCAST_VERSION;
   const nb::exception<narrowcast::Error> error(module, "Error", PyExc_ValueError);
   const nb::exception<narrowcast::Unpredictable> unpredictable(module, "Unpredictable", error);

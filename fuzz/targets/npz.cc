@@ -3,7 +3,9 @@
 #include "target.h"
 
 void narrowcast::fuzz::read(std::string_view bytes) {
-  const NamedTensors arrays = parse_npz(bytes, [](const std::string&) { return true; });
+  NpzReader archive({bytes, nullptr});
+  NamedTensors arrays;
+  for (const auto& [key, index] : archive.members()) arrays[key] = archive.spool(key).decoded();
   const std::vector<Port> inputs{{"x", DType::kF32, Shape{kDynamic, 3}}, {"ids", DType::kI64}};
   count_stacked(arrays, inputs);
   conform(arrays, inputs);

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,10 @@ class Samples {
   /// Those of a shard have `numbers`: their places among all samples.
   static Samples of(std::vector<NamedTensors> samples, std::vector<Port> inputs,
                     Feeding feeding = {}, const std::vector<size_t>& numbers = {});
+  /// Calls `next` until it returns nothing. All but the first few megabytes wait in a temporary
+  /// file.
+  static Samples read_once(const std::function<std::optional<NamedTensors>()>& next,
+                           std::vector<Port> inputs, Feeding feeding = {});
 
   /// `count` of them, evenly spaced, and the others. Each keeps its number.
   std::pair<Samples, Samples> split(size_t count) const;
@@ -56,8 +61,6 @@ class Samples {
 
   /// The sample in the order, types and shapes of the model's inputs. Fails if it does not fit.
   std::vector<Tensor> load(size_t index) const;
-  /// The same for a sample and its repeats.
-  size_t fingerprint(size_t index) const;
 
  private:
   struct Entry {
@@ -71,11 +74,17 @@ class Samples {
   Samples(std::vector<Entry> entries, std::vector<Port> inputs, Feeding feeding);
   static std::vector<Entry> list_folder(const std::filesystem::path& folder,
                                         const std::vector<Port>& inputs, const Feeding& feeding);
+  static std::vector<Entry> list_file(const std::filesystem::path& path,
+                                      const std::vector<Port>& inputs, const Feeding& feeding);
+  static Entry numbered(size_t number, std::function<NamedTensors()> read);
 
   std::vector<Entry> entries_;
   std::vector<Port> inputs_;
   Feeding feeding_;
 };
+
+/// A hash of a loaded sample, which is the same for its repeats.
+size_t fingerprint_of(std::span<const Tensor> sample);
 
 /// Writes a NumPy .npz file, atomically. NumPy has no bf16, so that is written as fp32.
 void save_npz(const std::filesystem::path& path, const NamedTensors& tensors);

@@ -1,63 +1,27 @@
 """Run neural networks in 16, 8 and 4 bits, fast, and see what that costs."""
 
-from narrowcast import _core, backend
-from narrowcast._accuracy import convert, explain, verify
-from narrowcast._builder import GraphBuilder, Quantized, Value
-from narrowcast._core import Error, Model, Unpredictable, instruction_sets
-from narrowcast._idx import load_idx
-from narrowcast._options import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    RunOptions,
-    SessionOptions,
-    get_available_providers,
-    get_device,
-    set_default_logger_severity,
-)
-from narrowcast._results import (
-    Cause,
-    Conversion,
-    Explanation,
-    OutputErrors,
-    Repair,
-    Verdict,
-    WideNode,
-)
-from narrowcast._session import InferenceSession, ModelMetadata, NodeArg
-from narrowcast._tosa import Compliance, OutputCompliance, verify_outputs
+from narrowcast import _core
 
 __version__: str = _core.version
-__all__ = [
-    "Cause",
-    "Compliance",
-    "Conversion",
-    "Error",
-    "ExecutionMode",
-    "Explanation",
-    "GraphBuilder",
-    "GraphOptimizationLevel",
-    "InferenceSession",
-    "Model",
-    "ModelMetadata",
-    "NodeArg",
-    "OutputCompliance",
-    "OutputErrors",
-    "Quantized",
-    "Repair",
-    "RunOptions",
-    "SessionOptions",
-    "Unpredictable",
-    "Value",
-    "Verdict",
-    "WideNode",
-    "backend",
-    "convert",
-    "explain",
-    "get_available_providers",
-    "get_device",
-    "instruction_sets",
-    "load_idx",
-    "set_default_logger_severity",
-    "verify",
-    "verify_outputs",
-]
+
+# The public names load on first use, so that the command starts without NumPy, or even `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from narrowcast._api import *  # noqa: F403
+else:
+
+    def _load() -> None:
+        import narrowcast._api as api
+
+        globals().update({name: getattr(api, name) for name in ("__all__", *api.__all__)})
+
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or not name.startswith("_"):
+            _load()
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        _load()
+        return list(globals())

@@ -1,18 +1,18 @@
-"""The `narrowcast` command, which is a native program inside the package."""
+"""The `narrowcast` command. It runs in this process, where it can call engines in Python."""
 
 import os
 import signal
 import sys
-from pathlib import Path
 
 from narrowcast import _core
 
 
 def main() -> None:
-    # Python ignores it, and the program would inherit that and complain about `| head`.
+    # As in a native program, a closed pipe and Ctrl-C end the process at once, and quietly.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    program = Path(_core.__file__).parent / "bin" / "narrowcast"
-    os.execv(program, ["narrowcast", *sys.argv[1:]])
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.exit(_core.run_command_line([os.fsencode(word) for word in sys.argv[1:]]))
 
 
 if __name__ == "__main__":

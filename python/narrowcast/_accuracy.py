@@ -3,7 +3,8 @@
 `samples` is a path, dicts of arrays keyed by input name, a CalibrationDataReader or a Ray Dataset.
 A `budget` is 0.01 or "1%". A `metric` function gets one sample's outputs and the reference's, by
 name, and returns an error of zero or more. `carry` maps an output to the input that it becomes for
-the next sample, and `fixed` gives an input one value throughout.
+the next sample, and `fixed` gives an input one value throughout. An `engine`, which is
+experimental, is measured and timed in place of fast mode.
 """
 
 import os
@@ -23,6 +24,7 @@ from narrowcast._arguments import (
     to_model,
     to_samples,
 )
+from narrowcast._engine import Engine, on_tensors
 from narrowcast._parcel import Parcel
 from narrowcast._ray import Shards
 from narrowcast._results import Conversion, Explanation, Verdict
@@ -64,6 +66,7 @@ def convert(
     carry: Mapping[str, str] | None = None,
     fixed: Mapping[str, float] | None = None,
     threads: int = 0,
+    engine: Engine | None = None,
 ) -> Conversion:
     """Narrow as much of `model` as `budget` allows, but no node that matches `keep`.
 
@@ -74,6 +77,8 @@ def convert(
     loaded = to_model(model)
     patterns = [keep] if isinstance(keep, str) else list(keep)
     judging = to_judging(loaded, budget, metric, threads)
+    if engine is not None:
+        judging.use_engine(on_tensors(engine))
     if isinstance(samples, Dataset):
         shards = _shards(samples, loaded, carry, fixed, threads)
         data, more = shards.split(search_samples or _SEARCH_SAMPLES_OF_A_DATASET)
@@ -94,6 +99,7 @@ def verify(
     carry: Mapping[str, str] | None = None,
     fixed: Mapping[str, float] | None = None,
     threads: int = 0,
+    engine: Engine | None = None,
 ) -> Verdict:
     """Judge `narrowed`, or else `model` itself, against `model`'s FP64 reference."""
     first = Parcel(model)
@@ -101,6 +107,10 @@ def verify(
     original = first.load()
     candidate = original if narrowed is None else second.load()
     judging = to_judging(original, budget, metric, threads)
+    if engine is not None:
+        if isinstance(samples, Dataset):
+            raise _core.Error("an engine runs in this process, and cannot verify on a cluster")
+        judging.use_engine(on_tensors(engine))
     if isinstance(samples, Dataset):
         tally = _shards(samples, original, carry, fixed, threads).tally(first, second, metric)
         return _warned(Verdict(tally.verdict(original, candidate, judging)))

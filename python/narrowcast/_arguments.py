@@ -4,7 +4,7 @@ import functools
 import importlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
@@ -116,6 +116,15 @@ def to_sample(feeds: Feeds, inputs: list[str]) -> dict[str, _core.Tensor]:
     }
 
 
+def one_by_one(
+    source: Feeds | Iterable[Feeds], names: list[str]
+) -> Callable[[], dict[str, _core.Tensor] | None]:
+    """Each call gives the next sample, or None after the last."""
+    each = [source] if isinstance(source, Mapping) else source
+    samples = (to_sample(feeds, names) for feeds in each)
+    return lambda: next(samples, None)
+
+
 def to_samples(
     source: SampleSource | None,
     model: _core.Model,
@@ -129,9 +138,7 @@ def to_samples(
         return _core.Samples.open(source, model, feeding)
     if isinstance(source, CalibrationDataReader):
         source = iter(source.get_next, None)
-    samples = [source] if isinstance(source, Mapping) else source
-    inputs = port_names(model, "inputs")
-    return _core.Samples.of([to_sample(feeds, inputs) for feeds in samples], model, feeding, [])
+    return _core.Samples.read_once(one_by_one(source, port_names(model, "inputs")), model, feeding)
 
 
 def to_judging(
@@ -142,7 +149,7 @@ def to_judging(
         return _core.Judging(limit, metric, threads)
     names = port_names(model, "outputs")
 
-    def named(tensors: list[_core.Tensor]) -> Outputs:
+    def named(tensors: Sequence[_core.Tensor]) -> Outputs:
         return {name: to_array(t).copy() for name, t in zip(names, tensors, strict=True)}
 
     return _core.Judging(limit, lambda got, right: float(metric(named(got), named(right))), threads)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from narrowcast import _core
@@ -11,9 +11,10 @@ from narrowcast._arguments import (
     ModelSource,
     Path,
     SampleSource,
+    one_by_one,
+    port_names,
     to_judging,
     to_model,
-    to_sample,
     to_samples,
 )
 from narrowcast._results import with_infinities
@@ -58,10 +59,8 @@ def verify_outputs(
     if isinstance(outputs, str | os.PathLike):
         given = _core.Samples.open_outputs(outputs, loaded)
     else:
-        each = [outputs] if isinstance(outputs, Mapping) else outputs
-        given = _core.Samples.of_outputs(
-            [to_sample(arrays, list(arrays)) for arrays in each], loaded
-        )
+        each = one_by_one(outputs, port_names(loaded, "outputs"))
+        given = _core.Samples.read_outputs(each, loaded)
     judging = to_judging(loaded, budget, "l2", threads)
     data = to_samples(samples, loaded, None, None)
     return Compliance(_core.verify_outputs(loaded, data, given, judging))

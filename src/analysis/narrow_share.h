@@ -8,14 +8,21 @@ namespace narrowcast::analysis {
 /// narrow operands.
 class NarrowShare final : public runtime::Observer {
  public:
+  struct Counts {
+    double narrow = 0;
+    double all = 0;
+
+    double share() const { return all > 0 ? narrow / all : 0; }
+    void merge(const Counts& other) { *this = {narrow + other.narrow, all + other.all}; }
+    auto fields() { return std::tie(narrow, all); }
+  };
+
   /// `module` must outlive it.
   explicit NarrowShare(const ir::Module& module);
 
   void on_value(ir::ValueId id, Tensor& tensor) override;
 
-  double narrow() const { return narrow_; }
-  double all() const { return all_; }
-  double share() const { return all_ > 0 ? narrow_ / all_ : 0; }
+  Counts counts() const { return {narrow_, all_}; }
 
  private:
   std::vector<Shape> shapes_;

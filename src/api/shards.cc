@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
+#include <unordered_set>
 
 #include "api/judge.h"
 #include "base/errors.h"
@@ -74,8 +75,8 @@ Tally Tally::merged(const Tally& later) const {
   merge(all.fast, later.state_->fast);
   all.samples += later.state_->samples;
   all.elements += later.state_->elements;
-  all.narrow_multiply_adds += later.state_->narrow_multiply_adds;
-  all.multiply_adds += later.state_->multiply_adds;
+  all.work.merge(later.state_->work);
+  all.expanded_work.merge(later.state_->expanded_work);
   return Tally(std::move(all));
 }
 
@@ -90,14 +91,15 @@ Ranges Ranges::of(const Model& model, const Samples& samples, const std::vector<
   if (samples.is_stream()) fail("a stream's ranges cannot be gathered in shards");
   const ir::Module& module = model.module();
   ThreadPool pool(judging.threads);
+  const std::unordered_set<size_t> repeats(skipped.begin(), skipped.end());
   State state;
   analysis::Calibration seen(module);
   const auto precise = reference::compile_precise(module);
   for (size_t index = 0; index < samples.size(); ++index) {
     progress_of(judging)("calibrating on the other samples", index, samples.size());
-    if (std::ranges::count(skipped, samples.fingerprint(index)) > 0) continue;
-    ++state.samples;
     const std::vector<Tensor> inputs = samples.load(index);
+    if (repeats.contains(fingerprint_of(inputs))) continue;
+    ++state.samples;
     with_context(samples.label(index), [&] { precise->run(inputs, pool, &seen); });
   }
   for (ir::ValueId id = 0; std::cmp_less(id, module.values.size()); ++id) {

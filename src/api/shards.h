@@ -4,6 +4,7 @@
 
 #include "analysis/calibration.h"
 #include "analysis/loss.h"
+#include "analysis/narrow_share.h"
 #include "analysis/output_details.h"
 #include "narrowcast/shards.h"
 
@@ -21,15 +22,11 @@ struct Tally::State {
   Mode fast;
   size_t samples = 0;
   int64_t elements = 0;
-  double narrow_multiply_adds = 0;
-  double multiply_adds = 0;
-  /// Of the first sample, on a model's expansions. Negative if it has none.
-  double expanded_share = -1;
+  analysis::NarrowShare::Counts work;
+  /// The same for the first sample, on the model's expansions. Empty if it has none.
+  analysis::NarrowShare::Counts expanded_work;
 
-  auto fields() {
-    return std::tie(strict, fast, samples, elements, narrow_multiply_adds, multiply_adds,
-                    expanded_share);
-  }
+  auto fields() { return std::tie(strict, fast, samples, elements, work, expanded_work); }
 };
 
 struct Ranges::State {

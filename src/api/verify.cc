@@ -100,13 +100,14 @@ struct Contestant {
 };
 
 // Some operators hold products out of sight, so one sample is run on their expansions.
-std::optional<double> expanded_share(ir::Module module, const std::vector<Tensor>& inputs,
-                                     ThreadPool& pool) {
-  if (module.is_tosa() || !expand_into_onnx(module)) return std::nullopt;
+analysis::NarrowShare::Counts expanded_work(ir::Module module, const std::vector<Tensor>& inputs,
+                                            ThreadPool& pool) {
+  if (module.is_tosa() || !expand_into_onnx(module)) return {};
   analysis::NarrowShare work(module);
   reference::compile_strict(module)->run(inputs, pool, &work);
-  return work.share();
+  return work.counts();
 }
+
 }  // namespace
 
 Format format_of(const Model& model) {
@@ -153,8 +154,7 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
       fast.count(*loss, fast.run(adapter, sample, expected, inquest != nullptr, pool), expected,
                  samples, index);
       if (samples.number(index) == 0 && std::isfinite(error.l2_error())) {
-        totals.expanded_share =
-            expanded_share(narrowed.module(), adapter.inputs(inputs), pool).value_or(-1);
+        totals.expanded_work = expanded_work(narrowed.module(), adapter.inputs(inputs), pool);
       }
       if (!inquest) return;
       analysis::TracedSample traced{inputs, adapter.inputs(inputs), expected};
@@ -167,8 +167,7 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
     });
   }
   for (auto& [error, traced] : worst) inquest->worst.push_back(std::move(traced));
-  totals.narrow_multiply_adds = work.narrow();
-  totals.multiply_adds = work.all();
+  totals.work = work.counts();
   return totals;
 }
 
@@ -184,9 +183,7 @@ Verdict conclude(const Tally::State& tally, const Model& original, const Model& 
       .samples = tally.samples,
       .original_bytes = original.bytes(),
       .narrowed_bytes = narrowed.bytes(),
-      .narrow_share = tally.expanded_share >= 0
-                          ? tally.expanded_share
-                          : tally.narrow_multiply_adds / std::max(tally.multiply_adds, 1.0)};
+      .narrow_share = (tally.expanded_work.all > 0 ? tally.expanded_work : tally.work).share()};
   for (size_t i = 0; i < original.outputs().size(); ++i) {
     const ModeErrors errors{strict.error.outputs[i].error(), fast.error.outputs[i].error()};
     const analysis::DetailMeter& worse = (errors.fast > errors.strict ? fast : strict).details[i];

@@ -4,7 +4,6 @@
 
 #include "base/arithmetic.h"
 #include "base/errors.h"
-#include "samples/byte_order.h"
 #include "samples/numpy_files.h"
 #include "tensor/views.h"
 
@@ -67,7 +66,7 @@ Shape parse_shape(std::string_view text) {
 
 }  // namespace
 
-Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner, DType expected) {
+StoredArray open_npy(std::string_view bytes, std::shared_ptr<void> owner, DType expected) {
   if (bytes.size() < 12 || !bytes.starts_with(kMagic)) fail("expected a NumPy array");
   if (bytes[6] < 1 || bytes[6] > 3) {
     fail("version {} of the .npy format is not supported; expected 1 to 3", int{bytes[6]});
@@ -89,13 +88,19 @@ Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner, DType expe
   }
   Dims order = Dims::range(0, shape.size());
   if (field(header, "fortran_order").starts_with("True")) std::ranges::reverse(order);
-  Tensor stored = Tensor::borrow(dtype == DType::kBool ? DType::kU8 : dtype, permuted(shape, order),
-                                 data.data(), std::move(owner));
-  if (descriptor[1] == '>') {
-    stored = stored.clone();
-    swap_byte_order(stored);
-  }
-  return permuted(stored, order).contiguous(dtype);
+  const Tensor stored = Tensor::borrow(dtype == DType::kBool ? DType::kU8 : dtype,
+                                       permuted(shape, order), data.data(), std::move(owner));
+  return {permuted(stored, order), dtype, descriptor[1] == '>'};
+}
+
+StoredArray open_npy(const MappedFile& file) {
+  StoredArray array = open_npy(file.bytes, file.owner);
+  array.file = file;
+  return array;
+}
+
+Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner, DType expected) {
+  return open_npy(bytes, std::move(owner), expected).decoded();
 }
 
 std::string format_npy(const Tensor& tensor, Foreign foreign) {

@@ -4,13 +4,13 @@
 #include <span>
 
 #include "base/errors.h"
-#include "base/files.h"
+#include "narrowcast/interruption.h"
 #include "samples/numpy_files.h"
+#include "samples/tensor_file.h"
 
 namespace narrowcast {
-namespace {
 
-class Archive {
+class NpzReader::Archive {
  public:
   Archive() = default;
   Archive(const Archive&) = delete;
@@ -25,6 +25,10 @@ class Archive {
  private:
   mz_zip_archive zip_{};
 };
+
+namespace {
+
+using Archive = NpzReader::Archive;
 
 // miniz will not write a name that starts with a slash, as PyTorch's do and as NumPy would. Such a
 // member is written under a stand-in, and its name is mended here in both of its headers.
@@ -46,28 +50,53 @@ void restore_slashes(std::span<char> file, const NamedTensors& tensors) {
 
 }  // namespace
 
-NamedTensors parse_npz(std::string_view bytes,
-                       const std::function<bool(const std::string&)>& wanted) {
-  Archive archive;
-  archive.check(mz_zip_reader_init_mem(archive.get(), bytes.data(), bytes.size(), 0),
-                "expected a NumPy .npz file");
-  NamedTensors arrays;
-  for (mz_uint index = 0; index < mz_zip_reader_get_num_files(archive.get()); ++index) {
-    std::string name(mz_zip_reader_get_filename(archive.get(), index, nullptr, 0), '\0');
-    mz_zip_reader_get_filename(archive.get(), index, name.data(), name.size());
+NpzReader::NpzReader(MappedFile file)
+    : file_(std::move(file)), archive_(std::make_unique<Archive>()) {
+  mz_zip_archive* zip = archive_->get();
+  archive_->check(mz_zip_reader_init_mem(zip, file_.bytes.data(), file_.bytes.size(), 0),
+                  "expected a NumPy .npz file");
+  for (mz_uint index = 0; index < mz_zip_reader_get_num_files(zip); ++index) {
+    std::string name(mz_zip_reader_get_filename(zip, index, nullptr, 0), '\0');
+    mz_zip_reader_get_filename(zip, index, name.data(), name.size());
     name.resize(std::strlen(name.c_str()));
     if (name.ends_with(".npy")) name.resize(name.size() - 4);
-    Tensor& array = arrays[name];
-    if (!wanted(name)) continue;
-    size_t size = 0;
-    const std::shared_ptr<void> member(
-        mz_zip_reader_extract_to_heap(archive.get(), index, &size, 0), mz_free);
-    with_context("array " + in_quotes(name), [&] {
-      archive.check(member != nullptr, "it is damaged");
-      array = parse_npy({static_cast<const char*>(member.get()), size}, member);
-    });
+    members_[name] = index;
   }
-  return arrays;
+}
+
+NpzReader::~NpzReader() = default;
+
+StoredArray NpzReader::read(const std::string& key) {
+  size_t size = 0;
+  const std::shared_ptr<void> member(
+      mz_zip_reader_extract_to_heap(archive_->get(), members_.at(key), &size, 0), mz_free);
+  return with_context("array " + in_quotes(key), [&] {
+    archive_->check(member != nullptr, "it is damaged");
+    return open_npy({static_cast<const char*>(member.get()), size}, member);
+  });
+}
+
+StoredArray NpzReader::spool(const std::string& key) {
+  mz_zip_archive_file_stat member{};
+  mz_zip_reader_file_stat(archive_->get(), members_.at(key), &member);
+  if (std::cmp_less_equal(member.m_uncomp_size, kMostBytesInMemory)) return read(key);
+  return with_context("array " + in_quotes(key), [&] {
+    std::unique_ptr<mz_zip_reader_extract_iter_state, decltype(&mz_zip_reader_extract_iter_free)>
+        reader(mz_zip_reader_extract_iter_new(archive_->get(), members_.at(key), 0),
+               mz_zip_reader_extract_iter_free);
+    archive_->check(reader != nullptr, "it is damaged");
+    PendingFile unpacked = temporary_file();
+    std::string piece(size_t{1} << 20, '\0');
+    while (const size_t count =
+               mz_zip_reader_extract_iter_read(reader.get(), piece.data(), piece.size())) {
+      unpacked.append({piece.data(), count});
+      drop_pages(file_);
+      Interruption::check();
+    }
+    // This is where the length and the checksum are compared.
+    archive_->check(mz_zip_reader_extract_iter_free(reader.release()), "it is damaged");
+    return open_npy(unpacked.map());
+  });
 }
 
 void save_npz(const std::filesystem::path& path, const NamedTensors& tensors) {

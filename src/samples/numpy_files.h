@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "narrowcast/samples.h"
+#include "samples/stored_array.h"
 
 namespace narrowcast {
 
@@ -11,12 +11,39 @@ namespace narrowcast {
 Tensor parse_npy(std::string_view bytes, std::shared_ptr<void> owner,
                  DType expected = DType::kNone);
 
+/// The same, without decoding the elements yet.
+StoredArray open_npy(std::string_view bytes, std::shared_ptr<void> owner,
+                     DType expected = DType::kNone);
+/// `file` must be a real mapping.
+StoredArray open_npy(const MappedFile& file);
+
 /// How to write a type that NumPy lacks.
 enum class Foreign : uint8_t { kAsFloats, kAsBytes };
 std::string format_npy(const Tensor& tensor, Foreign foreign = Foreign::kAsFloats);
 
-/// The arrays of an .npz file. One that is not `wanted` is not read, and is an absent Tensor.
-NamedTensors parse_npz(std::string_view bytes,
-                       const std::function<bool(const std::string&)>& wanted);
+/// Reads an .npz file, one array at a time.
+class NpzReader {
+ public:
+  /// Unless `file.owner` is null, it must be a real mapping.
+  explicit NpzReader(MappedFile file);
+  NpzReader(const NpzReader&) = delete;
+  NpzReader& operator=(const NpzReader&) = delete;
+  ~NpzReader();
+
+  /// The position of each array in the archive, by its key.
+  const std::map<std::string, uint32_t>& members() const { return members_; }
+
+  /// Unpacks an array into memory.
+  StoredArray read(const std::string& key);
+  /// The same, but a large one is unpacked into a temporary file.
+  StoredArray spool(const std::string& key);
+
+  class Archive;
+
+ private:
+  MappedFile file_;
+  std::unique_ptr<Archive> archive_;
+  std::map<std::string, uint32_t> members_;
+};
 
 }  // namespace narrowcast

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cstring>
+#include <set>
 
 #include "base/errors.h"
 #include "base/files.h"
@@ -30,36 +31,43 @@ bool is_numpy_file(const fs::path& path) {
          !fs::is_directory(path, unreadable);
 }
 
-// An unnamed array will do where one input is `needed`.
-NamedTensors parse_sample_npz(std::string_view bytes, const std::vector<Port>& inputs,
-                              const std::vector<Port>& needed) {
-  const auto is_input = [&](const std::string& name) {
-    return std::ranges::count(inputs, name, &Port::name) > 0;
-  };
-  NamedTensors arrays = parse_npz(bytes, is_input);
-  if (needed.size() != 1 || arrays.size() != 1 || !arrays.contains(kUnnamed)) return arrays;
-  return {{needed[0].name, parse_npz(bytes, [](const std::string&) { return true; })[kUnnamed]}};
+using Unpack = StoredArray (NpzReader::*)(const std::string&);
+
+// An unnamed array will do where one input is `needed`. Arrays that are no input's are not read,
+// and stay only for the message that an input is missing.
+StoredArrays npz_arrays(const MappedFile& file, const std::vector<Port>& inputs,
+                        const std::vector<Port>& needed, Unpack unpack) {
+  NpzReader archive(file);
+  if (needed.size() == 1 && archive.members().size() == 1 && archive.members().contains(kUnnamed))
+    return {{needed[0].name, (archive.*unpack)(kUnnamed)}};
+  StoredArrays arrays;
+  for (const auto& [key, index] : archive.members()) {
+    const bool is_input = std::ranges::count(inputs, key, &Port::name) > 0;
+    arrays[key] = is_input ? (archive.*unpack)(key) : StoredArray{};
+  }
+  return arrays;
 }
 
-NamedTensors read_arrays(const fs::path& path, const std::vector<Port>& inputs,
-                         const Feeding& feeding) {
-  const MappedFile file = map_file(path);
+StoredArrays arrays_in(const fs::path& path, const MappedFile& file,
+                       const std::vector<Port>& inputs, const Feeding& feeding, Unpack unpack) {
   const std::vector<Port> needed = required(inputs, feeding);
   if (!file.bytes.starts_with("\x93NUMPY")) {
-    if (!is_numpy_file(path) && is_idx(path, file.bytes))
-      return read_idx_samples(file.bytes, needed);
+    if (!is_numpy_file(path) && is_idx(path, file.bytes)) {
+      const auto [name, array] = *read_idx_samples(file.bytes, needed).begin();
+      return {{name, {array}}};
+    }
     if (!file.bytes.starts_with("PK") && !is_numpy_file(path)) {
       fail(
           "expected a NumPy .npz or .npy file, an IDX file or a folder; text and images must be "
           "made into arrays first");
     }
     if (file.bytes.starts_with("PK") || !has_extension(path, ".npy"))
-      return parse_sample_npz(file.bytes, inputs, needed);
+      return npz_arrays(file, inputs, needed, unpack);
   }
   if (needed.size() != 1) {
     fail("an .npy file holds one array; expected an .npz file with {}", list_names(needed));
   }
-  return {{needed[0].name, parse_npy(file.bytes, file.owner)}};
+  return {{needed[0].name, open_npy(file)}};
 }
 
 // Its tensors go by their names, or by position where the model has no such input.
@@ -93,15 +101,13 @@ bool could_be_input(FunctionRef<Tensor()> read, const std::vector<Port>& inputs)
 // True if none of its arrays is named like an input, or could be one under a wrong name.
 bool is_stray_npz(const fs::path& path, const std::vector<Port>& inputs) {
   const MappedFile file = map_file(path);
-  const NamedTensors keys = with_context(printable(path.string()), [&] {
-    return parse_npz(file.bytes, [](const std::string&) { return false; });
-  });
+  NpzReader archive = with_context(printable(path.string()), [&] { return NpzReader(file); });
+  const auto& keys = archive.members();
   const auto is_named = [&](const Port& port) { return keys.contains(port.name); };
   if (keys.empty() || keys.contains(kUnnamed) || std::ranges::any_of(inputs, is_named))
     return false;
   return std::ranges::none_of(keys, [&](const auto& entry) {
-    const auto is_it = [&](const std::string& key) { return key == entry.first; };
-    return could_be_input([&] { return parse_npz(file.bytes, is_it)[entry.first]; }, inputs);
+    return could_be_input([&] { return archive.read(entry.first).decoded(); }, inputs);
   });
 }
 
@@ -111,8 +117,17 @@ void drop_strays(std::vector<fs::path>& paths, const std::vector<Port>& inputs) 
     return has_extension(path, ".npz") && is_numpy_file(path);
   };
   std::vector<fs::path> kept = paths;
-  std::erase_if(kept,
-                [&](const fs::path& path) { return is_npz(path) && is_stray_npz(path, inputs); });
+  // Files whose names differ only in their digits are a series, and one sample vouches for the
+  // rest.
+  std::set<std::string> series_of_samples;
+  std::erase_if(kept, [&](const fs::path& path) {
+    std::string series = path.filename();
+    std::erase_if(series, [](char c) { return c >= '0' && c <= '9'; });
+    if (!is_npz(path) || series_of_samples.contains(series)) return false;
+    if (is_stray_npz(path, inputs)) return true;
+    series_of_samples.insert(series);
+    return false;
+  });
   if (std::ranges::none_of(kept, is_npz)) return;
   std::erase_if(kept, [&](const fs::path& path) {
     if (!has_extension(path, ".npy")) return false;
@@ -167,8 +182,14 @@ std::vector<fs::path> sample_files(const fs::path& folder, const std::vector<Por
 
 NamedTensors read_sample(const fs::path& path, const std::vector<Port>& inputs,
                          const Feeding& feeding) {
-  return is_test_data_set(path) ? read_test_data_set(path, inputs)
-                                : read_arrays(path, inputs, feeding);
+  return is_test_data_set(path)
+             ? read_test_data_set(path, inputs)
+             : decoded(arrays_in(path, map_file(path), inputs, feeding, &NpzReader::read));
+}
+
+StoredArrays open_stack(const fs::path& path, const MappedFile& file,
+                        const std::vector<Port>& inputs, const Feeding& feeding) {
+  return arrays_in(path, file, inputs, feeding, &NpzReader::spool);
 }
 
 }  // namespace narrowcast

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "narrowcast/samples.h"
+#include "samples/stored_array.h"
 
 // Finds the files that hold samples, and reads them.
 namespace narrowcast {
@@ -14,8 +14,12 @@ std::vector<Port> required(std::vector<Port> inputs, const Feeding& feeding);
 std::vector<std::filesystem::path> sample_files(const std::filesystem::path& folder,
                                                 const std::vector<Port>& inputs);
 
-/// The arrays in one of those, or in a stacked file.
+/// The arrays in one of those.
 NamedTensors read_sample(const std::filesystem::path& path, const std::vector<Port>& inputs,
                          const Feeding& feeding);
+
+/// The arrays in a file that may hold many samples. Large NumPy arrays are left on disk.
+StoredArrays open_stack(const std::filesystem::path& path, const MappedFile& file,
+                        const std::vector<Port>& inputs, const Feeding& feeding);
 
 }  // namespace narrowcast

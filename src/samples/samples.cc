@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "samples/conform.h"
 #include "samples/sample_files.h"
+#include "samples/tensor_file.h"
 #include "tensor/views.h"
 
 namespace narrowcast {
@@ -39,17 +40,35 @@ Tensor filled(const Port& port, double value) {
 }
 
 // Sample `index` of a stacked file. A carried input may be there just once, for the start.
-NamedTensors unstacked(NamedTensors arrays, int64_t index, const std::vector<Port>& inputs,
+NamedTensors unstacked(const StoredArrays& arrays, int64_t index, const std::vector<Port>& inputs,
                        const Feeding& feeding) {
-  for (const Port& port : inputs) {
-    const auto found = arrays.find(port.name);
-    if (found == arrays.end() || feeding.fixed.contains(port.name)) continue;
-    Tensor& array = found->second;
-    const bool is_start = is_carried(port, feeding) && port.admits(array.shape());
-    if (!is_start && array.rank() > 0 && index < array.shape()[0])
-      array = selected(array, 0, index);
+  NamedTensors sample;
+  for (const auto& [name, array] : arrays) {
+    Tensor& tensor = sample[name];
+    const auto port = std::ranges::find(inputs, name, &Port::name);
+    if (port == inputs.end() || feeding.fixed.contains(name)) continue;
+    const Shape& shape = array.elements.shape();
+    const bool is_start = is_carried(*port, feeding) && port->admits(shape);
+    tensor = !is_start && !shape.empty() && index < shape[0] ? array.row(index) : array.decoded();
   }
-  return arrays;
+  return sample;
+}
+
+// Moves `sample` to `file`, and returns what reads it back.
+std::function<NamedTensors()> spooled(NamedTensors sample, std::shared_ptr<TensorFile> file) {
+  std::vector<std::string> names;
+  std::vector<Tensor> tensors;
+  for (auto& [name, tensor] : sample) {
+    names.push_back(name);
+    tensors.push_back(std::move(tensor));
+  }
+  file->push_back(tensors);
+  const size_t index = file->size() - 1;
+  return [names = std::move(names), file = std::move(file), index] {
+    NamedTensors read;
+    for (Tensor& tensor : (*file)[index]) read.emplace(names[read.size()], std::move(tensor));
+    return read;
+  };
 }
 
 }  // namespace
@@ -72,29 +91,47 @@ std::vector<Samples::Entry> Samples::list_folder(const fs::path& folder,
   return entries;
 }
 
+std::vector<Samples::Entry> Samples::list_file(const fs::path& path,
+                                               const std::vector<Port>& inputs,
+                                               const Feeding& feeding) {
+  const std::string label = printable(path.string());
+  const MappedFile file = map_file(path);  // Its errors name the file themselves.
+  StoredArrays arrays =
+      with_context(label, [&] { return open_stack(path, file, inputs, feeding); });
+  NamedTensors shapes;
+  for (const auto& [name, array] : arrays) shapes[name] = array.elements;
+  const std::optional<int64_t> count =
+      with_context(label, [&] { return count_stacked(shapes, required(inputs, feeding)); });
+  if (!count) return {{label, path.stem(), [sample = decoded(arrays)] { return sample; }, path}};
+  for (auto& [name, array] : arrays) {
+    // In Fortran order each sample is spread over the whole file, so that is read just once.
+    if (!array.elements.is_contiguous()) array = {array.decoded()};
+  }
+  const auto slice = std::make_shared<std::function<NamedTensors(int64_t)>>(
+      [=](int64_t index) { return unstacked(arrays, index, inputs, feeding); });
+  std::vector<Entry> entries;
+  entries.reserve(*count);
+  for (int64_t index = 0; index < *count; ++index) {
+    entries.push_back({fmt::format("{}, sample {}", label, index), fmt::format("{:03}", index),
+                       [=] { return (*slice)(index); }, path});
+  }
+  return entries;
+}
+
+Samples::Entry Samples::numbered(size_t number, std::function<NamedTensors()> read) {
+  return {
+      fmt::format("sample {}", number), fmt::format("{:03}", number), std::move(read), {}, number};
+}
+
 Samples Samples::open(const fs::path& path, std::vector<Port> inputs, Feeding feeding) {
   check_names(inputs, feeding);
-  const std::string label = printable(path.string());
-  std::vector<Entry> entries;
-  if (std::error_code unreadable; fs::is_directory(path, unreadable)) {
-    entries = list_folder(path, inputs, feeding);
-  } else {
-    map_file(path);  // A missing file is reported without the context below, which would repeat it.
-    const NamedTensors arrays =
-        with_context(label, [&] { return read_sample(path, inputs, feeding); });
-    const std::optional<int64_t> count =
-        with_context(label, [&] { return count_stacked(arrays, required(inputs, feeding)); });
-    if (!count) entries.push_back({label, path.stem(), [=] { return NamedTensors(arrays); }, path});
-    const auto slice = std::make_shared<std::function<NamedTensors(int64_t)>>(
-        [=](int64_t index) { return unstacked(arrays, index, inputs, feeding); });
-    for (int64_t index = 0; index < count.value_or(0); ++index) {
-      entries.push_back({fmt::format("{}, sample {}", label, index), fmt::format("{:03}", index),
-                         [=] { return (*slice)(index); }, path});
-    }
-  }
+  std::error_code unreadable;
+  std::vector<Entry> entries = fs::is_directory(path, unreadable)
+                                   ? list_folder(path, inputs, feeding)
+                                   : list_file(path, inputs, feeding);
   if (entries.empty())
     fail("{} holds no samples; expected .npz or .npy files, or the name of one stacked file",
-         label);
+         printable(path.string()));
   for (size_t index = 0; index < entries.size(); ++index) entries[index].number = index;
   return {std::move(entries), std::move(inputs), std::move(feeding)};
 }
@@ -109,12 +146,29 @@ Samples Samples::of(std::vector<NamedTensors> samples, std::vector<Port> inputs,
   std::vector<Entry> entries;
   for (NamedTensors& sample : samples) {
     const size_t number = numbers.empty() ? entries.size() : numbers[entries.size()];
-    entries.push_back({fmt::format("sample {}", number),
-                       fmt::format("{:03}", number),
-                       [sample = std::move(sample)] { return sample; },
-                       {},
-                       number});
+    entries.push_back(numbered(number, [sample = std::move(sample)] { return sample; }));
   }
+  return {std::move(entries), std::move(inputs), std::move(feeding)};
+}
+
+Samples Samples::read_once(const std::function<std::optional<NamedTensors>()>& next,
+                           std::vector<Port> inputs, Feeding feeding) {
+  check_names(inputs, feeding);
+  std::vector<Entry> entries;
+  std::shared_ptr<TensorFile> file;
+  int64_t bytes = 0;
+  while (std::optional<NamedTensors> sample = next()) {
+    for (const auto& [name, tensor] : *sample) {
+      if (!tensor || is_sequence(tensor.dtype()))
+        fail("sample {}: {} is not a tensor", entries.size(), in_quotes(name));
+      bytes += tensor.bytes();
+    }
+    if (bytes > kMostBytesInMemory && !file) file = std::make_shared<TensorFile>();
+    entries.push_back(numbered(
+        entries.size(),
+        file ? spooled(std::move(*sample), file) : [kept = *sample] { return kept; }));
+  }
+  if (entries.empty()) fail("there are no samples");
   return {std::move(entries), std::move(inputs), std::move(feeding)};
 }
 
@@ -137,9 +191,9 @@ std::vector<fs::path> Samples::files() const {
   return files;
 }
 
-size_t Samples::fingerprint(size_t index) const {
+size_t fingerprint_of(std::span<const Tensor> sample) {
   size_t hash = 0;
-  for (const Tensor& tensor : load(index)) {
+  for (const Tensor& tensor : sample) {
     const Tensor dense = tensor.contiguous();
     for (const int64_t size : dense.shape()) hash = (31 * hash) + size;
     hash = (31 * hash) +

@@ -7,6 +7,9 @@
 
 namespace narrowcast {
 
+/// Samples of up to this size are not worth a temporary file.
+inline constexpr int64_t kMostBytesInMemory = 2 << 20;
+
 /// Lists of tensors kept in a temporary file, so that memory does not grow with their number.
 /// Several threads may read it at once.
 class TensorFile {

@@ -15,7 +15,7 @@ namespace {
 // Reading every sample first also reports a bad file before the long work.
 std::vector<size_t> fingerprints_of(const Samples& samples) {
   std::vector<size_t> fingerprints(samples.size());
-  for (size_t i = 0; i < samples.size(); ++i) fingerprints[i] = samples.fingerprint(i);
+  for (size_t i = 0; i < samples.size(); ++i) fingerprints[i] = fingerprint_of(samples.load(i));
   return fingerprints;
 }
 

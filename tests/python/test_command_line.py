@@ -1,6 +1,10 @@
 """The `narrowcast` command: what it prints, writes and exits with."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +13,7 @@ import pytest
 
 import narrowcast
 from support import (
+    COMMAND,
     MODES,
     assert_close,
     build,
@@ -81,6 +86,43 @@ def test_bench():
     assert {node["limit"] for node in result["profile"]} <= {"compute", "memory"}
     assert min(node["share_of_limit"] for node in result["profile"]) > 0
     assert report("bench mlp.onnx --data data --seconds 0.01")["inputs"][0]["shape"] == [4, 32]
+
+
+def test_a_profile_marks_the_nodes_on_reference_kernels():
+    body = "product = MatMul(x, w) view = Transpose(product) y = Det(view)"
+    save(build(body, "float[8, 8] x", w=np.eye(8, dtype=np.float32)), "det.onnx")
+    profile = report("bench det.onnx --seconds 0 --profile")["profile"]
+    marked = [node["node"] for node in profile if node["reference_kernel"]]
+    assert len(profile) == 3
+    assert len(marked) == 1
+    assert "Det" in marked[0]
+    lines = call("bench det.onnx --seconds 0 --profile").stdout.splitlines()
+    assert ["Det" in line for line in lines if "[reference kernel]" in line] == [True]
+
+
+def test_the_command_runs_in_process_without_numpy():
+    script = """import sys
+from narrowcast.__main__ import main
+try:
+    main()
+except SystemExit as stop:
+    print(stop.code, "numpy" in sys.modules, file=sys.stderr)"""
+    done = subprocess.run([sys.executable, "-c", script, "show", "mlp.onnx"], capture_output=True)
+    assert done.stderr == b"0 False\n"
+    assert b"Gemm" in done.stdout
+
+
+def test_a_closed_pipe_ends_the_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([COMMAND, "operators"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (-signal.SIGPIPE, b"")
+
+
+def test_a_path_need_not_be_utf8():
+    Path("mlp.onnx").rename(os.fsdecode(b"caf\xe9.onnx"))
+    assert b"Gemm" in subprocess.check_output([COMMAND, "show", b"caf\xe9.onnx"])
 
 
 def test_show():

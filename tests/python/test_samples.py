@@ -3,6 +3,8 @@
 import io
 import json
 import os
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -206,3 +208,98 @@ def test_stacked_samples_share_a_scalar(tmp_path):
     np.savez(tmp_path / "all.npz", x=np.ones((5, 1, 3)), m=2.0)
     command("run", model, "--data", tmp_path / "all.npz", "-o", tmp_path / "out")
     assert np.load(tmp_path / "out/004.npz")["y"].tolist() == [[2, 2, 2]]
+
+
+def test_one_sample_vouches_for_its_series_and_a_stray_does_not(tmp_path):
+    model = save(build("y = Neg(x)", "float[3] x"), tmp_path / "model.onnx")
+    np.savez(tmp_path / "0.npz", labels=np.arange(9))
+    np.savez(tmp_path / "1.npz", x=normal(3))
+    result = command("run", model, "--data", tmp_path, "-o", tmp_path / "out")
+    assert "wrote 1 .npz" in result.stdout
+    np.savez(tmp_path / "2.npz", labels=np.arange(9))
+    result = command("run", model, "--data", tmp_path, "-o", tmp_path / "out", status=2)
+    assert "2.npz: input 'x' (float32 [3]) is missing" in result.stderr
+
+
+# Samples this large go through a temporary file.
+LARGE_STACKS = {
+    "npy": lambda file, x: np.save(file, x),
+    "big endian": lambda file, x: np.save(file, x.astype(">f4")),
+    "npz": lambda file, x: np.savez(file, x=x),
+    "compressed": lambda file, x: np.savez_compressed(file, x=x),
+}
+# A child's ru_maxrss would start at its parent's.
+PEAK_MEMORY = """import sys, numpy as np, narrowcast
+model, source = sys.argv[1:]
+if source.isdigit():
+    source = ({"x": np.full((1, 65536), i, np.float32)} for i in range(int(source)))
+count = narrowcast.verify(model, samples=source, threads=1).samples
+print(count, *(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line))
+"""
+
+
+@pytest.mark.parametrize("layout", LARGE_STACKS)
+def test_a_large_stack_is_read_rightly(layout, tmp_path):
+    model = save(build("y = Neg(x)", "float[1, 65536] x"), tmp_path / "model.onnx")
+    stack = normal(11, 1, 65536)
+    with (tmp_path / "all").open("wb") as file:
+        LARGE_STACKS[layout](file, stack)
+    result = command("run", model, "--data", tmp_path / "all", "-o", tmp_path / "out", "--json")
+    got = [np.load(path)["y"] for path in json.loads(result.stdout)["files"]]
+    np.testing.assert_array_equal(got, -stack, strict=True)
+
+
+@pytest.mark.parametrize("layout", [*LARGE_STACKS, "generator"])
+def test_memory_does_not_grow_with_the_samples(layout, tmp_path):
+    model = save(build("y = Neg(x)", "float[1, 65536] x"), tmp_path / "model.onnx")
+
+    def peak_kilobytes(count):
+        source = count
+        if layout in LARGE_STACKS:
+            source = tmp_path / "all"
+            with source.open("wb") as file:
+                LARGE_STACKS[layout](file, np.ones((count, 1, 65536), np.float32))
+        line = [sys.executable, "-c", PEAK_MEMORY, model, str(source)]
+        read, peak = map(int, subprocess.check_output(line).split())
+        assert read == count
+        return peak
+
+    assert peak_kilobytes(176) - peak_kilobytes(16) < 10_000  # The further samples hold 42 MB.
+
+
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+def test_damage_inside_a_large_stack_is_found(write, tmp_path):
+    model = build("y = Neg(x)", "float[1, 65536] x").SerializeToString()
+    write(tmp_path / "all.npz", x=normal(11, 1, 65536))
+    file = bytearray((tmp_path / "all.npz").read_bytes())
+    file[len(file) // 2] ^= 1
+    (tmp_path / "all.npz").write_bytes(file)
+    with pytest.raises(narrowcast.Error, match=r"all\.npz: array 'x': it is damaged"):
+        narrowcast.verify(model, samples=tmp_path / "all.npz")
+
+
+def test_a_generator_that_refills_its_array_is_read_once_and_rightly():
+    model = build("y = Sub(a, b)", "float[32768] a, float[32768] b").SerializeToString()
+    stack, seen = normal(12, 32768), []
+
+    def generate():
+        a = np.empty(32768, np.float32)
+        for row in stack:
+            a[:] = row
+            yield {"b": 3 * a, "label": "cat", "a": a}
+
+    def remember(_, reference):
+        seen.append(reference["y"])
+        return 0
+
+    narrowcast.verify(model, samples=generate(), metric=remember)
+    np.testing.assert_allclose(seen[::2], -2 * stack, rtol=1e-6)
+
+
+def test_a_generator_s_exception_reaches_the_caller():
+    def generate():
+        yield {"x": normal(3)}
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        narrowcast.verify(build("y = Neg(x)", "float[3] x").SerializeToString(), samples=generate())

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace narrowcast::cli {
+
+/// Runs `narrowcast WORDS...`, and returns its exit status. Errors are printed, never thrown.
+int run_command_line(std::vector<std::string> words);
+
+}  // namespace narrowcast::cli

@@ -1,12 +1,25 @@
 """--carry and --set, against a loop around ONNX Runtime."""
 
 import json
+import lzma
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import narrowcast
-from support import MODES, assert_close, build, command, convert, normal, peer, relative_error, save
+from support import (
+    MODES,
+    assert_close,
+    build,
+    command,
+    convert,
+    normal,
+    peer,
+    relative_error,
+    save,
+    save_samples,
+)
 
 GAIN = 0.9
 
@@ -73,3 +86,38 @@ def test_explain_blames_the_node_whose_error_builds_up():
     )
     assert result.outputs["total"].error > 10 * result.outputs["y"].error
     assert result.causes[0].tensor == "total"
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+def test_a_decoder_s_cache_grows_as_in_onnxruntime(exporter, tmp_path):
+    packed = Path(__file__).with_name("zoo") / f"gpt2.{exporter}.onnx.xz"
+    path = tmp_path / "gpt2.onnx"
+    path.write_bytes(lzma.decompress(packed.read_bytes()))
+    parts = [f"{layer}.{part}" for layer in range(2) for part in ("key", "value")]
+    cache = {f"past.{part}": np.zeros((2, 2, 0, 8), np.float32) for part in parts}
+    session, samples, expected, length = peer(path), [], [], 0
+    names = [output.name for output in session.get_outputs()]
+    for count in (3, 1, 1, 1, 1, 4, 1):
+        feeds = {
+            "input_ids": np.random.default_rng(length).integers(3, 64, (2, count)),
+            "attention_mask": np.ones((2, length + count), np.int64),
+            "position_ids": np.tile(np.arange(length, length + count), (2, 1)),
+        }
+        samples.append(feeds if length else feeds | cache)
+        expected.append(dict(zip(names, session.run(None, feeds | cache), strict=True)))
+        cache = {f"past.{part}": expected[-1][f"present.{part}"] for part in parts}
+        length += count
+    data = save_samples(samples, tmp_path / "data")
+    carry = [f"--carry=present.{part}=past.{part}" for part in parts]
+    command("run", path, "--data", data, *carry, "-o", tmp_path / "out")
+    for index, results in enumerate(expected):
+        got = np.load(tmp_path / "out" / f"{index}.npz")
+        assert_close([got[name] for name in names], results.values())
+
+    def largest_difference(got, reference):
+        return max(np.abs(got[name] - reference[name]).max() for name in names)
+
+    links = {f"present.{part}": f"past.{part}" for part in parts}
+    assert (
+        narrowcast.verify(path, samples=data, carry=links, metric=largest_difference).error < 1e-4
+    )

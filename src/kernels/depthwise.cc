@@ -169,8 +169,7 @@ void run_depthwise(const Tensor& image, int32_t zero_point, const Window& w, con
   const int64_t bands = std::min(runs, parts > 1 ? wanted : round_up(wanted, pool.size()));
   const int64_t cost =
       rows / bands * divide_up(channels, kLanes) / parts * (weights.steps() + 8) / 6;
-  constexpr int64_t kCachedBytes = 768 << 10;
-  const int64_t fetched_lines = image.bytes() > kCachedBytes && w.strides.size() == 2
+  const int64_t fetched_lines = image.bytes() > kCachedImageBytes && w.strides.size() == 2
                                     ? std::min<int64_t>(w.strides[0], 2)
                                     : 0;
   const Scratch scratch(weights.steps() * int64_t{sizeof(Source)}, pool);

@@ -85,10 +85,14 @@ Shape matmul_shape(const Shape& a, const Shape& b) {
          a.slice(a_batch, a.size() - 1) + b.from(b_batch + 1);
 }
 
-Shape conv_shape(const ir::Attributes& attributes, const Shape& x, const Shape& weights) {
+void check_conv(const ir::Attributes& attributes, const Shape& x, const Shape& weights) {
   const int64_t groups = checked_groups(attributes, x, weights);
   agreed_size(x[1], Shape{weights[1], groups}.elements(),
               "the input channels of the data and of the weights");
+}
+
+Shape conv_shape(const ir::Attributes& attributes, const Shape& x, const Shape& weights) {
+  check_conv(attributes, x, weights);
   const Shape leading{x[0], weights[0]};
   if (weights.from(2).contains(kDynamic)) return leading + Shape::filled(x.size() - 2, kDynamic);
   return leading + window(attributes, x.from(2), weights.from(2)).output;

@@ -7,6 +7,9 @@ namespace narrowcast::ops {
 /// MatMul's result, by NumPy's rules. Fails if the operands do not fit.
 Shape matmul_shape(const Shape& a, const Shape& b);
 
+/// Fails if Conv's operands differ in rank or in channels.
+void check_conv(const ir::Attributes& attributes, const Shape& x, const Shape& weights);
+
 /// Conv's result. Fails if the operands do not fit.
 Shape conv_shape(const ir::Attributes& attributes, const Shape& x, const Shape& weights);
 

@@ -3,6 +3,7 @@
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
+import flatbuffers
 import ml_dtypes
 import numpy as np
 import pytest
@@ -193,6 +194,32 @@ def test_each_truncation_is_refused_and_no_damaged_byte_crashes():
         except narrowcast.Error:
             refused += 1
     assert refused > len(file) / 2
+
+
+def test_a_small_file_that_describes_a_huge_graph_is_refused():
+    """All operators are one table, whose list of inputs holds one name over and over."""
+    builder = flatbuffers.Builder()
+
+    def repeated(offset, count):
+        builder.StartVector(4, count, 4)
+        for _ in range(count):
+            builder.PrependUOffsetTRelative(offset)
+        return builder.EndVector()
+
+    def table(fields):
+        builder.StartObject(max(fields) + 1)
+        for slot, offset in fields.items():
+            builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+        return builder.EndObject()
+
+    operator = table({3: repeated(builder.CreateString("x"), 5000)})
+    block = table({1: repeated(operator, 5000)})
+    regions = repeated(table({1: repeated(block, 1)}), 1)
+    builder.StartObject(1)
+    builder.PrependInt32Slot(0, 1, 0)
+    builder.Finish(table({0: builder.EndObject(), 1: regions}), b"TOSA")
+    with pytest.raises(narrowcast.Error, match="truncated or damaged"):
+        narrowcast.InferenceSession(bytes(builder.Output()))
 
 
 def runs_itself(graph):

@@ -43,20 +43,24 @@ bool is_depthwise(const ProductPlan& plan, const ir::Attributes& attributes) {
 Convolver::Convolver(const ProductPlan& plan, const ir::Attributes& attributes, DType image)
     : weight_shape_(plan.weights.shape()),
       is_depthwise_(is_depthwise(plan, attributes)),
-      merges_taps_(merges_taps(attributes)),
-      may_transform_(attributes.integer("group", 1) == 1 && !attributes.flag("local_bound")),
       weights_(pack_filters(plan, attributes, image)) {}
 
 const Convolver::Geometry& Convolver::geometry(const runtime::Call& call) const {
   return call.for_this_shape([&](const Shape& image) {
-    Geometry made{.result = ops::conv_shape(call.attributes(), image, weight_shape_),
-                  .window = ops::window(call.attributes(), image.from(2), weight_shape_.from(2))};
+    const ir::Attributes& attributes = call.attributes();
+    ops::check_conv(attributes, image, weight_shape_);
+    Geometry made{.window = ops::window(attributes, image.from(2), weight_shape_.from(2))};
+    made.result = Shape{image[0], weight_shape_[0]} + made.window.output;
     if (is_depthwise_) return made;
-    made.patches.emplace(image, made.window, ImagePatches::Layout{merges_taps_, panels().slack()});
-    if (may_transform_) {
+    if (attributes.integer("group", 1) == 1 && !attributes.flag("local_bound")) {
       made.scheme = kernels::choose_winograd(made.window, image[0], panels());
     }
     if (made.scheme) made.spread_weights = spread_weights(*made.scheme, call.pool);
+    // Winograd's method falls back on the plain product only for floats that are not finite.
+    if (!made.scheme || call.input(0).dtype() == DType::kF32) {
+      made.patches.emplace(image, made.window,
+                           ImagePatches::Layout{merges_taps(attributes), panels().slack()});
+    }
     return made;
   });
 }
@@ -74,8 +78,8 @@ void Convolver::run(const runtime::Call& call, const Tensor& zero_point,
                     const kernels::Epilogue& epilogue) const {
   const Geometry& g = geometry(call);
   const Tensor& image = call.input(0);
-  const int32_t zero = image.dtype() == DType::kU8 ? *zero_point.data<uint8_t>() : 0;
-  if (!g.patches) {
+  const int32_t zero = zero_code(zero_point);
+  if (is_depthwise_) {
     kernels::depthwise_convolve(dense_pixels(image, call.pool), zero, g.window, panels(), epilogue,
                                 call.pool);
     return;
@@ -86,10 +90,9 @@ void Convolver::run(const runtime::Call& call, const Tensor& zero_point,
           epilogue, call.pool)) {
     return;
   }
-  const Tensor padded = g.patches->padded(image, zero_point, call.pool);
-  kernels::Patches rows = g.patches->of(padded);
-  rows.zero_point = zero;
-  kernels::multiply(rows, panels(), epilogue, call.pool);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): see geometry().
+  const ImagePatches::Rows rows = g.patches->rows_of(image, zero_point, call.pool);
+  kernels::multiply(rows.patches, panels(), epilogue, call.pool);
 }
 
 }  // namespace narrowcast::cpu

@@ -17,6 +17,7 @@ class Convolver {
   struct Geometry {
     Shape result;
     Window window;
+    /// Absent where the plain product is never run.
     std::optional<ImagePatches> patches;
     std::optional<kernels::Winograd> scheme;
     Tensor spread_weights;
@@ -35,8 +36,6 @@ class Convolver {
 
   Shape weight_shape_;
   bool is_depthwise_;
-  bool merges_taps_;
-  bool may_transform_;
   kernels::PackedWeights weights_;
   /// Made when an image first calls for them, as they are up to four times as large. Guarded by
   /// fork_safe_mutex().

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/fusions.h"
 #include "kernels/functions.h"
+#include "passes/cubics.h"
 #include "passes/matching.h"
 
 namespace narrowcast::cpu {
@@ -22,7 +23,7 @@ class Gate {
     const ValueId odd = operand_with(gate, Op::Add, 1);
     if (coefficient != 0.5) return std::nullopt;
     const Node* erf = rw_.producer(odd, Op::Erf);
-    if (erf && is_power(erf->inputs[0], std::sqrt(0.5), 1)) return Unary::kGeluErf;
+    if (erf && is_multiple(erf->inputs[0], std::sqrt(0.5))) return Unary::kGeluErf;
     const Node* tanh = rw_.producer(odd, Op::Tanh);
     if (tanh && is_gelu_cubic(tanh->inputs[0])) return Unary::kGeluTanh;
     return std::nullopt;
@@ -35,37 +36,37 @@ class Gate {
     return split && passes::is_about(split->second, scalar, tolerance_) ? split->first : kAbsent;
   }
 
-  bool is_power(ValueId value, double coefficient, size_t exponent) const {
+  bool is_multiple(ValueId value, double coefficient) const {
     const passes::Monomial monomial = passes::monomial_of(rw_, value);
     return passes::is_about(monomial.coefficient, coefficient, tolerance_) &&
-           monomial.factors == ValueIds(exponent, x_);
+           monomial.factors == ValueIds{x_};
   }
 
-  // sqrt(2 / pi) * (x + 0.044715 * x^3), or that of a clipped x with x taken out as a factor.
+  // sqrt(2 / pi) * (x + 0.044715 * x^3) in any spelling. x may be clipped where that has no effect.
   bool is_gelu_cubic(ValueId value) const {
-    constexpr double kCubic = 0.044715;
     const double slope = std::sqrt(2 / std::numbers::pi);
-    const passes::Monomial outer = passes::monomial_of(rw_, value);
-    if (outer.factors.size() == 2 && outer.coefficient == 1 &&
-        is_clipped_far_out(outer.factors[1])) {
-      const ValueId square = operand_with(outer.factors[0], Op::Add, slope);
-      return square != kAbsent &&
-             Gate(rw_, outer.factors[1], tolerance_).is_power(square, slope * kCubic, 2);
-    }
-    if (outer.factors.size() != 1 || !passes::is_about(outer.coefficient, slope, tolerance_))
-      return false;
-    const Node* sum = rw_.producer(outer.factors[0], Op::Add);
-    if (!sum || (sum->inputs[0] != x_ && sum->inputs[1] != x_)) return false;
-    return is_power(sum->inputs[sum->inputs[0] == x_ ? 1 : 0], kCubic, 3);
+    return std::ranges::any_of(passes::arithmetic_ancestors(rw_, value), [&](ValueId variable) {
+      if (!is_x_where_it_matters(variable)) return false;
+      const std::optional<passes::Cubic> found = passes::cubic_in(rw_, variable, value);
+      if (!found) return false;
+      const auto [constant, linear, quadratic, cubic] = found->coefficients;
+      // The last may be the product of two rounded constants.
+      return constant == 0 && quadratic == 0 && passes::is_about(linear, slope, tolerance_) &&
+             passes::is_about(cubic, slope * 0.044715, 2 * tolerance_);
+    });
   }
 
-  // As the repair for fp16 leaves it. Beyond such bounds the tanh is 1 or -1 in fp32 anyway.
-  bool is_clipped_far_out(ValueId value) const {
+  // True of x, and of x clipped so far out that the tanh is 1 or -1 in fp32 anyway.
+  bool is_x_where_it_matters(ValueId value) const {
     constexpr double kFar = 5.25;
-    const auto below = passes::split_scalar(rw_, rw_.producer(value, Op::Minimum));
-    const auto above =
-        passes::split_scalar(rw_, below ? rw_.producer(below->first, Op::Maximum) : nullptr);
-    return below && above && above->first == x_ && below->second >= kFar && above->second <= -kFar;
+    while (value != x_) {
+      const Node* upper = rw_.producer(value, Op::Minimum);
+      const auto bound =
+          passes::split_scalar(rw_, upper ? upper : rw_.producer(value, Op::Maximum));
+      if (!bound || !((upper ? bound->second : -bound->second) >= kFar)) return false;
+      value = bound->first;
+    }
+    return true;
   }
 
   // coefficient * clip(x * slope + offset, 0, top), if that is clip(x / 6 + 1 / 2, 0, 1).
@@ -73,7 +74,7 @@ class Gate {
     const double top = 1 / coefficient;
     const ValueId line = operand_with(operand_with(value, Op::Minimum, top), Op::Maximum, 0);
     const ValueId scaled = operand_with(line, Op::Add, top / 2);
-    return scaled != kAbsent && is_power(scaled, top / 6, 1);
+    return scaled != kAbsent && is_multiple(scaled, top / 6);
   }
 
   const Rewriter& rw_;

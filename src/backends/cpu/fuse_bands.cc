@@ -7,7 +7,6 @@
 #include "kernels/matrices.h"
 #include "kernels/pool.h"
 #include "ops/window.h"
-#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::cpu {
@@ -15,8 +14,6 @@ namespace {
 
 using runtime::Call;
 
-// A smaller image stays in a second-level cache anyway.
-constexpr int64_t kSmallestImageBytes = 768 << 10;
 constexpr int64_t kBandBytes = 192 << 10;
 
 // Computes `count` lines of the image from `first` on, and writes them to `to`.
@@ -70,7 +67,9 @@ Node without_plan(Node node) {
 class BandKernel {
  public:
   BandKernel(const Module& module, const Node& first, const Node& second)
-      : nodes_{without_plan(first), without_plan(second)}, first_(module, first) {
+      : nodes_{without_plan(first), without_plan(second)},
+        image_type_(module.dtype(first.output())),
+        first_(module, first) {
     if (second.op == Op::FusedProduct) depthwise_.emplace(module, second);
   }
 
@@ -84,12 +83,11 @@ class BandKernel {
     const Call first{nodes_[0], call.inputs.first(split), {&image, 1}, call.pool, &memos.first};
     const Call second{nodes_[1], operands, call.outputs, call.pool, &memos.second};
     const Convolver::Geometry& geometry = first_.convolver().geometry(first);
-    const ProductKernel::Bound bound = first_.bind(first);
     const Shape& shape = geometry.result;
     if (geometry.patches && !geometry.scheme &&
-        shape.elements() * size_of(bound.epilogue.dtype) >= kSmallestImageBytes) {
-      image = Tensor::borrow(bound.epilogue.dtype, shape, nullptr);
-      run_together(first, second, *geometry.patches, bound);
+        shape.elements() * size_of(image_type_) >= kernels::kCachedImageBytes) {
+      image = Tensor::borrow(image_type_, shape, nullptr);
+      run_together(first, second, *geometry.patches);
     } else {
       first_(first);
       depthwise_ ? (*depthwise_)(second) : pool_kernel(second);
@@ -102,8 +100,8 @@ class BandKernel {
   using Memos = std::pair<std::any, std::any>;
 
   // The second call's image has a shape, and no elements.
-  void run_together(const Call& first, const Call& second, const ImagePatches& patches,
-                    const ProductKernel::Bound& bound) const {
+  void run_together(const Call& first, const Call& second, const ImagePatches& patches) const {
+    const ProductKernel::Bound bound = first_.bind(first);
     const Tensor& image = second.input(0);
     const Shape& shape = image.shape();
     const Window window = depthwise_ ? depthwise_->convolver().geometry(second).window
@@ -111,14 +109,12 @@ class BandKernel {
     const auto after = depthwise_ ? depthwise_->bind(second) : bound;
     const Tensor& result = second.outputs[0] =
         empty_in_order(after.epilogue.dtype, shape.slice(0, 2) + window.output, channels_last(4));
-    const Tensor padded = patches.padded(first.input(0), bound.zero_point, first.pool);
-    kernels::Patches pixels = patches.of(padded);
-    pixels.zero_point = scalar_of<int32_t>(bound.zero_point);
-    const auto zero_point = scalar_of<int32_t>(after.zero_point);
+    const ImagePatches::Rows pixels = patches.rows_of(first.input(0), bound.zero_point, first.pool);
+    const int32_t zero_point = zero_code(after.zero_point);
     const auto produce = [&](int64_t line, int64_t count, std::byte* to) {
       kernels::Epilogue epilogue = bound.epilogue;
       epilogue.result = to;
-      kernels::multiply(pixels.slice(line * shape[3], count * shape[3]),
+      kernels::multiply(pixels.patches.slice(line * shape[3], count * shape[3]),
                         first_.convolver().panels(), epilogue);
     };
     const auto consume = [&](const Tensor& band, const Window& part, int64_t line) {
@@ -137,6 +133,7 @@ class BandKernel {
   }
 
   std::array<Node, 2> nodes_;
+  DType image_type_;
   ProductKernel first_;
   std::optional<ProductKernel> depthwise_;
 };
@@ -161,7 +158,7 @@ bool fuse_band(Rewriter& rw, Node& node) {
   if (!plain_convolution(first)) return false;
   const int64_t elements = module.shape(node.inputs[0]).value_or(Shape{kDynamic}).elements();
   if (elements != kDynamic &&
-      elements * size_of(module.dtype(node.inputs[0])) < kSmallestImageBytes)
+      elements * size_of(module.dtype(node.inputs[0])) < kernels::kCachedImageBytes)
     return false;
   ValueIds inputs = first->inputs;
   inputs.insert(inputs.end(), node.inputs.begin() + 1, node.inputs.end());

@@ -52,6 +52,9 @@ bool fuse_recurrence(Rewriter& rw, Node& node) {
     plan.scales = std::move(*scales);
     operand = kAbsent;
   }
+  // The cell state of every step is as large as the result, and is seldom read.
+  const ValueId cell_rows = node.output(ops::Recurrence::kCellRows);
+  if (cell_rows != kAbsent && rw.uses(cell_rows) == 0) node.outputs.pop_back();
   node.op = Op::FusedRecurrence;
   node.plan = std::move(plan);
   return false;

@@ -70,13 +70,17 @@ Tensor ImagePatches::padded(const Tensor& image, const Tensor& filler, ThreadPoo
   return target;
 }
 
-kernels::Patches ImagePatches::of(const Tensor& padded) const {
-  return {.data = padded.data(),
-          .dtype = padded.dtype(),
-          .rows = rows_,
-          .row_stride = shape_.back(),
-          .row_offsets = row_offsets_.empty() ? nullptr : row_offsets_.data(),
-          .segments = segments_};
+ImagePatches::Rows ImagePatches::rows_of(const Tensor& image, const Tensor& zero_point,
+                                         ThreadPool& pool) const {
+  Rows rows{padded(image, zero_point, pool)};
+  rows.patches = {.data = rows.padded.data(),
+                  .dtype = image.dtype(),
+                  .zero_point = zero_code(zero_point),
+                  .rows = rows_,
+                  .row_stride = shape_.back(),
+                  .row_offsets = row_offsets_.empty() ? nullptr : row_offsets_.data(),
+                  .segments = segments_};
+  return rows;
 }
 
 }  // namespace narrowcast::cpu

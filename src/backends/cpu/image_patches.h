@@ -15,6 +15,11 @@ Dims channels_last(int64_t rank);
 /// `image` as [batch, ..., channels] without gaps, copied only if it does not lie so.
 Tensor dense_pixels(const Tensor& image, ThreadPool& pool);
 
+/// The code that stands for zero in an image of `zero_point`'s type.
+inline int32_t zero_code(const Tensor& zero_point) {
+  return zero_point.dtype() == DType::kU8 ? *zero_point.data<uint8_t>() : 0;
+}
+
 /// Where the windows of a convolution lie in images of one shape.
 class ImagePatches {
  public:
@@ -25,15 +30,21 @@ class ImagePatches {
     int64_t slack = 0;
   };
 
+  /// An image as the left operand of a product.
+  struct Rows {
+    /// What `patches` points into: the image itself if it is channels-last and needs no padding.
+    Tensor padded;
+    kernels::Patches patches;
+  };
+
   ImagePatches(const Shape& image, const Window& window, Layout layout);
 
-  /// `image` itself if it is channels-last and needs no padding, and otherwise a copy that is.
-  /// `filler`, a tensor of one element, is what the padding holds.
-  Tensor padded(const Tensor& image, const Tensor& filler, ThreadPool& pool) const;
-
-  kernels::Patches of(const Tensor& padded) const;
+  /// `zero_point` has one element, of the image's type, and is what the padding holds.
+  Rows rows_of(const Tensor& image, const Tensor& zero_point, ThreadPool& pool) const;
 
  private:
+  Tensor padded(const Tensor& image, const Tensor& filler, ThreadPool& pool) const;
+
   Shape shape_;
   Dims before_;
   int64_t slack_;

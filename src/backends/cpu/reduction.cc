@@ -47,7 +47,6 @@ class ReductionKernel {
     const Tensor& x = call.input(0);
     Shape kept = x.shape();
     for (const int64_t axis : axes) kept[axis] = 1;
-    std::array<Tensor, kernels::Chain::kMostSlots> views;
     std::array<const Tensor*, kernels::Chain::kMostSlots> pointers{};
     const size_t others = std::max(call.inputs.size(), ReductionPlan::kFirstPostOperand) -
                           ReductionPlan::kFirstPostOperand;
@@ -64,10 +63,10 @@ class ReductionKernel {
       operands[plan_.result_slot] = &results;
       return kernels::run_chain(chain, operands, call.pool);
     }
-    for (size_t slot = 0; slot < operands.size(); ++slot) {
-      if (!operands[slot]) continue;
-      views[slot] = reshaped(broadcast_to(*operands[slot], shape), kept);
-      operands[slot] = &views[slot];
+    std::vector<Tensor> views;
+    views.reserve(others);
+    for (const Tensor*& operand : operands) {
+      if (operand) operand = &views.emplace_back(reshaped(broadcast_to(*operand, shape), kept));
     }
     return reshaped(kernels::reduce(x, axes, plan_.reduction, call.pool, {&chain, operands}),
                     shape);

@@ -59,6 +59,21 @@ TEST_P(Fusion, GeluIsFoundNamedOrSpelledOut) {
   }
 }
 
+TEST_P(Fusion, GelusCubicIsFoundInAnySpellingUnlessItIsClippedTooClosely) {
+  const auto model = [](const std::string& cubic) {
+    return R"((float[N, 40] x, float[40, 70] w) => (float[] y)
+        <float a = {0.7978846}, float c = {0.044715}, float ac = {0.03567741}, float one = {1},
+         float half = {0.5}, float low = {-8}, float far = {8}, float near = {1}> {
+        b = MatMul(x, w) )" +
+           cubic + " t = Tanh(u) o = Add(t, one) p = Mul(b, o) y = Mul(p, half) }";
+  };
+  const std::string horner = " s = Mul(k, k) m = Mul(ac, s) n = Add(a, m) u = Mul(k, n)";
+  expect_lowering(model("s = Mul(b, c) m = Mul(s, b) n = Add(m, one) r = Mul(b, a) u = Mul(r, n)"),
+                  "FusedProduct");
+  expect_lowering(model("k = Clip(b, low, far)" + horner), "FusedProduct");
+  expect_lowering(model("k = Clip(b, low, near)" + horner), "FusedProduct FusedChain");
+}
+
 TEST_P(Fusion, SomethingLikeGeluIsNotMistakenForIt) {
   expect_lowering(R"((float[N, 40] x) => (float[] y)
       <float root = {1.5}, float one = {1}, float half = {0.5}> {

@@ -52,7 +52,7 @@ MappedFile map_open_file(int descriptor, const fs::path& path) {
           {address, [size](void* start) { munmap(start, size); }}};
 }
 
-// The only way to a file that has no name.
+// A file opened with O_TMPFILE has no name, and can be linked only through this folder.
 constexpr const char* kOpenFiles = "/proc/self/fd";
 
 }  // namespace
@@ -114,7 +114,7 @@ void PendingFile::commit(const fs::path& path) {
                                   AT_SYMLINK_FOLLOW) == 0;
   if (!is_named_ || rename(partial_.c_str(), path.c_str()) != 0) fail_to("write", path);
   is_named_ = false;
-  // So that a power cut cannot keep what is done next and undo this.
+  // Sync the folder, so that the rename reaches the disk before anything that is done next.
   fsync(Descriptor(open(folder_of(path).c_str(), O_RDONLY | O_CLOEXEC)).get());
 }
 

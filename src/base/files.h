@@ -15,11 +15,11 @@ struct MappedFile {
 
 MappedFile map_file(const std::filesystem::path& path);
 
-/// A file that is being written. Until it is committed it has no name, where the file system allows
-/// that, so that not even a killed process leaves it behind.
+/// A file that is being written. Where the file system allows, it has no name until it is
+/// committed, so even a killed process leaves no partial file.
 class PendingFile {
  public:
-  /// It lies in the folder of `path`, which messages name.
+  /// Creates the file in the folder of `path`. Error messages name `path`.
   explicit PendingFile(const std::filesystem::path& path);
   PendingFile(const PendingFile&) = delete;
   PendingFile& operator=(const PendingFile&) = delete;
@@ -30,10 +30,10 @@ class PendingFile {
   /// Fills `bytes` from what has been written, starting at `offset`.
   void read(int64_t offset, std::span<std::byte> bytes) const;
 
-  /// What has been written. It outlives the file.
+  /// Maps what has been written. The mapping stays valid after this object is destroyed.
   MappedFile map() const;
 
-  /// Waits until the disk has all of it, which is when some file systems find that they are full.
+  /// Syncs the file. Some file systems report a full disk only then.
   void flush() const;
 
   /// Flushes it, and gives it the name `path` in one step. It takes over the permissions of a file

@@ -4,11 +4,11 @@
 
 namespace narrowcast {
 
-/// One mutex for the whole process, for short sections. fork() waits for it, so a
-/// child never inherits it locked, nor what it guards half changed.
+/// A process-wide mutex for short critical sections. fork() takes it first, so a child never
+/// inherits it locked, or sees the data that it guards half updated.
 std::mutex& fork_safe_mutex();
 
-/// Greater in a forked child than in its parent.
+/// How many forks lie behind this process. A change shows that the code now runs in a child.
 int fork_depth();
 
 }  // namespace narrowcast

@@ -7,8 +7,8 @@
 
 namespace narrowcast {
 
-/// The numbers of the nodes, each after those that it `needs`, and otherwise in ascending order.
-/// Fails on a cycle.
+/// A topological order, where `needs[i]` lists the nodes that must precede node i. Ties go to the
+/// lower index. Fails on a cycle.
 std::vector<int> dependency_order(const std::vector<std::vector<int>>& needs,
                                   FunctionRef<std::string(int)> describe);
 

@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Version 2 has both numbers in one file. No limit is "max" there, and -1 in version 1.
+// cgroup v2 keeps the quota and the period in one file. No limit is "max" in v2, and -1 in v1.
 double quota_of(const fs::path& group) {
   double quota = 0;
   double period = 0;
@@ -31,7 +31,7 @@ double processor_quota(const fs::path& root) {
   std::string path;
   while (std::getline(groups, number, ':') && std::getline(groups, controllers, ':') &&
          std::getline(groups, path)) {
-    // In a container the top of the tree may be its own group, whatever the path says.
+    // In a container the process's own cgroup may be mounted as the root, whatever its path says.
     fs::path group = root / "sys/fs/cgroup" / controllers;
     least = std::min(least, quota_of(group));
     for (const fs::path& name : fs::path(path).relative_path())
@@ -43,7 +43,7 @@ double processor_quota(const fs::path& root) {
 int usable_processors() {
   cpu_set_t allowed;
   const int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  // Rounded down: threads that outrun the quota are all stopped until its next period.
+  // Round down: once the quota is used up, the kernel throttles all threads until the next period.
   return static_cast<int>(std::clamp<double>(processor_quota(), 1, count));
 }
 

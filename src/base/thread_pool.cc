@@ -17,7 +17,8 @@ namespace {
 constexpr int kMostThreads = 1024;
 // Below this, moving the data between cores costs more than a second core saves.
 constexpr int64_t kSmallestSharedJobNs = 6000;
-// Long enough to bridge the serial steps of a run; waking a sleeper takes tens of microseconds.
+// Workers spin this long before they sleep, which covers the serial steps of a run. Waking a thread
+// takes tens of microseconds.
 constexpr auto kSpinTime = std::chrono::microseconds(500);
 
 int thread_count(int requested) {

@@ -11,10 +11,9 @@
 
 namespace narrowcast {
 
-/// A fork-join pool in which the caller works too. Each thread starts on its own share of the
-/// tasks, so that its cache stays warm, and then helps the others. The caller never waits for a
-/// worker that has not started, so a sleeping worker costs speed and nothing else. A forked child
-/// starts workers of its own when it first needs them.
+/// A fork-join pool in which the caller works too. Each thread starts on its own range of tasks,
+/// which keeps its cache warm, and then steals from the others. The caller never waits for a worker
+/// that has not started. A forked child starts its own workers when it first needs them.
 class ThreadPool {
  public:
   /// `thread` is below size(), and no two threads of one job share it.
@@ -53,7 +52,7 @@ class ThreadPool {
 
   std::vector<Lane> lanes_;
   std::unique_ptr<std::vector<std::thread>> workers_;
-  /// Of the process in which the workers live.
+  /// fork_depth() of the process that started the workers.
   std::atomic<int> fork_depth_;
   std::atomic_flag busy_;
   const Task* task_ = nullptr;

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Files that each include the next twice would otherwise never end.
+// Bounds the work where nested batch files expand exponentially.
 constexpr int64_t kMostSteps = 2'000'000;
 constexpr size_t kDeepestNesting = 64;
 // std::regex recurses once for each character.

@@ -29,12 +29,12 @@ struct Driver {
   struct Option {
     std::string_view name;
     std::string_view fallback;
-    /// Sees the whole list of values, before commas part it.
+    /// Validates the option's text before it is split at commas.
     void (*check)(std::string_view list) = nullptr;
   };
 
   std::string_view name;
-  /// The first varies slowest.
+  /// When combinations are enumerated, the first option varies slowest.
   std::span<const Option> options;
   /// Fails if the setting is malformed.
   Recipe (*parse)(const Setting&);

@@ -56,7 +56,7 @@ class Comparison {
            error <= relative * (std::abs(expected) > 1e-5 ? std::abs(expected) : 1);
   }
 
-  // It must be what some value close enough to the exact one rounds to.
+  // An integer passes if some real value within the tolerance rounds to it.
   bool integer_passes(double got, double exact) const {
     if (std::isnan(exact)) return true;  // No integer is the right one.
     const double slack =

@@ -5,7 +5,7 @@
 
 namespace narrowcast::harness {
 
-/// Makes the program that is on trial.
+/// Compiles the module under test.
 using Compiler = FunctionRef<std::unique_ptr<runtime::Program>(ir::Module)>;
 
 KernelResult judge(const Problem& problem, Compiler compile, ThreadPool& pool);

@@ -78,8 +78,6 @@ void expect_at_most(Parts parts, size_t count) {
   if (parts.size() > count) fail("it takes at most {} parameters", count);
 }
 
-Shape shape_of(Term value) { return value.builder->module().shape(value.id).value_or(Shape{}); }
-
 void allow(Tolerance& tolerance, double absolute, double relative) {
   tolerance.absolute = std::max(tolerance.absolute, absolute);
   tolerance.relative = std::max(tolerance.relative, relative);
@@ -92,7 +90,8 @@ Step sum_step(Parts parts) {
       parts.size() > 2 ? std::optional(parse_type(parts[2])) : std::nullopt;
   return [held, scale = number_at(parts, 0, 1), zero = number_at(parts, 1, 0)](
              TrialBuilder& trial, Term v, DType dtype) {
-    Term before = trial.input(held.value_or(dtype), shape_of(v), {}).cast(DType::kF32);
+    Term before =
+        trial.input(held.value_or(dtype), v.shape().value_or(Shape{}), {}).cast(DType::kF32);
     if (zero != 0) before = before + -zero;
     allow(trial.tolerance(), 4e-6, 0);
     return v + (scale == 1 ? before : before * scale);
@@ -123,7 +122,7 @@ Step binary_step(const Binary& function, Parts parts) {
   const ops::Layout layout(parts.size() > 2 && parts[2] != "any" ? parts[2] : "x");
   return
       [&function, mask, layout, type = parse_type(parts[0])](TrialBuilder& trial, Term v, DType) {
-        Shape shape = shape_of(v);
+        Shape shape = v.shape().value_or(Shape{});
         for (int64_t axis = 0; axis < shape.size(); ++axis) {
           if ((mask & (1 << axis)) == 0) shape[axis] = 1;
         }

@@ -11,7 +11,7 @@ namespace {
 
 using State = KernelResult::State;
 
-// What the two have in common.
+// The options that --matmul and --conv share.
 struct Product {
   std::array<DType, 3> types;
   ops::Layout layout;
@@ -29,7 +29,7 @@ struct Product {
         post_ops(
             setting.option("attr-post-ops", [](std::string_view text) { return PostOps(text); })) {}
 
-  // `depth` products make each result.
+  // `depth` is the number of products summed for each result.
   Trial make(int64_t depth) const {
     const auto [from, stored, to] = types;
     if (to == DType::kNone) throw Refusal(State::kUnimplemented, "Data type not supported");
@@ -39,7 +39,8 @@ struct Product {
     }
     if (!layout.fits(source.size()))
       throw Refusal(State::kSkipped, "Invalid case: the tag has another rank");
-    // Bytes take their whole range, to find sums that saturate, unless that would clamp the result.
+    // 8-bit operands use their full range, to expose saturating sums, unless the result would be
+    // clamped.
     const bool extreme = integer && size_of(to) == 4 && post_ops.empty();
     const double density = size_of(to) < 4 ? 16 / static_cast<double>(depth) : 1;
     TrialBuilder trial;
@@ -57,7 +58,8 @@ struct Product {
     } else {
       result = post_ops.apply(trial, in_floats(trial, x, w, integer), to);
     }
-    // Winograd's transforms divide, and so round. A wrong sum of whole numbers is much further off.
+    // Winograd's transforms divide, so they need a tolerance. The inputs are whole numbers, so a
+    // real fault still exceeds it.
     if (convolution && !integer &&
         kernels::choose_winograd(ops::window(attributes, source.from(2), weights.from(2)),
                                  source[0], {.columns = weights[0], .segment_length = depth})) {
@@ -146,7 +148,7 @@ struct Extent {
   }
 };
 
-// A lone h makes a square, and a lone d a cube.
+// As in benchdnn, giving only h makes a square image, and giving only d a cube.
 std::vector<Extent> extents_of(const Fields& fields) {
   const std::string_view axes = Extent::is_given(fields, 'd')   ? "dhw"
                                 : Extent::is_given(fields, 'h') ? "hw"

@@ -38,7 +38,7 @@ struct Reduction {
     return reduced;
   }
 
-  // So few elements of each reduction count that it neither rounds nor leaves the result's range.
+  // Makes the input sparse enough that each reduction is exact and fits the result's type.
   Fill fill(double length) const {
     const bool real = is_float(source);
     const bool signs = destination != DType::kU8;

@@ -41,7 +41,8 @@ std::array<DType, 3> parse_types(std::string_view names) {
 Tensor TrialBuilder::filled(DType dtype, const Shape& shape, const Fill& fill) {
   require_kernel(dtype);
   if (shape.elements() > kMostElements) throw Refusal(State::kSkipped, "Not enough RAM");
-  // benchdnn's sieve, which spreads the chosen elements evenly whatever the stride of a reduction.
+  // As in benchdnn, this stride spreads the non-neutral elements evenly, whichever axes are
+  // reduced.
   constexpr int64_t kStride = 753737;
   constexpr int64_t kPrime = 1000003;
   const auto chosen = static_cast<int64_t>(std::min(fill.density, 1.0) * kPrime);

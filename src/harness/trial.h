@@ -30,7 +30,8 @@ struct Tolerance {
 };
 
 struct Rules {
-  /// Whether negative results may become zero, so that more zeros are no cause for mistrust.
+  /// Whether negative results may be clamped to zero. More zeros are then allowed before a problem
+  /// counts as MISTRUSTED.
   bool rectifies = false;
   /// Whether the reference rounds after each step, as post-ops are defined to.
   bool stepwise = false;
@@ -53,7 +54,8 @@ DType parse_type(std::string_view name);
 /// Source, weights and destination, from one name or three.
 std::array<DType, 3> parse_types(std::string_view names);
 
-/// Elements that are whole multiples of `unit`, so that no order of summation rounds.
+/// How to generate an input. Its elements are small multiples of `unit`, so sums are exact in any
+/// order.
 struct Fill {
   int64_t most = 4;
   double unit = 1;
@@ -63,7 +65,7 @@ struct Fill {
   double neutral = 0;
   /// Added to all.
   double offset = 0;
-  /// The magnitudes are 2^-most to 2^most, which no order of multiplication rounds.
+  /// Use powers of two from 2^-most to 2^most, whose products are exact in any order.
   bool powers = false;
 };
 

@@ -44,9 +44,9 @@ struct Node {
   /// If: then and else. Loop: the body. They read outer values by id.
   std::vector<Graph> bodies;
   std::string name;
-  /// The user's node that this is or came from, as messages name it.
+  /// How messages name the node of the user's model that this one is, or was derived from.
   std::string origin;
-  /// What a back end has decided about a fused node.
+  /// A back end's own data for a fused node, such as its weights and epilogue.
   std::any plan;
 
   ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : kAbsent; }
@@ -60,7 +60,7 @@ struct Graph {
   ValueIds inputs;
   ValueIds outputs;
   std::deque<Node> nodes;
-  /// What a file says of a body's outputs. It shapes the results of a Loop that never iterates.
+  /// The output shapes that the file declares for a body. A Loop that runs zero times needs them.
   std::vector<std::optional<Shape>> declared_shapes;
 
   std::optional<Shape> declared_shape(size_t output) const {

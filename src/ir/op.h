@@ -93,7 +93,7 @@ enum class Op : uint16_t {
 /// Who defines an operator. A file that narrowcast writes holds only those of kOnnx.
 enum class Domain : uint8_t { kOnnx, kMicrosoft, kTosa, kBuilder, kInternal };
 
-/// The operators are numbered from zero to this, less one.
+/// The number of operators. Op's values run from zero to op_count() - 1.
 size_t op_count();
 
 /// Its name within its domain.

@@ -19,7 +19,8 @@ bool is_finite(const Panels& panels) {
   return others == 0;
 }
 
-// `weights` times as many of the first rows of `values` as they are long.
+// Multiplies `weights` by `values`. If the rows of `weights` are short, only the first rows of
+// `values` are used.
 void sum_values(const Patches& weights, const Panels& values, float* result, int64_t stride) {
   const int64_t width = weights.row_stride == values.steps() ? values.columns : panel_size().width;
   for (int64_t column = 0; column < values.columns; column += width) {
@@ -82,7 +83,7 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
     return result;
   }
 
-  // Heads that share their keys and values are one task, which packs those once.
+  // Query heads that share keys and values form one task, so that those are packed once.
   constexpr int64_t kChunk = 24;
   const int64_t heads = k.repeats() && v.repeats() ? batch.back() : 1;
   const int64_t groups = batch.elements() / heads;
@@ -99,7 +100,7 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
     const int64_t first_head = task / parts * heads;
     const Panels key_panels = k.pack(first_head, packed_keys.of(thread));
     const Panels value_panels = v.pack(first_head, packed_values.of(thread));
-    // A weight of zero would not hide NaN or infinity.
+    // Masked keys can be skipped only if all is finite: zero times NaN or infinity is NaN.
     const bool skips = weigher.ends_early() && is_finite(key_panels) && is_finite(value_panels);
     auto* weights = reinterpret_cast<float*>(chunks.of(thread));
     const int64_t end = group_chunks * ((task % parts) + 1) / parts;

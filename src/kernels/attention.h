@@ -7,7 +7,7 @@
 
 namespace narrowcast::kernels {
 
-/// One thing that is done to the scores between attention's two products.
+/// One operation on the attention scores, between the QK product and the product with V.
 struct ScoreStep {
   enum class Kind : uint8_t {
     /// Multiplies by the operand's one element.
@@ -29,7 +29,7 @@ struct ScoreStep {
   const Tensor* operand = nullptr;
 };
 
-/// The shape of scores of shape `product` once they have met each operand of `steps`.
+/// The shape of the scores after `product` is broadcast with each operand of `steps`.
 Shape scores_shape(Shape product, std::span<const ScoreStep> steps);
 
 /// steps(queries * keys) * values in fp32, a few rows at a time, so that the scores never leave the

@@ -15,7 +15,8 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b, ThreadPool& pool) {
   const Matrices right(b, batch, depth, columns);
   const Matrices out(result, batch, rows, columns);
   const Scratch scratch(right.layout().group_bytes(), pool);
-  // With one matrix the pool is free for the product itself; with more it is busy, and is skipped.
+  // A single matrix is parallelised inside multiply(). With several, the pool is busy and each
+  // product runs on one thread.
   pool.run(batch.elements(), (rows + 16) * depth * columns / 64, [&](int64_t matrix, int thread) {
     multiply(left.rows(matrix, 0, rows), right.pack(matrix, scratch.of(thread)),
              {.result = out.row(matrix, 0), .result_stride = columns}, pool);

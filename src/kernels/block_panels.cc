@@ -8,7 +8,7 @@
 namespace narrowcast::kernels {
 namespace {
 
-// What makes each code unsigned.
+// The offset that makes the codes of `dtype` unsigned.
 int offset_of(DType dtype) { return dtype == DType::kI4 ? 8 : dtype == DType::kI8 ? 128 : 0; }
 
 // Longer blocks are packed as several.

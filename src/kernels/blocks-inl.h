@@ -12,8 +12,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 
-/// One vector of a block's columns. A code put into the low bits of a power of two is a float
-/// already, from which one exact subtraction takes both that power and the zero point.
+/// Decodes one vector of a block's columns. Putting a code into the low mantissa bits of a power of
+/// two gives the float 2^n + code. One exact subtraction then removes both 2^n and the zero point.
 template <bool Nibbles>
 class BlockDecoder {
  public:

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kBlock = 512;
 
-// A block of elements, or with a step of zero one vector that stands for all of them.
+// A block of elements. A step of zero broadcasts one vector.
 struct Slot {
   const float* data;
   int64_t step;
@@ -35,7 +35,8 @@ void run_blocks(const Chain& chain, std::span<const Reader> readers, float* resu
                 int64_t end) {
   HWY_ALIGN float storage[Chain::kMostSlots][kBlock];
   Slot slots[Chain::kMostSlots];
-  // An operand that repeats a short row, as a bias does, is spelled out once for all blocks.
+  // An operand that repeats a short row, such as a bias, is expanded once and reused by every
+  // block.
   constexpr int kMostRepeats = 4;
   HWY_ALIGN float repeats[kMostRepeats][2 * kBlock];
   const float* repeated[Chain::kMostSlots] = {};

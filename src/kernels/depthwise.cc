@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 namespace {
 
-// A run is this many neighbours in a line.
+// A run is this many adjacent output pixels of one image row.
 constexpr int kRunPixels = 8;
 
 struct Run {
@@ -35,7 +35,7 @@ struct Run {
   float zero_point;
 };
 
-// What the image holds. Codes after a ReLU have no zero point to take off.
+// Loads pixels as floats. `Shifted` is false where the zero point is zero, as after a ReLU.
 template <class Stored, bool Shifted>
 struct Pixels {
   using Element = Stored;
@@ -44,8 +44,8 @@ struct Pixels {
   }
 };
 
-// Adds one line's share to a run's sums. Each input is loaded once, for all the pixels that read
-// it. Bit x of `inside` says that input x is no padding.
+// Accumulates one kernel row into a run's sums. Each input is loaded once for all the pixels that
+// read it. Bit x of `inside` is set if input x is not padding.
 template <class Image, int Taps, int Stride>
 HWY_INLINE void add_line(const Run& run, const typename Image::Element* from, const float* weights,
                          uint32_t inside, auto lanes, VF* sums) {
@@ -80,7 +80,7 @@ HWY_INLINE void add_any_line(const Run& run, const typename Image::Element* from
   }
 }
 
-// With no `Taps`, the kernel's size, stride and dilation are the run's.
+// If `Taps` is zero, the kernel's size, stride and dilation are read from the run.
 template <class Image, int Taps, int Stride, bool Inside>
 void filter_run(const Run& given) {
   const Run run = given;  // A copy, which no store can change.
@@ -108,7 +108,7 @@ void filter_run(const Run& given) {
   });
 }
 
-// For runs at a line's ends, and for those between.
+// Two variants: for runs that touch the padding, and for interior runs.
 using Filters = std::array<void (*)(const Run&), 2>;
 
 template <class Image, int Taps, int Stride>
@@ -129,7 +129,7 @@ Filters filters_for(const Window& window) {
   return kFilters<Image, 0, 1>;
 }
 
-// The pixels that the run below this one is the first to read.
+// Prefetches the input rows that the next output row will read for the first time.
 void prefetch_next_line(const Run& run, int64_t lines, int64_t element_bytes) {
   const int64_t pixel_bytes = run.channels * element_bytes;
   const int64_t pixels = kRunPixels * run.stride;
@@ -156,13 +156,14 @@ void run_depthwise(const Tensor& image, int32_t zero_point, const Window& w, con
                           : zero_point == 0            ? filters_for<Pixels<uint8_t, false>>(w)
                                                        : filters_for<Pixels<uint8_t, true>>(w);
   const int64_t reach = w.reach(w.kernel.size() - 1, kRunPixels);
-  // A task is a band of runs, which stays in the cache for all of its panels.
+  // A task is a band of runs, small enough to stay in cache while every panel of weights is
+  // applied.
   constexpr int64_t kBandElements = 16 << 10;
   const int64_t runs_per_line = divide_up(pixels, kRunPixels);
   const int64_t runs = rows / pixels * runs_per_line;
   const int64_t wanted = divide_up(rows * std::min(channels, 4 * kPanelWidth), kBandElements);
-  // The products around it share out a small image by its channels, which should stay where they
-  // are.
+  // The neighbouring convolutions split a small image between threads by channel. Split it the same
+  // way, so that the data stays in each core's cache.
   const int64_t panels = divide_up(channels, kPanelWidth);
   const int64_t parts =
       rows < kFewestRowsToShare * pool.size() ? std::min<int64_t>(panels, pool.size()) : 1;

@@ -2,8 +2,8 @@
 
 #include "kernels/patches.h"
 
-// Products of one fp32 vector with a matrix that is read where it lies, since packing it would
-// take longer than the product. The matrix has `length` elements in each of its rows.
+// Matrix-vector products in fp32 that read the matrix in place, since packing it would take longer
+// than the product. Each of its rows has `length` elements.
 namespace narrowcast::kernels {
 
 /// One result for each row.

@@ -57,7 +57,7 @@ class BlockRunner {
   static constexpr int64_t kLanes = hn::MaxLanes(kD);
   static constexpr int64_t kBlock = 2048 / sizeof(T);
 
-  // A block in whole vectors, or with a step of zero one vector that stands for all of them.
+  // A block, padded to whole vectors. A step of zero broadcasts one vector.
   struct Slot {
     const T* data;
     int64_t step;

@@ -8,8 +8,8 @@
 
 namespace narrowcast::kernels {
 
-/// Elementwise operations on uint8, int8, int32 and int64 that run as one, as those of a Chain do,
-/// and with its slots. Each result wraps into its own type.
+/// A fused sequence of elementwise operations on uint8, int8, int32 and int64. Slots are numbered
+/// as in Chain. Each result wraps around in its own type.
 struct IntegerChain {
   enum class Function : uint8_t {
     kCast,
@@ -18,9 +18,9 @@ struct IntegerChain {
     kMultiply,
     kMaximum,
     kMinimum,
-    /// By two to the power of `bits`, towards zero.
+    /// Divides by 2^`bits`, rounding towards zero.
     kDivide,
-    /// The same divisor. The result is never negative.
+    /// Modulo 2^`bits`. The result is never negative.
     kModulo,
   };
 

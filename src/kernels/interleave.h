@@ -7,7 +7,7 @@ namespace narrowcast::kernels {
 /// True if `pixels`, which is [batch, ..., 3] of bytes or 32-bit words, lies as three dense planes.
 bool lies_in_three_planes(const Tensor& pixels);
 
-/// A row-major copy of such a tensor. It is what most images start as.
+/// Converts such a planar image, as most model inputs are, to channels-last.
 Tensor interleave_planes(const Tensor& pixels);
 
 }  // namespace narrowcast::kernels

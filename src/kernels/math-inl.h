@@ -43,7 +43,7 @@ HWY_INLINE VF exp(VF x) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   return hn::MulByFloorPow2(near_one, n);
 #else
-  // In two halves, as 2^n itself may be out of range where the result is not.
+  // Scale in two steps, as 2^n itself may be out of range where the result is not.
   const VI exponent = hn::Sub(hn::BitCast(kI, shifted), hn::BitCast(kI, splat(kRounder)));
   const VI half = hn::ShiftRight<1>(exponent);
   const VI bias = hn::Set(kI, 127);

@@ -31,7 +31,7 @@ class Matrices {
   }
   int64_t row_stride() const { return all_.strides()[batch_.size()]; }
   int64_t column_stride() const { return all_.strides().back(); }
-  /// True if neighbours along the batch's last axis are one and the same.
+  /// True if the matrices are broadcast along the batch's last axis.
   bool repeats() const { return !batch_.empty() && all_.strides()[batch_.size() - 1] == 0; }
 
   Patches rows(int64_t matrix, int64_t first, int64_t count) const {

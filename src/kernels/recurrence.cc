@@ -19,9 +19,9 @@ constexpr int64_t kBlockUnits = 64;
 constexpr int64_t kMostColumns = 4 * kBlockUnits;
 // Sequences whose products are held at a time.
 constexpr int64_t kMostRows = 24;
-// Weights this small stay in each core's cache, so threads gain nothing by sharing them out.
+// Weights this small fit in each core's cache, so splitting them between threads gains nothing.
 constexpr int64_t kSmallWeightBytes = 256 << 10;
-// Above this they leave the second-level cache, and halving pays.
+// Larger weights overflow the second-level cache, so the units are split in two: see Recurrence.
 constexpr int64_t kLargeWeightBytes = 1 << 20;
 
 // The blocks of `gates` for units `begin` to `end` - 1, which are all of them or a half.
@@ -50,8 +50,8 @@ std::vector<Block> pack_blocks(const Tensor& stored, std::span<const float> scal
   return blocks;
 }
 
-// Sequences that take their steps together. They are in order of falling length, so those that
-// have not ended are the first few.
+// Sequences that advance in lockstep. They are sorted by decreasing length, so the unfinished ones
+// come first.
 class Batch {
  public:
   Batch(const Cell& cell, const RecurrenceData& data, std::span<const int64_t> members, bool halved)
@@ -113,7 +113,7 @@ class Batch {
   }
 
  private:
-  // A member's two slots take turns to hold the old state, and so do those of its crossed products.
+  // Each sequence's state is double-buffered, and so are its products with the other half's state.
   float* state(int64_t member, int64_t slot) const {
     return states_.mutable_data<float>() + (((2 * member) + slot) * cell_.size);
   }
@@ -128,7 +128,8 @@ class Batch {
     return states + (members_[member] * cell_.size);
   }
 
-  // They arrive while the product runs. Their rows lie too far apart for the processor to guess.
+  // Prefetches the gates' inputs during the product. Their rows are too far apart for the hardware
+  // prefetcher.
   void prefetch(const GateRow& row, int64_t units) const {
     constexpr int64_t kLine = 64 / sizeof(float);
     for (int64_t i = 0; i < units; i += kLine) {
@@ -163,7 +164,7 @@ class Batch {
 
 }  // namespace
 
-// Narrow weights are not halved: they are widened fastest for one row.
+// Only fp32 weights are split in two. Narrow ones are widened fastest by the single-row kernel.
 Recurrence::Recurrence(const Cell& cell, const Tensor& stored, std::span<const float> scales)
     : cell_(cell),
       weight_bytes_(stored.bytes()),
@@ -201,8 +202,8 @@ void Recurrence::run(const RecurrenceData& data, Schedule schedule, ThreadPool& 
   });
 }
 
-// Each thread keeps to its own blocks, and walks them back and forth: those that it read last in
-// one step are still in its cache for the next.
+// Each thread owns a set of blocks, and reverses their order at every step, so that those it read
+// last are still in its cache.
 void Recurrence::run_together(const RecurrenceData& data, std::span<const int64_t> members,
                               ThreadPool* pool) const {
   Batch batch(cell_, data, members, halved_);

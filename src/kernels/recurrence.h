@@ -67,7 +67,7 @@ struct RecurrenceData {
   float* cell_rows = nullptr;
 };
 
-/// The two give the same bits.
+/// How sequences are batched. Both give bit-identical results.
 enum class Schedule : uint8_t {
   /// All sequences take each step together, and so share a pass over the weights.
   kPerStep,
@@ -76,13 +76,12 @@ enum class Schedule : uint8_t {
 };
 
 /// A cell with its recurrent weights packed, in blocks that each hold all gates of a few units.
-///
-/// Weights that outgrow the cache are read less than once a step. The units are halved, and steps
-/// take turns in which half goes first. The other then finds both the old and the new state of the
-/// first, and multiplies them in one pass, for this step and the next.
+/// Where the weights exceed the cache, the units are split into two halves, and steps alternate
+/// which half runs first. The second half then has both the old and the new state of the first, and
+/// multiplies both in one pass over those weights, which serves this step and the next.
 class Recurrence {
  public:
-  /// The weights that meet the state from unit `first` on.
+  /// The weights that multiply the state from unit `first` on.
   struct Slab {
     int64_t first;
     PackedWeights weights;
@@ -91,7 +90,8 @@ class Recurrence {
     int64_t first_unit;
     int64_t units;
     std::vector<float> scales;
-    /// For all of the state, or for the block's own half and the other.
+    /// `own` multiplies the whole state, or if the units are split, the block's own half. `other`
+    /// multiplies the other half.
     Slab own;
     std::optional<Slab> other;
   };

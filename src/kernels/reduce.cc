@@ -11,14 +11,14 @@ namespace {
 
 using Kind = Reduction::Kind;
 
-// Elements that make a task worth handing out, and a part of a reduction worth cutting off.
+// The fewest elements in a task, and in one part of a reduction that is split.
 constexpr int64_t kTaskElements = 1 << 14;
 constexpr int64_t kPartElements = 1 << 16;
 // A reduction with fewer strips than this is cut into parts, so that threads can share it. More
 // parts would take longer to combine, which one thread does.
 constexpr int64_t kEnoughTasks = 8;
 
-// The axes that stay, or those that go: the innermost, and the rest around it.
+// The kept axes or the reduced ones, merged where they are contiguous: the innermost, and the rest.
 struct Axes {
   Shape outer;
   Dims outer_strides;
@@ -40,7 +40,7 @@ struct Axes {
   }
 };
 
-// Walks a tensor where it lies, as matrices of one axis that stays and one that goes.
+// Traverses a tensor in place, as a series of matrices with one kept axis and one reduced axis.
 class Walk {
  public:
   Walk(Tensor x, const Dims& axes, const Dims& order, const Reduction& reduction)

@@ -24,7 +24,7 @@ constexpr int64_t kBlock = 32 * kLanes;
 // Rows that are read side by side.
 constexpr int64_t kStreams = 4;
 
-// What an element counts as.
+// The function that is applied to each element before it is combined.
 enum class Term : uint8_t { kItself, kMagnitude, kSquare };
 
 template <class From, class To>
@@ -54,7 +54,7 @@ void raise_magnitudes(double* values, int64_t count, double power) {
   }
 }
 
-// Hands out blocks of a matrix as T, in place where they are that already.
+// Reads blocks of a matrix as T, without a copy if it has that type.
 template <class T>
 class Source {
  public:
@@ -109,7 +109,8 @@ class Reducer {
 
  private:
   static constexpr bool kExtreme = Combine == Kind::kMax || Combine == Kind::kMin;
-  // Rows that are combined before their totals go to fp64, from which an extreme gains nothing.
+  // How many rows are combined before their totals move to fp64. A minimum or maximum is exact, and
+  // needs no limit.
   static constexpr int64_t kRows = kExtreme ? INT32_MAX : 64;
   static constexpr hn::ScalableTag<T> kTag{};
   static constexpr int64_t kWidth = hn::MaxLanes(kTag);
@@ -220,8 +221,8 @@ class Reducer {
       combine_into(hn::Load(kTag, partial + i), totals + i, columns - i);
   }
 
-  // As many whole vectors of four streams as it can, in the fewest instructions: each one that
-  // waits for memory keeps later loads from starting. Returns the count of elements that are done.
+  // Combines whole vectors from four streams, in as few instructions as possible: those that wait
+  // for memory fill the reorder buffer and delay later loads. Returns the number of elements done.
   static HWY_INLINE int64_t combine_four(const T* const* streams, int64_t count, T* partial) {
     const std::array rows{streams[0], streams[1], streams[2], streams[3]};
     V witness = hn::Zero(kTag);  // NOLINT(misc-const-correctness): an extreme changes it.
@@ -237,15 +238,16 @@ class Reducer {
         witness = hn::MulAdd(a, b, hn::MulAdd(c, d, witness));
         hn::Store(take(take(take(take(before, a), b), c), d), kTag, partial + i);
       } else {
-        // The four meet each other first, so that the larger total is rounded only once.
+        // Combine the four first, so that the running total is rounded only once.
         hn::Store(combine(before, take(take(take(term(a), b), c), d)), kTag, partial + i);
       }
     }
-    // An extreme may have missed a NaN, and loses nothing by being taken again.
+    // A minimum or maximum may have dropped a NaN. It is idempotent, so the caller can redo the
+    // block.
     return hn::AllFalse(kTag, hn::IsNaN(witness)) ? i : 0;
   }
 
-  // On x86 an extreme keeps a NaN in `total`, but overlooks one in `x`.
+  // On x86, min and max propagate a NaN in `total`, but drop one in `x`.
   static HWY_INLINE V take(V total, V x) {
     if constexpr (Combine == Kind::kMax && HWY_ARCH_X86) return hn::Max(x, total);
     if constexpr (Combine == Kind::kMin && HWY_ARCH_X86) return hn::Min(x, total);

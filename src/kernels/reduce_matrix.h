@@ -5,10 +5,12 @@
 // The vector loops of a reduction.
 namespace narrowcast::kernels {
 
-/// Results that are worked on together. Their partial totals stay in cache.
+/// The most results in a strip, which is processed together so that its partial totals stay in
+/// cache.
 inline constexpr int64_t kWidestStrip = 4096;
 
-/// `length` elements for each of `results`. Unless it is a single element, a stride is one.
+/// `length` elements to reduce for each of `results`. One of the strides is 1, unless there is only
+/// one element.
 struct Matrix {
   const std::byte* data;
   DType dtype;
@@ -18,7 +20,7 @@ struct Matrix {
   int64_t element_stride;
 };
 
-/// The total of no elements.
+/// The reduction's identity element.
 double neutral_of(Reduction::Kind kind);
 
 /// Combines each result's elements into its total. A mean's total is the sum.

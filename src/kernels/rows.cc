@@ -14,7 +14,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 
-// Each step takes several rows, whose long chains of latency then overlap.
+// Processes several rows at once, to overlap their dependency chains.
 template <int Rows>
 HWY_INLINE void softmax_together(const float* from, float* to, int64_t length) {
   // Lanes are summed over this many elements, and those sums then added up, to keep errors small.

@@ -44,8 +44,8 @@ Weigher::Weigher(std::span<const ScoreStep> steps, const Shape& batch, int64_t r
   }
 }
 
-// Exporters hide a key with minus infinity or the lowest float. A row that is hidden wholly has no
-// end, as its softmax is spread over all keys.
+// Finds each row's last unmasked key. Exporters mask with minus infinity or the lowest float. A
+// fully masked row keeps its whole length, as its softmax covers all keys.
 void Weigher::find_ends(const Tensor& mask, const Shape& batch, int64_t rows) {
   constexpr float kHidden = -3e38F;
   const int64_t length = mask.shape().back();
@@ -113,7 +113,7 @@ void Weigher::apply(const Bound& step, int64_t matrix, int64_t index, std::span<
     const float* addends = step.operand.row(matrix, index);
     for (float& score : row) score += *addends++;
   } else if (step.kind == Kind::kFillNaN) {
-    // One NaN spoils a softmax's sum, and so its whole row.
+    // One NaN makes the softmax's sum NaN, and so the whole row.
     if (std::isnan(row[0])) std::ranges::fill(row, number);
   } else if (step.kind != Kind::kTanh) {
     const uint8_t* flags = step.operand.row<uint8_t>(matrix, index);

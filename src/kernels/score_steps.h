@@ -15,8 +15,8 @@ class Weigher {
   /// The scores have shape `batch` + [rows, length].
   Weigher(std::span<const ScoreStep> steps, const Shape& batch, int64_t rows, int64_t length);
 
-  /// True if the mask ends some rows early, as a causal one does, and there are enough to gain by
-  /// it.
+  /// True if the mask hides the last keys from some rows, as a causal mask does, and skipping them
+  /// pays.
   bool ends_early() const { return ends_early_; }
   /// From this key on, the weights of these rows are zero, so long as the keys are finite.
   int64_t end_of(int64_t matrix, int64_t first, int64_t count) const;
@@ -44,7 +44,7 @@ class Weigher {
                       int64_t length) const;
   static void apply(const Bound& step, int64_t matrix, int64_t index, std::span<float> row);
 
-  /// The first steps ride on the product's epilogue.
+  /// The first steps are fused into the product's epilogue.
   Epilogue epilogue_;
   std::vector<Bound> steps_;
   Matrices ends_;

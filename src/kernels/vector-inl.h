@@ -23,7 +23,8 @@ inline constexpr Floats kF;
 inline constexpr Ints kI;
 inline constexpr int64_t kLanes = hn::MaxLanes(kF);
 
-/// As a count of lanes, known to be all of them, so that no partial access is compiled.
+/// A lane count that is known at compile time to be a whole vector, so no masked access is
+/// generated.
 struct Whole {
   constexpr operator int64_t() const { return kLanes; }
 };
@@ -100,7 +101,7 @@ HWY_INLINE VF or_filler(VF value, int64_t lanes, VF filler) {
   return hn::IfThenElse(hn::FirstN(kF, lanes), value, filler);
 }
 
-/// NaN stays NaN, which hn::Min and hn::Max leave to the processor.
+/// Propagates NaN, which hn::Min and hn::Max do only on some processors.
 HWY_INLINE VF clamp(VF x, VF low, VF high) {
 #if HWY_ARCH_X86
   return hn::Min(high, hn::Max(low, x));  // x86 returns the second operand if either is NaN.

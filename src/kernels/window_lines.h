@@ -9,7 +9,7 @@
 // pass over the padding, and so need no padded copy.
 namespace narrowcast::kernels {
 
-/// A line of the image, and the line of the window that meets it.
+/// An image row, and the kernel row that is applied to it.
 struct Source {
   int64_t offset;
   int64_t first_tap;

@@ -21,10 +21,11 @@ namespace {
 
 constexpr int64_t kMostPoints = 36;
 constexpr int64_t kMostResults = 16;
-// In a batch, and of a tile kernel's rows. With fewer, the weights would come too slowly.
+// The size of a batch, in groups of as many tiles as the microkernel has rows. With fewer, loading
+// the weights is the bottleneck.
 constexpr int64_t kFewestGroups = 3;
 constexpr int64_t kMostGroups = 12;
-// Keeps streams that are read or written together out of one another's cache sets.
+// Padding that avoids cache-set conflicts between streams that are accessed together.
 constexpr int64_t kGap = 16;
 
 template <class Visitor>
@@ -44,8 +45,9 @@ auto visit_scheme(Winograd scheme, const Visitor& visit) {
   }
 }
 
-// A batch of tiles goes through all three stages while it is in the second-level cache. Spread
-// inputs are [point][tile][channel], and one panel's products [point][tile][column].
+// Each batch of tiles goes through the input transform, the products and the output transform while
+// it is in the second-level cache. Transformed ("spread") inputs are [point][tile][channel], and
+// one panel's products [point][tile][column].
 class Convolution {
  public:
   Convolution(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue)
@@ -76,8 +78,8 @@ class Convolution {
     const int64_t most =
         std::clamp<int64_t>(kSpreadElements / (points_ * (steps_ + kPanelWidth) * kTileRows),
                             kFewestGroups, kMostGroups * 2 / 3);
-    // Threads take batches of their own if there are enough. Otherwise each spreads all inputs for
-    // its part of the panels, which is quicker than fetching them from another core.
+    // With enough batches, each thread takes whole ones. Otherwise threads split the panels and
+    // each transforms all the inputs, which is faster than reading them from another core's cache.
     const int64_t parts = std::clamp<int64_t>(kFewestGroups * pool.size() / groups, 1,
                                               std::min<int64_t>(panels, pool.size()));
     const int64_t teams = pool.size() / parts;

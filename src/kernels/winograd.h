@@ -5,12 +5,13 @@
 #include "kernels/product.h"
 #include "tensor/window.h"
 
-// Convolution with as little as a quarter of the multiplies. Winograd's method makes a tile of
-// results by one product at each of a few points, between two transforms that only add and scale.
+// Winograd convolution, with as little as a quarter of the multiplies. A tile of outputs takes one
+// product at each of a few interpolation points, between an input transform ("spread") and an
+// output transform ("gather").
 namespace narrowcast::kernels {
 
-/// The kernel, by the tile of results. A line may lie along either axis. Integers have the first
-/// only, and it is exact for them.
+/// The kernel's size, then the output tile's: k3x3By4x4 is F(4x4, 3x3). The 1-D schemes run along
+/// either axis. Integers use only the first, which is exact for them.
 enum class Winograd : uint8_t {
   k3x3By4x4,
   k3x3By2x2,
@@ -20,8 +21,8 @@ enum class Winograd : uint8_t {
 };
 inline constexpr size_t kWinogradSchemes = 5;
 
-/// For an ungrouped convolution with these `plain` weights: the scheme that should be fastest,
-/// unless the plain product is.
+/// The scheme that the cost model prefers for an ungrouped convolution with these `plain` weights.
+/// None if the direct product should be faster.
 std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, const Panels& plain);
 
 Tensor winograd_weights(Winograd scheme, const Panels& plain, ThreadPool& pool);

@@ -11,9 +11,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 
-/// Like TileTransform. Spread codes reach 100 * 255, and spread weights 144 * 128, so both fit 16
-/// bits. The sums, which are 576 times the true ones, may wrap round: what is left of them still
-/// tells every true sum below 2^25.
+/// Like TileTransform. Transformed inputs reach 100 * 255 and transformed weights 144 * 128, so
+/// both fit 16 bits. The sums are 576 times the true ones and may wrap around, but modulo 2^32 they
+/// still determine any true sum below 2^25.
 struct IntegerTileTransform {
   static constexpr int kSide = 6;
   static constexpr int kPoints = kSide * kSide;

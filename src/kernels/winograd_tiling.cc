@@ -26,7 +26,7 @@ std::array<TileAxis, 2> tiling(Winograd scheme, const Window& window) {
                                           .results = results,
                                           .tiles = divide_up(window.output[i], results)};
   }
-  // A lone column is a line, whose results are finished together.
+  // Treat an image of one column as one row, whose outputs are finished together.
   if (axes[1].input == 1 && axes[1].output == 1 && axes[1].points == 1) std::swap(axes[0], axes[1]);
   return axes;
 }
@@ -49,7 +49,7 @@ std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, con
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double per_tile = (integer ? panel_size().cost_of_16_bits : 1) *
                           (1 + (kTransform / real(inputs)) + (kTransform / real(outputs)));
-  // A small gain is not worth the memory.
+  // The transformed weights take more memory, so require a gain of 10%.
   double least =
       0.9 * real(window.kernel.elements()) * (real(batch * window.output.elements()) + kFetch);
   std::optional<Winograd> best;

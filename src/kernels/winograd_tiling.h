@@ -9,7 +9,7 @@ struct TileAxis {
   int64_t input = 1;
   int64_t before = 0;
   int64_t output = 1;
-  /// In a tile.
+  /// Interpolation points in a tile.
   int64_t points = 1;
   int64_t results = 1;
   int64_t tiles = 1;

@@ -20,7 +20,7 @@ struct Transform {
   static constexpr int kTaps = Taps;
   static constexpr int kResults = Points + 1 - Taps;
 
-  /// From as many inputs as there are points.
+  /// The input transform.
   static HWY_INLINE void spread(VF* values, int step) {
     VF d[Points];
 #pragma GCC unroll 8
@@ -49,7 +49,8 @@ struct Transform {
     }
   }
 
-  /// From the taps, as a polynomial at each point, scaled for the interpolation that follows.
+  /// The filter transform: the taps' polynomial at each point, scaled for the interpolation that
+  /// follows.
   static HWY_INLINE void spread_taps(VF* values, int step) {
     if constexpr (Points > 1) {
       constexpr std::array kScales = Points == 4 ? std::array{1.0F, 0.5F, 0.0F, 0.0F}
@@ -71,7 +72,7 @@ struct Transform {
     }
   }
 
-  /// From the products at the points to the results.
+  /// The output transform.
   static HWY_INLINE void gather(VF* values, int step) {
     if constexpr (Points > 1) {
       VF parts[kPairs][2];

@@ -60,7 +60,7 @@ void write_port(const Port& port, onnx::ValueInfoProto& info) {
   }
 }
 
-// Hands out names, each once.
+// Makes names unique.
 class Names {
  public:
   void reserve(const std::string& name) { taken_.insert(name); }
@@ -126,7 +126,7 @@ class Exporter {
     }
   }
 
-  // Constants that are one matrix, as it is or transposed, are stored once. Tied embeddings are.
+  // Stores once the constants that are the same matrix or its transpose, such as tied embeddings.
   void write_shared_weights(onnx::GraphProto& graph) {
     constexpr int64_t kFewestShared = 1024;
     const std::vector<int> uses = ir::count_uses(module_);

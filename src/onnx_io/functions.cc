@@ -15,7 +15,7 @@ namespace narrowcast::onnx_io {
 namespace {
 
 constexpr int kDeepestCalls = 64;
-// As deep as protobuf reads them, so that the model can be written and read back.
+// Protobuf's recursion limit allows no more, and a model must be able to be written and read back.
 constexpr int kDeepestSubgraphs = 30;
 constexpr int64_t kMostNodesOfFunctions = 1'000'000;
 constexpr size_t kMostNamed = 30;
@@ -28,7 +28,7 @@ std::string qualified_name(const onnx::NodeProto& node) {
 // Walks each function once, however often it is called.
 class Survey {
  public:
-  // What a graph amounts to with its calls replaced.
+  // The size and depth of a graph once its calls are inlined.
   struct Extent {
     int64_t nodes_of_functions = 0;
     int64_t own_nodes = 0;

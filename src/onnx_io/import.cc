@@ -92,9 +92,9 @@ class Importer {
   // The main graph, or one call of a function.
   struct Frame {
     std::optional<int64_t> opset;
-    // What the names of its nodes and values are to start with.
+    // The prefix for the names of its nodes and values.
     std::string prefix;
-    // What its nodes' attributes may refer to.
+    // The call's attributes, which attribute references resolve to.
     std::unordered_map<std::string, onnx::AttributeProto*> attributes;
     // The names that each open graph defines. An input that the call leaves out is kAbsent.
     std::vector<std::unordered_map<std::string, ValueId>> scopes;
@@ -143,7 +143,7 @@ class Importer {
     }
     if (port.dtype == DType::kNone) fail("it has no element type");
     const ValueId id = bind(port.name, builder_.add_input(port));
-    // Files declare the shapes in a sequence loosely, and other runtimes do not hold them to it.
+    // Declared shapes inside a sequence are unreliable, and other runtimes do not enforce them.
     if (is_sequence(port.dtype)) module_.values[id].type.shape.reset();
   }
 

@@ -12,8 +12,7 @@ class SparseTensorProto;
 
 namespace narrowcast::onnx_io {
 
-/// Reads the values that a file spells out. A function's tensors are asked for at each call, but
-/// read and held once.
+/// Reads constants and attributes. A function's tensors are read once and shared by all its calls.
 class Literals {
  public:
   explicit Literals(TensorReader& reader) : reader_(reader) {}

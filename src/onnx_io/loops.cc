@@ -13,7 +13,7 @@ using ir::ValueId;
 using ir::ValueIds;
 using ops::Term;
 
-// The largest, so that an input which is shorter than another is an error when it runs out.
+// Loop for the longest input, so that a shorter one fails with an index out of range.
 Term longest(Term so_far, Term length) { return so_far ? so_far.apply(Op::Max, {length}) : length; }
 
 // A Loop of `count` steps, still without its carried values, and the first inputs of its body.

@@ -26,7 +26,8 @@ std::string serialize(const ir::Module& module);
 void save(const ir::Module& module, const std::filesystem::path& path,
           std::span<const std::filesystem::path> sources, int64_t largest_file = kLargestFile);
 
-/// What saving and loading `module` would give, sharing its weights, and its size as one file.
+/// The module as it would be after saving and loading, with its weights shared, and its size as one
+/// file.
 std::pair<ir::Module, int64_t> read_back(const ir::Module& module);
 
 /// ONNX's textual syntax. Constants of more than `most_elements` are shown without their values,

@@ -9,7 +9,7 @@ namespace {
 
 using ir::Op;
 
-// The second operand's first axis lay along `axis` of the first.
+// Opset 6 broadcasts by aligning the second operand's first axis with `axis` of the first operand.
 void align_at_axis(ops::Builder& builder, ir::Node& node) {
   const std::optional<int64_t> whole = builder.module().rank(node.inputs[0]);
   const std::optional<int64_t> part = builder.module().rank(node.inputs[1]);

@@ -10,15 +10,14 @@
 #include "onnx_io/onnx_io.h"
 #include "tensor/paging.h"
 
-// Two files cannot be renamed at once. So a model's data is named after its contents, and never
-// takes the place of other data: renaming the model is the one step that changes what a reader
-// sees.
+// A model and its external data cannot be replaced in one atomic step. So the data file is named
+// after its contents and never overwrites different data, and renaming the model commits both.
 namespace narrowcast::onnx_io {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Of a field that holds `bytes`, with its tag and its length.
+// The encoded size of a field that holds `bytes`, with its tag and its length.
 int64_t field_size(uint64_t bytes) {
   return static_cast<int64_t>(1 + google::protobuf::io::CodedOutputStream::VarintSize64(bytes) +
                               bytes);

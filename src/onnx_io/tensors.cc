@@ -113,7 +113,7 @@ Tensor TensorReader::read(onnx::TensorProto& proto) {
     return read_external(proto, dtype, shape);
   }
   if (const auto found = raw_data_.find(&proto); found != raw_data_.end()) {
-    // A copy, as people overwrite a model's own file while they use it.
+    // Copy the data, as the model's file may be overwritten while it is in use.
     const Tensor bytes = own_pages(
         Tensor::borrow(DType::kU8, {std::ssize(found->second)}, found->second.data(), mapping_));
     return from_bytes(dtype, shape, {bytes.data<char>(), found->second.size()},

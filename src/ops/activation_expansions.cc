@@ -69,7 +69,7 @@ void thresholded_relu(Expansion& e) {
   e.result(where(passes, x, x.scalar(0)));
 }
 
-// Integers too are compared with, and moved by, fractions.
+// Shrink's threshold and bias are fractional even for an integer input.
 Term as_float(Term x) { return is_float(x.dtype()) ? x : x.cast(DType::kF64); }
 
 void shrink(Expansion& e) {

@@ -149,7 +149,7 @@ Term rotated(Term x, const Rotation& rotation) {
     turned = concat({real, imaginary}, 3);
   }
   if (rotation.width) turned = concat({turned, part(width, x.ints({INT64_MAX}), 1)}, 3);
-  // This changes nothing, but keeps the size of a head known.
+  // A no-op at run time, which lets shape inference keep the head size.
   const int64_t size = x.known_size(3);
   return size == kDynamic ? turned : turned.reshaped({0, 0, 0, size});
 }

@@ -34,7 +34,8 @@ std::optional<float> scale_unless_zero(const Expansion& e);
 /// `queries` times `scale`, or else divided by the square root of their size.
 Term scaled_queries(Term queries, std::optional<float> scale);
 
-/// Zero where `visible` holds and minus infinity elsewhere, with the type of `like`.
+/// An additive mask with the type of `like`: zero where `visible` is true, and minus infinity
+/// elsewhere.
 Term hiding_all_but(Term visible, Term like);
 
 /// In the order of ONNX's qk_matmul_output_mode.
@@ -42,7 +43,7 @@ enum class Scores : uint8_t { kRaw, kCapped, kBiased, kNormalized };
 
 struct Scoring {
   std::optional<float> scale;
-  /// If positive, scores are squeezed below this by a tanh.
+  /// If positive, scores become softcap * tanh(score / softcap).
   float softcap = 0;
   /// Added in turn. Each broadcasts to [batch, heads, queries, keys].
   std::vector<Term> biases;
@@ -63,14 +64,15 @@ struct Attended {
 /// Consecutive query heads share a key head where there are fewer of those.
 Attended attend(const Heads& heads, const Scoring& scoring);
 
-/// How to turn pairs of a head's elements.
+/// The parameters of a rotary position embedding.
 struct Rotation {
   /// [batch, length, pairs].
   Term cosines;
   Term sines;
   /// A pair is two neighbours, and not one element from each half.
   bool interleaved = false;
-  /// How many of the first elements turn, as a vector of one; absent if all do.
+  /// How many of a head's leading elements are rotated, as a vector of one element. Absent if all
+  /// are.
   Term width;
 };
 

@@ -29,14 +29,15 @@ Term bias_from_mask(Term mask, const Heads& heads) {
   return bias.padded(-1, none, where(broadcasts, none, missing), -INFINITY);
 }
 
-// Which keys a query may see, going by their places alone. Absent if all.
+// The mask that follows from positions alone: causality and the cache's length. Absent if all keys
+// are visible.
 Term visible_keys(const Expansion& e, const Heads& heads) {
   Term end = e.input(kKeyLengths) ? e.input(kKeyLengths).reshaped({-1, 1, 1, 1}) : Term{};
   if (e.attributes().flag("is_causal")) {
     const Term count = heads.queries.size_along(2);
     Term own_end = count_up_to(count).unsqueezed({1}) + 1;
     if (e.input(kPastKeys)) own_end = own_end + e.input(kPastKeys).size_along(2);
-    // In a padded cache, the queries are the last of the keys that count.
+    // In a padded cache, align the last query with the last key that is not padding.
     end = end ? own_end + (end - count) : own_end;
   }
   return end ? count_up_to(heads.keys.size_along(2)).apply(Op::Less, {end}) : end;

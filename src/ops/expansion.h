@@ -12,6 +12,8 @@ struct Term {
 
   explicit operator bool() const { return id != kAbsent; }
   DType dtype() const { return builder->module().dtype(id); }
+  /// Absent where even the rank is unknown.
+  const std::optional<Shape>& shape() const { return builder->module().shape(id); }
   std::optional<int64_t> rank() const { return builder->module().rank(id); }
 
   /// op(this, others...).

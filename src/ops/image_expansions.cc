@@ -59,7 +59,8 @@ void lp_pool(Expansion& e) {
   ir::Attributes attributes = e.attributes();
   attributes.set("count_include_pad", 1);
   if (attributes.flag("ceil_mode") && !attributes.text("auto_pad", "").starts_with("SAME")) {
-    // As padding, so that the windows which hang over the end are divided by their whole size too.
+    // Turn ceil_mode into padding, so that windows which overhang the end are also divided by their
+    // full size.
     Dims after = w.after;
     for (int64_t axis = 0; axis < after.size(); ++axis) {
       const int64_t reach = (w.kernel[axis] - 1) * w.dilations[axis];

@@ -108,7 +108,7 @@ void lp_norm(Expansion& e) {
   e.result(over(scaled, reduce(p == 1 ? Op::ReduceL1 : Op::ReduceL2, scaled, axes)));
 }
 
-// A pool along the channels, for which the pixels are the channels.
+// An average pool of the squares along the channel axis, with that axis and the pixels swapped.
 void local_response_norm(Expansion& e) {
   const Term x = e.input(0);
   const int64_t size = count_attribute(e.attributes(), "size", 0);

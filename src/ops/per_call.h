@@ -2,7 +2,7 @@
 
 #include "ops/expansion.h"
 
-// Quantisation over the range that a tensor has in each run.
+// Dynamic quantisation: over the range that a tensor has in each run.
 namespace narrowcast::ops {
 
 /// Codes with their scale, and a zero point that may be absent.
@@ -17,7 +17,7 @@ inline Quantized quantized_per_call(Term x) {
   return {{x.builder, parts[0]}, {x.builder, parts[1]}, {x.builder, parts[2]}};
 }
 
-/// What the codes of `x` stand for.
+/// Fake-quantises `x`: quantises it dynamically and dequantises it.
 inline Term rounded_per_call(Term x) {
   const auto [codes, scale, zero_point] = quantized_per_call(x);
   return codes.apply(Op::DequantizeLinear, {scale, zero_point});

@@ -37,7 +37,8 @@ void bernoulli(Expansion& e) {
   e.result(is_one.cast(e.attributes().dtype("dtype", chance.dtype())));
 }
 
-// A draw's class is the number of running totals of the chances that it has passed.
+// Inverse transform sampling: the class is the number of cumulative probabilities that the draw
+// reaches.
 void multinomial(Expansion& e) {
   const DType dtype = e.attributes().dtype("dtype", DType::kI32);
   if (dtype != DType::kI32 && dtype != DType::kI64) {

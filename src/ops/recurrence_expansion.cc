@@ -52,8 +52,8 @@ class Looper {
   }
 
  private:
-  // `x` with the first `rank` sizes of `like`, then the state's. This changes no tensor but an
-  // empty one, and restores the sizes that a Loop hides.
+  // Reshapes `x` to the first `rank` sizes of `like` and then the state's size. At run time this
+  // matters only for an empty tensor; it also restores the static sizes that a Loop loses.
   Term shaped(Term x, Term like, int64_t rank, int64_t first = 0) const {
     return x.apply(Op::Reshape, {state_shape(like, rank, first)}, {{"allowzero", 1}})
         .reshaped(x.ints(rank == 1 ? ir::Ints{0, layer_.size} : ir::Ints{0, 0, layer_.size}));

@@ -5,16 +5,16 @@
 
 namespace narrowcast::ops {
 
-/// What a run is when a condition fails.
+/// How a failed condition is reported: as an Error, or as Unpredictable.
 enum class Breach : uint8_t { kError, kUnpredictable };
 
-/// `value`, in a run that fails unless all of `holds` is true. Each {} of the message stands for
-/// one of `shown`, at the first element that is false.
+/// Adds a Require node, which passes `value` through, and fails the run unless all of `holds` is
+/// true. Each {} in the message is filled from one of `shown`, at the first false element.
 Term require_that(Term value, Term holds, const std::string& message,
                   std::initializer_list<Term> shown, Breach breach = Breach::kError);
 
-/// The same check from ONNX's operators, none of which can assert: a Gather that is named after the
-/// message, up to any ", but", is sent out of its range, which fails in any runtime.
+/// Spells a Require in ONNX, which has no assertion: a Gather whose index is out of range when the
+/// condition fails. The Gather is named after the message, up to any ", but".
 ValueId as_guard(Builder& builder, const ir::Node& requirement);
 
 std::span<const Definition> require_rules();

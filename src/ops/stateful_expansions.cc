@@ -2,7 +2,7 @@
 #include "ops/attention.h"
 #include "ops/registry.h"
 
-// Layers that sum up the tokens before in a state of a fixed size.
+// Layers that summarise the earlier tokens in a state of fixed size.
 namespace narrowcast::ops {
 namespace {
 

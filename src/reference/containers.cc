@@ -13,7 +13,7 @@ namespace {
 
 using Items = std::vector<Tensor>;
 
-// With room for one more.
+// The sequence's items, with capacity for one insertion.
 Items items_of(const Call& call) {
   const std::span<const Tensor> given = call.input(0).items();
   Items items;

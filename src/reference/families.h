@@ -10,7 +10,7 @@ using runtime::Call;
 struct Entry {
   Op op;
   void (*kernel)(const Call&);
-  /// As operand_adjoint, for an operator whose adjoint shares its kernel's workings.
+  /// Like operand_adjoint, for an operator whose adjoint shares code with its kernel.
   Tensor (*adjoint)(const Call&, size_t index, const Tensor& adjoint) = nullptr;
 };
 
@@ -69,7 +69,7 @@ inline Tensor as_real(const Tensor& x) {
   return x.dtype() == DType::kF32 ? x : as_type(x, DType::kF64);
 }
 
-/// The type in which sums and products of T wrap round, where T's own would be undefined.
+/// The type in which to add and multiply T, so that overflow wraps and is not undefined.
 template <class T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
 

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kRadices[] = {4, 2, 3, 5, 7};
 
-// Without std::complex's search for infinities.
+// Avoids std::complex's slow handling of infinities.
 Complex times(Complex a, Complex b) {
   return {(a.real() * b.real()) - (a.imag() * b.imag()),
           (a.real() * b.imag()) + (a.imag() * b.real())};

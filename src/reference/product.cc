@@ -35,7 +35,7 @@ void multiply(const T* a, const Tensor& b, T* c, GemmSize size, ThreadPool& pool
   }
 }
 
-// T holds every element.
+// T must represent every element exactly.
 template <class T>
 double largest_magnitude(const Tensor& integers) {
   constexpr int64_t kBlock = 1024;

@@ -56,7 +56,7 @@ void product(const Call& call) {
 template <auto Choose, int Sign>
 void extreme(const Call& call) {
   const DType dtype = call.input(0).dtype();
-  // The result for no elements: an infinity, which saturates to an integer type's limit.
+  // The result of an empty reduction: an infinity, which saturates to an integer type's limit.
   const double far = -Sign * std::numeric_limits<double>::infinity();
   const Tensor of_none =
       Tensor::scalar(dtype == DType::kBool && far < 0 ? 0 : far).contiguous(dtype);

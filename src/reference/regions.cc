@@ -19,7 +19,8 @@ struct Axis {
   int64_t bins;
 };
 
-// Taps that merge, if they `average`; otherwise each stays a candidate for the largest.
+// Adds the two taps of a linear sample. For `average`, taps on the same pixel are merged; for max
+// pooling they stay separate.
 void add_sample(double coordinate, int64_t pixels, double weight, bool average, Taps& taps) {
   const auto last = static_cast<double>(pixels - 1);
   if (coordinate < -1 || coordinate > last + 1) weight = 0;

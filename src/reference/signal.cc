@@ -10,8 +10,8 @@
 namespace narrowcast::reference {
 namespace {
 
-// A transform of `length` points along the last axis but one; the last holds one or two parts.
-// Points that the input lacks are zero, and so are results past `length`.
+// A transform of `length` points along the second-to-last axis. The last axis holds the real part
+// and perhaps the imaginary one. Missing input points are zero, and so are results past `length`.
 struct Transform {
   int64_t length;
   bool inverse;
@@ -72,7 +72,8 @@ Transform transform_of_dft(const Call& call, int64_t axis, int64_t results) {
   Transform transform{length, inverse, gains(given, 1),
                       gains(results, inverse ? 1 / static_cast<double>(length) : 1)};
   if (inverse && call.attributes().flag("onesided")) {
-    // A bin stands for its mirror image too, unless it is its own.
+    // In a one-sided spectrum each bin also stands for its conjugate, except the DC and Nyquist
+    // bins.
     std::vector<double> counts(std::min(given, (length / 2) + 1));
     for (int64_t k = 0; k < std::ssize(counts); ++k) counts[k] = 2 * k % length == 0 ? 1 : 2;
     transform.input_gains = Tensor::of({std::ssize(counts)}, counts);

@@ -5,7 +5,8 @@
 namespace narrowcast {
 namespace {
 
-// It could make a run unpredictable, which is a result even if nothing reads its values.
+// True if the node could make the run unpredictable, so it must run even if nothing reads its
+// results.
 bool decides_status(const ir::Node& node) {
   if (node.op == ir::Op::Require) return !node.attributes.flag("error");
   if (ops::definition(node.op).has_preconditions) return !node.attributes.flag("proven");

@@ -7,7 +7,7 @@
 namespace narrowcast {
 namespace {
 
-// Their results' type is an attribute's, and follows from no operand.
+// Operators whose result type comes from an attribute, and not from an operand.
 bool makes_coefficients(Op op) {
   return op == Op::HannWindow || op == Op::HammingWindow || op == Op::BlackmanWindow ||
          op == Op::MelWeightMatrix;

@@ -6,12 +6,14 @@ namespace narrowcast {
 
 /// Which results are rounded back to their declared types. Index arithmetic always is.
 enum class Rounding : uint8_t {
-  /// No others; the module's outputs stay wide too.
+  /// Nothing else is rounded, and the module's outputs stay wide: precise mode.
   kNone,
-  /// Its outputs, and the model's own Casts but for those that only feed 16-bit arithmetic.
+  /// The module's outputs and its own Casts, except those that only feed 16-bit arithmetic: fast
+  /// mode.
   kAtCasts,
   kEveryNode,
-  /// The same, but each rounded result is held wide again, where an observer can undo its rounding.
+  /// Like kEveryNode, but each rounded result is cast back to the wide type, so that an observer
+  /// can replace it with the unrounded one.
   kEveryNodeHeldWide,
 };
 

@@ -22,8 +22,8 @@ void convert_run(const void* source, int64_t stride, void* target, int64_t count
   }
 }
 
-// Null for the pairs that go by way of double, which holds every code exactly. There would be
-// hundreds of them to compile.
+// Null for the pairs that convert through double, which is exact for them. A direct converter for
+// each would be hundreds of instantiations.
 Converter converter(DType from, DType to) {
   return visit_dtype(from, [to]<class From>() {
     return visit_dtype(to, []<class To>() -> Converter {

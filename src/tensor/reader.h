@@ -12,9 +12,9 @@ class Reader {
   Reader() = default;
   explicit Reader(const Tensor& tensor);
 
-  /// True if all elements are one and the same in memory.
+  /// True if the tensor is one element, broadcast.
   bool is_uniform() const { return shape_.size() == 1 && strides_[0] == 0; }
-  /// The length of the one row that all others repeat, or else zero.
+  /// If the tensor is one row, broadcast, the length of that row. Otherwise zero.
   int64_t period() const { return shape_.size() == 2 && strides_[0] == 0 ? shape_[1] : 0; }
 
   void read_into(int64_t first, int64_t count, DType dtype, void* target) const;

@@ -27,14 +27,15 @@ Doubles operand(const Step& step, size_t index, const Tensor& reference) {
   return broadcast_to(step.operands[index], reference.shape()).to_vector<double>();
 }
 
-// `factor` rounding steps of a value of `magnitude`, and never less than `least` of a value of one.
+// `factor` times the type's epsilon, relative to `magnitude`, and at least `least` epsilons
+// absolute.
 double steps(const FloatFormat& format, double magnitude, double factor, double least = 0) {
   if (magnitude == 0 && !std::isfinite(factor)) return 0;
   const double size = std::max(std::abs(magnitude), format.smallest_normal);
   return std::ldexp(std::max(factor * size, least), -format.fraction_bits);
 }
 
-// The steps that EXP may be off by for an argument of zero.
+// EXP's error bound at zero, in epsilons.
 double exp_base(DType dtype) { return dtype == DType::kF32 ? 3 : 1; }
 
 // POW is held to the bounds of EXP and LOG, through which it may be computed.

@@ -46,7 +46,7 @@ std::optional<Step> flushed(Step step) {
   return changed ? std::optional(std::move(step)) : std::nullopt;
 }
 
-// One output over all samples.
+// Accumulates the verdict on one output over all samples.
 class Referee {
  public:
   Referee(const ir::Module& module, const Trace::Subject& subject, std::string name)
@@ -83,7 +83,7 @@ class Referee {
   }
 
   Compliance::Output result(double budget) {
-    // The specification's tests have this many, and fewer say little about a variance.
+    // The variance is checked only from this many results on, as in the specification's own tests.
     constexpr int64_t kFewestDotProducts = 1000;
     result_.error = meter_.error();
     if (!subject_.is_bounded && !(result_.error <= budget))

@@ -144,7 +144,7 @@ void check_zero_points(const Use& use) {
   for (size_t i = 0; i < use.inputs.size(); ++i) {
     if (!is_offset(use.op, i) || !use.constant(i) || use.element(i) == Element::kI8) continue;
     const auto value = scalar_of<double>(*use.constant(i));
-    // Read without its sign, this is the middle of the range.
+    // Read as unsigned this is 32768, the one non-zero zero point that uint16 may have.
     const bool is_middle = use.element(i) == Element::kI16 && value == INT16_MIN &&
                            use.attributes.flag(i == 3 ? "input_unsigned" : "output_unsigned");
     if (value != 0 && !is_middle)

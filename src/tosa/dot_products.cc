@@ -39,7 +39,7 @@ Tensor magnitudes_of(const Step& step, size_t index) {
   return Tensor::of(operand.shape(), values);
 }
 
-// Its weights are sines and cosines, which running the operator would leave with their signs.
+// The FFT's bound needs the magnitudes of its twiddle factors, so running the operator will not do.
 Tensor fourier_magnitudes(const Step& step, ThreadPool& pool) {
   const Shape& input = step.operands[0].shape();
   const int64_t turn = std::max(input[1], input[2]);

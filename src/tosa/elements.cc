@@ -22,7 +22,7 @@ constexpr Traits kTraits[] = {
 
 const Traits& traits_of(Element element) { return kTraits[static_cast<size_t>(element) - 1]; }
 
-// Signed integers of a width that memory does not have.
+// Sign-extends packed int4 or int48 to int64.
 Tensor unpacked(const Shape& shape, int64_t bits, std::string_view bytes) {
   Tensor result = Tensor::empty(DType::kI64, shape);
   for (int64_t i = 0; i < result.size(); ++i) {

@@ -10,6 +10,7 @@
 // The library limits only how many tables it visits, so one long list of names that many operators
 // share would take quadratic time to verify. This counts each name as a table.
 template <>
+// NOLINTNEXTLINE(readability-identifier-naming): the name is the library's.
 inline bool flatbuffers::SizeVerifier::VerifyVectorOfStrings(
     const Vector<Offset<String>>* const vec) const {
   auto& self = const_cast<SizeVerifier&>(*this);

@@ -75,7 +75,7 @@ class Importer {
       builder_.add_output(std::string(main.outputs[i]), results[i].id);
     for (size_t i = 0; i < module_.variables.size(); ++i)
       module_.variables[i].after = scopes_.variables[i].id;
-    // The offsets of zero that were left out are no weights.
+    // Drop the unused constants, such as zero points of zero, so that they do not count as weights.
     const std::vector<int> uses = ir::count_uses(module_);
     for (ValueId id = 0; id < std::ssize(uses); ++id) {
       if (uses[id] == 0 && std::ranges::count(module_.variables, id, &ir::Variable::after) == 0)
@@ -119,7 +119,7 @@ class Importer {
       module_.values[results[i]].name = source.outputs[i];
       scopes_.write(source.outputs[i], results[i]);
     }
-    // An error elsewhere in the graph is the more useful finding, so this one waits.
+    // Defer a level violation: an error elsewhere in the graph takes precedence.
     try {
       with_context(source.origin, [&] {
         level_.check(use);

@@ -27,7 +27,7 @@ double count(const Shape& shape) { return static_cast<double>(shape.elements());
 }  // namespace
 
 double Magnitudes::of(const Use& use, size_t input) const {
-  // Weights come close to their type's limit, and are too many to be worth reading.
+  // Large 8-bit constants nearly reach their type's limit anyway, so use that and do not scan them.
   constexpr int64_t kMostBytesRead = 64;
   const Tensor* constant = use.constant(input);
   if (constant && (size_of(constant->dtype()) > 1 || constant->size() <= kMostBytesRead)) {
@@ -59,8 +59,7 @@ Magnitudes::Proof Magnitudes::of_multiplication(const Use& use) const {
   return if_it_fits(product + 1, Element::kI32);
 }
 
-// A 16-bit multiplier is held to the rule of a 32-bit one that is as much larger as the shift
-// allows.
+// With a 16-bit multiplier, the value may be 2^16 times as large as with a 32-bit one.
 Magnitudes::Proof Magnitudes::of_rescale(const Use& use) const {
   if (!is_constant_within(use, 1, 0, INT32_MAX) || !is_constant_within(use, 2, 2, 62) ||
       !use.constant(3) || !use.constant(4)) {

@@ -20,7 +20,7 @@ Scopes::Scopes(const File& file, ops::Builder& builder) {
       const ir::ValueId first =
           builder.constant(declared.data ? declared.data : zeros, std::string(name));
       builder.module().variables.push_back({std::string(name), first});
-      // Behind this, nothing takes it for a constant.
+      // The Identity keeps import from treating the variable as a constant.
       variables.push_back({builder.add(Op::Identity, {first}), &declared});
     }
   }

@@ -11,15 +11,15 @@ namespace narrowcast::tosa {
 /// bound of the operator that makes it.
 class Trace : runtime::Observer {
  public:
-  /// One output, seen through any RESHAPE, TRANSPOSE and IDENTITY that it ends in.
+  /// A graph output, traced back through any final RESHAPE, TRANSPOSE and IDENTITY.
   struct Subject {
     ir::ValueId value = ir::kAbsent;
     /// Null for an input or a constant.
     const ir::Node* node = nullptr;
-    /// The nodes that it is seen through, from the output backwards.
+    /// Those final nodes, from the output backwards.
     std::vector<const ir::Node*> views;
-    /// False if the node reads what an implementation may have rounded in its own way unseen. The
-    /// specification then has no bound for it.
+    /// False if an operand is an inexact intermediate value, which the implementation does not
+    /// report. The specification then gives no bound.
     bool is_bounded = true;
   };
 
@@ -28,15 +28,15 @@ class Trace : runtime::Observer {
 
   const std::vector<Subject>& subjects() const { return subjects_; }
 
-  /// With `given`, an implementation's outputs, a node that reads an output reads the one given.
+  /// If `given` holds an implementation's outputs, nodes that read an output use the given value.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> given, ThreadPool& pool);
 
-  /// A tensor like the subject's output, as its node gives it.
+  /// Undoes the subject's `views` on a tensor shaped like its output.
   Tensor as_made(const Subject& subject, Tensor output) const;
   /// The inverse.
   Tensor as_output(const Subject& subject, Tensor made) const;
 
-  /// These are of the last run.
+  /// These describe the last run.
   Tensor reference(const Subject& subject) const;
   Step step(const Subject& subject) const;
 

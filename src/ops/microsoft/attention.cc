@@ -9,7 +9,7 @@
 namespace narrowcast::ops::microsoft {
 namespace {
 
-// Which keys are no padding, as [batch, 1, queries or 1, keys].
+// The key padding mask, true for real keys, as [batch, 1, queries or 1, keys].
 Term unpadded_keys(Term mask, const Heads& heads) {
   const std::optional<int64_t> rank = mask.rank();
   if (!rank) fail("a mask whose rank is not known is not supported");
@@ -31,7 +31,7 @@ Term unpadded_keys(Term mask, const Heads& heads) {
   return before_end.apply(Op::And, {places.apply(Op::GreaterOrEqual, {starts})});
 }
 
-// Which keys come no later than each query. The last query sees all, whatever their number.
+// The causal mask, aligned so that the last query sees every key.
 Term earlier_keys(const Heads& heads, Term past) {
   const Term count = heads.queries.size_along(2);
   const Term total = heads.keys.size_along(2);
@@ -116,7 +116,8 @@ Heads multi_head_operands(const Expansion& e) {
   } else if (!merged.values) {
     merged = {e.input(0), packed_part(e.input(1), 0), packed_part(e.input(1), 1)};
   }
-  // The bias holds one part for each of the three. Keys and values from a cache have had theirs.
+  // The bias has a part each for the queries, keys and values. Cached keys and values already
+  // include theirs.
   const Term bias = e.input(3);
   const auto by_head = [&](Term x, int64_t part) {
     if (part > 0 && x.rank() == 4) return x;

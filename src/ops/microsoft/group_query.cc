@@ -39,7 +39,7 @@ class GroupQuery {
         count_(queries.size_along(2)),
         total_(e.input(kTotal).cast(DType::kI64).reshaped({1})),
         key_places_(count_up_to(total_)),
-        // Looking the last places up makes one past the total an error.
+        // Gathering from 0 to total - 1 makes a position beyond the total length an error.
         lengths_(key_places_.apply(Op::Gather, {e.input(kLastPlaces).reshaped({-1, 1})}) + 1),
         places_(places_before(count_) + count_up_to(count_)) {}
 

@@ -15,7 +15,7 @@ Term rms_norm(const Expansion& e, Term x, Term gain) {
                  {{"axis", e.attributes().integer("axis", -1)}, {"epsilon", epsilon_of(e)}});
 }
 
-// What training keeps of rms_norm. It is never a 16-bit float.
+// The inverse RMS, an optional output meant for training. It is never a 16-bit float.
 Term inverse_rms(const Expansion& e, Term x) {
   if (is_half(x.dtype())) x = x.cast(DType::kF32);
   const Term axes = x.axes_from(e.attributes().integer("axis", -1));
@@ -29,7 +29,7 @@ void simplified_norm(Expansion& e) {
   if (e.wants(1)) e.result(inverse_rms(e, e.input(0)));
 }
 
-// The bias comes first in these two, so that a product before can take in both additions.
+// Both skip norms add the bias first, so that a preceding MatMul can fuse both additions.
 void skip_norm(Expansion& e) {
   const Term sum = with_bias(e.input(0), e.input(4)) + e.input(1);
   ValueIds results = e.builder().add({.op = Op::LayerNormalization,

@@ -113,7 +113,8 @@ void matmul_per_call(Expansion& e) {
   e.result(with_bias(y, e.input(4)));
 }
 
-// An LSTM whose weights come transposed and as codes, and whose products round their other operand.
+// An LSTM with transposed, quantised weights, whose products quantise their activations
+// dynamically.
 void lstm(Expansion& e) {
   const auto weights = [&](size_t operand, size_t scale) {
     const auto by_column = [&](Term x) { return x.unsqueezed({1}).reshaped({0, 1, -1}); };

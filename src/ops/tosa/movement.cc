@@ -47,7 +47,7 @@ void scatter(Expansion& e) {
   const Shape shape = shape_of(values);
   const Shape indexed = shape_of(e.input(1));
   const Term rows = row_numbers(e);
-  // Each row notes the last index that names it, and each index must find itself there.
+  // To find duplicate indices, scatter each index's position and check that it reads back.
   const Term writers = numbers(rows, indexed.elements()).reshaped({indexed[0], indexed[1]});
   const Term unwritten = rows.scalar(0).apply(Op::Expand, {rows.ints({shape[0] * shape[1]})});
   const Term noted = unwritten.apply(Op::ScatterND, {rows.unsqueezed({2}), writers});

@@ -48,7 +48,7 @@ void convolve_transposed(Expansion& e) {
   const ir::Ints& strides = *e.attributes().find<ir::Ints>("stride");
   const Term whole = channels_last(x.apply(Op::ConvTranspose, {weights}, {{"strides", strides}}));
   const Dims pad = e.attributes().dims("out_pad", {});
-  // Growing comes first, as one end may be cut by more than there is until the other has grown.
+  // Pad before cropping, as a crop may be larger than the unpadded result.
   Term sums = whole;
   for (const int64_t sign : {1, -1}) {
     const auto part = [&](int64_t i) { return pad[i] * sign > 0 ? pad[i] : 0; };

@@ -14,8 +14,8 @@ Term pooled(const Expansion& e, Op op, Term x, bool count_padding = false) {
   return channels_last(channels_first(x).apply(op, {}, attributes));
 }
 
-// `reduce` of `x`. If NaNs are to be ignored they count as `far`, which never wins, unless there is
-// nothing else.
+// `reduce` of `x`. To ignore NaNs, they are replaced by the identity `far`. If all elements are
+// NaN, so is the result.
 Term extreme_of(const Expansion& e, Term x, double far, FunctionRef<Term(Term)> reduce) {
   if (!ignores_nans(e)) return reduce(x);
   const auto without_nans = [&](Term other) {

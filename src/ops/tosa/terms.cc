@@ -25,7 +25,7 @@ Term within(Term x, double low, double high) {
 }
 
 Shape shape_of(Term x) {
-  const std::optional<Shape>& shape = x.builder->module().shape(x.id);
+  const std::optional<Shape>& shape = x.shape();
   if (!shape || shape->contains(kDynamic)) fail("the operands' shapes do not fit each other");
   return *shape;
 }
@@ -63,9 +63,10 @@ ir::Attributes onnx_window(const ir::Attributes& attributes) {
                         {"strides", *attributes.find<ir::Ints>("stride")}};
   if (const auto* sizes = attributes.find<ir::Ints>("dilation")) window.set("dilations", *sizes);
   if (const auto* sizes = attributes.find<ir::Ints>("kernel")) window.set("kernel_shape", *sizes);
-  // Fast mode must then round as a sum of products does, and not as a transform of the image.
+  // A local error bound rules out Winograd's method in fast mode.
   if (attributes.flag("local_bound")) window.set("local_bound", 1);
-  // The specification's flag, by which a weight that is not finite makes NaN of the padding.
+  // Only under the specification's extra_multiplies is padding multiplied, so that an infinite
+  // weight gives NaN.
   if (attributes.has("dilation") && !attributes.flag("extra_multiplies"))
     window.set("skips_padding", 1);
   return window;

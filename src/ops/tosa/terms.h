@@ -17,7 +17,8 @@ Term within(Term x, double low, double high);
 Shape shape_of(Term x);
 /// The elements of a shape operand.
 ir::Ints sizes_of(Term operand);
-/// An operand of shape [1] without that axis, which would add to a rank of zero. Absent if it is.
+/// An operand of shape [1] as a scalar, so that broadcasting it adds no axis. Absent if `operand`
+/// is.
 Term single(Term operand);
 
 /// An int64 constant of rank zero, and the vector 0, 1, ..., `count` - 1, for the builder of `x`.
@@ -50,7 +51,8 @@ inline bool ignores_nans(const Expansion& e) {
 }
 inline bool is_proven(const Expansion& e) { return e.attributes().flag("proven"); }
 
-/// `value`, in a run that is unpredictable unless all of `holds` is true.
+/// A REQUIRE: passes `value` through, and makes the run unpredictable unless all of `holds` is
+/// true.
 Term require(Term value, Term holds, const std::string& message, std::initializer_list<Term> shown);
 /// The same for an ERROR_IF whose operands are known only in a run.
 Term error_unless(Term value, Term holds, const std::string& message, Term shown);

@@ -12,7 +12,7 @@
 namespace narrowcast {
 
 enum class Format : uint8_t {
-  /// For each node, whichever form best serves the Goal within the budget.
+  /// For each node, whichever recipe best serves the Goal within the budget.
   kAuto,
   kFp16,
   kBf16,
@@ -21,27 +21,30 @@ enum class Format : uint8_t {
   kInt4,
 };
 
-inline constexpr std::string_view kFormatNames[] = {"auto", "fp16", "bf16", "int8", "fp8", "int4"};
-constexpr std::string_view name_of(Format format) {
-  return kFormatNames[static_cast<size_t>(format)];
-}
+struct FormatInfo {
+  std::string_view name;
+  double default_budget;
+};
+/// In the order of Format's enumerators.
+inline constexpr FormatInfo kFormats[] = {{"auto", 0.01}, {"fp16", 0.01}, {"bf16", 0.03},
+                                          {"int8", 0.05}, {"fp8", 0.05},  {"int4", 0.1}};
 
-/// The 16-bit float that a format is, if it is one.
-constexpr DType half_of(Format format) {
-  if (format == Format::kFp16) return DType::kF16;
-  return format == Format::kBf16 ? DType::kBF16 : DType::kNone;
+constexpr std::string_view name_of(Format format) {
+  return kFormats[static_cast<size_t>(format)].name;
+}
+constexpr double default_budget(Format format) {
+  return kFormats[static_cast<size_t>(format)].default_budget;
 }
 
 enum class Goal : uint8_t { kSpeed, kSize };
 
-/// From one of kFormatNames.
+/// From one of the names in kFormats.
 Format parse_format(std::string_view name);
 /// From "speed" or "size".
 Goal parse_goal(std::string_view name);
 
 /// From "1%" or "0.01".
 double parse_budget(std::string_view text);
-double default_budget(Format format);
 
 /// What a conversion may do.
 struct Request {

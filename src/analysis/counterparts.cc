@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "formats/elements.h"
+#include "passes/passes.h"
 #include "tensor/reader.h"
 
 namespace narrowcast::analysis {
@@ -21,6 +22,16 @@ std::vector<const ir::Node*> producers_of(const ir::Module& module) {
     }
   });
   return producers;
+}
+
+ir::Module lifted(ir::Module module) {
+  passes::lift(module);
+  return module;
+}
+
+// Values that `lift` has added have no partner.
+ValueId partner_of(const Pairing& pairing, ValueId id) {
+  return id != kAbsent && std::cmp_less(id, pairing.size()) ? pairing[id] : kAbsent;
 }
 
 bool is_clamp(Op op) { return op == Op::Relu || op == Op::Clip; }
@@ -61,9 +72,10 @@ class Survey {
       const ir::Node* node = producers[pending.back()];
       pending.pop_back();
       if (!node) continue;
-      note(*node, node->input(0) == kAbsent ? kAbsent : pairing[node->inputs[0]]);
+      note(*node, partner_of(pairing, node->input(0)));
       for (const ValueId input : node->inputs) {
-        if (input != kAbsent && pairing[input] == kAbsent && seen.insert(input).second) {
+        if (input != kAbsent && partner_of(pairing, input) == kAbsent &&
+            seen.insert(input).second) {
           pending.push_back(input);
         }
       }
@@ -84,8 +96,7 @@ class Survey {
   // `source` is the original's value that the node reads first, if it is one.
   void note(const ir::Node& node, ValueId source) {
     const DType result = module_.dtype(node.output());
-    if (node.op == Op::QuantizeLinear || node.op == Op::DynamicQuantizeLinear ||
-        is_minifloat(result)) {
+    if (node.op == Op::Quantize || is_minifloat(result)) {
       found_.quantizes_input = true;
       if (!found_.input_range) found_.input_range = fixed_range(module_, node, source);
       keep_narrower(computed_, result);
@@ -106,7 +117,8 @@ class Survey {
 
 }  // namespace
 
-Pairing pair_by_name(const ir::Module& original, const ir::Module& narrowed) {
+Pairing pair_by_name(const ir::Module& original, const ir::Module& written) {
+  const ir::Module narrowed = lifted(written);
   const std::vector<const ir::Node*> before = producers_of(original);
   const std::vector<const ir::Node*> after = producers_of(narrowed);
   // Sibling branches may use the same names, which then pair up in order.
@@ -115,7 +127,7 @@ Pairing pair_by_name(const ir::Module& original, const ir::Module& narrowed) {
     if (before[id] && !original.values[id].name.empty())
       by_name[original.values[id].name].push_back(id);
   }
-  Pairing pairing(narrowed.values.size(), kAbsent);
+  Pairing pairing(written.values.size(), kAbsent);
   for (size_t id = 0; id < pairing.size(); ++id) {
     const auto found = by_name.find(narrowed.values[id].name);
     if (!after[id] || found == by_name.end() || found->second.empty()) continue;
@@ -123,7 +135,7 @@ Pairing pair_by_name(const ir::Module& original, const ir::Module& narrowed) {
     found->second.pop_front();
     // Quantisers drop a Relu, give its name to the value before it, and let the codes' range clamp.
     const bool unclamped = is_clamp(before[partner]->op) && !is_clamp(after[id]->op) &&
-                           after[id]->op != Op::Cast && after[id]->op != Op::DequantizeLinear;
+                           after[id]->op != Op::Cast && after[id]->op != Op::Dequantize;
     if (!unclamped) pairing[id] = partner;
   }
   // Such a value is the original's once it has been quantised and dequantised.
@@ -131,9 +143,10 @@ Pairing pair_by_name(const ir::Module& original, const ir::Module& narrowed) {
     if (before[id] && is_clamp(before[id]->op)) by_name[original.values[id].name] = {id};
   }
   for (size_t id = 0; id < pairing.size(); ++id) {
-    if (!after[id] || after[id]->op != Op::DequantizeLinear || pairing[id] != kAbsent) continue;
+    if (!after[id] || after[id]->op != Op::Dequantize || pairing[id] != kAbsent) continue;
     const ir::Node* quantize = after[after[id]->inputs[0]];
-    if (!quantize || quantize->op != Op::QuantizeLinear || pairing[quantize->inputs[0]] != kAbsent)
+    if (!quantize || quantize->op != Op::Quantize ||
+        partner_of(pairing, quantize->inputs[0]) != kAbsent)
       continue;
     const auto found = by_name.find(narrowed.values[quantize->inputs[0]].name);
     if (found == by_name.end() || found->second.empty()) continue;
@@ -143,8 +156,9 @@ Pairing pair_by_name(const ir::Module& original, const ir::Module& narrowed) {
   return pairing;
 }
 
-std::map<ValueId, Counterpart> find_counterparts(const ir::Module& narrowed,
+std::map<ValueId, Counterpart> find_counterparts(const ir::Module& written,
                                                  const Pairing& pairing) {
+  const ir::Module narrowed = lifted(written);
   const std::vector<const ir::Node*> producers = producers_of(narrowed);
   std::map<ValueId, Counterpart> counterparts;
   for (ValueId id = 0; std::cmp_less(id, pairing.size()); ++id) {
@@ -152,15 +166,6 @@ std::map<ValueId, Counterpart> find_counterparts(const ir::Module& narrowed,
       counterparts[pairing[id]] = Survey(narrowed, pairing, producers, id).result();
   }
   return counterparts;
-}
-
-std::string_view format_name(DType dtype) {
-  if (is_nibble(dtype)) return "int4";
-  if (is_byte(dtype)) return "int8";
-  if (packed_bits(dtype) == 2) return "int2";
-  if (is_minifloat(dtype)) return dtype == DType::kF4 ? "fp4" : "fp8";
-  if (is_half(dtype)) return dtype == DType::kF16 ? "fp16" : "bf16";
-  return dtype == DType::kF64 ? "fp64" : "fp32";
 }
 
 DType narrowest_type(const ir::Module& module) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/trace.h"
+#include "formats/encoding.h"
 
 namespace narrowcast::analysis {
 
@@ -21,14 +22,11 @@ struct Counterpart {
 };
 
 /// Pairs the values of a narrowed module, from any tool, with the original's by their names.
-Pairing pair_by_name(const ir::Module& original, const ir::Module& narrowed);
+Pairing pair_by_name(const ir::Module& original, const ir::Module& written);
 
 /// By the original's value ids. Each covers the nodes between a paired value and those before it.
-std::map<ir::ValueId, Counterpart> find_counterparts(const ir::Module& narrowed,
+std::map<ir::ValueId, Counterpart> find_counterparts(const ir::Module& written,
                                                      const Pairing& pairing);
-
-/// "fp32", "fp16" and the like.
-std::string_view format_name(DType dtype);
 
 /// The narrowest type in which a module holds weights or computes.
 DType narrowest_type(const ir::Module& module);

@@ -2,6 +2,7 @@
 
 #include "analysis/calibration.h"
 #include "ops/registry.h"
+#include "passes/passes.h"
 
 namespace narrowcast::analysis {
 
@@ -11,24 +12,24 @@ NarrowShare::NarrowShare(const ir::Module& module)
     : shapes_(module.values.size()),
       products_(module.values.size()),
       is_narrow_(module.values.size()) {
-  std::vector<bool> is_widened_code(module.values.size());
   for (size_t id = 0; id < shapes_.size(); ++id) {
     const ir::Value& value = module.values[id];
     shapes_[id] = value.constant.shape();
     is_narrow_[id] = value.type.dtype != DType::kNone && size_of(value.type.dtype) < 4;
   }
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
-    const ir::ValueId result = key_of(node);
-    const ops::Role role = ops::definition(node.op).role;
-    if (result == ir::kAbsent || node.input(0) == ir::kAbsent) return;
-    if (role == ops::Role::kProduct) products_[result] = &node;
-    // fp8 is written as Casts and a scale.
-    is_widened_code[result] = node.op == Op::Cast && module.dtype(node.inputs[0]) == DType::kF8;
-    const bool decodes =
-        node.op == Op::DequantizeLinear || (node.op == Op::Mul && is_widened_code[node.inputs[0]]);
-    if (decodes ||
-        (role == ops::Role::kMovement && node.op != Op::Where && is_narrow_[node.inputs[0]])) {
-      is_narrow_[result] = true;
+    const bool is_product = ops::definition(node.op).role == ops::Role::kProduct;
+    if (is_product && key_of(node) != ir::kAbsent) products_[key_of(node)] = &node;
+  });
+  ir::Module lifted = module;
+  passes::lift(lifted);
+  is_narrow_.resize(lifted.values.size());
+  ir::for_each_node(lifted.graph, [&](const ir::Node& node) {
+    if (key_of(node) == ir::kAbsent || node.input(0) == ir::kAbsent) return;
+    const bool moves =
+        ops::definition(node.op).role == ops::Role::kMovement && node.op != Op::Where;
+    if (node.op == Op::Dequantize || (moves && is_narrow_[node.inputs[0]])) {
+      is_narrow_[key_of(node)] = true;
     }
   });
 }

@@ -15,6 +15,7 @@
 #include "passes/passes.h"
 #include "rewrite/expand.h"
 #include "search/narrow.h"
+#include "targets/onnx/onnx_target.h"
 
 namespace narrowcast {
 namespace {
@@ -108,12 +109,13 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
     };
   }
   const auto backend = backend_of(judging);
+  const targets::OnnxTarget target(targets::onnx_recipes(request), &*backend);
   const search::SampleSplit split(model.module(), samples, judging.metric, pool, progress,
                                   more_ranges);
 
   Conversion result{.budget = budget,
                     .errors = {INFINITY, INFINITY},
-                    .original_errors = search::measure_held_out(model.module(), split, *backend),
+                    .original_errors = search::measure_held_out(model.module(), split, target),
                     .fitted_samples = split.fitting().size(),
                     .held_out_samples = split.distinct_samples() - split.fitting().size(),
                     .before = {original.bytes()},
@@ -123,7 +125,7 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
     const std::string complaint =
         fmt::format("the original's own error, {:.3g}%, is over the budget of {:g}%",
                     100 * result.original_errors.worst(), 100 * budget);
-    mended = search::mend(model.module(), budget, split, *backend);
+    mended = search::mend(model.module(), budget, split, target);
     if (!mended) {
       result.failure = complaint;
       return result;
@@ -132,7 +134,7 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
   }
 
   auto outcome =
-      search::narrow(mended ? mended->module : model.module(), request, budget, split, *backend);
+      search::narrow(mended ? mended->module : model.module(), request, budget, split, target);
   result.calibrating_samples = calibrating_samples;
   if (auto* further = std::get_if<search::Narrowed>(&outcome); mended && further) {
     std::vector<Repair>& repairs = further->narrowing.repairs;

@@ -7,6 +7,7 @@
 #include "ops/registry.h"
 #include "rewrite/expand.h"
 #include "search/narrow.h"
+#include "targets/onnx/onnx_target.h"
 
 namespace narrowcast {
 namespace {
@@ -15,6 +16,12 @@ int64_t weight_bytes(const Model& model) {
   int64_t bytes = 0;
   for (const auto& [dtype, weights] : model.summary().weights) bytes += weights.bytes;
   return bytes;
+}
+
+ir::Module narrow_every_node(const ir::Module& module, Format format,
+                             const search::SampleSplit& split) {
+  const targets::OnnxTarget target(targets::onnx_recipes({.to = format}), nullptr);
+  return search::narrow_naively(module, split, target);
 }
 
 // The result cannot be written, so its size is the original's, less what its weights save.
@@ -27,7 +34,7 @@ Model narrow_tosa(const Model& original, Format format, const search::SampleSpli
              !is_float(module.dtype(node.input(0)));
     });
   }
-  module = search::narrow_carelessly(module, format, split);
+  module = narrow_every_node(module, format, split);
   const int64_t saved = weight_bytes(original) - weight_bytes(Model(module, 0));
   return {std::move(module), original.bytes() - saved};
 }
@@ -40,10 +47,9 @@ Explanation explain(const Model& original, const Model& narrowed, const Samples&
   constexpr size_t kFewestCauses = 5;
   ThreadPool pool(judging.threads);
   Inquest inquest{analysis::Calibration(original.module())};
-  Explanation explanation{
-      conclude(tally(original, narrowed, samples, judging, pool, &inquest), original, narrowed,
-               judging),
-      std::string(analysis::format_name(analysis::narrowest_type(narrowed.module())))};
+  Explanation explanation{conclude(tally(original, narrowed, samples, judging, pool, &inquest),
+                                   original, narrowed, judging),
+                          std::string(format_name(analysis::narrowest_type(narrowed.module())))};
   explanation.sources = source_files(std::array{original, narrowed}, samples);
   std::vector<NodeFinding>& nodes = explanation.nodes;
   nodes =
@@ -67,7 +73,7 @@ Explanation explain(const Model& original, Format format, const Samples& samples
   const search::SampleSplit split(original.module(), samples, {}, pool, progress);
   if (original.module().is_tosa())
     return explain(original, narrow_tosa(original, format, split), samples, judging);
-  ir::Module module = search::narrow_carelessly(original.module(), format, split);
+  ir::Module module = narrow_every_node(original.module(), format, split);
   const int64_t bytes = onnx_io::read_back(module).second;
   return explain(original, Model(std::move(module), bytes), samples, judging);
 }

@@ -31,7 +31,9 @@ std::string_view trimmed(std::string_view text) {
 }  // namespace
 
 Format parse_format(std::string_view name) {
-  return parse_name<Format>("format", name, kFormatNames);
+  std::array<std::string_view, std::size(kFormats)> names;
+  std::ranges::transform(kFormats, names.begin(), &FormatInfo::name);
+  return parse_name<Format>("format", name, names);
 }
 
 Goal parse_goal(std::string_view name) {
@@ -59,12 +61,6 @@ double parse_budget(std::string_view text) {
          100 * value);
   }
   return percent ? value / 100 : value;
-}
-
-double default_budget(Format format) {
-  if (format == Format::kInt4) return 0.1;
-  if (format == Format::kInt8 || format == Format::kFp8) return 0.05;
-  return format == Format::kBf16 ? 0.03 : 0.01;
 }
 
 }  // namespace narrowcast

@@ -112,7 +112,7 @@ analysis::NarrowShare::Counts expanded_work(ir::Module module, const std::vector
 
 Format format_of(const Model& model) {
   const DType narrowest = analysis::narrowest_type(model.module());
-  return narrowest == DType::kF32 ? Format::kAuto : parse_format(analysis::format_name(narrowest));
+  return narrowest == DType::kF32 ? Format::kAuto : parse_format(format_name(narrowest));
 }
 
 double budget_of(const Judging& judging, Format format) {

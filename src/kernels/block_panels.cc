@@ -36,9 +36,9 @@ bool BlockWeights::can_be_packed() const {
   const DType dtype = codes.dtype();
   const int64_t depth = codes.shape()[1];
   const int64_t steps = packed_block(block);
-  if ((!is_nibble(dtype) && !is_byte(dtype)) || codes.size() == 0 || steps < 16 ||
-      Panels::kLongestBlock % steps != 0 || block % steps != 0 || depth % block != 0 ||
-      scales.shape() != Shape{codes.shape()[0], depth / block}) {
+  if (!find_kernels(kFp32, per_block(dtype, stored_bits(dtype), 0)) || codes.size() == 0 ||
+      steps < 16 || Panels::kLongestBlock % steps != 0 || block % steps != 0 ||
+      depth % block != 0 || scales.shape() != Shape{codes.shape()[0], depth / block}) {
     return false;
   }
   return std::ranges::all_of(zero_points.to_vector<float>(), [&](float zero_point) {

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "formats/codec.h"
 #include "tensor/views.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -118,7 +119,7 @@ Tensor dequantize(const Tensor& codes, Quantization map, ThreadPool& pool) {
   return map_runs(codes, DType::kF32, pool, HWY_DYNAMIC_POINTER(dequantize_run), map);
 }
 
-Quantization find_quantization(const Tensor& x, ThreadPool& pool) {
+std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool) {
   const Tensor dense = dense_in_order(x, memory_order(x));
   std::mutex mutex;
   float low = 0;
@@ -130,7 +131,9 @@ Quantization find_quantization(const Tensor& x, ThreadPool& pool) {
     low = std::min(low, part.first);
     high = std::max(high, part.second);
   });
-  return Quantization::covering(low, high);
+  const Quantization map = Codec(kDynamicUint8).map_for(low, high);
+  return {quantize(dense, map, pool), Tensor::scalar(map.scale),
+          Tensor::scalar(static_cast<uint8_t>(map.zero_point))};
 }
 
 }  // namespace narrowcast::kernels

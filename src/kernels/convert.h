@@ -19,7 +19,7 @@ Tensor quantize(const Tensor& x, Quantization map, ThreadPool& pool);
 /// From uint8 to fp32.
 Tensor dequantize(const Tensor& codes, Quantization map, ThreadPool& pool);
 
-/// The uint8 map that covers the fp32 tensor `x`.
-Quantization find_quantization(const Tensor& x, ThreadPool& pool);
+/// The Quantizer for kDynamicUint8.
+std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool);
 
 }  // namespace narrowcast::kernels

@@ -18,7 +18,7 @@ struct Epilogue {
   const float* column_scales = nullptr;
   const float* bias = nullptr;
   /// Rounds to the nearest value that has a uint8 code: a quantisation and its inverse.
-  std::optional<Quantization> snap;
+  std::optional<Quantization> fake_quantize;
   /// Added: fp32, or uint8 if it has a map. A stride of zero repeats one row.
   const void* residual = nullptr;
   int64_t residual_stride = 0;

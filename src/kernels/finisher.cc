@@ -16,11 +16,11 @@ namespace narrowcast::kernels::HWY_NAMESPACE {
 // A pipe takes each vector of columns down the rows, through an input stage, an activation and an
 // output stage. The stages copy their constants, which then stay in registers across byte stores.
 struct Finisher::Pipes {
-  template <bool Integer, bool Snap, class Residual>
+  template <bool Integer, bool FakeQuantize, class Residual>
   struct Scale {
     HWY_INLINE Scale(const Finisher& f, int64_t row, int64_t i)
         : scale(load(f.scales_ + i)), bias(load(f.bias_ + i)), offset(load(f.offsets_ + i)) {
-      if constexpr (Snap) snap = f.e_.snap.value_or(snap);
+      if constexpr (FakeQuantize) grid = f.e_.fake_quantize.value_or(grid);
       if constexpr (std::is_same_v<Residual, uint8_t>) map = f.e_.residual_map.value_or(map);
       if constexpr (!std::is_void_v<Residual>) {
         stride = f.residual_.stride;
@@ -31,9 +31,9 @@ struct Finisher::Pipes {
     HWY_INLINE VF next(VF sum, auto lanes) {
       if constexpr (Integer) sum = hn::ConvertTo(kF, hn::Sub(hn::BitCast(kI, sum), offset));
       VF x = hn::MulAdd(sum, scale, bias);
-      if constexpr (Snap) {
-        const auto zero = static_cast<float>(snap.zero_point);
-        x = hn::Mul(hn::Round(clamp(x, splat(-zero), splat(255 - zero))), splat(snap.scale));
+      if constexpr (FakeQuantize) {
+        const auto zero = static_cast<float>(grid.zero_point);
+        x = hn::Mul(hn::Round(clamp(x, splat(-zero), splat(255 - zero))), splat(grid.scale));
       }
       const auto* added = reinterpret_cast<const Residual*>(residual);
       residual += stride;
@@ -49,7 +49,7 @@ struct Finisher::Pipes {
     VF scale;
     VF bias;
     VI offset;
-    Quantization snap;
+    Quantization grid;
     Quantization map;
     const std::byte* residual = nullptr;
     int64_t stride = 0;
@@ -137,13 +137,13 @@ struct Finisher::Pipes {
     return in_stages;
   }
 
-  template <bool Integer, bool Snap>
+  template <bool Integer, bool FakeQuantize>
   static Pipe choose(Finisher& f) {
     const Epilogue& e = f.e_;
-    if (e.residual && e.residual_map) return with_input<Scale<Integer, Snap, uint8_t>>(f);
-    if (e.residual) return with_input<Scale<Integer, Snap, float>>(f);
-    using Input = Scale<Integer, Snap, void>;
-    if constexpr (!Snap) {
+    if (e.residual && e.residual_map) return with_input<Scale<Integer, FakeQuantize, uint8_t>>(f);
+    if (e.residual) return with_input<Scale<Integer, FakeQuantize, float>>(f);
+    using Input = Scale<Integer, FakeQuantize, void>;
+    if constexpr (!FakeQuantize) {
       if (e.activation == Unary::kHardSwish) return into_result<Input, Unary::kHardSwish>(e);
     }
     return with_input<Input>(f);
@@ -152,8 +152,8 @@ struct Finisher::Pipes {
   static Pipe choose(Finisher& f) {
     if (f.rescaler_) return rescale;
     if (f.e_.dtype == DType::kI32) return keep_sums;
-    if (f.integer_) return f.e_.snap ? choose<true, true>(f) : choose<true, false>(f);
-    return f.e_.snap ? choose<false, true>(f) : choose<false, false>(f);
+    if (f.integer_) return f.e_.fake_quantize ? choose<true, true>(f) : choose<true, false>(f);
+    return f.e_.fake_quantize ? choose<false, true>(f) : choose<false, false>(f);
   }
 };
 
@@ -174,8 +174,8 @@ Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64
     low_ = kRounder + std::clamp(low_ * inverse_scale_, -zero, 255 - zero);
     high_ = kRounder + std::clamp(high_ * inverse_scale_, -zero, 255 - zero);
   }
-  // Sums that are to be snapped are scaled straight to codes.
-  const float unit = e_.snap ? 1 / e_.snap->scale : 1;
+  // Sums that are to be fake-quantised are scaled straight to codes.
+  const float unit = e_.fake_quantize ? 1 / e_.fake_quantize->scale : 1;
   for_each_vector(columns, [&](int64_t i, auto lanes) HWY_ATTR {
     // The next panel's, which in a large model are long out of the cache.
     if (e_.column_scales) __builtin_prefetch(e_.column_scales + column + columns + i);

@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 
 // Returns the number of multiply-adds.
-int64_t multiply_zeros(Scheme scheme) {
+int64_t multiply_zeros(const ProductKernels& row) {
   constexpr int64_t kSteps = 96;
   constexpr int64_t kTiles = 2000;
   HWY_ALIGN std::byte zeros[4 * kSteps * kPanelWidth] = {};
@@ -29,9 +29,9 @@ int64_t multiply_zeros(Scheme scheme) {
                   .weights = zeros,
                   .upcoming = {{zeros, 0}, {zeros, 0}},
                   .sums = sums};
-  const TileKernel kernel = tile_kernels(scheme, kPanelWidth)[kTileRows];
+  const TileKernel kernel = row.multiply(kPanelWidth)[kTileRows];
   for (int64_t i = 0; i < kTiles; ++i) kernel(tile);
-  return kTiles * kSteps * kTileRows * kPanelWidth * (is_integer(scheme) ? 4 : 1);
+  return kTiles * kSteps * kTileRows * kPanelWidth * 4 / size_of(row.activations.dtype);
 }
 
 // `count` is a multiple of 256.
@@ -77,9 +77,8 @@ double best_rate(ThreadPool& pool, FunctionRef<int64_t(int64_t share, int attemp
 
 }  // namespace
 
-double multiply_adds_per_second(Scheme scheme, ThreadPool& pool) {
-  return best_rate(pool,
-                   [=](int64_t, int) { return HWY_DYNAMIC_DISPATCH(multiply_zeros)(scheme); });
+double multiply_adds_per_second(const ProductKernels& row, ThreadPool& pool) {
+  return best_rate(pool, [&](int64_t, int) { return HWY_DYNAMIC_DISPATCH(multiply_zeros)(row); });
 }
 
 double bytes_per_second(int64_t bytes, ThreadPool& pool) {

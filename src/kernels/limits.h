@@ -7,7 +7,7 @@
 namespace narrowcast::kernels {
 
 /// Of the product's innermost loop, on operands in the first-level cache.
-double multiply_adds_per_second(Scheme scheme, ThreadPool& pool);
+double multiply_adds_per_second(const ProductKernels& row, ThreadPool& pool);
 
 /// Of reading `bytes` again and again, from whichever cache or memory holds so many.
 double bytes_per_second(int64_t bytes, ThreadPool& pool);

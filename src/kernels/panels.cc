@@ -1,6 +1,8 @@
 #include "kernels/panels.h"
 
 #include "base/arithmetic.h"
+#include "base/errors.h"
+#include "formats/codec.h"
 #include "tensor/arena.h"
 #include "tensor/copy.h"
 #include "tensor/views.h"
@@ -26,14 +28,16 @@ void pack_group(const Panels& layout, const void* cells, const Dims& strides, st
   }
 }
 
-PackedWeights::PackedWeights(const Tensor& weights, Scheme scheme)
-    : panels_{.dtype = weights.dtype(),
-              .scheme = scheme,
-              .groups = weights.shape()[0],
-              .columns = weights.shape()[1],
-              .segments = weights.shape()[2],
-              .segment_length = weights.shape()[3]} {
-  const Tensor cells = is_integer(scheme)
+PackedWeights::PackedWeights(const Tensor& weights, const Encoding& activations)
+    : panels_{
+          .dtype = weights.dtype(),
+          .table_row = find_kernels(activations, {weights.dtype(), stored_bits(weights.dtype())}),
+          .groups = weights.shape()[0],
+          .columns = weights.shape()[1],
+          .segments = weights.shape()[2],
+          .segment_length = weights.shape()[3]} {
+  ensure(panels_.table_row != nullptr, "the kernel table has a row for these weights");
+  const Tensor cells = panels_.is_integer()
                            ? integer_cells(weights)
                            : reshaped(weights, {panels_.groups, panels_.columns, panels_.steps()});
   storage_ = WeightSlabs::empty({panels_.groups, panels_.group_bytes()});
@@ -53,21 +57,20 @@ Tensor PackedWeights::integer_cells(const Tensor& weights) {
 
   column_sums_ = Tensor::empty(DType::kI32, {panels_.groups * panels_.columns});
   const int64_t depth = 4 * panels_.steps();
-  int largest = 0;
   for (int64_t column = 0; column < column_sums_.size(); ++column) {
     int32_t sum = 0;
     int32_t magnitude = 0;
     for (const int8_t weight : std::span(cells.data<int8_t>() + (column * depth), depth)) {
       sum += weight;
       magnitude += std::abs(weight);
-      largest = std::max(largest, std::abs(weight));
     }
     panels_.heaviest_column =
         std::max(panels_.heaviest_column, (int64_t{magnitude} + std::abs(sum)) / 2);
     column_sums_.mutable_data<int32_t>()[column] = sum;
   }
   panels_.column_sums = column_sums_.data<int32_t>();
-  panels_.scheme = largest <= 64 ? Scheme::kSmallInteger : Scheme::kInteger;
+  const int bits = bits_needed({cells.data<int8_t>(), static_cast<size_t>(cells.bytes())});
+  panels_.table_row = find_kernels(panels_.table_row->activations, per_channel(DType::kI8, bits));
   return cells;
 }
 

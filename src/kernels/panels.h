@@ -1,21 +1,9 @@
 #pragma once
 
+#include "kernels/table.h"
 #include "narrowcast/tensor.h"
 
 namespace narrowcast::kernels {
-
-/// How the rows of a product meet its weights.
-enum class Scheme : uint8_t {
-  /// fp32 rows. The weights are fp32, or stay fp16, bf16 or int8 until the kernel needs them.
-  kFloat,
-  /// uint8 rows and int8 weights, summed exactly in int32.
-  kInteger,
-  /// The same for weights from -64 to 64, two of whose products cannot overflow 16 bits. That
-  /// allows a faster instruction on x86 without VNNI.
-  kSmallInteger,
-};
-
-constexpr bool is_integer(Scheme scheme) { return scheme != Scheme::kFloat; }
 
 /// Packed weights: panels of a few vectors' width, each of which the kernel reads from start to
 /// end. A step is one row of a panel, and covers one float or four bytes of the left operand.
@@ -25,13 +13,13 @@ struct Panels {
 
   const std::byte* data = nullptr;
   DType dtype = DType::kF32;
-  Scheme scheme = Scheme::kFloat;
+  const ProductKernels* table_row = &kFloatKernels;
   int64_t groups = 1;
   /// In each group.
   int64_t columns = 0;
   int64_t segments = 1;
   int64_t segment_length = 0;
-  /// For integer schemes, each column's sum, by which the rows' zero point is taken out.
+  /// For integer rows, each column's sum, by which the rows' zero point is taken out.
   const int32_t* column_sums = nullptr;
   /// And the most that one column's weights of one sign add up to.
   int64_t heaviest_column = 0;
@@ -39,14 +27,14 @@ struct Panels {
   /// a row of fp32 scales and a row of uint8 zero points. Two steps of 4-bit codes share a row.
   int64_t block = 0;
 
-  int64_t segment_steps() const {
-    return is_integer(scheme) ? (segment_length + 3) / 4 : segment_length;
-  }
+  /// Whether the rows are codes, whose products are summed in int32.
+  bool is_integer() const { return table_row->activations.is_quantized(); }
+  int64_t segment_steps() const { return is_integer() ? (segment_length + 3) / 4 : segment_length; }
   /// Elements past a segment's end that its last step reads.
-  int64_t slack() const { return is_integer(scheme) ? (4 * segment_steps()) - segment_length : 0; }
+  int64_t slack() const { return is_integer() ? (4 * segment_steps()) - segment_length : 0; }
   int64_t steps() const { return segments * segment_steps(); }
   /// Bytes for one column in one step.
-  int64_t cell_bytes() const { return is_integer(scheme) ? 4 : size_of(dtype); }
+  int64_t cell_bytes() const { return is_integer() ? 4 : size_of(dtype); }
   /// Bytes for one column in `count` steps, which are whole blocks.
   int64_t column_bytes(int64_t count) const {
     if (block == 0) return count * cell_bytes();
@@ -83,9 +71,9 @@ void pack_group(const Panels& layout, const void* cells, const Dims& strides, st
 /// Weights packed once, when a model is loaded.
 class PackedWeights {
  public:
-  /// `weights` is [groups, columns, segments, segment length]. For kInteger it must be int8, and
-  /// kSmallInteger is chosen where the values allow.
-  PackedWeights(const Tensor& weights, Scheme scheme);
+  /// `weights` is [groups, columns, segments, segment length], and the kernel table must have a row
+  /// for its type and `activations`.
+  explicit PackedWeights(const Tensor& weights, const Encoding& activations = kFp32);
   explicit PackedWeights(const BlockWeights& weights);
 
   const Panels& panels() const { return panels_; }

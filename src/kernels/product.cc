@@ -32,7 +32,7 @@ class Product {
         group_bytes_(weights.group_bytes()),
         element_bytes_(size_of(rows.dtype)),
         tile_rows_(tile_rows(round_up(weights.columns, kLanes))),
-        single_row_(rows.rows == 1 && weights.scheme == Scheme::kFloat),
+        single_row_(rows.rows == 1 && !weights.is_integer()),
         widens_(weights.cell_bytes() < 4) {
     const int64_t tiles = divide_up(rows.rows, tile_rows_);
     blocks_ = divide_up(rows.rows, kMostBlockRows);
@@ -104,7 +104,7 @@ class Product {
     Tile tile{.segment_steps = weights_.segment_steps()};
     const std::byte* starts[kMostBlockRows + 1];
     find_starts(data, first_row, count, starts);
-    const TileKernels& kernels = tile_kernels(weights_.scheme, width);
+    const TileKernels& kernels = weights_.table_row->multiply(width);
     // A short tile ends before memory can answer.
     const int64_t lead = steps < 48 ? kRowsFinishedTogether : 0;
     const int64_t ahead = (rows_.row_stride + rows_.segments.back()) * element_bytes_;

@@ -40,8 +40,7 @@ std::vector<Block> pack_blocks(const Tensor& stored, std::span<const float> scal
     }
     const auto slab = [&](int64_t from, int64_t count) {
       const Tensor rows = permuted(sliced(columns, 0, from, count), {1, 0});
-      return Recurrence::Slab{from,
-                              {reshaped(rows, {1, rows.shape()[0], 1, count}), Scheme::kFloat}};
+      return Recurrence::Slab{from, PackedWeights(reshaped(rows, {1, rows.shape()[0], 1, count}))};
     };
     blocks.push_back({first, units, std::move(own_scales), slab(begin, end - begin)});
     if (end - begin < size)

@@ -1,4 +1,4 @@
-// A tile is a few rows of a product times one panel of its weights.
+// How tiles are sized and fed in each instruction set.
 #if defined(NARROWCAST_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef NARROWCAST_TILES_INL_H
 #undef NARROWCAST_TILES_INL_H
@@ -7,7 +7,6 @@
 #endif
 
 #include <algorithm>
-#include <array>
 
 #include "kernels/panels.h"
 #include "kernels/vector-inl.h"
@@ -19,8 +18,6 @@ namespace narrowcast::kernels::HWY_NAMESPACE {
 inline constexpr int kTileRows = 6;
 inline constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
-// A narrower panel needs more rows, or each sum would wait for its last addition.
-inline constexpr int kTallTileRows = 8;
 // For each thread. With so many, the weights arrive while they are being multiplied.
 inline constexpr int64_t kFewestRowsToShare = 40;
 
@@ -34,36 +31,6 @@ constexpr int64_t next_tile_rows(int64_t left, int64_t width) {
   return short_by > 0 && left >= 5 * short_by ? 5 : std::min<int64_t>(left, kTileRows);
 }
 
-/// Memory that will be needed next, and how far each step moves on in it.
-struct Stream {
-  const std::byte* data;
-  int64_t step;
-};
-
-struct Tile {
-  /// One more than are in use may be read.
-  const std::byte* const* rows;
-  /// The segment of the first step, and that step's place in it.
-  const int64_t* segment;
-  int64_t place;
-  int64_t segment_steps;
-  int64_t steps;
-  const std::byte* weights;
-  /// As in Panels.
-  int64_t block;
-  Stream upcoming[2];
-  /// Row by row, with room for one more. Integer sums are stored as their bits.
-  float* sums;
-  bool accumulate;
-};
-
-using TileKernel = void (*)(const Tile&);
-
-/// By the number of rows.
-using TileKernels = std::array<TileKernel, kTallTileRows + 1>;
-const TileKernels& tile_kernels(Scheme scheme, int64_t width);
-/// For steps of two int16 in the rows and in the weights, whose sums may wrap round.
-const TileKernels& pair_tile_kernels(int64_t width);
 /// For a lone fp32 row, and weights that may be narrower.
 TileKernel row_kernel(DType weights, int64_t width, bool in_order);
 

@@ -187,17 +187,18 @@ TileKernel row_kernel_of(int64_t vectors, bool in_order) {
 
 }  // namespace
 
-const TileKernels& tile_kernels(Scheme scheme, int64_t width) {
-  if (scheme == Scheme::kFloat) return tile_kernels_of<FloatStep>(width / kLanes);
-  constexpr bool kSmallWeightsGain = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL;
-  return scheme == Scheme::kSmallInteger
-             ? tile_kernels_of<IntegerStep<kSmallWeightsGain>>(width / kLanes)
-             : tile_kernels_of<IntegerStep<false>>(width / kLanes);
+const TileKernels& for_floats(int64_t width) { return tile_kernels_of<FloatStep>(width / kLanes); }
+
+const TileKernels& for_bytes(int64_t width) {
+  return tile_kernels_of<IntegerStep<false>>(width / kLanes);
 }
 
-const TileKernels& pair_tile_kernels(int64_t width) {
-  return tile_kernels_of<PairStep>(width / kLanes);
+const TileKernels& for_seven_bits(int64_t width) {
+  constexpr bool kSmallWeightsGain = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL;
+  return tile_kernels_of<IntegerStep<kSmallWeightsGain>>(width / kLanes);
 }
+
+const TileKernels& for_pairs(int64_t width) { return tile_kernels_of<PairStep>(width / kLanes); }
 
 TileKernel row_kernel(DType weights, int64_t width, bool in_order) {
   return visit_weight_type(weights, [=]<class Weight>() HWY_ATTR {
@@ -207,3 +208,21 @@ TileKernel row_kernel(DType weights, int64_t width, bool in_order) {
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace narrowcast::kernels {
+
+HWY_EXPORT(for_floats);
+HWY_EXPORT(for_bytes);
+HWY_EXPORT(for_seven_bits);
+HWY_EXPORT(for_pairs);
+
+const TileKernels& float_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_floats)(width); }
+const TileKernels& byte_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_bytes)(width); }
+const TileKernels& seven_bit_tiles(int64_t width) {
+  return HWY_DYNAMIC_DISPATCH(for_seven_bits)(width);
+}
+const TileKernels& pair_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_pairs)(width); }
+
+}  // namespace narrowcast::kernels
+#endif

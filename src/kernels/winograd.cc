@@ -57,7 +57,7 @@ class Convolution {
         epilogue_(epilogue),
         axes_(tiling(scheme, operands.window)),
         inputs_(image_.shape().back()),
-        steps_(is_integer(plain_.scheme) ? inputs_ / 2 : inputs_),
+        steps_(plain_.is_integer() ? inputs_ / 2 : inputs_),
         outputs_(plain_.columns),
         points_(axes_[0].points * axes_[1].points),
         zero_point_(operands.zero_point),
@@ -67,7 +67,7 @@ class Convolution {
       spread_ = Transforms::spread;
       gather_ = Transforms::gather;
     };
-    is_integer(plain_.scheme) ? adopt(IntegerTileTransform{}) : visit_scheme(scheme, adopt);
+    plain_.is_integer() ? adopt(IntegerTileTransform{}) : visit_scheme(scheme, adopt);
   }
 
   bool run(ThreadPool& pool) {
@@ -143,8 +143,7 @@ class Convolution {
   void multiply(const float* spread, int64_t count, int64_t column, float* sums) const {
     const int64_t width = round_up(std::min(kPanelWidth, outputs_ - column), kLanes);
     const int64_t bytes = 4 * steps_ * width;
-    const TileKernels& kernels =
-        is_integer(plain_.scheme) ? pair_tile_kernels(width) : tile_kernels(Scheme::kFloat, width);
+    const TileKernels& kernels = plain_.is_integer() ? pair_tiles(width) : float_tiles(width);
     const std::byte* starts[(kMostGroups * kTileRows) + 1];
     Tile tile{.segment_steps = steps_, .steps = steps_};
     tile.weights = weights_.data() + (4 * column * points_ * steps_);
@@ -223,7 +222,7 @@ Tensor spread_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) {
     });
     return result;
   };
-  if (is_integer(plain.scheme)) {
+  if (plain.is_integer()) {
     const int64_t steps = plain.steps() / 9;
     return by_panels(2 * steps * IntegerTileTransform::kPoints,
                      [&](const void* taps, int64_t width, void* to) {

@@ -35,7 +35,7 @@ std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, con
   constexpr int64_t kFewestChannels = 32;
   const int64_t inputs = plain.segments * plain.segment_length / window.kernel.elements();
   const int64_t outputs = plain.columns;
-  const bool integer = is_integer(plain.scheme);
+  const bool integer = plain.is_integer();
   if (integer && (inputs % 32 != 0 || 255 * plain.heaviest_column >= 1 << 25)) return std::nullopt;
   // In multiply-adds: fetching a weight, and transforming one channel at one point.
   constexpr double kFetch = 8;

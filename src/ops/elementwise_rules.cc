@@ -1,5 +1,6 @@
 #include "base/errors.h"
 #include "ops/checks.h"
+#include "ops/quantize.h"
 #include "ops/registry.h"
 #include "tensor/views.h"
 
@@ -120,6 +121,8 @@ constexpr Definition kElementwiseRules[] = {
     core(Op::LessOrEqual, predicate),
     core(Op::Where, where, Role::kMovement),
     core(Op::Cast, cast),
+    core(Op::Quantize, quantize_rule),
+    core(Op::Dequantize, dequantize_rule),
     core(Op::QuantizeLinear, quantize),
     core(Op::DequantizeLinear, dequantize),
     core(Op::DynamicQuantizeLinear, dynamic_quantize),

@@ -36,7 +36,8 @@ bool evaluate(Rewriter& rw, const Node& node, const Allowance& allowance) {
     if (!operands.back()) return false;
     operand_bytes += operands.back()->bytes();
   }
-  if (node.op == Op::DequantizeLinear && !allowance.dequantizes) return false;
+  const bool dequantizes = node.op == Op::Dequantize || node.op == Op::DequantizeLinear;
+  if (dequantizes && !allowance.dequantizes) return false;
   const ir::Type type = rw.infer(node)[0];
   const int64_t most_bytes = std::max(allowance.factor * operand_bytes, allowance.bytes);
   if (is_container(type.dtype)) return false;  // Constants are tensors.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/quantize.h"
 #include "reference/reference.h"
 #include "tensor/reader.h"
 
@@ -37,7 +38,7 @@ Tensor small_constant(const Rewriter& rw, ValueId value) {
   const Module& module = rw.module();
   if (const Tensor* constant = module.constant(value)) return *constant;
   const Node* node = rw.producer(value);
-  if (!node || (node->op != Op::Cast && node->op != Op::DequantizeLinear)) return {};
+  if (!node || (node->op != Op::Cast && node->op != Op::Dequantize)) return {};
   std::vector<const Tensor*> operands;
   for (const ValueId input : node->inputs) {
     if (!operands.emplace_back(module.constant(input))) return {};
@@ -82,15 +83,12 @@ Monomial monomial_of(const Rewriter& rw, const Node& node) {
 }
 
 std::optional<Quantization> constant_map(const Module& module, const Node* node) {
-  if (!node) return std::nullopt;
-  const bool quantizes = node->op == Op::QuantizeLinear;
+  if (!node || ops::encoding_of(*node) != kStaticUint8) return std::nullopt;
+  const bool quantizes = node->op == Op::Quantize;
   const ValueId real = quantizes ? node->inputs[0] : node->output();
-  const ValueId codes = quantizes ? node->output() : node->inputs[0];
   const Tensor* scale = module.constant(node->inputs[1]);
   const Tensor* zero_point = module.constant(node->input(2));
-  if (module.dtype(real) != DType::kF32 || module.dtype(codes) != DType::kU8 || !scale ||
-      scale->size() != 1 ||
-      (node->input(2) != kAbsent && (!zero_point || zero_point->size() != 1))) {
+  if (module.dtype(real) != DType::kF32 || !scale || (node->input(2) != kAbsent && !zero_point)) {
     return std::nullopt;
   }
   if (node->attributes.dtype("precision", DType::kF32) != DType::kF32) return std::nullopt;

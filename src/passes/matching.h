@@ -8,7 +8,7 @@
 // Small matchers that the fusions share.
 namespace narrowcast::passes {
 
-/// The elements of a constant, also where they are kept narrow behind a Cast or a DequantizeLinear.
+/// The elements of a constant, also where they are kept narrow behind a Cast or a Dequantize.
 /// Absent for any other value. For biases and the like, not for weights.
 Tensor small_constant(const Rewriter& rw, ValueId value);
 
@@ -34,8 +34,7 @@ Monomial monomial_of(const Rewriter& rw, ValueId value);
 /// The same for a node that is not yet emitted. It has no factors unless it is such a node.
 Monomial monomial_of(const Rewriter& rw, const Node& node);
 
-/// The map of a QuantizeLinear or DequantizeLinear between fp32 and uint8 that has one constant
-/// scale for the whole tensor.
+/// The map of a Quantize or Dequantize between fp32 and kStaticUint8, if it is constant.
 std::optional<Quantization> constant_map(const Module& module, const Node* node);
 
 /// True if `axis` is the last of `value`.

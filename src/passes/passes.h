@@ -32,6 +32,11 @@ void fold_constants_eagerly(ir::Module& module);
 /// the bias of the fp32 Conv before it. Results change by fp32 rounding. `pinned` nodes stay.
 void fold_into_convs(ir::Module& module, FunctionRef<bool(const ir::Node&)> pinned);
 
+/// Reads every way in which files spell quantisation, and leaves the internal Quantize and
+/// Dequantize in its place: see ops/quantize.h. Fusions and analyses match only those. Each value
+/// keeps its id, and the nodes that are no longer read stay until dead-code elimination.
+void lift(ir::Module& module);
+
 /// Merges equal small constants, and nodes that repeat another's work.
 void merge_duplicates(ir::Module& module);
 

@@ -1,8 +1,8 @@
-#include "formats/quantization.h"
-
 #include "base/arithmetic.h"
 #include "base/errors.h"
+#include "formats/codec.h"
 #include "formats/elements.h"
+#include "ops/quantize.h"
 #include "ops/registry.h"
 #include "reference/families.h"
 #include "reference/map.h"
@@ -34,10 +34,12 @@ Tensor parameter(const Call& call, size_t index) {
   if (!given) return Tensor::scalar(0.0);
   if (given->size() == 1) return reshaped(*given, {});
   const Shape& data = call.input(0).shape();
+  const bool is_internal = !is_onnx(call.node.op);
+  const int64_t block =
+      is_internal ? ops::encoding_of(call.node).block : call.attributes().integer("block_size", 0);
+  if (is_internal && block == 0) return *given;
   const int64_t axis = resolve_axis(call.attributes().integer("axis", 1), data.size());
-  if (const int64_t block = call.attributes().integer("block_size", 0); block > 0) {
-    return over_blocks(*given, data, axis, block);
-  }
+  if (block > 0) return over_blocks(*given, data, axis, block);
   if (given->shape() != Shape{data[axis]}) {
     fail("expected one scale and zero point, or {} for axis {}, but got shape {}", data[axis], axis,
          to_string(given->shape()));
@@ -114,7 +116,7 @@ auto divider(const Call& call) -> double (*)(double, double) {
   return nullptr;
 }
 
-void quantize(const Call& call) {
+void quantize_statically(const Call& call) {
   const DType dtype = result_type(call);
   const auto divide = divider(call);
   if (is_minifloat(dtype)) {
@@ -139,28 +141,46 @@ void dequantize(const Call& call) {
   });
 }
 
-void dynamic_quantize(const Call& call) {
-  const Tensor x = call.input(0).contiguous(DType::kF32);
-  float low = 0;
-  float high = 0;
-  for (const float value : std::span(x.data<float>(), x.size())) {
-    low = std::min(low, value);
-    high = std::max(high, value);
+void quantize_dynamically(const Call& call, const Encoding& encoding) {
+  const Codec codec(encoding);
+  const Limits limits = limits_of(encoding.dtype);
+  const Tensor& x = call.input(0);
+  const Tensor values = x.contiguous(DType::kF32);
+  const Shape shape = ops::dynamic_scale_shape(encoding, x.shape());
+  const Tensor scales = Tensor::empty(DType::kF32, shape);
+  const Tensor zero_points = Tensor::empty(DType::kI32, shape);
+  for (int64_t group = 0; group < scales.size(); ++group) {
+    const int64_t length = x.size() / scales.size();
+    const Quantization map =
+        codec.map_for(std::span(values.data<float>() + (group * length), length));
+    scales.mutable_data<float>()[group] = map.scale;
+    zero_points.mutable_data<int32_t>()[group] = map.zero_point;
   }
-  const Quantization map = Quantization::covering(low, high);
-  const std::array results{
-      map_elements<double, 1>(call.inputs, DType::kU8, call.pool,
-                              [map](double v) { return map.encode(v, 0, 255); }),
-      Tensor::scalar(map.scale).contiguous(call.input(0).dtype()),
-      Tensor::scalar(static_cast<uint8_t>(map.zero_point))};
+  const auto encode = [=](double value, double scale, double zero_point) {
+    return Quantization{static_cast<float>(scale), static_cast<int32_t>(zero_point)}.encode(
+        value, limits.lowest, limits.highest);
+  };
+  const std::array results{map_elements<double, 3>(std::array{&x, &scales, &zero_points},
+                                                   encoding.dtype, call.pool, encode),
+                           scales.contiguous(x.dtype()),
+                           (encoding.symmetric ? Tensor::scalar(codec.zero_point()) : zero_points)
+                               .contiguous(encoding.dtype)};
   std::copy_n(results.begin(), call.outputs.size(), call.outputs.begin());
+}
+
+void quantize(const Call& call) {
+  const Encoding encoding = ops::encoding_of(call.node);
+  encoding.dynamic ? quantize_dynamically(call, encoding) : quantize_statically(call);
 }
 
 constexpr Entry kQuantizationKernels[] = {
     {Op::Cast, cast},
-    {Op::QuantizeLinear, quantize},
+    {Op::Quantize, quantize},
+    {Op::Dequantize, dequantize},
+    {Op::QuantizeLinear, quantize_statically},
     {Op::DequantizeLinear, dequantize},
-    {Op::DynamicQuantizeLinear, dynamic_quantize},
+    {Op::DynamicQuantizeLinear,
+     [](const Call& call) { quantize_dynamically(call, kDynamicUint8); }},
 };
 
 }  // namespace

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "search/workshop.h"
+#include "search/search_space.h"
 
 // What a conversion did, in the user's terms.
 namespace narrowcast::search {
 
 /// Adds what `plan` narrows, repairs and leaves wide. `searched` is the plan that the budget alone
 /// led to, before it was tidied.
-void describe(Workshop& workshop, const Plan& plan, const Plan& searched, const Request& request,
+void describe(SearchSpace& space, const Plan& plan, const Plan& searched, const Request& request,
               Narrowing& narrowing);
 
 /// Why no plan narrows anything.
-std::string reason_for_nothing(Workshop& workshop, const Request& request, double budget);
+std::string reason_for_nothing(SearchSpace& space, const Request& request, double budget);
 
 }  // namespace narrowcast::search

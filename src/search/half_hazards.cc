@@ -3,10 +3,8 @@
 #include <fmt/format.h>
 
 #include "analysis/diagnosis.h"
-#include "onnx_io/onnx_io.h"
+#include "formats/encoding.h"
 #include "ops/registry.h"
-#include "rewrite/index_arithmetic.h"
-#include "search/target.h"
 #include "tensor/reader.h"
 
 namespace narrowcast::search {
@@ -19,7 +17,6 @@ HalfHazards::HalfHazards(DType dtype, const ir::Module& module,
     : dtype_(dtype),
       module_(module),
       ranges_(dtype, module, calibration),
-      index_arithmetic_(find_index_arithmetic(module)),
       exponential_(module.values.size()),
       guarded_(module.values.size()) {
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
@@ -46,21 +43,15 @@ bool HalfHazards::holds(ValueId value) const {
 }
 
 std::string HalfHazards::obstacle(const ir::Node& node) const {
-  const ValueId result = analysis::key_of(node);
-  if (!ranges_.reached(result)) return kUnreached;
-  if (index_arithmetic_[result]) return kComputesIndex;
-  if (!onnx_io::admits(node.op, 0, dtype_, module_.opset)) {
-    return fmt::format("ONNX has no {} form of it", analysis::format_name(dtype_));
-  }
   ir::ValueIds touched = node.inputs;
   touched.insert(touched.end(), node.outputs.begin(), node.outputs.end());
   for (const ValueId value : touched) {
     if (value == ir::kAbsent) continue;
     if (guarded_[value])
-      return fmt::format("it needs an epsilon that is 0 in {}", analysis::format_name(dtype_));
+      return fmt::format("it needs an epsilon that is 0 in {}", format_name(dtype_));
     if (!holds(value)) {
       return fmt::format("values reach {}, and {} ends at {}",
-                         analysis::readable(ranges_.peak(value)), analysis::format_name(dtype_),
+                         analysis::readable(ranges_.peak(value)), format_name(dtype_),
                          analysis::readable(ranges_.highest()));
     }
   }

@@ -15,16 +15,14 @@ class HalfHazards {
   /// Why `node` must compute wide, or nothing.
   std::string obstacle(const ir::Node& node) const;
 
+ private:
   /// True if the format holds the range of `value`, with room to spare unless it is a constant.
   bool holds(ir::ValueId value) const;
-
- private:
   bool loses_epsilon(const ir::Node& node) const;
 
   DType dtype_;
   const ir::Module& module_;
   repairs::Ranges ranges_;
-  std::vector<bool> index_arithmetic_;
   std::vector<bool> exponential_;
   /// Kept from zero only by a constant that the format would round to zero.
   std::vector<bool> guarded_;

@@ -3,8 +3,8 @@
 #include <variant>
 
 #include "narrowcast/conversion.h"
-#include "runtime/backend.h"
 #include "search/sample_split.h"
+#include "search/target.h"
 
 namespace narrowcast::search {
 
@@ -20,19 +20,20 @@ struct Narrowed {
 
 /// A module's errors on the held-out samples.
 ModeErrors measure_held_out(const ir::Module& module, const SampleSplit& split,
-                            const runtime::Backend& backend);
+                            const Target& target);
 
 /// Calibrates and repairs `original`, and narrows as much of it as `budget` allows. If that is none
 /// of it, returns the reason.
 std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Request& request,
                                            double budget, const SampleSplit& split,
-                                           const runtime::Backend& backend);
+                                           const Target& target);
 
 /// For an fp16 model that misses its own budget: a repaired one that meets it, if there is one.
 std::optional<Narrowed> mend(ir::Module module, double budget, const SampleSplit& split,
-                             const runtime::Backend& backend);
+                             const Target& target);
 
 /// `original` with every node narrowed that can be, with no repair and no thought for the error.
-ir::Module narrow_carelessly(const ir::Module& original, Format format, const SampleSplit& split);
+ir::Module narrow_naively(const ir::Module& original, const SampleSplit& split,
+                          const Target& target);
 
 }  // namespace narrowcast::search

@@ -6,10 +6,10 @@ namespace narrowcast::search {
 namespace {
 
 // As many samples as a fixed amount of work allows, those that no repair was fitted to first.
-SampleSplit::Subset choose_samples(const Workshop& workshop) {
+SampleSplit::Subset choose_samples(const SearchSpace& space) {
   constexpr double kMultiplyAdds = 5e9;
-  const SampleSplit& split = workshop.split();
-  const double each = (workshop.multiply_adds() + 1) / static_cast<double>(split.fitting().size());
+  const SampleSplit& split = space.split();
+  const double each = (space.multiply_adds() + 1) / static_cast<double>(split.fitting().size());
   SampleSplit::Subset samples = split.unseen_by_repairs();
   samples.insert(samples.end(), split.for_repairs().begin(), split.for_repairs().end());
   samples.resize(
@@ -18,16 +18,16 @@ SampleSplit::Subset choose_samples(const Workshop& workshop) {
   return samples;
 }
 
-// For each value, the site that answers for its error. A node that is no site has one only where it
-// is quantised together with the node before it.
-std::vector<size_t> owners_of_values(Workshop& workshop) {
-  const ir::Module& module = workshop.module();
-  const size_t nobody = workshop.sites().size();
+// For each value, the group that answers for its error. A node that is no group has one only where
+// it is quantised together with the node before it.
+std::vector<size_t> owners_of_values(SearchSpace& space) {
+  const ir::Module& module = space.module();
+  const size_t nobody = space.groups().size();
   std::vector<size_t> owners(module.values.size(), nobody);
-  for (size_t site = 0; site < nobody; ++site) {
-    for (const Site::Member& member : workshop.sites()[site].members) {
+  for (size_t group = 0; group < nobody; ++group) {
+    for (const NodeGroup::Member& member : space.groups()[group].members) {
       for (const ir::ValueId output : member.node->outputs) {
-        if (output != ir::kAbsent) owners[output] = site;
+        if (output != ir::kAbsent) owners[output] = group;
       }
     }
   }
@@ -39,68 +39,77 @@ std::vector<size_t> owners_of_values(Workshop& workshop) {
   return with_followers;
 }
 
-Harms estimate(Workshop& workshop, const SampleSplit::Subset& samples) {
+Sensitivities estimate(SearchSpace& space, const SampleSplit::Subset& samples) {
   constexpr int kProbes = 24;
-  const SampleSplit& split = workshop.split();
-  const std::vector<Site>& sites = workshop.sites();
-  const ir::Module& module = workshop.module();
-  const std::vector<size_t> owners = owners_of_values(workshop);
-  const size_t levels = level_count(sites);
+  const SampleSplit& split = space.split();
+  const std::vector<NodeGroup>& groups = space.groups();
+  const ir::Module& module = space.module();
+  const std::vector<size_t> owners = owners_of_values(space);
+  const size_t levels = most_candidates(groups);
   analysis::TracedModules modules(module);
-  for (size_t rung = 0; rung < levels; ++rung) {
-    split.progress()("preparing repairs", rung, levels);
+  for (size_t candidate = 0; candidate < levels; ++candidate) {
+    split.progress()("preparing repairs", candidate, levels);
     ir::ValueIds ranked;
     for (ir::ValueId id = 0; id < std::ssize(owners); ++id) {
-      if (owners[id] < sites.size() && rung < sites[owners[id]].forms.size()) ranked.push_back(id);
+      if (owners[id] < groups.size() && candidate < groups[owners[id]].candidates.size())
+        ranked.push_back(id);
     }
-    modules.add(workshop.make(level(sites, rung)), std::move(ranked));
+    modules.add(space.make(uniform_plan(groups, candidate)), std::move(ranked));
   }
 
   analysis::Objective objective(split.loss(), split.sizes(samples));
   const int probes = std::max(3, kProbes / static_cast<int>(samples.size()));
-  Harms harms(sites.size() + 1, std::vector<double>(levels));
+  Sensitivities sensitivities(groups.size() + 1, std::vector<double>(levels));
   for (size_t done = 0; done < samples.size(); ++done) {
     split.progress()("ranking nodes", done, samples.size());
     const std::vector<Tensor> inputs = split.inputs(samples[done]);
     analysis::Trace trace(modules, inputs, inputs, split.pool());
     const auto by_value = analysis::estimate_sensitivities(trace, objective, probes);
-    for (size_t rung = 0; rung < levels; ++rung) {
-      for (size_t id = 0; id < owners.size(); ++id) harms[owners[id]][rung] += by_value[rung][id];
+    for (size_t candidate = 0; candidate < levels; ++candidate) {
+      for (size_t id = 0; id < owners.size(); ++id)
+        sensitivities[owners[id]][candidate] += by_value[candidate][id];
     }
   }
-  harms.pop_back();
-  for (size_t site = 0; site < sites.size(); ++site) {
-    harms[site].resize(sites[site].forms.size());
-    for (double& harm : harms[site]) harm = std::min(harm, analysis::kWorstSensitivity);
+  sensitivities.pop_back();
+  for (size_t group = 0; group < groups.size(); ++group) {
+    sensitivities[group].resize(groups[group].candidates.size());
+    for (double& sensitivity : sensitivities[group])
+      sensitivity = std::min(sensitivity, analysis::kWorstSensitivity);
   }
-  return harms;
+  return sensitivities;
 }
 
 }  // namespace
 
-Harms rank_sites(Workshop& workshop, double budget) {
+Sensitivities rank_candidates(SearchSpace& space, double budget) {
   constexpr double kNegligibleShare = 0.02;
-  const std::vector<Site>& sites = workshop.sites();
-  const SampleSplit::Subset samples = choose_samples(workshop);
-  Harms harms = estimate(workshop, samples);
-  for (size_t rung = 0; rung < level_count(sites); ++rung) {
+  const std::vector<NodeGroup>& groups = space.groups();
+  const SampleSplit::Subset samples = choose_samples(space);
+  Sensitivities sensitivities = estimate(space, samples);
+  const auto measure = [&](const Plan& plan) {
+    return space.split().measure(*space.simulation(plan), samples).surrogate;
+  };
+  // Without fp32 the fallbacks have an error too, which is no candidate's.
+  const double least = space.is_always_narrow() ? measure(widest_plan(groups)) : 0;
+  for (size_t candidate = 0; candidate < most_candidates(groups); ++candidate) {
     std::vector<size_t> present;
     std::vector<double> estimates;
-    for (size_t site = 0; site < sites.size(); ++site) {
-      if (rung >= harms[site].size()) continue;
-      present.push_back(site);
-      estimates.push_back(harms[site][rung]);
+    for (size_t group = 0; group < groups.size(); ++group) {
+      if (candidate >= sensitivities[group].size()) continue;
+      present.push_back(group);
+      estimates.push_back(sensitivities[group][candidate]);
     }
-    analysis::check_estimates(
-        estimates, kNegligibleShare * budget * budget, [&](size_t first, size_t count) {
-          workshop.split().progress()("checking the ranking", 0, 0);
-          Plan plan = level(sites, SIZE_MAX);
-          for (const size_t site : std::span(present).subspan(first, count)) plan[site] = rung;
-          return workshop.split().measure(*workshop.stand_in(plan), samples).surrogate;
-        });
-    for (size_t i = 0; i < present.size(); ++i) harms[present[i]][rung] = estimates[i];
+    analysis::check_estimates(estimates, kNegligibleShare * budget * budget,
+                              [&](size_t first, size_t count) {
+                                space.split().progress()("checking the ranking", 0, 0);
+                                Plan plan = widest_plan(groups);
+                                for (const size_t group : std::span(present).subspan(first, count))
+                                  plan[group] = candidate;
+                                return measure(plan) - least;
+                              });
+    for (size_t i = 0; i < present.size(); ++i) sensitivities[present[i]][candidate] = estimates[i];
   }
-  return harms;
+  return sensitivities;
 }
 
 }  // namespace narrowcast::search

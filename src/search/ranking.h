@@ -1,11 +1,11 @@
 #pragma once
 
-#include "search/workshop.h"
+#include "search/search_space.h"
 
 namespace narrowcast::search {
 
-/// The squared error that each site causes alone on each of its rungs. Adjoints estimate all sites
-/// at once, and real runs correct the estimates that first order gets wrong.
-Harms rank_sites(Workshop& workshop, double budget);
+/// The squared error that each group causes alone on each of its candidates. Adjoints estimate all
+/// groups at once, and real runs correct the estimates that first order gets wrong.
+Sensitivities rank_candidates(SearchSpace& space, double budget);
 
 }  // namespace narrowcast::search

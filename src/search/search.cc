@@ -7,25 +7,25 @@
 namespace narrowcast::search {
 namespace {
 
-// Widening one site from one rung to a later one.
+// Widening one group from one candidate to a later one.
 struct Step {
-  size_t site;
+  size_t group;
   size_t from;
   size_t to;
   double relief;  // In squared error.
-  double cost;    // In worth.
+  double cost;    // In gain.
 };
 
 class Search {
  public:
-  Search(const std::vector<Ladder>& ladders, double budget, const Judges& judges)
-      : ladders_(ladders), budget_(budget), judges_(judges) {
-    for (const Ladder& ladder : ladders) wide_.push_back(ladder.size());
+  Search(const std::vector<Gains>& gains, double budget, const Judges& judges)
+      : gains_(gains), budget_(budget), judges_(judges) {
+    for (const Gains& group : gains) wide_.push_back(group.size());
   }
 
   std::optional<Plan> run() {
-    Plan plan(ladders_.size(), 0);
-    if (plan == wide_) return std::nullopt;
+    Plan plan(gains_.size(), 0);
+    if (plan == wide_) return last_resort();
     // Where a few samples hold the error, a run that fits may have been a lucky one.
     constexpr double kSteadyMargin = 1.5;
     const Measurement narrowest = judges_.measure(plan);
@@ -33,8 +33,8 @@ class Search {
                            4 * narrowest.upper_bound <= budget_;
     const bool narrowest_fits = is_steady && narrowest.upper_bound <= budget_;
     if (narrowest_fits && judges_.accepts(plan)) return plan;
-    harm_ = judges_.rank();
-    for (std::vector<double>& harms : harm_) harms.push_back(0);  // Staying wide does none.
+    sensitivity_ = judges_.rank();
+    for (std::vector<double>& group : sensitivity_) group.push_back(0);  // For the fallback.
     order_steps();
     if (narrowest_fits) {
       widen_further(plan);
@@ -44,26 +44,31 @@ class Search {
     for (; plan != wide_; widen_further(plan)) {
       if (judges_.accepts(plan)) return plan;
     }
-    return std::nullopt;
+    return last_resort();
   }
 
  private:
-  Step step_between(size_t site, size_t from, size_t to) const {
-    const double cost = ladders_[site][from] - (to < wide_[site] ? ladders_[site][to] : 0);
-    return {site, from, to, harm_[site][from] - harm_[site][to], std::max(cost, 1e-12)};
+  std::optional<Plan> last_resort() const {
+    return judges_.widest_counts && judges_.accepts(wide_) ? std::optional(wide_) : std::nullopt;
+  }
+
+  Step step_between(size_t group, size_t from, size_t to) const {
+    const double cost = gains_[group][from] - (to < wide_[group] ? gains_[group][to] : 0);
+    return {group, from, to, sensitivity_[group][from] - sensitivity_[group][to],
+            std::max(cost, 1e-12)};
   }
 
   static bool is_better(const Step& a, const Step& b) {
     return a.relief / a.cost > b.relief / b.cost;
   }
 
-  // Each site's steps follow its convex hull, so that sorting keeps them in order.
+  // Each group's steps follow its convex hull, so that sorting keeps them in order.
   void order_steps() {
-    for (size_t site = 0; site < wide_.size(); ++site) {
-      for (size_t from = 0; from < wide_[site]; from = steps_.back().to) {
-        Step best = step_between(site, from, from + 1);
-        for (size_t to = from + 2; to <= wide_[site]; ++to) {
-          if (const Step step = step_between(site, from, to); is_better(step, best)) best = step;
+    for (size_t group = 0; group < wide_.size(); ++group) {
+      for (size_t from = 0; from < wide_[group]; from = steps_.back().to) {
+        Step best = step_between(group, from, from + 1);
+        for (size_t to = from + 2; to <= wide_[group]; ++to) {
+          if (const Step step = step_between(group, from, to); is_better(step, best)) best = step;
         }
         steps_.push_back(best);
       }
@@ -74,21 +79,21 @@ class Search {
   Plan after_steps(size_t count) const {
     Plan plan(wide_.size(), 0);
     for (const Step& step : std::span(steps_).first(count)) {
-      plan[step.site] = std::max(plan[step.site], step.to);
+      plan[step.group] = std::max(plan[step.group], step.to);
     }
     return plan;
   }
 
-  double predicted_harm(const Plan& plan) const {
+  double predicted_squared_error(const Plan& plan) const {
     double total = 0;
-    for (size_t site = 0; site < plan.size(); ++site) total += harm_[site][plan[site]];
+    for (size_t group = 0; group < plan.size(); ++group) total += sensitivity_[group][plan[group]];
     return total;
   }
 
   // One run of a plan is one draw of its rounding errors, and a search that tries many finds a
-  // lucky one. The sum of the sites' harms averages many draws, so it must fit too.
+  // lucky one. The sum of the groups' sensitivities averages many draws, so it must fit too.
   bool fits(const Plan& plan) const {
-    const double predicted = judges_.budget_is_l2 ? std::sqrt(predicted_harm(plan)) : 0;
+    const double predicted = judges_.budget_is_l2 ? std::sqrt(predicted_squared_error(plan)) : 0;
     if (predicted > budget_) return false;
     const Measurement measured = judges_.measure(plan);
     return measured.upper_bound <= budget_ &&
@@ -97,8 +102,8 @@ class Search {
 
   // Such a step is taken even if the budget could do without it.
   bool is_bargain(const Step& step) const {
-    constexpr double kBudgetsPerWorth = 20;
-    return judges_.budget_is_l2 && step.relief > kBudgetsPerWorth * budget_ * budget_ * step.cost;
+    constexpr double kBudgetsPerGain = 20;
+    return judges_.budget_is_l2 && step.relief > kBudgetsPerGain * budget_ * budget_ * step.cost;
   }
 
   Plan fit() const {
@@ -113,47 +118,47 @@ class Search {
     }
     Plan plan = after_steps(enough);
     take_back(plan, std::span(steps_).first(enough).subspan(bargains),
-              predicted_harm(after_steps(too_few)));
+              predicted_squared_error(after_steps(too_few)));
     return plan;
   }
 
-  // The last step taken may have made earlier ones needless. Tries undoing the dearest.
-  void take_back(Plan& plan, std::span<const Step> taken, double too_much_harm) const {
+  // The last step taken may have made earlier ones needless. Tries undoing the costliest.
+  void take_back(Plan& plan, std::span<const Step> taken, double too_much) const {
     int tries = 8;
-    std::vector<Step> dearest(taken.begin(), taken.end());
-    std::ranges::stable_sort(dearest, std::greater{}, &Step::cost);
-    for (const Step& step : dearest) {
-      if (plan[step.site] != step.to) continue;
+    std::vector<Step> costliest(taken.begin(), taken.end());
+    std::ranges::stable_sort(costliest, std::greater{}, &Step::cost);
+    for (const Step& step : costliest) {
+      if (plan[step.group] != step.to) continue;
       Plan trial = plan;
-      trial[step.site] = step.from;
-      if (predicted_harm(trial) >= too_much_harm) continue;
+      trial[step.group] = step.from;
+      if (predicted_squared_error(trial) >= too_much) continue;
       if (fits(trial)) plan = trial;
       if (--tries == 0) return;
     }
   }
 
-  // Takes the best steps that are left, until they should have removed a third of the harm.
+  // Takes the best steps that are left, until they should have removed a third of the squared
+  // error.
   void widen_further(Plan& plan) const {
-    const double goal = predicted_harm(plan) * 2 / 3;
+    const double goal = predicted_squared_error(plan) * 2 / 3;
     for (const Step& step : steps_) {
-      plan[step.site] = std::max(plan[step.site], step.to);
-      if (predicted_harm(plan) < goal) return;
+      plan[step.group] = std::max(plan[step.group], step.to);
+      if (predicted_squared_error(plan) < goal) return;
     }
   }
 
-  const std::vector<Ladder>& ladders_;
+  const std::vector<Gains>& gains_;
   double budget_;
   const Judges& judges_;
   Plan wide_;
-  Harms harm_;
+  Sensitivities sensitivity_;
   std::vector<Step> steps_;
 };
 
 }  // namespace
 
-std::optional<Plan> search(const std::vector<Ladder>& ladders, double budget,
-                           const Judges& judges) {
-  return Search(ladders, budget, judges).run();
+std::optional<Plan> search(const std::vector<Gains>& gains, double budget, const Judges& judges) {
+  return Search(gains, budget, judges).run();
 }
 
 }  // namespace narrowcast::search

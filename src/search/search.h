@@ -7,14 +7,12 @@
 // The search for what to keep wide. It knows nothing of graphs or formats.
 namespace narrowcast::search {
 
-/// What each way of narrowing one site is worth, in descending order.
-using Ladder = std::vector<double>;
-
-/// A rung for each site. One past the ladder's end means that the site stays wide.
+/// What each candidate of one group of nodes gains in speed or size, in descending order.
+using Gains = std::vector<double>;
+/// A candidate for each group. One past the last stands for the group's fallback, usually fp32.
 using Plan = std::vector<size_t>;
-
-/// By site and rung: the squared L2 error that it causes alone.
-using Harms = std::vector<std::vector<double>>;
+/// By group and candidate: the squared error that it causes alone.
+using Sensitivities = std::vector<std::vector<double>>;
 
 struct Measurement {
   /// In the budget's terms.
@@ -27,18 +25,20 @@ struct Measurement {
 
 struct Judges {
   /// Called at most once, and only if the narrowest plan fails.
-  std::function<Harms()> rank;
+  std::function<Sensitivities()> rank;
   /// A plan's error on the samples that it may be fitted to.
   std::function<Measurement(const Plan&)> measure;
   /// Whether it meets the budget on the held-out samples.
   std::function<bool(const Plan&)> accepts;
-  /// False if the budget is on a metric, of which harms tell only the order.
+  /// False if the budget is on a metric, of which sensitivities tell only the order.
   bool budget_is_l2 = true;
+  /// Whether the plan of all fallbacks is a result too, as for a target without fp32.
+  bool widest_counts = false;
 };
 
-/// A plan of high worth that `judges` accept, or nothing if none that narrows anything was.
-/// It widens the sites that do most harm for their worth until the plan fits, and widens further
-/// for as long as it is not accepted.
-std::optional<Plan> search(const std::vector<Ladder>& ladders, double budget, const Judges& judges);
+/// A plan of high gain that `judges` accept, or nothing if none that narrows anything was.
+/// Precision rises first where it removes most error per unit of gain, until the plan fits, and
+/// further for as long as it is not accepted.
+std::optional<Plan> search(const std::vector<Gains>& gains, double budget, const Judges& judges);
 
 }  // namespace narrowcast::search

@@ -1,48 +1,72 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <string>
+#include <optional>
 
-#include "analysis/product_inputs.h"
-#include "narrowcast/conversion.h"
-#include "search/form.h"
+#include "quantize/recipe.h"
+#include "runtime/backend.h"
 
 namespace narrowcast::search {
 
-/// What a format could do with one node.
-struct Options {
-  /// Narrowest first. Empty if the node must stay wide.
-  std::vector<Form> forms;
-  /// Why its arithmetic cannot be narrowed, whatever the budget.
-  std::string obstacle;
-  /// What a converter that heeds no obstacle would do.
-  Form careless;
-  /// The constants that its forms narrow.
-  ir::ValueIds weights;
+using quantize::Assignments;
+using quantize::Recipe;
+
+/// A module, with what the samples made of its values.
+struct CalibratedModule {
+  const ir::Module& module;
+  const analysis::Calibration& calibration;
 };
 
-/// A format that a calibrated module can be narrowed to. Both must outlive it.
+/// What a target can do with one node. The search rules out what is unsafe on any target.
+struct Offer {
+  /// Narrowest first.
+  std::vector<Recipe> recipes;
+  /// What the node gets if none of those will do. It is wide unless the target has no fp32.
+  Recipe fallback;
+  /// The constants that the recipes narrow.
+  ir::ValueIds weights;
+  /// Why its arithmetic cannot be narrowed, whatever the budget.
+  std::string obstacle;
+};
+
+/// A module as it comes back from the file that it was written to.
+struct Written {
+  ir::Module module;
+  int64_t bytes = 0;
+};
+
+/// All that is known of one engine: what may be written for it, how that is spelled, and where it
+/// is measured. The search knows engines only through this.
 class Target {
  public:
   virtual ~Target() = default;
-  /// Nothing if the format does not concern `node`.
-  virtual std::optional<Options> survey(const ir::Node& node) const = 0;
-  virtual ir::Module apply(const Forms& forms) = 0;
+
+  /// Nothing if narrowing does not concern `node`.
+  virtual std::optional<Offer> recipes(const CalibratedModule& model,
+                                       const ir::Node& node) const = 0;
+
+  /// Gives recipes to the nodes that are no choice of the search, but follow their neighbours.
+  virtual void complete(const CalibratedModule& /*model*/, Assignments& /*assignments*/) const {}
+
+  /// How much a recipe is expected to speed up a node's arithmetic, from zero for fp32 to about
+  /// one. It stands in for measured times where there are none.
+  virtual double speed_gain(const Recipe& recipe) const {
+    return 1 - (recipe.activations.bits / 32.0);
+  }
+
+  /// The 16-bit float that its recipes compute in, if any. Repairs make the model fit that range.
+  virtual DType half_arithmetic() const { return DType::kNone; }
+
+  /// Replaces Quantize and Dequantize with what the engine reads. Other values keep their ids.
+  virtual ir::Module spell(ir::Module module) const { return module; }
+
+  /// What writing a spelled module and reading it back would give.
+  virtual Written write(const ir::Module& module) const = 0;
+
+  /// Where error and time are measured. If it is null, strict mode simulates the engine.
+  virtual const runtime::Backend* backend() const { return nullptr; }
 };
 
-std::unique_ptr<Target> half_target(DType dtype, const ir::Module& module,
-                                    const analysis::Calibration& calibration);
-
-/// Runs the samples again, the first time that a repair needs to know more than ranges.
-using ProductInputsSource = std::function<const analysis::ProductInputs&()>;
-
-/// For int8, fp8, int4 and auto.
-std::unique_ptr<Target> quantized_target(Format format, const ir::Module& module,
-                                         const analysis::Calibration& calibration,
-                                         ProductInputsSource inputs, ThreadPool& pool);
-
-inline constexpr const char* kUnreached = "no sample reaches it";
-inline constexpr const char* kComputesIndex = "it computes a shape or an index";
+/// The target's own, or else strict mode.
+const runtime::Backend& backend_of(const Target& target);
 
 }  // namespace narrowcast::search

@@ -18,9 +18,9 @@ TEST(Library, ExplainsConvertsVerifiesAndRuns) {
   for (NamedTensors& sample : data) sample["x"] = test::random(DType::kF32, {5, 2}, -900, 900);
   const Samples samples = Samples::of(data, model.inputs());
 
-  const Explanation careless = explain(model, Format::kFp16, samples);
-  EXPECT_FALSE(careless.verdict.within_budget());
-  const NodeFinding& first = careless.nodes.at(careless.causes.at(0));
+  const Explanation naive = explain(model, Format::kFp16, samples);
+  EXPECT_FALSE(naive.verdict.within_budget());
+  const NodeFinding& first = naive.nodes.at(naive.causes.at(0));
   EXPECT_EQ(first.name, "square");
   EXPECT_EQ(first.cause, Cause::kOverflow);
   EXPECT_THAT(first.detail, HasSubstr("fp16 ends at 65,504"));

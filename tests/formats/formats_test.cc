@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "formats/codec.h"
 #include "formats/elements.h"
-#include "formats/quantization.h"
 #include "support.h"
 
 namespace narrowcast {
@@ -77,9 +77,9 @@ TEST(Quantization, TiesGoToEvenBeforeTheZeroPointIsAdded) {
 
 // The examples in ONNX's description of DynamicQuantizeLinear.
 TEST(Quantization, CoversTheRangeAndZero) {
-  EXPECT_EQ(Quantization::covering(-3, 2), (Quantization{5.0F / 255, 153}));
-  EXPECT_EQ(Quantization::covering(-4, -1), (Quantization{4.0F / 255, 255}));
-  EXPECT_EQ(Quantization::covering(1, 4), (Quantization{4.0F / 255, 0}));
+  EXPECT_EQ(Codec(kDynamicUint8).map_for(-3, 2), (Quantization{5.0F / 255, 153}));
+  EXPECT_EQ(Codec(kDynamicUint8).map_for(-4, -1), (Quantization{4.0F / 255, 255}));
+  EXPECT_EQ(Codec(kDynamicUint8).map_for(1, 4), (Quantization{4.0F / 255, 0}));
 }
 
 }  // namespace

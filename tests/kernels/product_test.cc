@@ -45,7 +45,7 @@ Tensor product(const Tensor& a, const Tensor& b, Epilogue epilogue = {}, int32_t
   const int64_t depth = a.shape()[1];
   const int64_t columns = b.shape()[0];
   const PackedWeights weights(reshaped(b, {1, columns, 1, depth}),
-                              a.dtype() == DType::kU8 ? Scheme::kInteger : Scheme::kFloat);
+                              a.dtype() == DType::kU8 ? kStaticUint8 : kFp32);
   Tensor result = Tensor::empty(epilogue.dtype, {rows, columns});
   epilogue.result = result.mutable_data();
   epilogue.result_stride = epilogue.residual_stride = columns;
@@ -116,7 +116,7 @@ TEST_P(Product, EpilogueAppliesItsStagesInOrder) {
   const Tensor got = product(a, b,
                              {.scale = 0.25F,
                               .bias = bias.data<float>(),
-                              .snap = Quantization{0.5F, 31},
+                              .fake_quantize = Quantization{0.5F, 31},
                               .residual = residual.data(),
                               .residual_map = Quantization{0.125F, 100},
                               .activation = Unary::kNegate,

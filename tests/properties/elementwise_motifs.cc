@@ -105,7 +105,7 @@ Term spelt_out_norm(Dice& dice, Term x) {
   return (normal * dice.partner(x)) + dice.partner(x);
 }
 
-Term dynamically_snapped(Dice&, Term x) {
+Term dynamically_fake_quantized(Dice&, Term x) {
   const ir::ValueIds parts =
       x.builder->add({.op = Op::DynamicQuantizeLinear, .inputs = {x.cast(DType::kF32).id}}, 3);
   return Term{x.builder, x.builder->add(Op::DequantizeLinear, parts)}.cast(x.dtype());
@@ -170,16 +170,16 @@ constexpr Motif kElementwiseMotifs[] = {
     along_axis,
     layer_norm,
     spelt_out_norm,
-    snapped,
-    snapped,
-    dynamically_snapped,
+    fake_quantized,
+    fake_quantized,
+    dynamically_fake_quantized,
     branch,
     loop,
 };
 
 }  // namespace
 
-Term snapped(Dice& dice, Term x) {
+Term fake_quantized(Dice& dice, Term x) {
   const bool is_signed = dice.flag();
   ir::Attributes attributes;
   Shape shape;

@@ -22,10 +22,12 @@ Term kernel(Dice& dice, Term x, const Shape& shape, int64_t column_axis) {
       .cast(x.dtype());
 }
 
-Term perhaps_snapped(Dice& dice, Term x) { return dice.one_in(3) ? snapped(dice, x) : x; }
+Term perhaps_fake_quantized(Dice& dice, Term x) {
+  return dice.one_in(3) ? fake_quantized(dice, x) : x;
+}
 
 Term matmul(Dice& dice, Term x) {
-  x = perhaps_snapped(dice, x.rank() == 0 ? x.unsqueezed({0}) : x);
+  x = perhaps_fake_quantized(dice, x.rank() == 0 ? x.unsqueezed({0}) : x);
   const Shape shape = shape_of(x);
   if (dice.one_in(4)) {
     const Shape batch = shape.slice(0, std::max<int64_t>(shape.size() - 2, 0));
@@ -38,7 +40,7 @@ Term matmul(Dice& dice, Term x) {
 }
 
 Term gemm(Dice& dice, Term x) {
-  x = perhaps_snapped(dice, dice.with_rank(x, 2));
+  x = perhaps_fake_quantized(dice, dice.with_rank(x, 2));
   const int64_t flips_x = dice.one_in(4);
   const int64_t flips_weights = dice.flag();
   const int64_t depth = shape_of(x)[1 - flips_x];
@@ -63,7 +65,7 @@ Term integer_matmul(Dice& dice, Term x) {
 }
 
 Term image(Dice& dice, Term x) {
-  return perhaps_snapped(dice, dice.with_rank(x, dice.pick({3, 4, 4, 4, 5})));
+  return perhaps_fake_quantized(dice, dice.with_rank(x, dice.pick({3, 4, 4, 4, 5})));
 }
 
 // Windows that fit the image even where they are dilated.
@@ -122,7 +124,7 @@ Term pool(Dice& dice, Term x) {
   ir::Attributes attributes = window(dice, x, dice.one_in(3));
   if (attributes.has("pads")) attributes.set("ceil_mode", dice.flag());
   if (op == Op::AveragePool) attributes.set("count_include_pad", dice.flag());
-  return perhaps_snapped(dice, x.apply(op, {}, attributes));
+  return perhaps_fake_quantized(dice, x.apply(op, {}, attributes));
 }
 
 Term reduction(Dice& dice, Term x) {

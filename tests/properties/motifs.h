@@ -16,6 +16,6 @@ std::span<const Motif> movement_motifs();
 std::span<const Motif> layer_motifs();
 
 /// `x` quantised and dequantised.
-Term snapped(Dice& dice, Term x);
+Term fake_quantized(Dice& dice, Term x);
 
 }  // namespace narrowcast::test

@@ -7,10 +7,10 @@
 namespace narrowcast::search {
 namespace {
 
-// Sites whose errors, given for each rung, add up in squares. New samples show `surprise` times
-// as much.
+// Groups whose errors, given for each candidate, add up in squares. New samples show `surprise`
+// times as much.
 struct World {
-  std::vector<Ladder> worth;
+  std::vector<Gains> gains;
   std::vector<std::vector<double>> errors;
   double surprise = 1;
   double luck = 1;  // What the fitted samples show of the error.
@@ -18,8 +18,8 @@ struct World {
 
   double error(const Plan& plan) const {
     double squared = 0;
-    for (size_t site = 0; site < plan.size(); ++site) {
-      if (plan[site] < errors[site].size()) squared += std::pow(errors[site][plan[site]], 2);
+    for (size_t group = 0; group < plan.size(); ++group) {
+      if (plan[group] < errors[group].size()) squared += std::pow(errors[group][plan[group]], 2);
     }
     return std::sqrt(squared);
   }
@@ -27,14 +27,14 @@ struct World {
   std::optional<Plan> solve(double budget) {
     const auto rank = [&] {
       ++rankings;
-      Harms harms = errors;
-      for (auto& site : harms) {
-        for (double& harm : site) harm *= harm;
+      Sensitivities squares = errors;
+      for (auto& group : squares) {
+        for (double& square : group) square *= square;
       }
-      return harms;
+      return squares;
     };
     return search(
-        worth, budget,
+        gains, budget,
         {rank,
          [&](const Plan& plan) { return Measurement{luck * error(plan), luck * error(plan)}; },
          [&](const Plan& plan) { return surprise * error(plan) <= budget; }});
@@ -47,12 +47,12 @@ TEST(Search, RanksNothingWhenEverythingFits) {
   EXPECT_EQ(world.rankings, 0);
 }
 
-TEST(Search, WidensOnlyAsFarUpALadderAsItMust) {
+TEST(Search, WidensOnlyAsFarAsItMust) {
   World world{{{0.5, 0.45, 0.1}, {0.5}}, {{10, 1, 0.5}, {1}}};
   EXPECT_EQ(world.solve(2), (Plan{1, 0}));
 }
 
-TEST(Search, GivesUpTheSiteThatIsWorthLeast) {
+TEST(Search, GivesUpTheGroupThatGainsLeast) {
   World world{{{0.7}, {0.3}}, {{1}, {1}}};
   EXPECT_EQ(world.solve(1.2), (Plan{0, 1}));
 }

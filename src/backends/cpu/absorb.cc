@@ -41,10 +41,10 @@ class Absorber {
         return activate(kernels::Unary::kTanh);
       case Op::FusedActivation:
         return activate(std::any_cast<kernels::Unary>(node.plan));
-      case Op::QuantizeLinear:
+      case Op::Quantize:
         return side == 0 && quantize(node);
-      case Op::DequantizeLinear:
-        return side == 0 && snap(node);
+      case Op::Dequantize:
+        return side == 0 && fake_quantize(node);
       case Op::Transpose:
         return move_columns_last(node);
       default:
@@ -127,7 +127,7 @@ class Absorber {
   bool add_residual(ValueId operand) {
     const Module& module = rw_.module();
     if (plan_.stage >= Stage::kResidual || may_enlarge(operand)) return false;
-    const Node* source = rw_.producer(operand, Op::DequantizeLinear);
+    const Node* source = rw_.producer(operand, Op::Dequantize);
     plan_.epilogue.residual_map = passes::constant_map(module, source);
     fused_.inputs[ProductPlan::kResidual] =
         plan_.epilogue.residual_map ? source->inputs[0] : operand;
@@ -167,14 +167,14 @@ class Absorber {
     return advance_to(Stage::kCodes);
   }
 
-  bool snap(const Node& dequantize) {
-    if (plan_.stage != Stage::kCodes || plan_.stage_before_codes >= Stage::kSnap ||
+  bool fake_quantize(const Node& dequantize) {
+    if (plan_.stage != Stage::kCodes || plan_.stage_before_codes >= Stage::kFakeQuantize ||
         passes::constant_map(rw_.module(), &dequantize) != plan_.epilogue.result_map) {
       return false;
     }
-    plan_.epilogue.snap = plan_.epilogue.result_map;
+    plan_.epilogue.fake_quantize = plan_.epilogue.result_map;
     plan_.epilogue.dtype = DType::kF32;
-    plan_.stage = Stage::kSnap;
+    plan_.stage = Stage::kFakeQuantize;
     return true;
   }
 
@@ -186,7 +186,7 @@ class Absorber {
 // The product whose result is `value`, or whose codes are dequantised to make it.
 std::optional<Node> product_behind(const Rewriter& rw, ValueId value) {
   if (const Node* product = rw.sole_producer(value, Op::FusedProduct)) return *product;
-  const Node* dequantize = rw.sole_producer(value, Op::DequantizeLinear);
+  const Node* dequantize = rw.sole_producer(value, Op::Dequantize);
   if (!dequantize) return std::nullopt;
   const Node* product = rw.sole_producer(dequantize->inputs[0], Op::FusedProduct);
   if (!product) return std::nullopt;
@@ -198,7 +198,7 @@ std::optional<Node> product_behind(const Rewriter& rw, ValueId value) {
 
 bool absorb_into_product(Rewriter& rw, const Node& node) {
   // Its codes may be wanted by another product, so it is taken in only with the node after it.
-  if (node.op == Op::DequantizeLinear) return false;
+  if (node.op == Op::Dequantize) return false;
   for (size_t side = 0; side < std::min<size_t>(2, node.inputs.size()); ++side) {
     const std::optional<Node> product = product_behind(rw, node.inputs[side]);
     if (!product) continue;

@@ -10,8 +10,6 @@
 namespace narrowcast::cpu {
 namespace {
 
-using kernels::Scheme;
-
 // Along a row of an ungrouped, undilated kernel, the taps' channels lie side by side in the image.
 bool merges_taps(const ir::Attributes& attributes) {
   const Dims dilations = attributes.dims("dilations", {});
@@ -25,11 +23,12 @@ kernels::PackedWeights pack_filters(const ProductPlan& plan, const ir::Attribute
   const int64_t groups = attributes.integer("group", 1);
   const int64_t depth = shape.from(1).elements();
   if (is_depthwise(plan, attributes)) {
-    return {reshaped(filters.contiguous(DType::kF32), {1, groups, depth, 1}), Scheme::kFloat};
+    return kernels::PackedWeights(reshaped(filters.contiguous(DType::kF32), {1, groups, depth, 1}));
   }
   const int64_t length = merges_taps(attributes) ? shape[1] * shape.back() : shape[1];
-  return {reshaped(filters, {groups, shape[0] / groups, depth / length, length}),
-          image == DType::kU8 ? Scheme::kInteger : Scheme::kFloat};
+  return kernels::PackedWeights(
+      reshaped(filters, {groups, shape[0] / groups, depth / length, length}),
+      image == DType::kU8 ? kStaticUint8 : kFp32);
 }
 
 }  // namespace

@@ -93,6 +93,7 @@ bool finish(Rewriter& rw, Node fused, const Node& node) {
 // A product of uint8 `rows` around `zero`, with `plan`'s weights.
 Node product(Term rows, int32_t zero, ProductPlan plan, ir::Attributes attributes = {}) {
   plan.scales.assign(plan.columns(), 1);
+  plan.activations = kStaticUint8;
   plan.stage = ProductPlan::Stage::kCodes;
   return {.op = Op::FusedProduct,
           .inputs = {rows.id, rows.scalar(zero).id},

@@ -1,8 +1,8 @@
 #include "backends/cpu/absorb.h"
-#include "backends/cpu/block_weights.h"
 #include "backends/cpu/fusions.h"
 #include "backends/cpu/product_plan.h"
 #include "backends/cpu/weights.h"
+#include "ops/quantize.h"
 #include "passes/matching.h"
 #include "tensor/views.h"
 
@@ -30,7 +30,16 @@ void emit_product(Rewriter& rw, const Node& node, ValueIds inputs, ProductPlan p
            .plan = std::move(plan)});
 }
 
-// MatMul and Conv. Between two DequantizeLinear, the codes themselves are multiplied.
+// True if the kernels can multiply the codes that `dequantize` reads by the plan's weights.
+bool multiplies_codes(const ProductPlan& plan, const Node& dequantize) {
+  const Encoding activations = ops::encoding_of(dequantize);
+  // A scale is applied to finished sums, so it must not change within a convolution's window.
+  return (!plan.convolution || activations.per == Granularity::kTensor) &&
+         suits_integer_kernels(plan) &&
+         kernels::find_kernels(activations, per_channel(DType::kI8, 8));
+}
+
+// MatMul and Conv.
 bool fuse_real(Rewriter& rw, const Node& node) {
   const bool convolution = node.op == Op::Conv;
   const std::optional<Weights> weights = find_weights(rw, node.inputs[1]);
@@ -44,10 +53,9 @@ bool fuse_real(Rewriter& rw, const Node& node) {
     plan.bias = bias.to_vector<float>();
     plan.stage = ProductPlan::Stage::kBias;
   }
-  const Module& module = rw.module();
-  const Node* source = rw.producer(node.inputs[0], Op::DequantizeLinear);
-  if (source && module.dtype(source->inputs[0]) == DType::kU8 && suits_integer_kernels(plan) &&
-      is_single(module, source->inputs[1]) && is_single(module, source->input(2))) {
+  const Node* source = rw.producer(node.inputs[0], Op::Dequantize);
+  if (source && multiplies_codes(plan, *source)) {
+    plan.activations = ops::encoding_of(*source);
     emit_product(rw, node, {source->inputs[0], source->input(2), source->inputs[1]}, plan);
   } else {
     emit_product(rw, node, {node.inputs[0]}, plan);
@@ -64,7 +72,7 @@ bool fuse_blocks(Rewriter& rw, const Node& node) {
   return true;
 }
 
-// MatMulInteger and ConvInteger.
+// The MatMulInteger and ConvInteger that `lift` has left.
 bool fuse_integer(Rewriter& rw, const Node& node) {
   const Module& module = rw.module();
   const bool convolution = node.op == Op::ConvInteger;
@@ -77,6 +85,7 @@ bool fuse_integer(Rewriter& rw, const Node& node) {
   ProductPlan plan{convolution, centred_codes(*codes, zero_point, convolution ? 0 : 1)};
   if (!plan.weights || !suits_integer_kernels(plan)) return false;
   plan.scales.assign(plan.columns(), 1);
+  plan.activations = kStaticUint8;
   plan.epilogue.dtype = DType::kI32;
   plan.stage = ProductPlan::Stage::kSums;
   emit_product(rw, node, {node.inputs[0], node.input(2)}, plan);

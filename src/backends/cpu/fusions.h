@@ -36,6 +36,9 @@ void fuse_products(Module& module);
 /// A Recurrence whose activations the kernel has becomes FusedRecurrence: a RecurrencePlan.
 void fuse_recurrences(Module& module);
 
+/// A table stays quantised, and only the rows that are read are dequantised.
+void gather_codes(Module& module);
+
 /// A reduction becomes FusedReduction, a ReductionPlan, and takes in the widening and the power
 /// before it.
 void fuse_reductions(Module& module);

@@ -25,7 +25,7 @@ std::shared_ptr<const PackedWeights> pack(const Tensor& matrix) {
   const uint8_t middle = middle_of(matrix.dtype());
   std::transform(columns.data<uint8_t>(), columns.data<uint8_t>() + columns.size(),
                  centred.mutable_data<uint8_t>(), [=](uint8_t code) { return code ^ middle; });
-  return std::make_shared<PackedWeights>(centred, kernels::Scheme::kInteger);
+  return std::make_shared<PackedWeights>(centred, kStaticUint8);
 }
 
 // Moves each column from the middle code to its own zero point. Unsigned, as the sums may wrap.

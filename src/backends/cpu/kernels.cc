@@ -13,7 +13,9 @@
 #include "kernels/convert.h"
 #include "kernels/integer_chain.h"
 #include "kernels/rows.h"
+#include "kernels/table.h"
 #include "ops/product.h"
+#include "ops/quantize.h"
 #include "ops/registry.h"
 #include "passes/matching.h"
 #include "reference/reference.h"
@@ -59,18 +61,19 @@ void softmax(const Call& call) {
       kernels::softmax(call.input(0), call.attributes().integer("axis", -1), call.pool);
 }
 
-void dynamic_quantize(const Call& call) {
-  const Quantization map = kernels::find_quantization(call.input(0), call.pool);
-  const std::array results{kernels::quantize(call.input(0), map, call.pool),
-                           Tensor::scalar(map.scale),
-                           Tensor::scalar(static_cast<uint8_t>(map.zero_point))};
-  std::copy_n(results.begin(), call.outputs.size(), call.outputs.begin());
+Kernel dynamic_quantization(const Encoding& encoding) {
+  const kernels::Quantizer quantize = kernels::find_quantizer(encoding);
+  if (!quantize) return nullptr;
+  return [quantize](const Call& call) {
+    std::array results = quantize(call.input(0), call.pool);
+    std::move(results.begin(), results.begin() + std::ssize(call.outputs), call.outputs.begin());
+  };
 }
 
 Kernel static_quantization(const Module& module, const Node& node) {
   const std::optional<Quantization> map = passes::constant_map(module, &node);
   if (!map) return nullptr;
-  const auto convert = node.op == Op::QuantizeLinear ? kernels::quantize : kernels::dequantize;
+  const auto convert = node.op == Op::Quantize ? kernels::quantize : kernels::dequantize;
   return [convert, map = *map](const Call& call) {
     call.outputs[0] = convert(call.input(0), map, call.pool);
   };
@@ -90,7 +93,6 @@ constexpr std::pair<Op, void (*)(const Call&)> kFloatKernels[] = {
     {Op::Softmax, softmax},
     {Op::MaxPool, pool_kernel},
     {Op::AveragePool, pool_kernel},
-    {Op::DynamicQuantizeLinear, dynamic_quantize},
 };
 
 Kernel vector_kernel(const Module& module, const Node& node) {
@@ -115,8 +117,10 @@ Kernel vector_kernel(const Module& module, const Node& node) {
     case Op::FusedChain:
       if (const auto* plan = std::any_cast<kernels::IntegerChain>(&node.plan)) return chain(*plan);
       return chain(std::any_cast<const kernels::Chain&>(node.plan));
-    case Op::QuantizeLinear:
-    case Op::DequantizeLinear:
+    case Op::Quantize:
+      if (!ops::encoding_of(node).dynamic) return static_quantization(module, node);
+      return dtype == DType::kF32 ? dynamic_quantization(ops::encoding_of(node)) : nullptr;
+    case Op::Dequantize:
       return static_quantization(module, node);
     case Op::Cast:
       return cast(dtype, module.dtype(node.output()));

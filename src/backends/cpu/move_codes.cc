@@ -1,5 +1,7 @@
 #include "backends/cpu/fusions.h"
+#include "ops/quantize.h"
 #include "passes/matching.h"
+#include "passes/quantized_weights.h"
 #include "tensor/reader.h"
 
 namespace narrowcast::cpu {
@@ -9,33 +11,35 @@ namespace {
 ValueId shifted_zero_point(Rewriter& rw, const Node& node) {
   const Tensor* zero_point = rw.module().constant(node.input(2));
   if (node.input(2) != kAbsent && (!zero_point || zero_point->size() != 1)) return kAbsent;
-  if (ops::Query(node, rw.module()).size(1) != 1) return kAbsent;
+  if (ops::encoding_of(node).per != Granularity::kTensor) return kAbsent;
   return rw.scalar((zero_point ? scalar_of<double>(*zero_point) : 0) + 128, DType::kU8);
 }
 
 bool make_unsigned(Rewriter& rw, Node& node) {
-  if (node.op != Op::DequantizeLinear || rw.module().dtype(node.inputs[0]) != DType::kI8) {
+  if (node.op != Op::Dequantize || rw.module().dtype(node.inputs[0]) != DType::kI8) {
     return false;
   }
-  const Node* quantize = rw.producer(node.inputs[0], Op::QuantizeLinear);
-  if (!quantize || quantize->attributes.has("precision")) return false;
+  const Node* quantize = rw.producer(node.inputs[0], Op::Quantize);
+  if (!quantize || quantize->attributes.has("precision") || ops::encoding_of(*quantize).dynamic)
+    return false;
   const ValueId inner = shifted_zero_point(rw, *quantize);
   const ValueId outer = shifted_zero_point(rw, node);
   if (inner == kAbsent || outer == kAbsent) return false;
   const ValueId codes =
-      rw.add(Op::QuantizeLinear, {quantize->inputs[0], quantize->inputs[1], inner});
+      ops::add_quantize(rw, quantize->inputs[0], kStaticUint8, quantize->inputs[1], inner).codes;
   node.inputs = {codes, node.inputs[1], outer};
+  ops::set_encoding(node.attributes, kStaticUint8);
   return false;
 }
 
 // The codes that `value` was made from, if quantising it with `map` would give them back.
 ValueId codes_behind(const Rewriter& rw, ValueId value, const Quantization& map) {
-  const Node* dequantize = rw.producer(value, Op::DequantizeLinear);
+  const Node* dequantize = rw.producer(value, Op::Dequantize);
   return passes::constant_map(rw.module(), dequantize) == map ? dequantize->inputs[0] : kAbsent;
 }
 
 bool quantize_earlier(Rewriter& rw, Node& node) {
-  if (node.op != Op::QuantizeLinear) return false;
+  if (node.op != Op::Quantize) return false;
   const std::optional<Quantization> map = passes::constant_map(rw.module(), &node);
   if (!map) return false;
   if (const ValueId codes = codes_behind(rw, node.inputs[0], *map); codes != kAbsent) {
@@ -47,7 +51,7 @@ bool quantize_earlier(Rewriter& rw, Node& node) {
   if (!pool) return false;
   ValueId codes = codes_behind(rw, pool->inputs[0], *map);
   if (codes == kAbsent) {
-    codes = rw.add(Op::QuantizeLinear, {pool->inputs[0], node.inputs[1], node.input(2)});
+    codes = rw.add(Op::Quantize, {pool->inputs[0], node.inputs[1], node.input(2)}, node.attributes);
   }
   rw.set_origin(pool->origin);
   rw.define(node.output(), rw.add(Op::MaxPool, {codes}, pool->attributes));
@@ -57,6 +61,14 @@ bool quantize_earlier(Rewriter& rw, Node& node) {
 }  // namespace
 
 void make_codes_unsigned(Module& module) { Rewriter::apply(module, &make_unsigned); }
+
+void gather_codes(Module& module) {
+  Rewriter::apply(module, [](Rewriter& rw, Node& node) {
+    const ValueId rows = passes::gather_before_dequantizing(rw, node);
+    if (rows != kAbsent) rw.define(node.output(), rows);
+    return rows != kAbsent;
+  });
+}
 
 void pool_codes(Module& module) { Rewriter::apply(module, &quantize_earlier); }
 

@@ -11,7 +11,6 @@ namespace {
 
 using kernels::Epilogue;
 using kernels::PackedWeights;
-using kernels::Scheme;
 using runtime::Call;
 
 std::variant<PackedWeights, Convolver> pack(ProductPlan plan, const ir::Node& node, DType rows) {
@@ -24,7 +23,7 @@ std::variant<PackedWeights, Convolver> pack(ProductPlan plan, const ir::Node& no
   if (plan.blocks) return PackedWeights(*plan.blocks);
   const Shape& shape = plan.weights.shape();
   return PackedWeights(reshaped(permuted(plan.weights, {1, 0}), {1, shape[1], 1, shape[0]}),
-                       rows == DType::kU8 ? Scheme::kInteger : Scheme::kFloat);
+                       plan.activations);
 }
 
 Tensor as_matrix(const Tensor& x, int64_t depth, int64_t slack) {
@@ -80,7 +79,7 @@ ProductKernel::Bound ProductKernel::bind(const Call& call) const {
 
 runtime::Work ProductKernel::work_for(const Shape& result) const {
   runtime::Work work{.weight_bytes = weight_bytes_};
-  (is_integer(panels().scheme) ? work.integer_multiply_adds : work.multiply_adds) =
+  (panels().is_integer() ? work.integer_multiply_adds : work.multiply_adds) =
       result.elements() * (weight_shape_.elements() / columns_);
   return work;
 }

@@ -19,7 +19,7 @@ struct ProductPlan {
     kSums,
     kScale,
     kBias,
-    kSnap,
+    kFakeQuantize,
     kResidual,
     kActivation,
     kClamp,
@@ -32,6 +32,8 @@ struct ProductPlan {
   /// One for each column. They are multiplied by operand kScale, if there is one.
   std::vector<float> scales;
   std::vector<float> bias;
+  /// That of operand kRows.
+  Encoding activations;
   /// Without its pointers.
   kernels::Epilogue epilogue;
   Stage stage = Stage::kScale;
@@ -47,7 +49,7 @@ struct ProductPlan {
   bool has_columns_second() const { return convolution && !columns_last; }
 };
 
-/// Whether its weights can meet uint8 rows with no sum overflowing or rounding.
+/// True if uint8 x int8 accumulation is exact for its weights.
 bool suits_integer_kernels(const ProductPlan& plan);
 
 }  // namespace narrowcast::cpu

@@ -32,8 +32,7 @@ Tensor rescale_product(const runtime::Call& call, const RescalePlan& plan) {
   Tensor result = Tensor::empty(plan.rescale.dtype, shape);
   for (int64_t batch = 0; batch < shape[0]; ++batch) {
     const Tensor right = permuted(selected(call.input(1), 0, batch), {1, 0});
-    const kernels::PackedWeights weights(reshaped(right, {1, columns, 1, depth}),
-                                         kernels::Scheme::kInteger);
+    const kernels::PackedWeights weights(reshaped(right, {1, columns, 1, depth}), kStaticUint8);
     kernels::multiply({.data = selected(left, 0, batch * rows).data(),
                        .dtype = DType::kU8,
                        .zero_point = plan.left_zero_point,

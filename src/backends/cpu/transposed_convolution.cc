@@ -18,7 +18,7 @@ class TransposedConvolution {
       : groups_(groups),
         group_channels_(weights.shape()[1]),
         taps_(weights.shape().from(2).elements()),
-        weights_(by_tap(weights), kernels::Scheme::kFloat) {}
+        weights_(by_tap(weights)) {}
 
   void operator()(const runtime::Call& call) const {
     const Tensor& x = call.input(0);

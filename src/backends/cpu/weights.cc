@@ -1,7 +1,6 @@
 #include "backends/cpu/weights.h"
 
-#include "ops/movement.h"
-#include "passes/matching.h"
+#include "passes/quantized_weights.h"
 #include "tensor/paging.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
@@ -20,82 +19,8 @@ Tensor spread(const Tensor& parameter, const Shape& shape, int64_t axis) {
   return parameter.view(shape, strides);
 }
 
-std::optional<Weights> behind_dequantize(const Module& module, const Node& node) {
-  const Tensor* codes = module.constant(node.inputs[0]);
-  const Tensor* scales = module.constant(node.inputs[1]);
-  const Tensor* zero_point = module.constant(node.input(2));
-  if (!codes || !scales || (node.input(2) != kAbsent && !zero_point)) return std::nullopt;
-  if (node.attributes.integer("block_size", 0) != 0) return std::nullopt;
-  const int64_t axis = node.attributes.integer("axis", 1);
-  const Weights weights{centred_codes(*codes, zero_point, axis),
-                        spread(*scales, codes->shape(), axis)};
-  return weights.stored && weights.scales ? std::optional(weights) : std::nullopt;
-}
-
-std::optional<Weights> behind_cast(const Module& module, const Node& node) {
-  const Tensor* stored = module.constant(node.inputs[0]);
-  if (stored && (is_half(stored->dtype()) || stored->dtype() == DType::kI8)) return {{*stored}};
-  return std::nullopt;
-}
-
-std::optional<Weights> behind_scaling(const Rewriter& rw, const Node& node) {
-  const Node* cast = rw.producer(node.inputs[0], Op::Cast);
-  std::optional<Weights> weights = cast ? behind_cast(rw.module(), *cast) : std::nullopt;
-  const Tensor scales = weights ? passes::small_constant(rw, node.inputs[1]) : Tensor{};
-  if (!weights || !scales || rw.module().shape(node.output()) != weights->stored.shape()) {
-    return std::nullopt;
-  }
-  weights->scales = scales;
-  return weights;
-}
-
-// One direction's share of a recurrent layer's weights.
-std::optional<Weights> behind_selection(const Rewriter& rw, const Node& node) {
-  const Tensor* index = rw.module().constant(node.inputs[1]);
-  if (!index || index->rank() != 0 || node.attributes.integer("axis", 0) != 0) return std::nullopt;
-  const std::optional<Weights> all = find_weights(rw, node.inputs[0]);
-  const auto place = scalar_of<int64_t>(*index);
-  if (!all || place < 0 || place >= all->stored.shape()[0]) return std::nullopt;
-  return {{selected(all->stored, 0, place),
-           selected(broadcast_to(all->scales, all->stored.shape()), 0, place)}};
-}
-
-}  // namespace
-
-std::optional<std::vector<float>> Weights::scales_along(int64_t axis) const {
-  const Tensor all = broadcast_to(scales, stored.shape());
-  for (int64_t other = 0; other < all.rank(); ++other) {
-    if (other != axis && all.strides()[other] != 0 && all.shape()[other] > 1) return std::nullopt;
-  }
-  return all.view({all.shape()[axis]}, {all.strides()[axis]}).to_vector<float>();
-}
-
-std::optional<Weights> find_weights(const Rewriter& rw, ValueId value) {
-  const Module& module = rw.module();
-  if (module.dtype(value) != DType::kF32) return std::nullopt;
-  if (const Tensor* constant = module.constant(value)) return {{*constant}};
-  const Node* node = rw.producer(value);
-  if (!node) return std::nullopt;
-  if (node->op == Op::Cast) return behind_cast(module, *node);
-  if (node->op == Op::Mul) return behind_scaling(rw, *node);
-  if (node->op == Op::DequantizeLinear) return behind_dequantize(module, *node);
-  if (node->op == Op::Gather) return behind_selection(rw, *node);
-  if (node->op != Op::Transpose || rw.producer(node->inputs[0], Op::Transpose)) return std::nullopt;
-  const std::optional<Weights> inner = find_weights(rw, node->inputs[0]);
-  if (!inner) return std::nullopt;
-  const Dims order = ops::transpose_order(node->attributes, inner->stored.rank());
-  return {{permuted(inner->stored, order),
-           permuted(broadcast_to(inner->scales, inner->stored.shape()), order)}};
-}
-
-Tensor centred_codes(const Tensor& codes, const Tensor* zero_point, int64_t axis) {
-  if (!is_byte(codes.dtype())) return {};
-  const Tensor zeros =
-      zero_point ? zero_point->contiguous(DType::kI16) : Tensor::scalar(int16_t{0});
-  const Tensor offsets = spread(zeros, codes.shape(), axis);
-  if (!offsets) return {};
-  if (codes.dtype() == DType::kI8 && zeros == Tensor::zeros(DType::kI16, zeros.shape()))
-    return codes;
+// `offsets` has the shape of `codes`.
+Tensor less_offsets(const Tensor& codes, const Tensor& offsets) {
   const Dims order = memory_order(codes);
   const Tensor centred = empty_in_order(DType::kI8, codes.shape(), order);
   const Reader minuends(permuted(codes, order));
@@ -115,6 +40,59 @@ Tensor centred_codes(const Tensor& codes, const Tensor* zero_point, int64_t axis
   }
   release_pages(codes);
   return misfits == 0 ? centred : Tensor{};
+}
+
+}  // namespace
+
+std::optional<std::vector<float>> Weights::scales_along(int64_t axis) const {
+  const Tensor all = broadcast_to(scales, stored.shape());
+  for (int64_t other = 0; other < all.rank(); ++other) {
+    if (other != axis && all.strides()[other] != 0 && all.shape()[other] > 1) return std::nullopt;
+  }
+  return all.view({all.shape()[axis]}, {all.strides()[axis]}).to_vector<float>();
+}
+
+std::optional<Weights> find_weights(const Rewriter& rw, ValueId value) {
+  const Module& module = rw.module();
+  if (module.dtype(value) != DType::kF32) return std::nullopt;
+  if (const Tensor* constant = module.constant(value)) return {{*constant}};
+  if (const Node* cast = rw.producer(value, Op::Cast)) {
+    const Tensor* stored = module.constant(cast->inputs[0]);
+    return stored && is_half(stored->dtype()) ? std::optional(Weights{*stored}) : std::nullopt;
+  }
+  const auto found = passes::find_quantized_weights(rw, value);
+  if (!found || found->has_blocks() || !is_byte(found->codes.dtype())) return std::nullopt;
+  Tensor codes = found->codes;
+  if (found->zero_points || codes.dtype() != DType::kI8) {
+    const Tensor zeros = found->zero_points ? found->zero_points : Tensor::scalar(int16_t{0});
+    codes = less_offsets(codes, broadcast_to(zeros.contiguous(DType::kI16), codes.shape()));
+  }
+  return codes ? std::optional(Weights{codes, found->scales}) : std::nullopt;
+}
+
+std::optional<kernels::BlockWeights> find_block_weights(const Rewriter& rw, ValueId value) {
+  const auto found = passes::find_quantized_weights(rw, value);
+  if (!found || !found->has_blocks() || found->axis != 0 || found->codes.rank() != 2 ||
+      found->scales.rank() != 2 || rw.module().dtype(value) != DType::kF32) {
+    return std::nullopt;
+  }
+  const passes::QuantizedWeights columns = found->transposed({1, 0});
+  const Tensor zeros = columns.zero_points ? columns.zero_points : Tensor::scalar(0.0F);
+  const kernels::BlockWeights blocks{columns.codes, columns.scales,
+                                     broadcast_to(zeros, columns.scales.shape()),
+                                     columns.encoding.block};
+  return blocks.can_be_packed() ? std::optional(blocks) : std::nullopt;
+}
+
+Tensor centred_codes(const Tensor& codes, const Tensor* zero_point, int64_t axis) {
+  if (!is_byte(codes.dtype())) return {};
+  const Tensor zeros =
+      zero_point ? zero_point->contiguous(DType::kI16) : Tensor::scalar(int16_t{0});
+  const Tensor offsets = spread(zeros, codes.shape(), axis);
+  if (!offsets) return {};
+  if (codes.dtype() == DType::kI8 && zeros == Tensor::zeros(DType::kI16, zeros.shape()))
+    return codes;
+  return less_offsets(codes, offsets);
 }
 
 }  // namespace narrowcast::cpu

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "kernels/panels.h"
 #include "rewrite/rewriter.h"
 
 namespace narrowcast::cpu {
@@ -18,9 +19,12 @@ struct Weights {
   std::optional<std::vector<float>> scales_along(int64_t axis) const;
 };
 
-/// Finds the weights behind `value`, through the Cast, Mul, DequantizeLinear, Gather and Transpose
-/// with which files keep weights narrow.
+/// The weights that `value` holds, if it is a constant, a Cast of one, or a Dequantize that has a
+/// scale for each channel at most.
 std::optional<Weights> find_weights(const Rewriter& rw, ValueId value);
+
+/// The same for a matrix [depth, columns] with a scale for each block of a column.
+std::optional<kernels::BlockWeights> find_block_weights(const Rewriter& rw, ValueId value);
 
 /// `codes` less their zero point, which is null or runs along `axis`, as int8. Absent if they do
 /// not fit.

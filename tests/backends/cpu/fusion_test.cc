@@ -130,14 +130,29 @@ TEST_P(Fusion, QuantisedConvolutionsStayInCodes) {
       c = Conv<pads = [1, 1, 1, 1]>(d, f) cq = QuantizeLinear(c, t, u)
       cd = DequantizeLinear(cq, t, u) a = Add(cd, d) r = Relu(a)
       p = MaxPool<kernel_shape = [2, 2]>(r) y = QuantizeLinear(p, t, u) })",
-                  "QuantizeLinear FusedProduct MaxPool", 0);
+                  "Quantize FusedProduct MaxPool", 0);
 }
 
-TEST_P(Fusion, PerCallQuantisationFeedsTheIntegerKernel) {
+TEST_P(Fusion, DynamicQuantisationFeedsTheIntegerKernel) {
   expect_lowering(R"((float[N, 30] x, int8[30, 20] w, float[20] ws, float[20] wb) => (float[] y) {
       q, s, z = DynamicQuantizeLinear(x) m = MatMulInteger(q, w, z) f = Cast<to = 1>(m)
       scales = Mul(s, ws) r = Mul(f, scales) y = Add(r, wb) })",
-                  "DynamicQuantizeLinear FusedChain FusedProduct", 1e-3);
+                  "Quantize FusedProduct", 1e-3);
+}
+
+TEST_P(Fusion, WeightsWithAZeroPointStayAnIntegerProduct) {
+  expect_lowering(R"((float[N, 30] x, uint8[30, 20] w, float[20] ws) => (float[] y)
+      <uint8 wz = {3}> {
+      q, s, z = DynamicQuantizeLinear(x) m = MatMulInteger(q, w, z, wz) f = Cast<to = 1>(m)
+      scales = Mul(s, ws) y = Mul(f, scales) })",
+                  "Quantize FusedChain FusedProduct", 1e-3);
+}
+
+TEST_P(Fusion, OnlyTheRowsOfATableThatAreReadAreDequantised) {
+  expect_lowering(R"((float[3, 40] x, int8[50, 40] w, float[50] ws) => (float[] y) {
+      table = DequantizeLinear<axis = 0>(w, ws) at = ArgMax<axis = 1, keepdims = 0>(x)
+      y = Gather(table, at) })",
+                  "ArgMax Gather Cast Gather FusedChain");
 }
 
 TEST(Lowering, NarrowWeightsStayNarrow) {

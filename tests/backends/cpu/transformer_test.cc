@@ -56,7 +56,7 @@ TEST_P(Transformer, ProductsTakeInTheAdditionsOfFusedOperators) {
 TEST_P(Transformer, QuantisedProductsReachTheIntegerKernel) {
   expect_lowering(R"((float[N, 30] x, int8[30, 20] w, float[20] ws, float[20] wb) => (float[] y) {
       y = com.microsoft.DynamicQuantizeMatMul(x, w, ws, , wb) })",
-                  "DynamicQuantizeLinear FusedChain FusedProduct", 1e-3);
+                  "Quantize FusedProduct", 1e-3);
   expect_lowering(R"((uint8[N, 30] x, int8[20, 30] w, float[20] ws, int32[20] wb) => (float[] y)
       <float s = {0.01}, uint8 z = {3}, int8 zero = {0}> {
       y = com.microsoft.QGemm<transB = 1>(x, s, z, w, ws, zero, wb) })",

@@ -1,0 +1,101 @@
+#include "formats/codec.h"
+
+#include <cmath>
+
+#include "formats/elements.h"
+
+namespace narrowcast {
+namespace {
+
+// With so few bits every code counts, also the lowest, which has no positive twin.
+constexpr int kFewBits = 4;
+
+}  // namespace
+
+Codec::Codec(const Encoding& encoding) : encoding_(encoding) {
+  const Limits limits = limits_of(encoding.dtype);
+  if (is_minifloat(encoding.dtype)) {
+    highest_ = limits.highest;
+    visit_dtype(encoding.dtype, [this]<class T>() {
+      round_float_ = [](double x) { return convert_element<double>(convert_element<T>(x)); };
+    });
+    return;
+  }
+  if (limits.lowest == 0) zero_point_ = static_cast<int32_t>((limits.highest + 1) / 2);
+  // A type with bits to spare holds both ends: seven bits in int8 go from -64 to 64.
+  const double half = std::ldexp(1, encoding.bits - 1);
+  highest_ = std::min(half, limits.highest - zero_point_);
+  lowest_ = encoding.bits <= kFewBits ? -half : -highest_;
+  step_per_peak_ = static_cast<float>(1 / highest_);
+}
+
+double Codec::steps() const {
+  return encoding_.symmetric ? highest_ - lowest_ : std::ldexp(1, encoding_.bits) - 1;
+}
+
+float Codec::scale_for(std::span<const float> weights) const {
+  // Low enough to lose nothing, and high enough that products of two scales stay normal.
+  constexpr float kLeast = 1e-18F;
+  float extreme = 0;
+  for (const float weight : weights) {
+    extreme = std::abs(weight) > std::abs(extreme) ? weight : extreme;
+  }
+  const auto largest = static_cast<float>(highest_);
+  if (round_float_ || encoding_.bits > kFewBits) {
+    return std::max(std::abs(extreme) / largest, kLeast);
+  }
+  // The scale's sign sends the extreme to the lowest code. A little clipping may also pay.
+  std::pair<double, float> best{INFINITY, kLeast};
+  for (const float beyond : {0.0F, 0.5F, 1.0F, 1.5F, 2.0F}) {
+    const float scale = -extreme / (largest + beyond);
+    if (std::abs(scale) < kLeast) continue;
+    double error = 0;
+    for (const float weight : weights) {
+      error += std::pow(weight - (scale * round(weight / scale)), 2);
+    }
+    best = std::min(best, {error, scale});
+  }
+  return best.second;
+}
+
+Quantization Codec::map_for(float low, float high) const {
+  low = std::min(low, 0.0F);
+  high = std::max(high, 0.0F);
+  if (round_float_) {
+    // Headroom costs a float no precision. A power of two makes the scaling exact.
+    constexpr double kHeadroom = 2;
+    const double span = high > low ? double{high} - low : 1;
+    return {static_cast<float>(std::exp2(std::ceil(std::log2(kHeadroom * span / highest_))))};
+  }
+  if (encoding_.symmetric) return {symmetric_scale(std::max(-low, high)), zero_point_};
+  // As ONNX's DynamicQuantizeLinear defines it for uint8. Zero is exact.
+  const auto lowest = static_cast<int32_t>(limits_of(encoding_.dtype).lowest);
+  const float scale = (high - low) / static_cast<float>(steps());
+  if (scale == 0) return {};
+  return {scale, lowest + static_cast<int32_t>(Quantization{scale}.encode(-low, 0, steps()))};
+}
+
+Quantization Codec::map_for(std::span<const float> activations) const {
+  float low = 0;
+  float high = 0;
+  for (const float value : activations) {
+    if (encoding_.symmetric && !std::isfinite(value)) return {NAN, zero_point_};
+    low = std::min(low, value);
+    high = std::max(high, value);
+  }
+  return map_for(low, high);
+}
+
+int bits_needed(std::span<const int8_t> codes) {
+  constexpr size_t kRun = 4096;  // Long enough to vectorise, and short enough to stop early.
+  for (size_t first = 0; first < codes.size(); first += kRun) {
+    uint8_t furthest = 0;
+    for (const int8_t code : codes.subspan(first, std::min(kRun, codes.size() - first))) {
+      furthest = std::max(furthest, static_cast<uint8_t>(code + 64));
+    }
+    if (furthest > 128) return 8;
+  }
+  return 7;
+}
+
+}  // namespace narrowcast

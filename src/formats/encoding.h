@@ -1,0 +1,75 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string_view>
+
+#include "narrowcast/dtype.h"
+
+namespace narrowcast {
+
+/// Which elements of a tensor share a scale.
+enum class Granularity : uint8_t {
+  /// There is no scale: the elements are plain floats.
+  kNone,
+  kTensor,
+  /// Those of one channel; for weights, one output channel.
+  kChannel,
+  /// Those along the last axis, such as one token's.
+  kRow,
+  /// A run of Encoding::block elements along one axis.
+  kBlock,
+};
+
+/// A number format: how a tensor's values are stored. A Codec rounds to it.
+struct Encoding {
+  DType dtype = DType::kF32;
+  /// It may use fewer than its type has.
+  int bits = 32;
+  Granularity per = Granularity::kNone;
+  int block = 0;
+  /// Whether zero is always the middle code. Otherwise the zero point is fitted like the scale.
+  bool symmetric = true;
+  /// Whether scales are found in each run. Static ones come from calibration or from the weights.
+  bool dynamic = false;
+
+  auto operator<=>(const Encoding&) const = default;
+
+  /// Whether it narrows nothing: a value stays in its declared type.
+  constexpr bool is_wide() const { return *this == Encoding{}; }
+  constexpr bool is_quantized() const { return per != Granularity::kNone; }
+  constexpr bool is_integer() const { return is_quantized() && !is_minifloat(dtype); }
+  constexpr bool is_half() const { return narrowcast::is_half(dtype); }
+  /// What an element takes in a file, with its share of a block's fp32 scale.
+  double bytes() const;
+};
+
+/// The bits that an element of `dtype` takes in a file.
+int stored_bits(DType dtype);
+
+/// fp16 or bf16.
+constexpr Encoding half_floats(DType dtype) { return {dtype, 16}; }
+/// Symmetric weights with a scale for each output channel.
+constexpr Encoding per_channel(DType dtype, int bits) {
+  return {dtype, bits, Granularity::kChannel};
+}
+/// Symmetric weights with a scale for each `block` of a channel.
+constexpr Encoding per_block(DType dtype, int bits, int block) {
+  return {dtype, bits, Granularity::kBlock, block};
+}
+/// Symmetric activations with a scale for each row, found in each run. They cannot clip, and a
+/// row's codes do not depend on the rest of its batch.
+constexpr Encoding per_row(DType dtype, int bits) {
+  return {dtype, bits, Granularity::kRow, 0, true, true};
+}
+
+inline constexpr Encoding kFp32;
+/// Activations over a calibrated range, as QuantizeLinear usually has them.
+inline constexpr Encoding kStaticUint8{DType::kU8, 8, Granularity::kTensor, 0, false};
+/// Activations over the whole tensor's range in each run, as DynamicQuantizeLinear has them.
+inline constexpr Encoding kDynamicUint8{DType::kU8, 8, Granularity::kTensor, 0, false, true};
+
+/// What users call a type's formats: "fp32", "fp16", "int8" and the like.
+std::string_view format_name(DType dtype);
+
+}  // namespace narrowcast

@@ -1,0 +1,226 @@
+#include "quantize/quantizer.h"
+
+#include <bit>
+
+#include "ops/quantize.h"
+#include "ops/registry.h"
+#include "quantize/weight_layout.h"
+#include "rewrite/dead_code.h"
+#include "rewrite/index_arithmetic.h"
+#include "rewrite/rewriter.h"
+#include "tensor/views.h"
+
+namespace narrowcast::quantize {
+namespace {
+
+// Applies one recipe to one node.
+class NodeQuantizer {
+ public:
+  NodeQuantizer(Rewriter& rw, const Module& declared, Fitter& fitter, ConstantPool& constants,
+                const Assignment& assignment)
+      : rw_(rw),
+        declared_(declared),
+        fitter_(fitter),
+        constants_(constants),
+        recipe_(assignment.recipe),
+        weights_(assignment.weights) {}
+
+  // As a Rewriter's rule.
+  bool rewrite(Node& node) {
+    const ops::Role role = ops::definition(node.op).role;
+    if (role == ops::Role::kShape) return false;
+    if (!recipe_.is_quantized()) {
+      set_float_types(node, role);
+      return false;
+    }
+    const Node original = node;
+    set_float_types(node, role);
+    if (recipe_.activations.is_quantized()) quantize_activations(original, role, node);
+    if (recipe_.weights.is_quantized()) quantize_weights(original, node);
+    if (!recipe_.output.is_quantized()) return false;
+    const ValueId result = std::exchange(node.outputs[0], rw_.module().add({}));
+    const ValueId unrounded = node.outputs[0];
+    rw_.emit(std::move(node));
+    rw_.define(result, fake_quantized(unrounded, recipe_.output,
+                                      fitter_.calibrated_map(result, recipe_.output)));
+    return true;
+  }
+
+ private:
+  bool is_weights(ValueId value) const { return std::ranges::count(weights_, value) > 0; }
+
+  // Gives each float operand the type in which the node computes.
+  void set_float_types(Node& node, ops::Role role) {
+    // Rows are read from a narrow table before they are widened.
+    const Encoding& own = role == ops::Role::kMovement && recipe_.weights.is_half()
+                              ? recipe_.weights
+                              : recipe_.output;
+    if (ops::canonical(node.op) == Op::Cast) {
+      if (own.is_half()) node.attributes.set("to", ir::number_of(own.dtype));
+      return;
+    }
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      ValueId& input = node.inputs[i];
+      const DType declared = declared_.dtype(input);
+      if (!is_float(declared) || is_half(declared)) continue;
+      if (own.is_half() && !is_position(node, i)) {
+        input = as_half(input, own.dtype);
+      } else if (recipe_.weights.is_half() && is_weights(input)) {
+        input = rw_.as(as_half(input, recipe_.weights.dtype), declared);
+      } else {
+        input = rw_.as(input, declared);
+      }
+    }
+  }
+
+  ValueId as_half(ValueId value, DType dtype) {
+    const ir::Value& wide = declared_.values[value];
+    if (!wide.constant) return rw_.as(value, dtype);
+    return constants_.add(rw_, fitter_.store().half(wide.constant, dtype), wide.name);
+  }
+
+  void quantize_activations(const Node& original, ops::Role role, Node& node) {
+    const Encoding& encoding = recipe_.activations;
+    const bool is_product = role == ops::Role::kProduct;
+    // A product's later operands, such as a bias, are not multiplied.
+    const size_t count = std::min(node.inputs.size(), is_product ? 2 : SIZE_MAX);
+    for (size_t i = 0; i < count; ++i) {
+      const ValueId operand = original.inputs[i];
+      if (!is_float(declared_.dtype(operand)) || declared_.constant(operand) ||
+          is_position(node, i)) {
+        continue;
+      }
+      ValueId& input = node.inputs[i];
+      const bool is_first_factor = is_product && i == 0;
+      if (is_first_factor) input = smoothed(original, input);
+      Quantization map;
+      if (!encoding.dynamic) {
+        map = is_first_factor ? fitter_.input_map(original, recipe_)
+                              : fitter_.calibrated_map(operand, encoding);
+      }
+      input = fake_quantized(input, encoding, map);
+    }
+  }
+
+  ValueId smoothed(const Node& product, ValueId x) {
+    const std::span<const float> factors = fitter_.smoothing(product, recipe_);
+    if (factors.empty()) return x;
+    const bool is_conv = product.op == Op::Conv;
+    return rw_.once({static_cast<int64_t>(Op::Mul), x, is_conv ? 1 : 0}, [&] {
+      std::vector<float> inverses(factors.size());
+      std::ranges::transform(factors, inverses.begin(), [](float factor) { return 1 / factor; });
+      const int64_t rank = is_conv ? declared_.constant(product.inputs[1])->rank() : 2;
+      const Tensor vector = Tensor::of({std::ssize(inverses)}, inverses);
+      return ValueIds{rw_.add(Op::Mul, {x, rw_.constant(along_axis(vector, 1, rank))})};
+    })[0];
+  }
+
+  // Readers of one value share its codes. Each has its own Dequantize, which an engine fuses into
+  // it.
+  ValueId fake_quantized(ValueId x, const Encoding& encoding, Quantization map) {
+    ir::Ints key = ops::fields_of(encoding);
+    key.insert(key.begin(), {static_cast<int64_t>(Op::Quantize), x,
+                             std::bit_cast<int32_t>(map.scale), map.zero_point});
+    const ValueIds parts = rw_.once(key, [&] {
+      ops::Codes made;
+      if (!encoding.dynamic) {
+        made.scale = rw_.scalar(map.scale, rw_.module().dtype(x));
+        made.zero_point = rw_.scalar(map.zero_point, encoding.dtype);
+      }
+      made = ops::add_quantize(rw_, x, encoding, made.scale, made.zero_point);
+      return ValueIds{made.codes, made.scale, made.zero_point};
+    });
+    return ops::add_dequantize(rw_, {parts[0], parts[1], parts[2]}, encoding);
+  }
+
+  void quantize_weights(const Node& original, Node& node) {
+    for (const WeightOperand& operand : weight_operands(declared_, original)) {
+      if (!is_weights(original.inputs[operand.index])) continue;
+      node.inputs[operand.index] = dequantized_weights(original, operand);
+      if (node.op == Op::Conv && recipe_.activations.is_integer()) set_bias(original, node);
+    }
+  }
+
+  ValueId dequantized_weights(const Node& node, const WeightOperand& operand) {
+    const Encoding& encoding = recipe_.weights;
+    const ir::Value& wide = declared_.values[node.inputs[operand.index]];
+    const int64_t rank = wide.constant.rank();
+    const auto& [codes, scales] = fitter_.weights(node, operand, recipe_);
+    const int32_t middle = Codec(encoding).zero_point();
+    const ValueId zero_point = middle == 0 ? kAbsent : rw_.scalar(middle, encoding.dtype);
+    if (encoding.per != Granularity::kBlock) {
+      return ops::add_dequantize(
+          rw_,
+          {constants_.add(rw_, from_rows(codes, wide.constant, operand.axis), wide.name),
+           rw_.constant(along_axis(scales, operand.axis, rank)), zero_point},
+          encoding);
+    }
+    // Blocks run along the rows of [channels, depth], which is then given the weights' own shape.
+    ValueId values =
+        ops::add_dequantize(rw_,
+                            {constants_.add(rw_, codes, wide.name),
+                             constants_.add(rw_, scales, wide.name + "_scales"), zero_point},
+                            encoding, 1);
+    const Dims moved = axis_first(rank, operand.axis);
+    const Shape shape = permuted(wide.constant.shape(), moved);
+    if (rank > 2) values = rw_.add(Op::Reshape, {values, rw_.ints({shape.begin(), shape.end()})});
+    if (operand.axis == 0) return values;
+    const Dims order = inverse_permutation(moved);
+    return rw_.add(Op::Transpose, {values}, {{"perm", ir::Ints(order.begin(), order.end())}});
+  }
+
+  // With static scales the bias is added to the integer sums, so it is int32 in their units.
+  void set_bias(const Node& conv, Node& node) {
+    if (conv.input(2) != kAbsent && !declared_.constant(conv.inputs[2])) return;
+    const std::vector<float>& bias = fitter_.bias(conv, recipe_);
+    if (bias.empty()) return;
+    const Shape shape{std::ssize(bias)};
+    const std::string name = declared_.values[conv.inputs[1]].name + "_bias";
+    node.inputs.resize(3);
+    if (recipe_.activations.dynamic || recipe_.weights.per != Granularity::kChannel) {
+      node.inputs[2] = rw_.constant(Tensor::of(shape, bias), name);
+      return;
+    }
+    const float input_scale = fitter_.input_map(conv, recipe_).scale;
+    std::vector<float> units = fitter_.weights(conv, {1, 0}, recipe_).scales.to_vector<float>();
+    std::vector<double> counts(units.size());
+    for (size_t i = 0; i < units.size(); ++i) {
+      units[i] *= input_scale;
+      counts[i] = std::nearbyint(bias[i] / double{units[i]});
+    }
+    node.inputs[2] =
+        ops::add_dequantize(rw_,
+                            {rw_.constant(Tensor::of(shape, counts).contiguous(DType::kI32), name),
+                             rw_.constant(Tensor::of(shape, units))},
+                            per_channel(DType::kI32, 32));
+  }
+
+  Rewriter& rw_;
+  const Module& declared_;
+  Fitter& fitter_;
+  ConstantPool& constants_;
+  const Recipe& recipe_;
+  const ValueIds& weights_;
+};
+
+}  // namespace
+
+Module Quantizer::apply(const Assignments& assignments) {
+  Module module = module_;
+  ConstantPool constants;
+  const Assignment wide;
+  Rewriter::apply(
+      module,
+      [&](Rewriter& rw, Node& node) {
+        const auto found = assignments.find(analysis::key_of(node));
+        const Assignment& assignment = found == assignments.end() ? wide : found->second;
+        return NodeQuantizer(rw, module_, fitter_, constants, assignment).rewrite(node);
+      },
+      [&](Rewriter& rw, ValueId value, ValueId, bool) {
+        return rw.as(value, module_.dtype(value));
+      });
+  eliminate_dead_code(module);
+  return module;
+}
+
+}  // namespace narrowcast::quantize

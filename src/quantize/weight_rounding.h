@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+
+#include "base/thread_pool.h"
+#include "formats/encoding.h"
+#include "narrowcast/tensor.h"
+
+namespace narrowcast::quantize {
+
+struct RoundedWeights {
+  /// [channels, depth].
+  Tensor codes;
+  /// fp32 [channels, blocks].
+  Tensor scales;
+};
+
+struct RoundingAids {
+  /// No scale of a channel is below its entry, if there are any.
+  std::span<const float> least_scales;
+  /// The FP64 sum of x' * x over `rows` input rows x, if weights are to make up for each other.
+  Tensor gram;
+  double rows = 0;
+};
+
+/// Rounds `weights`, which are [channels, depth], symmetrically. With a Gram matrix they are
+/// rounded one input at a time, and those still to come absorb the error so far as well as the
+/// inputs' correlations allow (GPTQ, in the form that needs one Cholesky factor and no inverse).
+RoundedWeights round_weights(const Tensor& weights, const Encoding& encoding,
+                             const RoundingAids& aids, ThreadPool& pool);
+
+/// The fp32 values that `rounded` stands for.
+Tensor values_of(const RoundedWeights& rounded, const Encoding& encoding);
+
+}  // namespace narrowcast::quantize

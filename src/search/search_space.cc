@@ -1,0 +1,62 @@
+#include "search/search_space.h"
+
+#include "reference/reference.h"
+
+namespace narrowcast::search {
+
+SearchSpace::SearchSpace(ir::Module module, const Target& target, const Request& request,
+                         const SampleSplit& split)
+    : module_(std::move(module)),
+      target_(target),
+      split_(split),
+      calibration_(split.calibrate(module_)),
+      quantizer_(
+          module_, calibration_,
+          [this]() -> const analysis::ProductInputs& { return product_inputs(); }, split.pool()),
+      groups_(find_groups({module_, calibration_}, target, request)) {
+  ir::for_each_node(module_.graph, [&](const ir::Node& node) {
+    multiply_adds_ += statistics(node).multiply_adds;
+  });
+}
+
+const analysis::ProductInputs& SearchSpace::product_inputs() {
+  if (product_inputs_) return *product_inputs_;
+  analysis::ProductInputs& inputs = product_inputs_.emplace(module_, calibration_, split_.pool());
+  split_.observe(*reference::compile_precise(module_), split_.for_repairs(), "studying inputs",
+                 inputs);
+  return inputs;
+}
+
+bool SearchSpace::is_always_narrow() const {
+  return std::ranges::any_of(
+      groups_, [](const NodeGroup& group) { return !group.members[0].offer.fallback.is_wide(); });
+}
+
+ir::Module SearchSpace::make(Assignments assignments) {
+  target_.complete({module_, calibration_}, assignments);
+  return target_.spell(quantizer_.apply(assignments));
+}
+
+std::unique_ptr<runtime::Program> SearchSpace::simulation(const Plan& plan) {
+  return backend_of(target_).simulate_strict(make(plan));
+}
+
+Measurement SearchSpace::measure(const Plan& plan) {
+  std::vector<Recipe> recipes(plan.size());
+  for (size_t i = 0; i < plan.size(); ++i) {
+    if (plan[i] < groups_[i].candidates.size()) recipes[i] = groups_[i].candidates[plan[i]];
+  }
+  if (const auto found = measured_.find(recipes); found != measured_.end()) return found->second;
+  const auto program = simulation(plan);
+  Measurement measurement = split_.measure(*program, split_.fitting(), "trying plans");
+  if (std::ranges::any_of(recipes, &Recipe::is_repaired)) {
+    // GPTQ and clipping overfit, so also measure on unseen samples.
+    const double unseen = split_.measure(*program, split_.unseen_by_repairs()).error;
+    if (unseen > measurement.error) {
+      measurement.upper_bound += unseen - std::exchange(measurement.error, unseen);
+    }
+  }
+  return measured_[recipes] = measurement;
+}
+
+}  // namespace narrowcast::search

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "quantize/quantizer.h"
+#include "search/node_groups.h"
+#include "search/sample_split.h"
+
+namespace narrowcast::search {
+
+/// A calibrated module with the candidates that a target offers for its nodes. It makes and
+/// measures the narrowed module of any plan.
+class SearchSpace {
+ public:
+  /// `target` and `split` must outlive it.
+  SearchSpace(ir::Module module, const Target& target, const Request& request,
+              const SampleSplit& split);
+  SearchSpace(const SearchSpace&) = delete;
+  SearchSpace& operator=(const SearchSpace&) = delete;
+
+  const ir::Module& module() const { return module_; }
+  const Target& target() const { return target_; }
+  const SampleSplit& split() const { return split_; }
+  const analysis::Calibration& calibration() const { return calibration_; }
+  const analysis::Statistics& statistics(const ir::Node& node) const {
+    return calibration_[analysis::key_of(node)];
+  }
+  /// Over all the samples that calibrated it.
+  double multiply_adds() const { return multiply_adds_; }
+  const analysis::ProductInputs& product_inputs();
+  std::vector<NodeGroup>& groups() { return groups_; }
+  /// Whether even the widest plan narrows something, as for a target without fp32.
+  bool is_always_narrow() const;
+
+  /// As the target spells it. Values keep their ids.
+  ir::Module make(Assignments assignments);
+  ir::Module make(const Plan& plan) { return make(assignments_of(groups_, plan)); }
+  /// The back end's quick simulation of strict mode.
+  std::unique_ptr<runtime::Program> simulation(const Plan& plan);
+  /// The simulation's error on the fitting samples, which is measured once for each plan.
+  Measurement measure(const Plan& plan);
+
+ private:
+  const ir::Module module_;
+  const Target& target_;
+  const SampleSplit& split_;
+  analysis::Calibration calibration_;
+  std::optional<analysis::ProductInputs> product_inputs_;
+  quantize::Quantizer quantizer_;
+  std::vector<NodeGroup> groups_;
+  /// By each group's recipe, as the candidates may be put in another order.
+  std::map<std::vector<Recipe>, Measurement> measured_;
+  double multiply_adds_ = 0;
+};
+
+}  // namespace narrowcast::search

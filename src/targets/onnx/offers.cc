@@ -1,0 +1,160 @@
+#include "targets/onnx/offers.h"
+
+#include <fmt/format.h>
+
+#include "analysis/product_inputs.h"
+#include "formats/elements.h"
+#include "onnx_io/onnx_io.h"
+#include "ops/registry.h"
+#include "quantize/weight_layout.h"
+
+namespace narrowcast::targets {
+namespace {
+
+using ir::Op;
+using ops::Role;
+using quantize::Recipe;
+using quantize::WeightRounding;
+using search::Offer;
+
+// ONNX gives a pool's regions the type of its image, so the image cannot be narrowed alone. And
+// ONNX Runtime has no scatter that reduces in 16 bits.
+bool must_stay_wide(const ir::Node& node) {
+  const bool scatters = node.op == Op::ScatterElements || node.op == Op::ScatterND;
+  return node.op == Op::RoiAlign || node.op == Op::MaxRoiPool || node.op == Op::DequantizeLinear ||
+         (scatters && node.attributes.text("reduction", "none") != "none");
+}
+
+class OfferMaker {
+ public:
+  OfferMaker(const search::CalibratedModule& model, const ir::Node& node)
+      : module_(model.module),
+        calibration_(model.calibration),
+        node_(node),
+        role_(ops::definition(node.op).role),
+        operands_(quantize::weight_operands(module_, node)) {}
+
+  std::optional<Offer> make(std::span<const RecipeRow> table) {
+    for (const RecipeRow& row : table) {
+      row.nodes == Nodes::kAll ? consider_floats(row.recipe) : consider_weights(row);
+    }
+    return is_concerned_ ? std::optional(std::move(offer_)) : std::nullopt;
+  }
+
+ private:
+  void add(const Recipe& recipe, const ir::ValueIds& weights) {
+    if (std::ranges::count(offer_.recipes, recipe) == 0) offer_.recipes.push_back(recipe);
+    note_weights(weights);
+  }
+
+  void note_weights(const ir::ValueIds& weights) {
+    is_concerned_ = true;
+    for (const ir::ValueId id : weights) {
+      if (std::ranges::count(offer_.weights, id) == 0) offer_.weights.push_back(id);
+    }
+  }
+
+  // A 16-bit float, which any large constant can be stored in.
+  void consider_floats(Recipe recipe) {
+    constexpr int64_t kFewestWeights = 64;
+    ir::ValueIds weights;
+    std::ranges::copy_if(node_.inputs, std::back_inserter(weights), [&](ir::ValueId input) {
+      const Tensor* constant = module_.constant(input);
+      return constant && is_wide_float(constant->dtype()) && constant->size() >= kFewestWeights &&
+             holds(recipe.weights.dtype, calibration_[input]);
+    });
+    const bool computes = role_ == Role::kArithmetic || role_ == Role::kProduct;
+    const bool reads_table =
+        role_ == Role::kMovement && !weights.empty() && weights[0] == node_.inputs[0];
+    if (!is_wide_float(module_.dtype(analysis::key_of(node_))) || (!computes && !reads_table) ||
+        must_stay_wide(node_)) {
+      return;
+    }
+    note_weights(weights);
+    if (recipe.output.is_wide()) {
+      if (computes && !weights.empty()) add(recipe, weights);
+    } else if (is_onnx(node_.op) &&
+               !onnx_io::admits(node_.op, 0, recipe.output.dtype, module_.opset)) {
+      offer_.obstacle = fmt::format("ONNX has no {} form of it", format_name(recipe.output.dtype));
+    } else {
+      if (reads_table) recipe.activations = {};  // That is no arithmetic.
+      add(recipe, weights);
+    }
+  }
+
+  void consider_weights(const RecipeRow& row) {
+    if (!is_float(module_.dtype(analysis::key_of(node_))) ||
+        (role_ != Role::kProduct && operands_.empty())) {
+      return;
+    }
+    ir::ValueIds weights;
+    for (const auto& operand : operands_) weights.push_back(node_.inputs[operand.index]);
+    note_weights(weights);
+    if (operands_.empty()) {
+      offer_.obstacle = "it has no fp32 weights";
+      return;
+    }
+    if (row.nodes != Nodes::kWithWeights && role_ == Role::kProduct &&
+        kind() == Nodes::kWithWeights) {
+      offer_.obstacle = "it has no recipe with 8-bit operands";
+    }
+    if ((row.nodes != Nodes::kWithWeights && row.nodes != kind()) || !can_store(row.recipe)) return;
+    Recipe nearest = row.recipe;
+    nearest.rounding = WeightRounding::kNearest;
+    const bool can_use_gptq =
+        analysis::multiplies_by_matrix(module_, node_) && calibration_[node_.inputs[0]].all_finite;
+    // The narrowest candidate needs no GPTQ, so that a model which fits with it is spared the work.
+    if (offer_.recipes.empty() || !can_use_gptq) add(nearest, weights);
+    if (can_use_gptq) add(row.recipe, weights);
+  }
+
+  Nodes kind() const {
+    // Above this spread of an input's peaks, no static range is both safe and fine.
+    constexpr double kSteadySpread = 1.8;
+    if (node_.op == Op::Conv) {
+      return calibration_[node_.inputs[0]].peak_spread() <= kSteadySpread
+                 ? Nodes::kSteadyConvolutions
+                 : Nodes::kOtherConvolutions;
+    }
+    const bool is_unscaled =
+        node_.attributes.real("alpha", 1) == 1 && node_.attributes.real("beta", 1) == 1;
+    return analysis::multiplies_by_matrix(module_, node_) && is_unscaled ? Nodes::kMatrixProducts
+                                                                         : Nodes::kWithWeights;
+  }
+
+  bool can_store(const Recipe& recipe) const {
+    const Encoding& encoding = recipe.weights;
+    return std::ranges::all_of(operands_, [&](const quantize::WeightOperand& operand) {
+      const ir::ValueId id = node_.inputs[operand.index];
+      const Tensor& weights = *module_.constant(id);
+      const int64_t depth = weights.size() / weights.shape()[operand.axis];
+      if (encoding.is_half()) return holds(encoding.dtype, calibration_[id]);
+      // ONNX cannot gather from 4-bit tables.
+      if (encoding.per == Granularity::kBlock) {
+        return node_.op != Op::Gather && depth % encoding.block == 0;
+      }
+      return depth > 1 || recipe.multiplies_narrow();  // A scale for each weight saves nothing.
+    });
+  }
+
+  const ir::Module& module_;
+  const analysis::Calibration& calibration_;
+  const ir::Node& node_;
+  Role role_;
+  std::vector<quantize::WeightOperand> operands_;
+  Offer offer_;
+  bool is_concerned_ = false;
+};
+
+}  // namespace
+
+std::optional<Offer> make_offer(std::span<const RecipeRow> table,
+                                const search::CalibratedModule& model, const ir::Node& node) {
+  return OfferMaker(model, node).make(table);
+}
+
+bool holds(DType dtype, const analysis::Statistics& constant) {
+  return constant.peak() <= limits_of(dtype).highest;
+}
+
+}  // namespace narrowcast::targets

@@ -1,0 +1,85 @@
+#include "targets/onnx/recipes.h"
+
+namespace narrowcast::targets {
+namespace {
+
+using quantize::Recipe;
+using quantize::Transforms;
+
+// The requests that a row serves, as bits.
+constexpr unsigned to(Format format) { return 1U << static_cast<unsigned>(format); }
+constexpr unsigned kForSpeed = to(Format::kAuto);
+constexpr unsigned kForSize = 1U << std::size(kFormats);
+constexpr unsigned kToInt8 = to(Format::kInt8) | kForSpeed;
+constexpr unsigned kToFp8 = to(Format::kFp8);
+
+constexpr Encoding kFp16 = half_floats(DType::kF16);
+constexpr Encoding kBf16 = half_floats(DType::kBF16);
+constexpr Encoding kFp8{DType::kF8, 8, Granularity::kTensor};
+constexpr Encoding kFp8Weights = per_channel(DType::kF8, 8);
+constexpr Encoding kInt8Weights = per_channel(DType::kI8, 8);
+// On x86 without VNNI, ONNX Runtime adds pairs of uint8 x int8 products in 16 bits, which saturate.
+// Seven bits cannot, and for uint8 weights it takes another kernel.
+constexpr Encoding kInt7Weights = per_channel(DType::kI8, 7);
+constexpr Encoding kUint8Weights = per_channel(DType::kU8, 8);
+
+constexpr Transforms kClipped{.clipping = true, .bias_correction = true};
+constexpr Transforms kSmoothed{.smoothing = true, .bias_correction = true};
+
+constexpr Recipe with_gptq(Recipe recipe, bool smoothing = false) {
+  recipe.transforms.smoothing = smoothing;
+  recipe.rounding = quantize::WeightRounding::kGptq;
+  return recipe;
+}
+
+struct Row {
+  unsigned requests;
+  Nodes nodes;
+  Recipe recipe;
+};
+
+constexpr Row kRecipes[] = {
+    {to(Format::kFp16), Nodes::kAll, {kFp16, kFp16, kFp16}},
+    {to(Format::kFp16), Nodes::kAll, {.weights = kFp16}},
+    {to(Format::kBf16), Nodes::kAll, {kBf16, kBf16, kBf16}},
+    {to(Format::kBf16), Nodes::kAll, {.weights = kBf16}},
+
+    // Convolutions come in long runs, which static ranges let an engine keep in int8 throughout.
+    {kToInt8, Nodes::kSteadyConvolutions, {kStaticUint8, kInt7Weights}},
+    {kToInt8, Nodes::kSteadyConvolutions, {kStaticUint8, kInt7Weights, {}, kClipped}},
+    {kToInt8, Nodes::kSteadyConvolutions, {kStaticUint8, kUint8Weights, {}, kClipped}},
+    {kToInt8, Nodes::kSteadyConvolutions, {kDynamicUint8, kUint8Weights, {}, kSmoothed}},
+    {kToInt8, Nodes::kOtherConvolutions, {kDynamicUint8, kInt7Weights}},
+    {kToInt8, Nodes::kOtherConvolutions, {kDynamicUint8, kInt7Weights, {}, kSmoothed}},
+    {kToInt8, Nodes::kOtherConvolutions, {kDynamicUint8, kUint8Weights, {}, kSmoothed}},
+    {kToInt8, Nodes::kMatrixProducts, {kDynamicUint8, kInt7Weights}},
+    {kToInt8, Nodes::kMatrixProducts, with_gptq({kDynamicUint8, kInt7Weights}, true)},
+    {kToInt8, Nodes::kMatrixProducts, with_gptq({kDynamicUint8, kUint8Weights}, true)},
+
+    {kToFp8, Nodes::kSteadyConvolutions, {kFp8, kFp8Weights}},
+    {kToFp8, Nodes::kOtherConvolutions, {kFp8, kFp8Weights}},
+    {kToFp8, Nodes::kMatrixProducts, with_gptq({kFp8, kFp8Weights})},
+
+    // int4 is no faster than int8 but for a lone row, and other engines widen it.
+    {to(Format::kInt4) | kForSize, Nodes::kWithWeights,
+     with_gptq({.weights = per_block(DType::kI4, 4, 32)})},
+    {kToFp8, Nodes::kWithWeights, with_gptq({.weights = kFp8Weights})},
+    {kToInt8 | kToFp8 | to(Format::kInt4) | kForSize, Nodes::kWithWeights,
+     with_gptq({.weights = kInt8Weights})},
+    {kForSpeed | kForSize, Nodes::kWithWeights, {.weights = kFp16}},
+};
+
+}  // namespace
+
+std::vector<RecipeRow> onnx_recipes(const Request& request) {
+  const bool for_size = request.to == Format::kAuto && request.goal == Goal::kSize;
+  std::vector<RecipeRow> rows;
+  for (const Row& row : kRecipes) {
+    if ((row.requests & (for_size ? kForSize : to(request.to))) != 0) {
+      rows.push_back({row.nodes, row.recipe});
+    }
+  }
+  return rows;
+}
+
+}  // namespace narrowcast::targets

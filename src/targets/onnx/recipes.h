@@ -1,0 +1,29 @@
+#pragma once
+
+#include "narrowcast/conversion.h"
+#include "quantize/recipe.h"
+
+namespace narrowcast::targets {
+
+/// The nodes that a row of a recipe table is for.
+enum class Nodes : uint8_t {
+  /// Convolutions whose inputs peak alike in all samples, so that a static range can suit them.
+  kSteadyConvolutions,
+  kOtherConvolutions,
+  /// MatMul and Gemm with a constant matrix.
+  kMatrixProducts,
+  /// Those that have quantize::weight_operands.
+  kWithWeights,
+  /// Every node that computes with floats, or reads a table of them.
+  kAll,
+};
+
+struct RecipeRow {
+  Nodes nodes;
+  quantize::Recipe recipe;
+};
+
+/// The recipes for standard ONNX that `request` allows, narrowest first.
+std::vector<RecipeRow> onnx_recipes(const Request& request);
+
+}  // namespace narrowcast::targets

@@ -1,0 +1,107 @@
+#include "targets/onnx/spelling.h"
+
+#include <set>
+
+#include "ops/expansion.h"
+#include "ops/quantize.h"
+#include "passes/quantized_weights.h"
+#include "quantize/constant_pool.h"
+#include "rewrite/dead_code.h"
+#include "tensor/reader.h"
+#include "tensor/views.h"
+
+namespace narrowcast::targets {
+namespace {
+
+using ops::Term;
+
+class Speller {
+ public:
+  // As a Rewriter's rule.
+  bool spell(Rewriter& rw, Node& node) {
+    // Weights are spelled where they are read, as that depends on the reader.
+    if (node.op == Op::Dequantize && rw.module().constant(node.inputs[0])) return false;
+    if (node.op == Op::Quantize || node.op == Op::Dequantize) return spell_activations(rw, node);
+    if (const ValueId rows = passes::gather_before_dequantizing(rw, node); rows != kAbsent) {
+      rw.define(node.output(), rows);
+      return true;
+    }
+    const bool has_integer_input = integer_activations_.contains(node.input(0));
+    for (ValueId& input : node.inputs) {
+      const auto weights = passes::find_quantized_weights(rw, input);
+      if (!weights) continue;
+      const ops::Codes operands = ops::codes_of(*rw.producer(input));
+      input = has_integer_input && weights->encoding.is_integer() && !weights->has_blocks()
+                  ? for_integer_product(rw, operands.codes, *weights)
+                  : for_float_product(rw, operands, *weights);
+    }
+    return false;
+  }
+
+ private:
+  bool spell_activations(Rewriter& rw, Node& node) {
+    const Encoding encoding = ops::encoding_of(node);
+    if (!encoding.is_integer()) return spell_small_floats(rw, node, encoding);
+    if (node.op == Op::Dequantize) integer_activations_.insert(node.output());
+    node.attributes = {};
+    if (node.op == Op::Dequantize) {
+      node.op = Op::DequantizeLinear;
+    } else {
+      node.op = encoding.dynamic ? Op::DynamicQuantizeLinear : Op::QuantizeLinear;
+    }
+    return false;
+  }
+
+  // Casts, because ONNX Runtime's optimiser turns a quantised pair into nodes that have no fp8
+  // kernel. The scale is a power of two, so its reciprocal is exact.
+  static bool spell_small_floats(Rewriter& rw, const Node& node, const Encoding& encoding) {
+    const Term x{&rw, node.inputs[0]};
+    const auto scale = scalar_of<double>(*rw.module().constant(node.inputs[1]));
+    const Term result = node.op == Op::Quantize ? (x * (1 / scale)).cast(encoding.dtype)
+                                                : x.cast(DType::kF32) * scale;
+    rw.define(node.output(), result.id);
+    return true;
+  }
+
+  // Engines recognise a product of integers by a DequantizeLinear on each operand.
+  static ValueId for_integer_product(Rewriter& rw, ValueId codes,
+                                     const passes::QuantizedWeights& weights) {
+    const Shape channels{weights.scales.size()};
+    const Tensor zero = weights.zero_points ? weights.zero_points : Tensor::scalar(0);
+    return rw.add(Op::DequantizeLinear,
+                  {codes, rw.constant(reshaped(weights.scales, channels)),
+                   rw.constant(broadcast_to(zero, channels).contiguous(weights.codes.dtype()))},
+                  {{"axis", weights.codes.rank() - weights.scales.rank()}});
+  }
+
+  // Not a DequantizeLinear: ONNX Runtime would fuse that into a kernel that rounds activations too.
+  ValueId for_float_product(Rewriter& rw, ops::Codes operands,
+                            const passes::QuantizedWeights& weights) {
+    if (weights.has_blocks()) {  // Each becomes a row.
+      const int64_t blocks = weights.scales.size();
+      const auto& values = rw.module().values;
+      operands.codes = constants_.add(rw, reshaped(weights.codes, {blocks, weights.encoding.block}),
+                                      values[operands.codes].name);
+      operands.scale =
+          constants_.add(rw, reshaped(weights.scales, {blocks, 1}), values[operands.scale].name);
+    }
+    Term real{&rw, rw.as(operands.codes, DType::kF32)};
+    if (weights.zero_points) real = real - real.scalar(scalar_of<double>(weights.zero_points));
+    real = real * Term{&rw, operands.scale};
+    const Shape& shape = weights.codes.shape();
+    return (weights.has_blocks() ? real.reshaped({shape[0], shape[1]}) : real).id;
+  }
+
+  quantize::ConstantPool constants_;
+  std::set<ValueId> integer_activations_;
+};
+
+}  // namespace
+
+void spell_in_onnx(Module& module) {
+  Speller speller;
+  Rewriter::apply(module, [&](Rewriter& rw, Node& node) { return speller.spell(rw, node); });
+  eliminate_dead_code(module);
+}
+
+}  // namespace narrowcast::targets

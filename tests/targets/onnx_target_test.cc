@@ -1,0 +1,126 @@
+#include "targets/onnx/onnx_target.h"
+
+#include <set>
+
+#include "backends/cpu/compile.h"
+#include "backends/cpu/lowering.h"
+#include "backends/cpu/product_plan.h"
+#include "ops/quantize.h"
+#include "ops/registry.h"
+#include "passes/passes.h"
+#include "reference/reference.h"
+#include "search/search_space.h"
+
+namespace narrowcast::targets {
+namespace {
+
+using ir::Op;
+using quantize::Recipe;
+
+// Each has one node that reads weights.
+constexpr const char* kLayers[] = {
+    "(float[3, 5, 128] x, float[128, 24] w) => (float[] y) { y = MatMul(x, w) }",
+    "(float[5, 128] x, float[24, 128] w, float[24] wb) => (float[] y) { y = Gemm<transB = 1>(x, w, "
+    "wb) }",
+    "(float[1, 32, 6, 6] x, float[8, 32, 2, 2] w, float[8] wb) => (float[] y) { y = Conv(x, w, wb) "
+    "}",
+    R"((float[4, 9] x, float[9, 40] w) => (float[] y) {
+        at = ArgMax<axis = 1, keepdims = 0>(x) y = Gather(w, at) })",
+};
+
+// A calibrated layer. With an `outlier`, one sample is that many times as large as the others.
+struct CalibratedLayer {
+  static Samples samples_for(const ir::Module& module, double outlier) {
+    const Port& x = module.inputs[0];
+    std::vector<NamedTensors> samples;
+    for (int i = 0; i < 8; ++i) {
+      const double peak = i == 0 ? outlier : 1;
+      samples.push_back({{x.name, test::random(x.dtype, x.shape.value_or(Shape{}), -peak, peak)}});
+    }
+    return Samples::of(samples, module.inputs);
+  }
+
+  CalibratedLayer(const char* graph, const search::Target& target, double outlier = 1)
+      : module(test::with_weights(graph, 22)),
+        samples(samples_for(module, outlier)),
+        split(module, samples, {}, pool, progress),
+        space(module, target, {}, split) {}
+
+  ir::Module module;
+  Samples samples;
+  ThreadPool pool{1};
+  Progress progress = [](auto...) {};
+  search::SampleSplit split;
+  search::SearchSpace space;
+};
+
+Encoding encoding_behind(const ir::Module& module, ir::ValueId value) {
+  const auto producer = std::ranges::find(module.graph.nodes, value,
+                                          [](const ir::Node& node) { return node.output(); });
+  if (is_half(module.dtype(value))) return half_floats(module.dtype(value));
+  if (producer == module.graph.nodes.end()) return kFp32;
+  if (producer->op == Op::Dequantize) return ops::encoding_of(*producer);
+  const bool passes_on = producer->op == Op::Reshape || producer->op == Op::Cast;
+  return passes_on ? encoding_behind(module, producer->inputs[0]) : kFp32;
+}
+
+// Those of the activations and of the weights, as a reader of the file finds them.
+std::pair<Encoding, Encoding> lifted_encodings(ir::Module module) {
+  passes::run(module, {{"lift", passes::lift}});
+  for (const ir::Node& node : module.graph.nodes) {
+    if (node.op == Op::Gather) return {kFp32, encoding_behind(module, node.inputs[0])};
+    if (ops::definition(node.op).role != ops::Role::kProduct) continue;
+    return {encoding_behind(module, node.inputs[0]), encoding_behind(module, node.inputs[1])};
+  }
+  ADD_FAILURE() << "no node reads the weights: " << test::operators_of(module);
+  return {};
+}
+
+// Returns the recipes that it tried.
+std::set<Recipe> expect_round_trips(const OnnxTarget& target, const char* graph, double outlier) {
+  CalibratedLayer layer(graph, target, outlier);
+  const std::vector<Tensor> inputs = layer.split.inputs(1);
+  const std::vector<Recipe>& candidates = layer.space.groups().at(0).candidates;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    SCOPED_TRACE(fmt::format("{}, candidate {}", graph, i));
+    const ir::Module written = target.write(layer.space.make(search::Plan{i})).module;
+    EXPECT_EQ(lifted_encodings(written),
+              std::pair(candidates[i].activations, candidates[i].weights));
+    // Fast mode runs what was lifted, and strict mode the file as it is.
+    EXPECT_LE(test::distance(cpu::backend().simulate_strict(written)->run(inputs, layer.pool)[0],
+                             reference::compile_strict(written)->run(inputs, layer.pool)[0]),
+              candidates[i].output.is_half() ? 0.1 : 1e-3);
+  }
+  return {candidates.begin(), candidates.end()};
+}
+
+TEST(OnnxTarget, EveryRecipeIsLiftedToTheEncodingsThatItWasWrittenWith) {
+  std::vector<Request> requests{{.goal = Goal::kSize}};
+  for (const FormatInfo& format : kFormats) requests.push_back({.to = parse_format(format.name)});
+  for (const Request& request : requests) {
+    SCOPED_TRACE(name_of(request.to));
+    const std::vector<RecipeRow> table = onnx_recipes(request);
+    const OnnxTarget target(table, nullptr);
+    std::set<Recipe> tried;
+    for (const char* graph : kLayers) {
+      for (const double outlier : {1, 10}) tried.merge(expect_round_trips(target, graph, outlier));
+    }
+    for (const RecipeRow& row : table) EXPECT_TRUE(tried.contains(row.recipe));
+  }
+}
+
+TEST(OnnxTarget, ANewBlockSizeTakesOneRow) {
+  const Recipe recipe{.weights = per_block(DType::kI4, 4, 64)};
+  const OnnxTarget target({{Nodes::kWithWeights, recipe}}, nullptr);
+  EXPECT_EQ(expect_round_trips(target, kLayers[0], 1), std::set{recipe});
+
+  CalibratedLayer layer(kLayers[0], target);
+  ir::Module module = target.write(layer.space.make(search::Plan{0})).module;
+  cpu::lower(module);
+  ASSERT_EQ(test::operators_of(module), "FusedProduct");
+  const auto& plan = std::any_cast<const cpu::ProductPlan&>(module.graph.nodes[0].plan);
+  EXPECT_EQ(plan.blocks.value_or(kernels::BlockWeights{}).block, 64);
+}
+
+}  // namespace
+}  // namespace narrowcast::targets

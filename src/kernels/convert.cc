@@ -70,6 +70,38 @@ std::pair<float, float> range_of_run(const float* from, int64_t count) {
   return {hn::ReduceMin(kF, hn::Min(low[0], low[1])), hn::ReduceMax(kF, hn::Max(high[0], high[1]))};
 }
 
+// The largest magnitude, or NaN if an element is not finite.
+HWY_INLINE float peak_of_row(const float* row, int64_t length) {
+  // Without its sign, a float's bits are in the order of its magnitude, with NaN above infinity.
+  VI peak = hn::Zero(kI);
+  for_each_vector(length, [&](int64_t i, auto lanes) HWY_ATTR {
+    peak = hn::Max(peak, hn::BitCast(kI, hn::Abs(load(row + i, lanes))));
+  });
+  const auto largest = hwy::BitCastScalar<float>(hn::ReduceMax(kI, peak));
+  return largest + (largest * 0);
+}
+
+void quantize_row_run(const Codec& codec, const float* from, int64_t rows, int64_t length,
+                      uint8_t* to, float* scales) {
+  // A few rows at a time, which stay in the first-level cache between the two passes.
+  constexpr int64_t kRows = 4;
+  const VI zero_point = hn::Set(kI, codec.zero_point());
+  for (int64_t first = 0; first < rows; first += kRows) {
+    const int64_t end = std::min(rows, first + kRows);
+    for (int64_t row = first; row < end; ++row) {
+      scales[row] = codec.symmetric_scale(peak_of_row(from + (row * length), length));
+    }
+    for (int64_t row = first; row < end; ++row) {
+      const VF scale = splat(scales[row]);
+      const int64_t start = row * length;
+      for_each_vector(length, [=](int64_t i, auto lanes) HWY_ATTR {
+        store_rounded_codes(hn::Add(hn::Div(load(from + start + i, lanes), scale), splat(kRounder)),
+                            zero_point, to + start + i, lanes);
+      });
+    }
+  }
+}
+
 }  // namespace narrowcast::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -81,6 +113,7 @@ HWY_EXPORT(narrow_run);
 HWY_EXPORT(quantize_run);
 HWY_EXPORT(dequantize_run);
 HWY_EXPORT(range_of_run);
+HWY_EXPORT(quantize_row_run);
 
 namespace {
 
@@ -134,6 +167,23 @@ std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool) {
   const Quantization map = Codec(kDynamicUint8).map_for(low, high);
   return {quantize(dense, map, pool), Tensor::scalar(map.scale),
           Tensor::scalar(static_cast<uint8_t>(map.zero_point))};
+}
+
+std::array<Tensor, 3> quantize_rows(const Tensor& x, ThreadPool& pool) {
+  static const Codec codec(per_row(DType::kU8, 8));
+  const Tensor dense = dense_in_order(x, Dims::range(0, x.rank()));
+  Shape shape = x.shape();
+  const int64_t length = shape.empty() ? 1 : std::exchange(shape.back(), 1);
+  const Tensor codes = Tensor::empty(DType::kU8, x.shape());
+  const Tensor scales = Tensor::empty(DType::kF32, shape);
+  const double row_cost = 2 * kElementCost * static_cast<double>(length);
+  pool.run_ranges(
+      scales.size(), (kGrain / (length + 1)) + 1, row_cost, [&](int64_t begin, int64_t end) {
+        HWY_DYNAMIC_DISPATCH(quantize_row_run)(
+            codec, dense.data<float>() + (begin * length), end - begin, length,
+            codes.mutable_data<uint8_t>() + (begin * length), scales.mutable_data<float>() + begin);
+      });
+  return {codes, scales, Tensor::scalar(static_cast<uint8_t>(codec.zero_point()))};
 }
 
 }  // namespace narrowcast::kernels

@@ -21,5 +21,7 @@ Tensor dequantize(const Tensor& codes, Quantization map, ThreadPool& pool);
 
 /// The Quantizer for kDynamicUint8.
 std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool);
+/// The Quantizer for uint8 with a scale for each row. Its results are row-major.
+std::array<Tensor, 3> quantize_rows(const Tensor& x, ThreadPool& pool);
 
 }  // namespace narrowcast::kernels

@@ -13,6 +13,8 @@ struct Rescale;
 
 /// What happens to a product's sums before they leave the cache, in the order of these fields.
 struct Epilogue {
+  /// For sums of integers, one for each row, or null.
+  const float* row_scales = nullptr;
   float scale = 1;
   /// One for each column, or null.
   const float* column_scales = nullptr;

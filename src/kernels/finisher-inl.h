@@ -68,6 +68,8 @@ class Finisher {
   Pipe pipe_;
   /// Where an activation cannot join them, what comes before it and what comes after.
   Pipe stages_[2] = {};
+  /// Where rows have scales of their own, what comes after those.
+  Pipe after_row_scales_ = nullptr;
 };
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE

@@ -99,6 +99,19 @@ struct Finisher::Pipes {
     f.stages_[1](f, sums, width, row, rows);
   }
 
+  static void scale_rows(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
+    const float* scales = f.e_.row_scales + row;
+    for (int64_t i = 0; i < f.columns_; i += kLanes) {
+      const VI offset = load(f.offsets_ + i);
+      for (int64_t r = 0; r < rows; ++r) {
+        float* sum = sums + (r * width) + i;
+        const VF exact = hn::ConvertTo(kF, hn::Sub(hn::BitCast(kI, load(sum)), offset));
+        store(hn::Mul(exact, splat(scales[r])), sum);
+      }
+    }
+    f.after_row_scales_(f, sums, width, row, rows);
+  }
+
   static void keep_sums(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
     for (; rows > 0; --rows, ++row, sums += width) {
       auto* to = reinterpret_cast<int32_t*>(f.result_.data + (row * f.result_.stride));
@@ -152,8 +165,10 @@ struct Finisher::Pipes {
   static Pipe choose(Finisher& f) {
     if (f.rescaler_) return rescale;
     if (f.e_.dtype == DType::kI32) return keep_sums;
-    if (f.integer_) return f.e_.fake_quantize ? choose<true, true>(f) : choose<true, false>(f);
-    return f.e_.fake_quantize ? choose<false, true>(f) : choose<false, false>(f);
+    if (f.integer_ && !f.e_.row_scales)
+      return f.e_.fake_quantize ? choose<true, true>(f) : choose<true, false>(f);
+    f.after_row_scales_ = f.e_.fake_quantize ? choose<false, true>(f) : choose<false, false>(f);
+    return f.e_.row_scales ? scale_rows : f.after_row_scales_;
   }
 };
 

@@ -105,6 +105,37 @@ def test_int8_products_cannot_saturate(name, tmp_path):
         assert array.dtype == np.uint8 or np.abs(array.astype(int)).max() <= 64
 
 
+def rows_engines(narrowed):
+    """Each takes a batch and returns its results."""
+    file = narrowed.SerializeToString()
+    sessions = [narrowcast.InferenceSession(file, mode=mode) for mode in ("fast", "strict")]
+    sessions += [peer(narrowed, optimize=optimize) for optimize in (False, True)]
+    return [lambda x, session=session: session.run(None, {"x": x})[0] for session in sessions]
+
+
+@pytest.mark.parametrize("layer", ["m = MatMul(x, w) y = Add(m, b)", "y = Gemm<transB=1>(x, t, b)"])
+def test_int8_rows_do_not_depend_on_their_batch(layer, tmp_path):
+    w, b = normal(37, 70), normal(70, scale=0.01)
+    model = build(layer, "float[n, 37] x", w=w, t=w.T.copy(), b=b)
+    result, narrowed = convert(model, ({"x": x} for x in normal(32, 4, 37)), tmp_path, to="int8")
+    assert result.narrow_share == pytest.approx(1)
+    # Far smaller and far larger than any sample, all zeros, and not finite.
+    sizes = np.array([[1], [0.01], [1e6], [0], [1], [1], [1]], np.float32)
+    x = normal(7, 37, seed=5) * sizes
+    x[4, 36], x[5, 0] = np.nan, np.inf
+    finite = [0, 1, 2, 3, 6]
+    expected = x[finite].astype(np.float64) @ w + b
+    for run in rows_engines(narrowed):
+        y = run(x)
+        errors = np.linalg.norm(y[finite] - expected, axis=1) / np.linalg.norm(expected, axis=1)
+        assert errors.max() < 0.03
+        assert np.isnan(y[4:6]).all()
+        for row in finite:  # Only the order of fp32 sums may change with the batch.
+            alone = run(x[row : row + 1])[0]
+            assert np.linalg.norm(alone - y[row]) <= 1e-6 * np.linalg.norm(alone)
+        assert run(x[:0]).shape == (0, 70)
+
+
 @pytest.mark.parametrize(
     ("tail", "wide"),
     [
@@ -292,8 +323,8 @@ def uneven_depthwise_channels():
 def test_integer_repairs_keep_every_product_narrow(make, repair, tmp_path):
     model, shape = make()
     samples = [{"x": x} for x in normal(64, *shape)]
-    careless = narrowcast.explain(model.SerializeToString(), samples=samples, as_format="int8")
-    assert careless.error > 0.1
+    naive = narrowcast.explain(model.SerializeToString(), samples=samples, as_format="int8")
+    assert naive.error > 0.1
     result, narrowed = convert(model, samples[:32], tmp_path, to="int8")
     assert result.narrow_share == pytest.approx(1)
     assert [made.tensor for made in result.repairs if repair in made.description] == ["y"]

@@ -77,7 +77,7 @@ def test_memory_is_in_proportion_to_the_weights(tmp_path):
     for mode in ("fast", "precise"):
         peak = peak_bytes("run", path, "--data", data, "--mode", mode, "-o", tmp_path / mode)
         assert peak - idle < 1.2 * size
-    # Not all of int8 fits its budget, so every form is fitted and ranked.
+    # Not all of int8 fits its budget, so every candidate is fitted and ranked.
     for to in ("fp16", "int8"):
         peak = peak_bytes("convert", path, "--data", data, "--to", to, "-o", tmp_path / "out")
         assert peak - idle < 3 * size

@@ -151,7 +151,7 @@ FLOAT_CASES = {
     "table of int4": block_table(nibbles(ml_dtypes.int4, 5, 40)),
     "table of uint4": block_table(nibbles(ml_dtypes.uint4, 5, 48), nibbles(ml_dtypes.uint4, 5, 3)),
     "table of uint4 from zero": block_table(nibbles(ml_dtypes.uint4, 5, 48)),
-    "per call": Node("DynamicQuantizeMatMul", X, SMALL_CODES, scales(7), None, *vectors(1, 7)),
+    "dynamic": Node("DynamicQuantizeMatMul", X, SMALL_CODES, scales(7), None, *vectors(1, 7)),
     "lstm": quantised_lstm(1, np.uint8),
     "lstm by column": quantised_lstm(2, np.int8, 20, direction="bidirectional"),
     "to float": Node(

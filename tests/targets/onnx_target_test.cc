@@ -1,5 +1,7 @@
 #include "targets/onnx/onnx_target.h"
 
+#include <fmt/format.h>
+
 #include <set>
 
 #include "backends/cpu/compile.h"
@@ -106,6 +108,28 @@ TEST(OnnxTarget, EveryRecipeIsLiftedToTheEncodingsThatItWasWrittenWith) {
       for (const double outlier : {1, 10}) tried.merge(expect_round_trips(target, graph, outlier));
     }
     for (const RecipeRow& row : table) EXPECT_TRUE(tried.contains(row.recipe));
+  }
+}
+
+FOR_EACH_INSTRUCTION_SET(Int8Rows);
+
+TEST_P(Int8Rows, RunAsOneQuantiserAndFusedProducts) {
+  const OnnxTarget target(onnx_recipes({.to = Format::kInt8}), nullptr);
+  for (const char* rows : {"float[2, 53, 70] x", "float[1, 70] x"}) {
+    const std::string graph = fmt::format(R"(({}, float[70, 90] w, float[70, 90] wt, float[90] wb,
+        float[2, 53, 90] wr) => (float[] y) {{
+        a = MatMul(x, w) b = Add(a, wb) g = Gelu(b) c = MatMul(x, wt)
+        d = Add(c, wr) y = Mul(g, d) }})",
+                                          rows);
+    CalibratedLayer layer(graph.c_str(), target);
+    const search::Plan plan = search::uniform_plan(layer.space.groups(), 0);
+    ir::Module module = target.write(layer.space.make(plan)).module;
+    const std::vector<Tensor> inputs = layer.split.inputs(1);
+    EXPECT_LE(test::distance(cpu::compile(module)->run(inputs, layer.pool)[0],
+                             reference::compile_strict(module)->run(inputs, layer.pool)[0]),
+              1e-3);
+    cpu::lower(module);
+    EXPECT_EQ(test::operators_of(module), "Quantize FusedProduct FusedProduct FusedChain");
   }
 }
 

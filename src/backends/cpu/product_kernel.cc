@@ -65,9 +65,14 @@ void ProductKernel::operator()(const Call& call) const {
 
 ProductKernel::Bound ProductKernel::bind(const Call& call) const {
   const Tensor* zero_point = call.optional(ProductPlan::kZeroPoint);
-  Bound bound{plan_.epilogue, column_scales(call), zero_point ? *zero_point : zero_};
+  const bool by_row = plan_.activations.per == Granularity::kRow;
+  Bound bound{plan_.epilogue,
+              by_row ? call.input(ProductPlan::kScale).contiguous() : column_scales(call),
+              zero_point ? *zero_point : zero_};
   Epilogue& epilogue = bound.epilogue;
-  epilogue.column_scales = bound.scales ? bound.scales.data<float>() : plan_.scales.data();
+  epilogue.column_scales = plan_.scales.data();
+  if (bound.scales)
+    (by_row ? epilogue.row_scales : epilogue.column_scales) = bound.scales.data<float>();
   epilogue.residual_stride = epilogue.result_stride = columns_;
   if (!plan_.bias.empty()) epilogue.bias = plan_.bias.data();
   if (plan_.rescale) {
@@ -126,7 +131,8 @@ Tensor ProductKernel::run(const Call& call, const Shape& shape, const Tensor& ze
 Tensor ProductKernel::run_then_broadcast(const Call& call, const Shape& shape, Bound bound,
                                          const Tensor& residual) const {
   Epilogue& tail = bound.epilogue;
-  const Epilogue head{.column_scales = std::exchange(tail.column_scales, nullptr),
+  const Epilogue head{.row_scales = std::exchange(tail.row_scales, nullptr),
+                      .column_scales = std::exchange(tail.column_scales, nullptr),
                       .bias = std::exchange(tail.bias, nullptr),
                       .result_stride = columns_};
   const Shape whole = broadcast_shapes(shape, residual.shape());

@@ -15,6 +15,7 @@ constexpr unsigned kToFp8 = to(Format::kFp8);
 
 constexpr Encoding kFp16 = half_floats(DType::kF16);
 constexpr Encoding kBf16 = half_floats(DType::kBF16);
+constexpr Encoding kUint8Rows = per_row(DType::kU8, 8);
 constexpr Encoding kFp8{DType::kF8, 8, Granularity::kTensor};
 constexpr Encoding kFp8Weights = per_channel(DType::kF8, 8);
 constexpr Encoding kInt8Weights = per_channel(DType::kI8, 8);
@@ -52,9 +53,9 @@ constexpr Row kRecipes[] = {
     {kToInt8, Nodes::kOtherConvolutions, {kDynamicUint8, kInt7Weights}},
     {kToInt8, Nodes::kOtherConvolutions, {kDynamicUint8, kInt7Weights, {}, kSmoothed}},
     {kToInt8, Nodes::kOtherConvolutions, {kDynamicUint8, kUint8Weights, {}, kSmoothed}},
-    {kToInt8, Nodes::kMatrixProducts, {kDynamicUint8, kInt7Weights}},
-    {kToInt8, Nodes::kMatrixProducts, with_gptq({kDynamicUint8, kInt7Weights}, true)},
-    {kToInt8, Nodes::kMatrixProducts, with_gptq({kDynamicUint8, kUint8Weights}, true)},
+    {kToInt8, Nodes::kMatrixProducts, {kUint8Rows, kInt7Weights}},
+    {kToInt8, Nodes::kMatrixProducts, with_gptq({kUint8Rows, kInt7Weights}, true)},
+    {kToInt8, Nodes::kMatrixProducts, with_gptq({kUint8Rows, kUint8Weights}, true)},
 
     {kToFp8, Nodes::kSteadyConvolutions, {kFp8, kFp8Weights}},
     {kToFp8, Nodes::kOtherConvolutions, {kFp8, kFp8Weights}},

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "formats/codec.h"
 #include "ops/expansion.h"
 #include "ops/quantize.h"
 #include "passes/quantized_weights.h"
@@ -35,7 +36,7 @@ class Speller {
                   ? for_integer_product(rw, operands.codes, *weights)
                   : for_float_product(rw, operands, *weights);
     }
-    return false;
+    return has_integer_input && scale_rows_after(rw, node);
   }
 
  private:
@@ -43,6 +44,7 @@ class Speller {
     const Encoding encoding = ops::encoding_of(node);
     if (!encoding.is_integer()) return spell_small_floats(rw, node, encoding);
     if (node.op == Op::Dequantize) integer_activations_.insert(node.output());
+    if (encoding.per == Granularity::kRow) return node.op == Op::Quantize && spell_rows(rw, node);
     node.attributes = {};
     if (node.op == Op::Dequantize) {
       node.op = Op::DequantizeLinear;
@@ -50,6 +52,38 @@ class Speller {
       node.op = encoding.dynamic ? Op::DynamicQuantizeLinear : Op::QuantizeLinear;
     }
     return false;
+  }
+
+  // ONNX has no dynamic quantisation by row, so the rows are divided by their scales first.
+  static bool spell_rows(Rewriter& rw, const Node& node) {
+    const Encoding encoding = ops::encoding_of(node);
+    const Codec codec(encoding);
+    const Term x{&rw, node.inputs[0]};
+    const Term last_axis = x.ints({-1});
+    // Engines differ on the maximum of a NaN, but none loses one in a sum.
+    const Term peak = x.apply(Op::Abs).apply(Op::ReduceMax, {last_axis}) +
+                      (x.apply(Op::ReduceSum, {last_axis}) * 0.0);
+    const Term scale = (peak * (1 / codec.largest())) + double{Codec::kLeastScale};
+    const Term zero_point{&rw, rw.scalar(codec.zero_point(), encoding.dtype)};
+    rw.replace(node.outputs[0],
+               (x / scale).apply(Op::QuantizeLinear, {x.scalar(1), zero_point}).id);
+    rw.replace(node.outputs[1], scale.id);
+    rw.replace(node.outputs[2], zero_point.id);
+    return true;
+  }
+
+  // Engines multiply codes that have one scale, so the rows' scales are applied to the product.
+  static bool scale_rows_after(Rewriter& rw, Node& product) {
+    const Node* rows = rw.producer(product.inputs[0], Op::Dequantize);
+    if (!rows) return false;
+    const auto [codes, scale, zero_point] = ops::codes_of(*rows);
+    const ValueId result = product.output();
+    const Term bias{&rw, product.input(2)};
+    product.inputs = {rw.add(Op::DequantizeLinear, {codes, rw.scalar(1, DType::kF32), zero_point}),
+                      product.inputs[1]};
+    const Term scaled = Term{&rw, rw.add(std::move(product), 1)[0]} * Term{&rw, scale};
+    rw.define(result, (bias ? scaled + bias : scaled).id);
+    return true;
   }
 
   // Casts, because ONNX Runtime's optimiser turns a quantised pair into nodes that have no fp8

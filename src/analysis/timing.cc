@@ -12,12 +12,13 @@ double time_once(const std::function<void()>& work) {
 }
 
 std::vector<std::vector<double>> time_in_turn(std::span<const std::function<void()>> jobs,
-                                              double seconds) {
+                                              double seconds, int64_t most_rounds) {
   constexpr int kLeastRounds = 3;
   for (const auto& job : jobs) job();
   std::vector<std::vector<double>> times(jobs.size());
   double spent = 0;
-  for (int round = 0; round < kLeastRounds || spent < seconds; ++round) {
+  for (int64_t round = 0; round < kLeastRounds || (spent < seconds && round < most_rounds);
+       ++round) {
     for (size_t i = 0; i < jobs.size(); ++i) spent += times[i].emplace_back(time_once(jobs[i]));
   }
   for (auto& series : times) std::ranges::sort(series);

@@ -42,8 +42,9 @@ Benchmark bench(const Model& model, const Samples& samples, const BenchOptions& 
   std::unique_ptr<runtime::Program> program;
   result.compile_seconds = analysis::time_once([&] { program = cpu::compile(model.module()); });
   const std::function<void()> job = [&] { program->run(inputs, pool); };
-  const std::vector<double> times = with_context(
-      samples.label(0), [&] { return analysis::time_in_turn({&job, 1}, options.seconds)[0]; });
+  const std::vector<double> times = with_context(samples.label(0), [&] {
+    return analysis::time_in_turn({&job, 1}, options.seconds, INT64_MAX)[0];
+  });
   result.runs = times.size();
   result.median_seconds = analysis::median(times);
   result.fastest_seconds = times.front();

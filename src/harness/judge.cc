@@ -109,7 +109,8 @@ void run(const Problem& problem, Compiler compile, ThreadPool& pool, KernelResul
   if (problem.checked) check(trial, *program, pool, result);
   if (!problem.timed) return;
   const std::function<void()> job = [&] { program->run(trial.inputs, pool); };
-  const std::vector<double> times = analysis::time_in_turn({&job, 1}, problem.seconds)[0];
+  const std::vector<double> times =
+      analysis::time_in_turn({&job, 1}, problem.seconds, INT64_MAX)[0];
   result.timing = {trial.operations, compiling, times[0],
                    std::reduce(times.begin(), times.end()) / static_cast<double>(times.size())};
 }

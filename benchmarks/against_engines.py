@@ -1,21 +1,16 @@
 """Time narrowcast, ONNX Runtime and OpenVINO in turn, each on the file that suits it best."""
 
 import argparse
-import json
 import re
 import statistics
-import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-
 from contests import Contest, Judge, argument_parser, contests
-from engines import ENGINES, ONNX_RUNTIME, OURS, Run, footprint
+from engines import ENGINES, ONNX_RUNTIME, OURS, Run, footprint, profile
 from timing import burst, in_turn, speedups
 
 # ONNX Runtime's own fp32 error reaches 3e-4.
@@ -51,12 +46,8 @@ def fastest_entry(contest: Contest, judge: Judge, engine: str, threads: int) -> 
 
 
 def share_of_limit(contest: Contest, file: Path, threads: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        sample = Path(folder, "sample.npz")
-        np.savez(sample, allow_pickle=False, **contest.workload.timed[0], **contest.workload.cache)
-        command = [sys.executable, "-m", "narrowcast", "bench", str(file), f"--data={folder}"]
-        options = ["--profile", "--json", "--seconds=0.3", f"--threads={threads}"]
-        return float(json.loads(subprocess.check_output(command + options))["share_of_limit"])
+    feeds = contest.workload.timed[0] | contest.workload.cache
+    return float(profile(file, feeds, threads)["share_of_limit"])
 
 
 def compare(name: str, contest: Contest, args: argparse.Namespace) -> tuple[float, str]:

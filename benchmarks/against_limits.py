@@ -1,8 +1,6 @@
 """Time reductions against the memory's bandwidth, and an LSTM against ONNX Runtime."""
 
 import argparse
-import ctypes
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import narrowcast
-from engines import peer_session
-from timing import burst, race
+from engines import peer_session, profile
+from timing import comparison, in_turn
 
 Floats = NDArray[np.float32]
 SIDE = 4096
@@ -25,37 +23,24 @@ REDUCTIONS: dict[str, Callable[..., Floats]] = {
 WIDTH, HIDDEN, STEPS = 256, 512, 100
 
 
-def fastest_read(x: Floats, threads: int) -> Callable[[], object]:
-    """A loop that only reads `x`, in as many streams as suit this processor best."""
-    with tempfile.TemporaryDirectory() as folder:
-        library, source = Path(folder, "read.so"), Path(__file__).with_name("read_memory.cc")
-        flags = ["-O3", "-march=native", "-fopenmp", "-shared", "-fPIC"]
-        subprocess.run(["g++", *flags, source, "-o", library], check=True)
-        read = ctypes.CDLL(str(library)).read_memory
-    arguments = ctypes.c_void_p(x.ctypes.data), ctypes.c_size_t(x.nbytes), threads
-    return min((partial(read, *arguments, doublings) for doublings in range(4)), key=burst)
-
-
-def aligned_matrix() -> Floats:
-    values = np.random.default_rng(0).standard_normal(SIDE * SIDE + 16, np.float32)
-    first = -values.ctypes.data % 64 // values.itemsize
-    return values[first : first + SIDE * SIDE].reshape(SIDE, SIDE)
+def against_reading(model: Path, x: Floats, threads: int, rounds: int) -> str:
+    """Three cells: our milliseconds, those of only reading `x`, and their ratio with quartiles."""
+    nodes = [profile(model, {"x": x}, threads)["profile"][0] for _ in range(rounds)]
+    ours = [node["seconds"] for node in nodes]
+    return comparison(ours, [node["seconds"] * node["share_of_limit"] for node in nodes])
 
 
 def reduction_rows(threads: int, rounds: int) -> Iterator[str]:
-    x = aligned_matrix()
-    read = fastest_read(x, threads)
+    x = np.random.default_rng(0).standard_normal((SIDE, SIDE), np.float32)
     for op, formula in REDUCTIONS.items():
         for axis, side in ((1, "inner"), (0, "outer")):
             graph = narrowcast.GraphBuilder()
             graph.output("y", graph.op(op, graph.input("x", x.dtype, x.shape), [axis], keepdims=0))
-            run = partial(
-                narrowcast.InferenceSession(graph.build(), threads=threads).run, None, {"x": x}
-            )
-            np.testing.assert_allclose(
-                run()[0], formula(x.astype(np.float64), axis=axis), atol=1e-4
-            )
-            yield f"| {op}, {side} | {threads} | {race(run, read, rounds)} |"
+            with tempfile.TemporaryDirectory() as folder:
+                graph.build().save(model := Path(folder, "model.onnx"))
+                [got] = narrowcast.InferenceSession(model, threads=threads).run(None, {"x": x})
+                np.testing.assert_allclose(got, formula(x.astype(np.float64), axis=axis), atol=1e-4)
+                yield f"| {op}, {side} | {threads} | {against_reading(model, x, threads, rounds)} |"
 
 
 def lstm_rows(threads: int, rounds: int) -> Iterator[str]:
@@ -71,12 +56,12 @@ def lstm_rows(threads: int, rounds: int) -> Iterator[str]:
         ours = partial(narrowcast.InferenceSession(model, threads=threads).run, None, {"x": x})
         theirs = partial(peer_session(model, threads).run, None, {"x": x})
         np.testing.assert_allclose(ours()[0], theirs()[0], atol=1e-4)
-        yield f"| {batch} | {threads} | {race(ours, theirs, rounds)} |"
+        yield f"| {batch} | {threads} | {comparison(*in_turn([ours, theirs], rounds))} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     args = parser.parse_args()
     tables = {

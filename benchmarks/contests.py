@@ -1,6 +1,7 @@
 """The rows of the comparison between engines: a workload, and the files that each may use."""
 
 import argparse
+import hashlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,13 @@ from engines import ENGINES, ONNX_RUNTIME, OPENVINO, OURS, Run
 from workloads import ALL_NARROW, Workload, made
 
 Files = dict[str, list[Path]]
+
+
+@cache
+def _build_name() -> str:
+    """Differs between builds of narrowcast, so that none is timed on another's conversions."""
+    library = Path(narrowcast.__file__).with_name("lib") / "libnarrowcast.so"
+    return hashlib.sha256(library.read_bytes()).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ class Subject:
             with warnings.catch_warnings(action="ignore"):
                 narrowcast.convert(model, self.load().samples, **options).save(path)
 
-        return self._file(f"{label}.onnx", write, self.load().model)
+        return self._file(f"{label}.{_build_name()}.onnx", write, self.load().model)
 
     def _for_onnxruntime(self) -> list[Path]:
         """The original, and last what its optimiser makes of a transformer."""

@@ -40,9 +40,8 @@ def speedups(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
     return statistics.quantiles(ratios, n=4, method="inclusive")
 
 
-def race(ours: Job, theirs: Job, rounds: int) -> str:
+def comparison(ours: Sequence[float], theirs: Sequence[float]) -> str:
     """Three cells of a table: each one's milliseconds, and their time over ours with quartiles."""
-    times = in_turn([ours, theirs], rounds)
-    low, ratio, high = speedups(*times)
-    mine, other = (1e3 * statistics.median(series) for series in times)
+    low, ratio, high = speedups(ours, theirs)
+    mine, other = (1e3 * statistics.median(series) for series in (ours, theirs))
     return f"{mine:.2f} | {other:.2f} | {ratio:.2f} ({low:.2f} to {high:.2f})"

@@ -12,6 +12,11 @@ target_link_libraries(narrowcast_tests PRIVATE
 compile_by_folder(narrowcast_tests)
 add_test(NAME narrowcast_tests COMMAND narrowcast_tests)
 
+# scripts/test_arm builds this one. It is named here so that clang-tidy sees it.
+add_library(cross_self_test OBJECT EXCLUDE_FROM_ALL cross/self_test.cc)
+target_include_directories(cross_self_test PRIVATE . ../src)
+target_link_libraries(cross_self_test PRIVATE narrowcast narrowcast_options fmt::fmt hwy::hwy)
+
 # The pool alone, so that the thread sanitizer needs no build of the whole library.
 file(GLOB base_sources CONFIGURE_DEPENDS ../src/base/*.cc)
 if(NARROWCAST_SANITIZE STREQUAL thread)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -123,14 +123,14 @@ class Shards:
 
     def split(
         self, count: int
-    ) -> tuple[_core.Samples, Callable[[_core.Model, list[int]], _core.Ranges] | None]:
+    ) -> tuple[_core.Samples, Callable[[_core.Model, Sequence[int]], _core.Ranges] | None]:
         """Brings here the samples that `Samples::split` would pick. The others give ranges."""
         total, threads = self._starts[-1], self._threads
 
         def is_picked(number: int) -> bool:
             return _core.Samples.is_picked(number, count, total)
 
-        def ranges(repaired: _core.Model, skipped: list[int]) -> _core.Ranges:
+        def ranges(repaired: _core.Model, skipped: Sequence[int]) -> _core.Ranges:
             def gather(models: list[_core.Model], samples: _core.Samples) -> _core.Ranges:
                 judging = _core.Judging(None, "l2", threads)
                 return _core.Ranges.of(models[0], samples, skipped, judging)

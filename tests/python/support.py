@@ -14,6 +14,8 @@ import narrowcast
 
 MODES = ("fast", "strict", "precise")
 COMMAND = Path(sys.executable).with_name("narrowcast")
+# The same command line without Python, which starts in a tenth of the time.
+NATIVE_COMMAND = Path(narrowcast.__file__).with_name("bin") / "narrowcast"
 
 
 def normal(*shape, scale=1.0, seed=0):
@@ -114,8 +116,8 @@ def error_in_peer(model, narrowed, samples):
     )
 
 
-def command(*arguments, status=0):
-    result = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)
+def command(*arguments, status=0, program=NATIVE_COMMAND):
+    result = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
     assert result.returncode == status, result.stderr
     return result
 

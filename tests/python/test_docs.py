@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import narrowcast
-from support import build, command, normal, save, save_samples
+from support import COMMAND, build, command, normal, save, save_samples
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -59,7 +59,7 @@ def files(tmp_path, monkeypatch):
 )
 def test_commands(page):
     for line in commands_in(page):
-        command(*shlex.split(line.partition(" > ")[0], comments=True))
+        command(*shlex.split(line.partition(" > ")[0], comments=True), program=COMMAND)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -1,11 +1,10 @@
-"""The example, on the real data."""
+"""The example, on the real data of Debian's dataset-fashion-mnist."""
 
 import pytest
 
 import fashion_mnist as example
 
 
-@pytest.mark.skipif(not example.DATA.is_dir(), reason="needs Debian's dataset-fashion-mnist")
 def test_eight_bits_cost_less_than_a_point_of_accuracy():
     layers = example.train(*example.load(example.DATA, "train"), epochs=1)
     pixels, labels = example.load(example.DATA, "t10k")

@@ -66,6 +66,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
     return 1024 * int(subprocess.check_output([sys.executable, "-c", script, COMMAND, *arguments]))
 
 
+@pytest.mark.slow
 def test_memory_is_in_proportion_to_the_weights(tmp_path):
     layers, width = 48, 768
     body = " ".join(f"h{i + 1} = Gemm<transB={i % 2}>(h{i}, w{i})" for i in range(layers))
@@ -83,6 +84,7 @@ def test_memory_is_in_proportion_to_the_weights(tmp_path):
         assert peak - idle < 3 * size
 
 
+@pytest.mark.slow
 def test_a_result_over_2_gb_is_written_with_external_data(tmp_path):
     rows, width = 2**21 + 8, 256
     body = "e = Gather(table, ids) y = MatMul(e, w)"

@@ -125,6 +125,7 @@ def fan(count):
     return [*nodes, helper.make_node("Max", [node.output[0] for node in nodes], ["y"])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda count: chain(count)[::-1], fan], ids=["backwards", "wide"])
 def test_100000_nodes_need_little_stack(make):
     model = model_of(make(100_000))

@@ -15,10 +15,7 @@ from support import MODES, peer, relative_error
 
 @pytest.fixture(scope="module")
 def minilm():
-    try:
-        return sentences.fetch_minilm()
-    except Exception as error:  # The hub's client raises many kinds.
-        pytest.skip(f"cannot download {sentences.REPOSITORY}: {error}")
+    return sentences.fetch_minilm()
 
 
 def demo(folder, **environment):
@@ -38,6 +35,7 @@ def test_agrees_with_onnxruntime(minilm, mode):
         assert relative_error(got, expected) <= 1e-4
 
 
+@pytest.mark.slow
 def test_demo(minilm, tmp_path):
     assert f"Model: {sentences.REPOSITORY}" in demo(tmp_path)
     assert (tmp_path / "model.int8.onnx").stat().st_size <= 0.4 * minilm[0].stat().st_size
@@ -50,7 +48,6 @@ def test_demo_without_a_network(tmp_path):
 
 
 def test_as_onnxruntimes_transformer_optimiser_writes_it(minilm, tmp_path):
-    pytest.importorskip("sympy")
     path, tokenizer = minilm
     fused = optimizer.optimize_model(str(path), "bert", num_heads=12, hidden_size=384, opt_level=0)
     assert fused.get_fused_operator_statistics()["Attention"] == 6

@@ -1,7 +1,6 @@
 """The commands on TOSA files, and `narrowcast tosa`."""
 
 import json
-import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -9,16 +8,10 @@ import pytest
 
 import narrowcast
 import tosa_cases
-from support import COMMAND, normal
+from support import command, normal
 from tosa_cases import single
 from tosa_chains import Chain
 from tosa_graph import NUMBER, Graph
-
-
-def command(*arguments, status=0):
-    result = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)
-    assert result.returncode == status, result.stderr
-    return result
 
 
 def describe(graph, folder):

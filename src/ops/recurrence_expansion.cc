@@ -1,6 +1,6 @@
 // A Recurrence as a Loop over time, which defines it for the reference and for written files.
+#include "ops/dynamic_quantization.h"
 #include "ops/expansion.h"
-#include "ops/per_call.h"
 #include "ops/recurrence.h"
 #include "ops/registry.h"
 #include "ops/require.h"
@@ -127,7 +127,8 @@ class Looper {
   }
 
   State step(Term input, const State& before) const {
-    const Term hidden = layer_.quantizes_state ? rounded_per_call(before.hidden) : before.hidden;
+    const Term hidden =
+        layer_.quantizes_state ? dynamically_fake_quantized(before.hidden) : before.hidden;
     const Term product = hidden.apply(Op::MatMul, {e_.input(kWeights)});
     if (layer_.is_lstm()) return lstm_step(input + product, before.cell);
     if (layer_.is_gru()) return {gru_step(input, product, before.hidden), before.cell};

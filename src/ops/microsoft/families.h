@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/per_call.h"
+#include "ops/dynamic_quantization.h"
 #include "ops/registry.h"
 
 // ONNX Runtime's own operators, as its CPU kernels compute them. Import has checked their operands'

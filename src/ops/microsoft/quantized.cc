@@ -107,9 +107,9 @@ void matmul_to_float(Expansion& e) {
   e.result(with_bias(y, e.input(6)));
 }
 
-void matmul_per_call(Expansion& e) {
+void dynamic_matmul(Expansion& e) {
   const Term y =
-      integer_product(quantized_per_call(e.input(0)), {e.input(1), e.input(2), e.input(3)});
+      integer_product(dynamically_quantized(e.input(0)), {e.input(1), e.input(2), e.input(3)});
   e.result(with_bias(y, e.input(4)));
 }
 
@@ -132,7 +132,7 @@ void lstm(Expansion& e) {
   plain.op = Op::LSTM;
   plain.attributes.set("quantizes_state", 1);
   plain.inputs.resize(8);
-  plain.inputs[0] = rounded_per_call(e.input(0)).id;
+  plain.inputs[0] = dynamically_fake_quantized(e.input(0)).id;
   plain.inputs[1] = weights(1, 8);
   plain.inputs[2] = weights(2, 10);
   for (const ValueId result : Expansion::of(e.builder(), plain)) e.result({&e.builder(), result});
@@ -153,7 +153,7 @@ constexpr Definition kQuantizedExpansions[] = {
     expanded(Op::MsQLinearConcat, join),
     expanded(Op::MsQGemm, quantized_gemm),
     expanded(Op::MsMatMulIntegerToFloat, matmul_to_float),
-    expanded(Op::MsDynamicQuantizeMatMul, matmul_per_call),
+    expanded(Op::MsDynamicQuantizeMatMul, dynamic_matmul),
     expanded(Op::MsDynamicQuantizeLSTM, lstm),
 };
 

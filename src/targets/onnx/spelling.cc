@@ -101,10 +101,14 @@ class Speller {
   static ValueId for_integer_product(Rewriter& rw, ValueId codes,
                                      const passes::QuantizedWeights& weights) {
     const Shape channels{weights.scales.size()};
-    const Tensor zero = weights.zero_points ? weights.zero_points : Tensor::scalar(0);
-    return rw.add(Op::DequantizeLinear,
-                  {codes, rw.constant(reshaped(weights.scales, channels)),
-                   rw.constant(broadcast_to(zero, channels).contiguous(weights.codes.dtype()))},
+    ValueIds operands{codes, rw.constant(reshaped(weights.scales, channels))};
+    // A matrix does without zero points of zero, which take a byte for each column.
+    if (weights.zero_points || weights.codes.rank() != 2) {
+      const Tensor zero = weights.zero_points ? weights.zero_points : Tensor::scalar(0);
+      operands.push_back(
+          rw.constant(broadcast_to(zero, channels).contiguous(weights.codes.dtype())));
+    }
+    return rw.add(Op::DequantizeLinear, operands,
                   {{"axis", weights.codes.rank() - weights.scales.rank()}});
   }
 

@@ -12,14 +12,14 @@ struct Quantized {
   Term zero_point;
 };
 
-inline Quantized quantized_per_call(Term x) {
+inline Quantized dynamically_quantized(Term x) {
   const ValueIds parts = x.builder->add({.op = Op::DynamicQuantizeLinear, .inputs = {x.id}}, 3);
   return {{x.builder, parts[0]}, {x.builder, parts[1]}, {x.builder, parts[2]}};
 }
 
 /// Fake-quantises `x`: quantises it dynamically and dequantises it.
-inline Term rounded_per_call(Term x) {
-  const auto [codes, scale, zero_point] = quantized_per_call(x);
+inline Term dynamically_fake_quantized(Term x) {
+  const auto [codes, scale, zero_point] = dynamically_quantized(x);
   return codes.apply(Op::DequantizeLinear, {scale, zero_point});
 }
 

@@ -24,7 +24,7 @@ enum class Granularity : uint8_t {
 /// A number format: how a tensor's values are stored. A Codec rounds to it.
 struct Encoding {
   DType dtype = DType::kF32;
-  /// It may use fewer than its type has.
+  /// How many bits its codes use, which may be fewer than `dtype` has: 7 in int8, for one.
   int bits = 32;
   Granularity per = Granularity::kNone;
   int block = 0;

@@ -9,11 +9,6 @@
 namespace narrowcast::passes {
 namespace {
 
-bool is_single(const Module& module, ValueId value) {
-  const std::optional<Shape> shape = value == kAbsent ? Shape{} : module.shape(value);
-  return shape && shape->elements() == 1;
-}
-
 // The encoding of activations that have one scale.
 Encoding tensor_encoding(const Rewriter& rw, DType dtype, const ops::Codes& operands) {
   if (const Node* source = rw.producer(operands.scale, Op::Quantize)) {
@@ -45,6 +40,8 @@ std::optional<Linear> read_linear(Rewriter& rw, const Node& node, DType dtype) {
   Shape wanted;
   if (is_single(module, *parameters[0]) && is_single(module, *parameters[1])) {
     linear.encoding = tensor_encoding(rw, dtype, linear.operands);
+    // It takes the scale that it is given, even one that was found dynamically.
+    if (node.op == Op::QuantizeLinear) linear.encoding.dynamic = false;
   } else {
     const int64_t axis = node.attributes.integer("axis", 1);
     if (!data || axis < -data->size() || axis >= data->size()) return std::nullopt;

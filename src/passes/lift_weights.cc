@@ -123,17 +123,15 @@ ValueId lift_blocks(Rewriter& rw, const Node& reshape) {
   const std::optional<Shape> shape = rw.infer(reshape)[0].shape;
   const int64_t rows = weights->codes.shape()[0];
   const int64_t block = weights->codes.shape()[1];
-  if (!shape || shape->size() < 2 || shape->elements() <= 0 || rows % (*shape)[0] != 0 ||
-      weights->scales.shape() != Shape{rows, 1}) {
+  if (!shape || shape->size() < 2 || shape->elements() <= 0 || rows % (*shape)[0] != 0)
     return kAbsent;
-  }
   const Shape blocks{(*shape)[0], rows / (*shape)[0]};
-  if (Tensor& zero_points = weights->zero_points) {
-    if (zero_points.size() != 1 && zero_points.shape() != Shape{rows, 1}) return kAbsent;
-    zero_points = reshaped(broadcast_to(zero_points, {rows, 1}), blocks);
+  for (Tensor* parameter : {&weights->scales, &weights->zero_points}) {
+    if (!*parameter) continue;
+    if (parameter->size() != 1 && parameter->shape() != Shape{rows, 1}) return kAbsent;
+    *parameter = reshaped(broadcast_to(*parameter, {rows, 1}), blocks);
   }
   weights->codes = reshaped(weights->codes, {blocks[0], blocks[1] * block});
-  weights->scales = reshaped(weights->scales, blocks);
   weights->encoding.per = Granularity::kBlock;
   weights->encoding.block = static_cast<int>(block);
   weights->axis = 1;

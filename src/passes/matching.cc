@@ -97,6 +97,12 @@ std::optional<Quantization> constant_map(const Module& module, const Node* node)
   return map.scale > 0 && std::isnormal(map.scale) ? std::optional(map) : std::nullopt;
 }
 
+bool is_single(const Module& module, ValueId value) {
+  if (value == kAbsent) return true;
+  const std::optional<Shape>& shape = module.shape(value);
+  return shape && shape->elements() == 1;
+}
+
 bool is_last_axis(const Module& module, ValueId value, int64_t axis) {
   return axis == -1 || (axis >= 0 && axis + 1 == module.rank(value));
 }

@@ -37,6 +37,9 @@ Monomial monomial_of(const Rewriter& rw, const Node& node);
 /// The map of a Quantize or Dequantize between fp32 and kStaticUint8, if it is constant.
 std::optional<Quantization> constant_map(const Module& module, const Node* node);
 
+/// True if an operand is absent, or is known to have one element.
+bool is_single(const Module& module, ValueId value);
+
 /// True if `axis` is the last of `value`.
 bool is_last_axis(const Module& module, ValueId value, int64_t axis);
 

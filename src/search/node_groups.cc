@@ -48,14 +48,14 @@ bool can_read(const Member& member, const Recipe& recipe) {
          });
 }
 
-// Fitted to no reader in particular, coarser encodings than these would lose too much.
+// Shared weights get no GPTQ, without which floats of 8 bits and integers of fewer lose too much.
 bool suits_sharing(const Encoding& weights) {
   return weights.is_half() || (weights.is_integer() && weights.bits >= 7);
 }
 
-// The candidates under which all members read one copy of their weights, and then the repairs. A
-// repair suits one reader, so the other needs a copy. Two narrow ones still halve the weights, but
-// only narrow arithmetic is worth that.
+// First come the candidates under which all members read one copy of their weights. Repaired ones
+// follow only for a pair of readers that multiply narrow: a repair is fitted to one reader, so the
+// other needs a copy of its own, and two 8-bit copies are still half the size of fp32.
 std::vector<Recipe> shared_candidates(const std::vector<Member>& members) {
   std::vector<Recipe> plain;
   std::vector<Recipe> repaired;

@@ -53,6 +53,13 @@ TEST(Lift, ReadsActivationsWithAScaleForEachChannel) {
                 "Quantize Dequantize");
 }
 
+TEST(Lift, KeepsAScaleThatWasFoundForAnotherTensor) {
+  expect_lifted(R"((float[N, 30] x) => (float[] y) <float three = {3}> {
+      q, s, z = DynamicQuantizeLinear(x) n = Mul(x, three) r = QuantizeLinear(n, s, z)
+      y = DequantizeLinear(r, s, z) })",
+                "Quantize Mul Quantize Dequantize");
+}
+
 TEST(Lift, LeavesWhatIsNoQuantisation) {
   // An offset that is no code, and a scale that enlarges the codes.
   expect_lifted(R"((float[4] x, int8[4] w) => (float[] y) <float half = {0.5}> {

@@ -1,6 +1,8 @@
 """Narrowed files, judged by onnx's checker and by ONNX Runtime."""
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, numpy_helper
 
@@ -134,6 +136,13 @@ def test_int8_rows_do_not_depend_on_their_batch(layer, tmp_path):
             alone = run(x[row : row + 1])[0]
             assert np.linalg.norm(alone - y[row]) <= 1e-6 * np.linalg.norm(alone)
         assert run(x[:0]).shape == (0, 70)
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(narrowed.SerializeToString(), options)
+    fused = {node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node}
+    assert fused & {"MatMulIntegerToFloat", "QGemm"}
 
 
 @pytest.mark.parametrize(

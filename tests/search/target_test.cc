@@ -48,8 +48,13 @@ TEST(Target, NeedNotHaveFp32) {
   };
   for (int i = 0; i < 32 * 32; ++i) weights_of(2)[i] = weights_of(1)[i] + (weights_of(2)[i] / 30);
 
+  // Ever smaller copies of one batch, so that no held-out sample is clipped.
+  std::vector<float> batch = test::random(DType::kF32, {8, 32}).to_vector<float>();
   std::vector<NamedTensors> given(16);
-  for (NamedTensors& sample : given) sample["x"] = test::random(DType::kF32, {8, 32});
+  for (NamedTensors& sample : given) {
+    for (float& x : batch) x *= 0.99F;
+    sample["x"] = Tensor::of({8, 32}, batch);
+  }
   const Samples samples = Samples::of(given, module.inputs);
   ThreadPool pool(1);
   const Progress progress = [](auto...) {};

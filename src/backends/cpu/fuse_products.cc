@@ -12,12 +12,6 @@ namespace {
 // Sums of this many products of bytes always fit in int32.
 constexpr int64_t kLongestIntegerSum = INT32_MAX / (255 * 128);
 
-bool is_single(const Module& module, ValueId value) {
-  if (value == kAbsent) return true;
-  const std::optional<Shape>& shape = module.shape(value);
-  return shape && shape->elements() == 1;
-}
-
 bool suits_kernels(const Tensor& weights, bool convolution) {
   return weights.size() > 0 && (convolution ? weights.rank() >= 3 : weights.rank() == 2);
 }
@@ -79,7 +73,7 @@ bool fuse_integer(Rewriter& rw, const Node& node) {
   const Tensor* codes = module.constant(node.inputs[1]);
   const Tensor* zero_point = module.constant(node.input(3));
   if (!codes || !suits_kernels(*codes, convolution) || (node.input(3) != kAbsent && !zero_point) ||
-      module.dtype(node.inputs[0]) != DType::kU8 || !is_single(module, node.input(2))) {
+      module.dtype(node.inputs[0]) != DType::kU8 || !passes::is_single(module, node.input(2))) {
     return false;
   }
   ProductPlan plan{convolution, centred_codes(*codes, zero_point, convolution ? 0 : 1)};

@@ -1,5 +1,6 @@
 #include "backends/cpu/weights.h"
 
+#include "passes/matching.h"
 #include "passes/quantized_weights.h"
 #include "tensor/paging.h"
 #include "tensor/reader.h"
@@ -56,9 +57,14 @@ std::optional<Weights> find_weights(const Rewriter& rw, ValueId value) {
   const Module& module = rw.module();
   if (module.dtype(value) != DType::kF32) return std::nullopt;
   if (const Tensor* constant = module.constant(value)) return {{*constant}};
-  if (const Node* cast = rw.producer(value, Op::Cast)) {
+  const Node* scaling = rw.producer(value, Op::Mul);
+  if (const Node* cast = rw.producer(scaling ? scaling->inputs[0] : value, Op::Cast)) {
     const Tensor* stored = module.constant(cast->inputs[0]);
-    return stored && is_half(stored->dtype()) ? std::optional(Weights{*stored}) : std::nullopt;
+    if (!stored || !is_half(stored->dtype()) || module.shape(value) != stored->shape())
+      return std::nullopt;
+    if (!scaling) return {{*stored}};
+    const Tensor scales = passes::small_constant(rw, scaling->inputs[1]);
+    return scales ? std::optional(Weights{*stored, scales}) : std::nullopt;
   }
   const auto found = passes::find_quantized_weights(rw, value);
   if (!found || found->has_blocks() || !is_byte(found->codes.dtype())) return std::nullopt;

@@ -19,8 +19,8 @@ struct Weights {
   std::optional<std::vector<float>> scales_along(int64_t axis) const;
 };
 
-/// The weights that `value` holds, if it is a constant, a Cast of one, or a Dequantize that has a
-/// scale for each channel at most.
+/// The weights that `value` holds, if it is a constant, 16-bit floats that are widened and perhaps
+/// scaled, or a Dequantize that has no blocks.
 std::optional<Weights> find_weights(const Rewriter& rw, ValueId value);
 
 /// The same for a matrix [depth, columns] with a scale for each block of a column.

@@ -33,7 +33,7 @@ class Speller {
       if (!weights) continue;
       const ops::Codes operands = ops::codes_of(*rw.producer(input));
       input = has_integer_input && weights->encoding.is_integer() && !weights->has_blocks()
-                  ? for_integer_product(rw, operands.codes, *weights)
+                  ? for_integer_product(rw, node.op, operands.codes, *weights)
                   : for_float_product(rw, operands, *weights);
     }
     return has_integer_input && scale_rows_after(rw, node);
@@ -98,12 +98,12 @@ class Speller {
   }
 
   // Engines recognise a product of integers by a DequantizeLinear on each operand.
-  static ValueId for_integer_product(Rewriter& rw, ValueId codes,
+  static ValueId for_integer_product(Rewriter& rw, Op product, ValueId codes,
                                      const passes::QuantizedWeights& weights) {
     const Shape channels{weights.scales.size()};
     ValueIds operands{codes, rw.constant(reshaped(weights.scales, channels))};
-    // A matrix does without zero points of zero, which take a byte for each column.
-    if (weights.zero_points || weights.codes.rank() != 2) {
+    // Zeros take a byte for each channel, but ONNX Runtime fuses only a MatMul without them.
+    if (weights.zero_points || product != Op::MatMul) {
       const Tensor zero = weights.zero_points ? weights.zero_points : Tensor::scalar(0);
       operands.push_back(
           rw.constant(broadcast_to(zero, channels).contiguous(weights.codes.dtype())));

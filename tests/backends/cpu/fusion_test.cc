@@ -161,6 +161,11 @@ TEST(Lowering, NarrowWeightsStayNarrow) {
        "(float16[N, 30] x, float16[40, 30] w) => (float16[] y) { y = Gemm<transB = 1>(x, w) }"},
       {DType::kBF16,
        "(bfloat16[N, 30] x, bfloat16[30, 40] w) => (bfloat16[] y) { y = MatMul(x, w) }"},
+      {DType::kF16, R"((float[N, 30] x, float16[30, 40] w, float[40] ws) => (float[] y) {
+           f = Cast<to = 1>(w) r = Mul(f, ws) y = MatMul(x, r) })"},
+      {DType::kI8, R"((float[N, 32] x, int8[80, 16] w) => (float[] y)
+           <float s = {0.1}, int64[2] shape = {40, 32}> {
+           f = Cast<to = 1>(w) m = Mul(f, s) r = Reshape(m, shape) t = Transpose(r) y = MatMul(x, t) })"},
       {DType::kI8, R"((float[N, 30] x, int8[30, 40] w, float[40] ws) => (float[] y) {
            f = Cast<to = 1>(w) r = Mul(f, ws) y = MatMul(x, r) })"}};
   for (const auto& [dtype, graph] : cases) {

@@ -13,7 +13,8 @@ else:
     def _load() -> None:
         import narrowcast._api as api
 
-        globals().update({name: getattr(api, name) for name in ("__all__", *api.__all__)})
+        for name in ("__all__", *api.__all__):
+            globals().setdefault(name, getattr(api, name))  # A name that was patched stays so.
 
     def __getattr__(name: str) -> object:
         if name == "__all__" or not name.startswith("_"):

@@ -29,8 +29,11 @@ def on_tensors(engine: Engine) -> Callable[[_core.Model], _CoreRun]:
 
         def run_tensors(inputs: Sequence[_core.Tensor]) -> list[_core.Tensor]:
             results = run(dict(zip(names, map(_read_only, inputs), strict=True)))
-            # Copied, as an engine may fill the same arrays again in its next run.
-            return [to_tensor("an engine's result", result).clone() for result in results]
+            try:
+                # Copied, as an engine may fill the same arrays again in its next run.
+                return [to_tensor("result", result).clone() for result in results]
+            except _core.Error as error:  # The search would take it for a fault of the model.
+                raise TypeError("an engine must return a list of arrays of numbers") from error
 
         return run_tensors
 

@@ -145,7 +145,14 @@ class FunctionLoss final : public Loss {
 
  private:
   void add(Outputs got, Outputs reference, LossSums& sums) const override {
-    const double error = function_(got, reference);
+    // A user's function may take its tensors for row-major, which a carried cache is not.
+    const auto dense = [](Outputs outputs) {
+      std::vector<Tensor> tensors(outputs.size());
+      std::ranges::transform(outputs, tensors.begin(),
+                             [](const Tensor& x) { return x.contiguous(); });
+      return tensors;
+    };
+    const double error = function_(dense(got), dense(reference));
     // NaN in the outputs is a failure of the model, and not of the metric.
     if (error < 0 || (std::isnan(error) && std::isfinite(sums.l2_error())))
       fail("the metric gave {}; expected an error of zero or more", error);
@@ -191,9 +198,10 @@ double LossSums::l2_error(double deviations) const {
   return worst;
 }
 
-std::shared_ptr<const Loss> Loss::of(const Metric& metric) {
+std::shared_ptr<const Loss> Loss::of(const Metric& metric, bool ranks_a_stream) {
   if (!metric) return std::make_shared<L2Loss>();
-  if (const auto* built_in = metric.target<BuiltInMetric>()) return built_in->loss;
+  const auto* built_in = metric.target<BuiltInMetric>();
+  if (built_in && !ranks_a_stream) return built_in->loss;
   return std::make_shared<FunctionLoss>(metric);
 }
 

@@ -40,7 +40,10 @@ struct LossSums {
 class Loss {
  public:
   /// The built-in loss that parse_metric has named, or else the mean of the user's function.
-  static std::shared_ptr<const Loss> of(const Metric& metric);
+  ///
+  /// Nodes are ranked on one sample at a time. In a stream an error may reach the metric only
+  /// later, through a carried output, so every metric then ranks by L2, which sees all outputs.
+  static std::shared_ptr<const Loss> of(const Metric& metric, bool ranks_a_stream = false);
 
   virtual ~Loss() = default;
   virtual std::string_view name() const = 0;

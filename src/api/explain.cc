@@ -52,9 +52,9 @@ Explanation explain(const Model& original, const Model& narrowed, const Samples&
                           std::string(format_name(analysis::narrowest_type(narrowed.module())))};
   explanation.sources = source_files(std::array{original, narrowed}, samples);
   std::vector<NodeFinding>& nodes = explanation.nodes;
-  nodes =
-      analysis::attribute_error(original.module(), narrowed.module(), inquest.ranges, inquest.worst,
-                                *analysis::Loss::of(judging.metric), pool, progress_of(judging));
+  nodes = analysis::attribute_error(
+      original.module(), narrowed.module(), inquest.ranges, inquest.worst,
+      *analysis::Loss::of(judging.metric, samples.is_stream()), pool, progress_of(judging));
   std::vector<size_t>& causes = explanation.causes;
   for (size_t i = 0; i < nodes.size(); ++i) {
     if (!nodes[i].detail.empty()) causes.push_back(i);

@@ -25,7 +25,7 @@ SampleSplit::SampleSplit(const ir::Module& original, const Samples& samples, con
                          ThreadPool& pool, const Progress& progress, MoreRanges more_ranges)
     : samples_(samples),
       links_(links_of(samples, original.outputs)),
-      loss_(analysis::Loss::of(metric)),
+      loss_(analysis::Loss::of(metric, samples.is_stream())),
       pool_(pool),
       progress_(progress),
       more_ranges_(std::move(more_ranges)),

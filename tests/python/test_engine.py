@@ -70,6 +70,12 @@ def test_nothing_is_written_that_fails_on_the_engine(spoil):
     assert not result.within_budget
 
 
+def test_an_engine_that_returns_no_arrays_is_not_taken_for_a_bad_model():
+    engine = OnnxRuntime(lambda _, results: {"y": results[0]})
+    with pytest.raises(TypeError, match="list of arrays"):
+        narrowcast.convert(mlp().SerializeToString(), mlp_samples(), to="int8", engine=engine)
+
+
 def test_an_engine_carries_its_own_state():
     model = build("y = Add(x, state)", "float[3] x, float[3] state").SerializeToString()
     samples = [{"x": np.ones(3, np.float32)}] * 3

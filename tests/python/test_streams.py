@@ -121,3 +121,18 @@ def test_a_decoder_s_cache_grows_as_in_onnxruntime(exporter, tmp_path):
     assert (
         narrowcast.verify(path, samples=data, carry=links, metric=largest_difference).error < 1e-4
     )
+
+
+def test_top1_blames_a_fault_that_reaches_the_scores_through_the_state():
+    body = """y = MatMul(state, o) a = MatMul(x, w) b = Mul(a, large) square = Mul(b, b)
+        mean = ReduceMean(square) rms = Sqrt(mean) next = Div(b, rms)"""
+    weights = {"w": normal(16, 16, scale=0.25), "o": normal(16, 10), "large": 900.0}
+    model = build(body, "float[8, 16] x, float[8, 16] state", "y, next", **weights)
+    found = narrowcast.explain(
+        model,
+        samples=[{"x": x} for x in normal(24, 8, 16)],
+        as_format="fp16",
+        carry={"next": "state"},
+        metric="top1",
+    )
+    assert (found.causes[0].tensor, found.causes[0].cause) == ("square", "overflow")

@@ -16,7 +16,7 @@ void set_encoding(ir::Attributes& attributes, const Encoding& encoding) {
 }
 
 Encoding encoding_of(const ir::Node& node) {
-  const ir::Ints* held = node.attributes.find<ir::Ints>("encoding");
+  const auto* held = node.attributes.find<ir::Ints>("encoding");
   ensure(held != nullptr, "a Quantize or Dequantize has an encoding");
   const ir::Ints& fields = *held;
   return {static_cast<DType>(fields[0]),

@@ -19,6 +19,14 @@ LossSums sizes_of(std::span<const TracedSample> samples, const Loss& loss) {
   return sizes;
 }
 
+// Where any disturbance changes the outputs much, as before a vocoder's phase, every node would be
+// replayed alone. So a long run gets only enough replays to find the worst node or two.
+int64_t most_replays(const reference::Tape& tape) {
+  constexpr int64_t kBytesToCompute = int64_t{100} << 30;
+  constexpr int64_t kFewest = 24;
+  return std::max(kFewest, kBytesToCompute / (tape.total_bytes() + 1));
+}
+
 class Attribution {
  public:
   Attribution(const ir::Module& original, const ir::Module& narrowed,
@@ -89,7 +97,8 @@ class Attribution {
       return entry->second;
     };
     std::vector<double> sensitivities = estimates;
-    check_estimates(sensitivities, std::min(0.01 * replay(0, ids_.size()), 1e-4), replay);
+    check_estimates(sensitivities, std::min(0.01 * replay(0, ids_.size()), 1e-4), replay,
+                    most_replays(trace.tape()));
     confirm_worst(sensitivities, replay);
     move_to_start_of_fault(sensitivities, diagnosis);
 

@@ -34,7 +34,8 @@ ProductInputs::ProductInputs(const ir::Module& module, const Calibration& calibr
                              ThreadPool& pool)
     : module_(module), calibration_(calibration), pool_(pool) {
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
-    if (is_studied(module, node)) inputs_.try_emplace({node.inputs[0], node.op == Op::Conv});
+    if (is_studied(module, node))
+      inputs_[{node.inputs[0], node.op == Op::Conv}].readers.push_back(&node);
   });
 }
 

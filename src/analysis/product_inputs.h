@@ -12,6 +12,8 @@ namespace narrowcast::analysis {
 struct ProductInput {
   static constexpr size_t kBins = 2048;
 
+  /// The products that share it.
+  std::vector<const ir::Node*> readers;
   ChannelRanges channels;
   /// For a convolution: how many elements other than zero lie in each of kBins equal parts of the
   /// calibrated range.

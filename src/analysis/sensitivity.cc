@@ -168,28 +168,41 @@ Sensitivities estimate_sensitivities(Trace& trace, Objective& objective, int pro
 }
 
 void check_estimates(std::span<double> estimates, double negligible,
-                     FunctionRef<double(size_t, size_t)> measure) {
+                     FunctionRef<double(size_t, size_t)> measure, int64_t most_measurements) {
   // Estimates from a few random probes, and single runs, each scatter by about a factor of two.
   constexpr double kTolerance = 4;
   constexpr size_t kParts = 4;
-  std::vector<std::pair<size_t, size_t>> groups;
-  if (!estimates.empty()) groups.emplace_back(0, estimates.size());
-  while (!groups.empty()) {
-    const auto [first, count] = groups.back();
-    groups.pop_back();
-    const std::span group = estimates.subspan(first, count);
+  struct Group {
+    size_t first;
+    size_t count;
+    double measured;
+    double excess;
+  };
+  std::vector<Group> underestimated;
+  const auto check = [&](size_t first, size_t count) {
+    --most_measurements;
     const double measured = std::min(measure(first, count), kWorstSensitivity);
+    const std::span group = estimates.subspan(first, count);
     const double expected = std::reduce(group.begin(), group.end());
-    if (measured <= kTolerance * expected) continue;
-    if (count == 1 || measured <= negligible) {
-      for (double& estimate : group) estimate += (measured - expected) / static_cast<double>(count);
+    if (measured > kTolerance * expected)
+      underestimated.push_back({first, count, measured, measured - expected});
+  };
+  if (!estimates.empty()) check(0, estimates.size());
+  while (!underestimated.empty()) {
+    const auto [first, count, measured, excess] = underestimated.back();
+    underestimated.pop_back();
+    if (count == 1 || measured <= negligible || most_measurements <= 0) {
+      for (double& estimate : estimates.subspan(first, count))
+        estimate += excess / static_cast<double>(count);
       continue;
     }
+    const size_t others = underestimated.size();
     const size_t parts = std::min(count, kParts);
     for (size_t part = 0; part < parts; ++part) {
       const size_t start = count * part / parts;
-      groups.emplace_back(first + start, (count * (part + 1) / parts) - start);
+      check(first + start, (count * (part + 1) / parts) - start);
     }
+    std::ranges::stable_sort(std::span(underestimated).subspan(others), {}, &Group::excess);
   }
 }
 

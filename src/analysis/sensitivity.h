@@ -46,8 +46,10 @@ Sensitivities estimate_sensitivities(Trace& trace, Objective& objective, int pro
 /// Corrects the `estimates` of some nodes. `measure` gives the true sensitivity of a group, by
 /// position. Errors from different nodes are close to independent, so their sensitivities add up: a
 /// group is split only if it has far more than its estimates explain, and more than is
-/// `negligible`. Finding k such nodes among n takes about k log n measurements.
+/// `negligible`. Finding k such nodes among n takes about k log n measurements. The worst groups
+/// come first. After about `most_measurements`, a group's excess is spread over its nodes.
 void check_estimates(std::span<double> estimates, double negligible,
-                     FunctionRef<double(size_t first, size_t count)> measure);
+                     FunctionRef<double(size_t first, size_t count)> measure,
+                     int64_t most_measurements = INT64_MAX);
 
 }  // namespace narrowcast::analysis

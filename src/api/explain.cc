@@ -46,14 +46,14 @@ Explanation explain(const Model& original, const Model& narrowed, const Samples&
   constexpr double kLeastShare = 0.005;
   constexpr size_t kFewestCauses = 5;
   ThreadPool pool(judging.threads);
-  Inquest inquest{analysis::Calibration(original.module())};
-  Explanation explanation{conclude(tally(original, narrowed, samples, judging, pool, &inquest),
+  Observations observations{analysis::Calibration(original.module())};
+  Explanation explanation{conclude(tally(original, narrowed, samples, judging, pool, &observations),
                                    original, narrowed, judging),
                           std::string(format_name(analysis::narrowest_type(narrowed.module())))};
   explanation.sources = source_files(std::array{original, narrowed}, samples);
   std::vector<NodeFinding>& nodes = explanation.nodes;
   nodes = analysis::attribute_error(
-      original.module(), narrowed.module(), inquest.ranges, inquest.worst,
+      original.module(), narrowed.module(), observations.ranges, observations.worst,
       *analysis::Loss::of(judging.metric, samples.is_stream()), pool, progress_of(judging));
   std::vector<size_t>& causes = explanation.causes;
   for (size_t i = 0; i < nodes.size(); ++i) {

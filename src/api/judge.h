@@ -14,15 +14,15 @@ double budget_of(const Judging& judging, Format format);
 Progress progress_of(const Judging& judging);
 
 /// What a verification keeps for an explanation.
-struct Inquest {
+struct Observations {
   analysis::Calibration ranges;
   /// The few samples with the largest errors in strict mode.
   std::vector<analysis::TracedSample> worst;
 };
 
-/// With an `inquest`, a run of `narrowed` that fails is an infinite error, and not bad input.
+/// With `observations`, a run of `narrowed` that fails is an infinite error, and not bad input.
 Tally::State tally(const Model& original, const Model& narrowed, const Samples& samples,
-                   const Judging& judging, ThreadPool& pool, Inquest* inquest = nullptr);
+                   const Judging& judging, ThreadPool& pool, Observations* observations = nullptr);
 
 Verdict conclude(const Tally::State& tally, const Model& original, const Model& narrowed,
                  const Judging& judging);

@@ -126,7 +126,7 @@ Progress progress_of(const Judging& judging) {
 }
 
 Tally::State tally(const Model& original, const Model& narrowed, const Samples& samples,
-                   const Judging& judging, ThreadPool& pool, Inquest* inquest) {
+                   const Judging& judging, ThreadPool& pool, Observations* observations) {
   constexpr size_t kWorstKept = 4;
   budget_of(judging, Format::kAuto);  // A bad one is refused before the long work.
   const Adapter adapter(original, narrowed);
@@ -146,17 +146,18 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
     const std::vector<Tensor> sample = samples.load(index);
     with_context(samples.label(index), [&] {
       const std::vector<Tensor> inputs = oracle->with_carried(sample);
-      const auto expected = oracle->run(inputs, pool, inquest ? &inquest->ranges : nullptr);
+      const auto expected =
+          oracle->run(inputs, pool, observations ? &observations->ranges : nullptr);
       for (const Tensor& output : expected) totals.elements += output.size();
       const std::vector<Tensor> results =
-          strict.run(adapter, sample, expected, inquest != nullptr, pool);
+          strict.run(adapter, sample, expected, observations != nullptr, pool);
       const analysis::LossSums error = strict.count(*loss, results, expected, samples, index);
-      fast.count(*loss, fast.run(adapter, sample, expected, inquest != nullptr, pool), expected,
-                 samples, index);
+      fast.count(*loss, fast.run(adapter, sample, expected, observations != nullptr, pool),
+                 expected, samples, index);
       if (samples.number(index) == 0 && std::isfinite(error.l2_error())) {
         totals.expanded_work = expanded_work(narrowed.module(), adapter.inputs(inputs), pool);
       }
-      if (!inquest) return;
+      if (!observations) return;
       analysis::TracedSample traced{inputs, adapter.inputs(inputs), expected};
       for (const analysis::ErrorMeter& output : error.outputs) {
         if (samples.is_stream() && std::isfinite(error.l2_error()))
@@ -166,7 +167,7 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
       if (worst.size() > kWorstKept) worst.erase(std::prev(worst.end()));
     });
   }
-  for (auto& [error, traced] : worst) inquest->worst.push_back(std::move(traced));
+  for (auto& [error, traced] : worst) observations->worst.push_back(std::move(traced));
   totals.work = work.counts();
   return totals;
 }

@@ -52,9 +52,8 @@ std::span<const float> Fitter::smoothing(const Node& product, const Recipe& reci
   if (!factors.empty()) return factors;
   // All readers of one input get the same factors, so that it is scaled and quantised once.
   std::vector<Tensor> filters;
-  ir::for_each_node(module_.graph, [&](const Node& node) {
-    if (inputs_().of(node) == input) filters.push_back(as_filters(module_, node));
-  });
+  filters.reserve(input->readers.size());
+  for (const Node* reader : input->readers) filters.push_back(as_filters(module_, *reader));
   return factors = smoothing_factors(input->channels, filters);
 }
 

@@ -1,5 +1,7 @@
 #include "reference/adjoints.h"
 
+#include <numeric>
+
 #include "narrowcast/interruption.h"
 #include "ops/registry.h"
 #include "reference/adjoint_rules.h"
@@ -12,17 +14,18 @@
 namespace narrowcast::reference {
 namespace {
 
-// Calls `visit(offset)` for each element of a layout, in row-major order.
+// Calls `visit(offset, length, stride)` for each row along the last axis, in row-major order.
 template <class Visit>
-void for_each_offset(const Shape& shape, const Dims& strides, const Visit& visit) {
+void for_each_row(const Tensor& layout, const Visit& visit) {
+  const Shape& shape = layout.shape();
+  const Dims& strides = layout.strides();
   if (shape.contains(0)) return;
   const int64_t length = shape.empty() ? 1 : shape.back();
   const int64_t step = shape.empty() ? 0 : strides.back();
   const Shape outer = shape.slice(0, std::max<int64_t>(shape.size() - 1, 0));
   Dims index = Dims::filled(outer.size(), 0);
   do {
-    const int64_t start = offset_of(index, strides);
-    for (int64_t i = 0; i < length; ++i) visit(start + (i * step));
+    visit(offset_of(index, strides), length, step);
   } while (advance(index, outer));
 }
 
@@ -48,8 +51,10 @@ class ElementNumbers {
     if (!tape_.is_tracked(view)) return broadcast_to(Tensor::scalar(int64_t{0}), shape);
     Tensor numbers = Tensor::empty(DType::kI64, shape);
     auto* number = numbers.mutable_data<int64_t>();
-    for_each_offset(shape, view.tensor.strides(),
-                    [&](int64_t offset) { *number++ = next_ + view.offset + offset; });
+    const int64_t first = next_ + view.offset;
+    for_each_row(view.tensor, [&](int64_t start, int64_t length, int64_t step) {
+      for (int64_t i = 0; i < length; ++i) *number++ = first + start + (i * step);
+    });
     runs_.push_back({next_, view.buffer});
     next_ += tape_.buffer(view.buffer).elements;
     return numbers;
@@ -92,8 +97,11 @@ void Adjoints::add_to(const Tape::View& view, const Tensor& addend) {
     const Tensor places = permuted(layout, order);
     const auto* next = addends.data<double>();
     double* base = writable(view.buffer) + view.offset;
-    for_each_offset(places.shape(), places.strides(),
-                    [&](int64_t offset) { base[offset] += *next++; });
+    for_each_row(places, [&](int64_t start, int64_t length, int64_t step) {
+      if (step == 0) base[start] += std::reduce(next, next + length);
+      for (int64_t i = 0; step != 0 && i < length; ++i) base[start + (i * step)] += next[i];
+      next += length;
+    });
     return;
   }
   // It covers the buffer once, so the first addend needs no copy.

@@ -6,6 +6,7 @@
 #include "reference/families.h"
 #include "reference/sampling.h"
 #include "reference/scalar.h"
+#include "tensor/copy.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
 
@@ -131,6 +132,14 @@ void redo_without_padding(const Call& call, std::span<const int64_t> sources,
   }
 }
 
+// How many positions' patches are held at a time. All of them would take many times the image.
+int64_t positions_in_band(int64_t patch_size, int64_t positions) {
+  constexpr int64_t kElements = 1 << 17;
+  constexpr int64_t kMultiple = 192;
+  const int64_t multiples = kElements / kMultiple / std::max<int64_t>(patch_size, 1);
+  return std::min(positions, std::max<int64_t>(multiples, 1) * kMultiple);
+}
+
 void conv(const Call& call) {
   const Shape shape = ops::result_shape(call.query());
   const Shape& filters = call.input(1).shape();
@@ -143,16 +152,32 @@ void conv(const Call& call) {
   compute_product(call, size.depth, [&]<class T>() {
     const Tensor x = call.input(0).contiguous(kDTypeOf<T>);
     const Tensor weights = call.input(1).contiguous(kDTypeOf<T>);
-    const Tensor patches = Tensor::empty(kDTypeOf<T>, {size.depth, size.columns});
+    const int64_t taps = filters.from(2).elements();
+    const int64_t band = positions_in_band(size.depth, size.columns);
+    const Tensor patches = Tensor::empty(kDTypeOf<T>, {size.depth, band});
+    const Tensor sums = Tensor::empty(kDTypeOf<T>, {size.rows, band});
     Tensor result = Tensor::empty(kDTypeOf<T>, shape);
     for (int64_t part = 0; part < shape[0] * groups; ++part) {
-      call.pool.run(channels, std::ssize(sources), [&](int64_t channel, int) {
-        const T* image = x.data<T>() + (((part * channels) + channel) * plane);
-        T* patch = patches.mutable_data<T>() + (channel * std::ssize(sources));
-        for (const int64_t source : sources) *patch++ = source == kPadding ? 0 : image[source];
-      });
-      multiply(weights.data<T>() + (part % groups * size.rows * size.depth), patches,
-               result.mutable_data<T>() + (part * size.rows * size.columns), size, call.pool);
+      for (int64_t first = 0; first < size.columns; first += band) {
+        const int64_t count = std::min(band, size.columns - first);
+        call.pool.run(channels, taps * count, [&](int64_t channel, int) {
+          const T* image = x.data<T>() + (((part * channels) + channel) * plane);
+          T* patch = patches.mutable_data<T>() + (channel * taps * count);
+          for (int64_t tap = 0; tap < taps; ++tap) {
+            for (const int64_t source :
+                 std::span(sources).subspan((tap * size.columns) + first, count))
+              *patch++ = source == kPadding ? 0 : image[source];
+          }
+        });
+        const Tensor target = result.view({size.rows, count}, {size.columns, 1},
+                                          (part * size.rows * size.columns) + first);
+        const bool is_whole = count == size.columns;
+        multiply(weights.data<T>() + (part % groups * size.rows * size.depth),
+                 patches.view({size.depth, count}, {count, 1}),
+                 (is_whole ? target : sums).template mutable_data<T>(),
+                 {size.rows, count, size.depth}, call.pool);
+        if (!is_whole) copy(sums.view({size.rows, count}, {count, 1}), target);
+      }
     }
     if (is_float(call.input(0).dtype()) && call.attributes().flag("skips_padding") &&
         std::ranges::find(sources, kPadding) != sources.end()) {
@@ -175,20 +200,29 @@ void conv_transpose(const Call& call) {
   const Tensor weights =
       permuted(reshaped(call.input(1), {groups, size.depth, size.rows}), {0, 2, 1})
           .contiguous(DType::kF64);
-  const Tensor patches = Tensor::empty(DType::kF64, {size.rows, size.columns});
+  const int64_t taps = filters.from(2).elements();
+  const int64_t band = positions_in_band(size.rows, size.columns);
+  const Tensor patches = Tensor::empty(DType::kF64, {size.rows, band});
   const Tensor result = Tensor::zeros(DType::kF64, shape);
-  auto* image = result.mutable_data<double>();
   for (int64_t part = 0; part < shape[0] * groups; ++part) {
-    multiply(
-        weights.data<double>() + (part % groups * size.rows * size.depth),
-        x.view({size.depth, size.columns}, {size.columns, 1}, part * size.depth * size.columns),
-        patches.mutable_data<double>(), size, call.pool);
-    const auto* patch = patches.data<double>();
-    for (int64_t channel = 0; channel < filters[1]; ++channel, image += w.input.elements()) {
-      for (const int64_t target : targets) {
-        if (target != kPadding) image[target] += *patch;
-        ++patch;
-      }
+    for (int64_t first = 0; first < size.columns; first += band) {
+      const int64_t count = std::min(band, size.columns - first);
+      multiply(weights.data<double>() + (part % groups * size.rows * size.depth),
+               x.view({size.depth, count}, {size.columns, 1},
+                      (part * size.depth * size.columns) + first),
+               patches.mutable_data<double>(), {size.rows, count, size.depth}, call.pool);
+      call.pool.run(filters[1], taps * count, [&](int64_t channel, int) {
+        auto* image =
+            result.mutable_data<double>() + (((part * filters[1]) + channel) * w.input.elements());
+        const auto* patch = patches.data<double>() + (channel * taps * count);
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          for (const int64_t target :
+               std::span(targets).subspan((tap * size.columns) + first, count)) {
+            if (target != kPadding) image[target] += *patch;
+            ++patch;
+          }
+        }
+      });
     }
   }
   add_bias<double>(call, result);

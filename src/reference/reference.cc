@@ -20,19 +20,8 @@ runtime::Kernel releasing_operands(runtime::Kernel kernel) {
   };
 }
 
-class StrictBackend final : public runtime::Backend {
- public:
-  std::unique_ptr<runtime::Program> compile(ir::Module module) const override {
-    return compile_strict(std::move(module));
-  }
-  std::unique_ptr<runtime::Program> simulate_strict(ir::Module module) const override {
-    return compile(std::move(module));
-  }
-};
-
-}  // namespace
-
-const Entry& entry_for(Op op) {
+std::vector<const Entry*> entries_by_operator() {
+  std::vector<const Entry*> entries(ir::op_count());
   for (const auto family : {
            col2im_kernels(),
            container_kernels(),
@@ -53,9 +42,26 @@ const Entry& entry_for(Op op) {
            signal_kernels(),
            suppression_kernels(),
        }) {
-    const auto found = std::ranges::find(family, op, &Entry::op);
-    if (found != family.end()) return *found;
+    for (const Entry& entry : family) entries[static_cast<size_t>(entry.op)] = &entry;
   }
+  return entries;
+}
+
+class StrictBackend final : public runtime::Backend {
+ public:
+  std::unique_ptr<runtime::Program> compile(ir::Module module) const override {
+    return compile_strict(std::move(module));
+  }
+  std::unique_ptr<runtime::Program> simulate_strict(ir::Module module) const override {
+    return compile(std::move(module));
+  }
+};
+
+}  // namespace
+
+const Entry& entry_for(Op op) {
+  static const std::vector<const Entry*> kByOperator = entries_by_operator();
+  if (const Entry* entry = kByOperator[static_cast<size_t>(op)]) return *entry;
   throw std::logic_error("internal error: no reference kernel for " + std::string(name_of(op)));
 }
 

@@ -9,9 +9,11 @@ namespace narrowcast::reference {
 /// How large the segments of a tape are, in bytes of results.
 struct SegmentLimits {
   /// A run that is smaller than this is held whole.
-  int64_t least = int64_t{8} << 20;
+  int64_t least = int64_t{4} << 20;
   /// A segment ends here even if it has found no narrow place.
   int64_t most = int64_t{512} << 20;
+  /// The most that checkpoints take in memory, and likewise the gradients that cross a cut.
+  int64_t resident = int64_t{64} << 20;
 };
 
 /// What cutting a tape needs to know of one step.

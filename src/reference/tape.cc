@@ -161,8 +161,9 @@ void Tape::cut(SegmentLimits limits) {
     int64_t bytes = 0;
     for (auto [index, end] = entries_in(segment); index < end; ++index) bytes += sizes[index].bytes;
     allowance_ = std::max(allowance_, bytes);
+    total_bytes_ += bytes;
   }
-  allowance_ = std::min(allowance_, limits.most);
+  allowance_ = std::min({allowance_, limits.most, limits.resident});
 }
 
 std::span<const Tape::Occurrence> Tape::occurrences(ir::ValueId id) const {

@@ -12,7 +12,7 @@ namespace narrowcast::reference {
 ///
 /// It lists the kernel calls that made new storage, so views, branches and loops leave no trace.
 /// The list is cut into segments. Results that a later segment reads are checkpoints, which are
-/// kept, in temporary files once they outweigh a segment. Other results are recomputed from those,
+/// kept, in temporary files beyond allowance(). Other results are recomputed from those,
 /// and kept only while their segment is in focus.
 class Tape final : private LazySteps {
  public:
@@ -86,8 +86,10 @@ class Tape final : private LazySteps {
   std::pair<Index, Index> entries_in(size_t segment) const {
     return {starts_[segment], starts_[segment + 1]};
   }
-  /// How much may stay in memory beside a segment: as much as the largest segment holds.
+  /// How much may stay in memory beside a segment: at most what the largest segment holds.
   int64_t allowance() const { return allowance_; }
+  /// Of all the run's results.
+  int64_t total_bytes() const { return total_bytes_; }
 
   /// Drops what was kept for another segment.
   void focus(size_t segment);
@@ -122,6 +124,7 @@ class Tape final : private LazySteps {
 
   std::vector<Index> starts_;
   int64_t allowance_ = 0;
+  int64_t total_bytes_ = 0;
   int64_t resident_checkpoint_bytes_ = 0;
   size_t focused_ = 0;
   size_t last_computed_ = 0;

@@ -18,17 +18,18 @@ bool decides_status(const ir::Node& node) {
 void sweep(ir::Graph& graph, std::vector<bool>& live) {
   const auto is_live = [&](ir::ValueId id) { return id != ir::kAbsent && live[id]; };
   for (const ir::ValueId output : graph.outputs) live[output] = true;
-  std::deque<ir::Node> kept;
-  for (; !graph.nodes.empty(); graph.nodes.pop_back()) {
-    ir::Node& node = graph.nodes.back();
+  // Live nodes close up towards the end, in place.
+  auto first_kept = graph.nodes.end();
+  for (auto next = graph.nodes.end(); next != graph.nodes.begin();) {
+    ir::Node& node = *--next;
     if (std::ranges::none_of(node.outputs, is_live) && !decides_status(node)) continue;
     for (ir::Graph& body : node.bodies) sweep(body, live);
     for (const ir::ValueId input : node.inputs) {
       if (input != ir::kAbsent) live[input] = true;
     }
-    kept.push_front(std::move(node));
+    if (--first_kept != next) *first_kept = std::move(node);
   }
-  graph.nodes = std::move(kept);
+  graph.nodes.erase(graph.nodes.begin(), first_kept);
 }
 
 }  // namespace
@@ -40,7 +41,7 @@ void eliminate_dead_code_around(ir::Module& module, const ir::ValueIds& watched)
   for (const ir::ValueId id : watched) live[id] = true;
   sweep(module.graph, live);
   for (size_t id = 0; id < live.size(); ++id) {
-    if (!live[id]) module.values[id].constant = {};
+    if (!live[id] && module.values[id].constant) module.values[id].constant.reset();
   }
 }
 

@@ -8,6 +8,7 @@ namespace narrowcast {
 
 Rewriter::Rewriter(Module& module, Rule rule, OutputRule output_rule)
     : Builder(module), rule_(rule), output_rule_(output_rule) {
+  facts_.reserve(2 * module.values.size());
   for (const int uses : ir::count_uses(module)) facts_.push_back({.uses = uses});
 }
 
@@ -33,7 +34,8 @@ ValueIds Rewriter::rebuild(ir::Graph& source, bool main) {
 }
 
 ValueIds Rewriter::splice(ir::Graph& body) {
-  for (Node& node : body.nodes) visit(node);
+  // New nodes reuse the memory of the old at once, which keeps a deep graph from being scattered.
+  for (; !body.nodes.empty(); body.nodes.pop_front()) visit(body.nodes.front());
   ValueIds outputs = body.outputs;
   for (ValueId& output : outputs) output = current(output);
   return outputs;

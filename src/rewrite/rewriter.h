@@ -41,7 +41,7 @@ class Rewriter : public ops::Builder {
   void replace(ValueId old, ValueId value);
   /// Makes `target` hold `value`, which the current rule must not read afterwards.
   void define(ValueId target, ValueId value);
-  /// Rewrites the nodes of `body` into the current graph, and returns its outputs.
+  /// Takes the nodes out of `body`, rewrites them into the current graph, and returns its outputs.
   ValueIds splice(ir::Graph& body);
 
   /// What `make` returns, made once for each `key` in this graph or one around it.

@@ -127,12 +127,13 @@ class Search {
     int tries = 8;
     std::vector<Step> costliest(taken.begin(), taken.end());
     std::ranges::stable_sort(costliest, std::greater{}, &Step::cost);
+    double predicted = predicted_squared_error(plan);
     for (const Step& step : costliest) {
-      if (plan[step.group] != step.to) continue;
+      if (plan[step.group] != step.to || predicted + step.relief >= too_much) continue;
       Plan trial = plan;
       trial[step.group] = step.from;
-      if (predicted_squared_error(trial) >= too_much) continue;
       if (fits(trial)) plan = trial;
+      predicted = predicted_squared_error(plan);
       if (--tries == 0) return;
     }
   }
@@ -140,10 +141,12 @@ class Search {
   // Takes the best steps that are left, until they should have removed a third of the squared
   // error.
   void widen_further(Plan& plan) const {
-    const double goal = predicted_squared_error(plan) * 2 / 3;
+    double to_remove = predicted_squared_error(plan) / 3;
     for (const Step& step : steps_) {
-      plan[step.group] = std::max(plan[step.group], step.to);
-      if (predicted_squared_error(plan) < goal) return;
+      if (plan[step.group] >= step.to) continue;
+      to_remove -= step_between(step.group, plan[step.group], step.to).relief;
+      plan[step.group] = step.to;
+      if (to_remove < 0) return;
     }
   }
 

@@ -277,5 +277,20 @@ TEST(CheckEstimates, FindsWhatFirstOrderMissedInFewMeasurements) {
   EXPECT_LT(measurements, 45);
 }
 
+TEST(CheckEstimates, FindsTheWorstNodeFirstWhenMeasurementsAreLimited) {
+  std::vector<double> truth(1000, 1e-3);
+  truth[617] = 5;
+  std::vector<double> estimates(truth.size());
+  int measurements = 0;
+  const auto measure = [&](size_t first, size_t count) {
+    ++measurements;
+    const std::span group = std::span(truth).subspan(first, count);
+    return std::reduce(group.begin(), group.end());
+  };
+  check_estimates(estimates, 0, measure, 24);
+  EXPECT_THAT(estimates, testing::Pointwise(testing::DoubleNear(1e-9), truth));
+  EXPECT_LT(measurements, 24 + 4);
+}
+
 }  // namespace
 }  // namespace narrowcast::analysis

@@ -84,6 +84,40 @@ def test_memory_is_in_proportion_to_the_weights(tmp_path):
         assert peak - idle < 3 * size
 
 
+BLOCK = "r{0} = Relu({1}) p{0} = MatMul(r{0}, w) {2} = Add({1}, p{0})"
+STATE = "float[2048, 32]"
+
+
+def in_a_row(blocks):
+    body = " ".join(BLOCK.format(i, f"h{i}", f"h{i + 1}") for i in range(blocks))
+    return f"{body} y = Neg(h{blocks})"
+
+
+def in_a_loop(blocks):
+    return f"""n = Constant<value = int64 {{{blocks}}}>()
+        y = Loop(n, "", h0) <body = b (int64 i, bool c, {STATE} s) => (bool d, {STATE} t) {{
+            d = Identity(c) {BLOCK.format("", "s", "t")} }}>"""
+
+
+def in_a_branch(blocks):
+    return f"""top = ReduceMax<keepdims=0>(h0) flag = Cast<to=9>(top) y = If(flag) <
+        then_branch = t () => ({STATE} z) {{ {in_a_row(blocks).replace("y =", "z =")} }},
+        else_branch = e () => ({STATE} q) {{ q = Neg(h0) }}>"""
+
+
+@pytest.mark.parametrize("arrange", [in_a_row, in_a_loop, in_a_branch])
+def test_ranking_takes_no_more_memory_for_more_depth(arrange, tmp_path):
+    """The further blocks' results take 170 MB in FP64."""
+    data = save_samples([{"h0": normal(2048, 32)}], tmp_path / "data")
+    peaks = []
+    for blocks in (32, 140):
+        model = build(arrange(blocks), f"{STATE} h0", f"{STATE} y", w=normal(32, 32, scale=0.002))
+        onnx.save(model, tmp_path / "model.onnx")
+        options = "--data", data, "--as", "fp16", "--budget", "50%"
+        peaks.append(peak_bytes("explain", tmp_path / "model.onnx", *options))
+    assert peaks[1] - peaks[0] < 20e6
+
+
 @pytest.mark.slow
 def test_a_result_over_2_gb_is_written_with_external_data(tmp_path):
     rows, width = 2**21 + 8, 256

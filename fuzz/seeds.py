@@ -50,13 +50,14 @@ def idx() -> Iterator[bytes]:
 def onnx_node_tests() -> Iterator[bytes]:
     """Each also with its later inputs as weights, whose values the fuzzer can then change."""
     for case in load_model_tests(kind="node"):
-        folder = Path(case.model_dir or "")
-        model = onnx.load(folder / "model.onnx")
+        assert case.model is not None
+        assert case.data_sets is not None
+        model = onnx.ModelProto.FromString(case.model.SerializeToString())
         yield model.SerializeToString()
-        for index, port in list(enumerate(model.graph.input))[1:]:
+        for port, value in list(zip(model.graph.input, case.data_sets[0][0], strict=True))[1:]:
             if port.type.HasField("tensor_type"):
-                tensor = onnx.load_tensor(folder / "test_data_set_0" / f"input_{index}.pb")
-                array = numpy_helper.to_array(tensor)
+                is_proto = isinstance(value, onnx.TensorProto)
+                array = numpy_helper.to_array(value) if is_proto else np.asarray(value)
                 model.graph.initializer.append(numpy_helper.from_array(array, port.name))
         if model.graph.initializer:
             yield model.SerializeToString()

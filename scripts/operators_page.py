@@ -16,6 +16,7 @@ from onnx import helper
 from narrowcast import backend
 
 MICROSOFT = "com.microsoft."
+ML = "ai.onnx.ml."
 
 
 def accepts(element: int, opset: int) -> bool:
@@ -40,7 +41,11 @@ def page() -> str:
         for schema in onnx.defs.get_all_schemas_with_history()
         if schema.domain == "" and schema.since_version <= newest
     }
-    own = sorted(name.removeprefix(MICROSOFT) for name in supported - standard)
+    own, ml = (
+        sorted(name.removeprefix(domain) for name in supported if name.startswith(domain))
+        for domain in (MICROSOFT, ML)
+    )
+    unofficial = sorted(name for name in supported - standard if "." not in name)
     types = {
         name.lower(): accepts(number, newest)
         for name, number in onnx.TensorProto.DataType.items()
@@ -57,9 +62,19 @@ functions and conformance.
 
 {listed(sorted(standard & supported))}
 
-Refused by name, as are the training, preview and `ai.onnx.ml` domains:
+Refused by name, as are the training and preview domains:
 
 {listed(sorted(standard - supported))}
+
+Not in the standard, but in this domain for ONNX Runtime:
+
+{listed(unofficial)}
+
+## scikit-learn's operators
+
+{len(ml)} operators of `ai.onnx.ml`, for [networks and linear models](models.md#scikit-learn):
+
+{listed(ml)}
 
 ## ONNX Runtime's operators
 

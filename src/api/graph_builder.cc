@@ -149,14 +149,19 @@ std::vector<GraphBuilder::Value> GraphBuilder::op(size_t count, std::string_view
       node.attributes.set(key, tensor ? ir::Attribute(tensor->clone()) : attribute.value);
     }
     node.outputs.resize(count, ir::kAbsent);
-    if (is_onnx(node.op)) onnx_io::fit_newest_form(module, node);
+    int64_t opset = kLowestOpset;
+    if (is_onnx(node.op)) {
+      onnx_io::fit_newest_form(module, node);
+      // It means what it does in the first opset that holds it, whatever later ones changed.
+      while (onnx_io::find_misfit(module, node, opset)) ++opset;
+    }
     std::vector<Value> results;
     for (ir::ValueId& output : node.outputs) {
       output = module.add({});
       if (results.size() < count) results.push_back(state_->value_of(output));
     }
     state_->builder.set_origin(origin);
-    onnx_io::emit_newest(state_->builder, std::move(node), onnx_io::newest_opset());
+    onnx_io::emit_newest(state_->builder, std::move(node), opset);
     return results;
   });
 }

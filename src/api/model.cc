@@ -3,8 +3,8 @@
 #include "api/load.h"
 #include "base/errors.h"
 #include "base/files.h"
-#include "onnx_io/microsoft.h"
 #include "onnx_io/onnx_io.h"
+#include "onnx_io/other_domains.h"
 #include "rewrite/rewriter.h"
 #include "tosa/import.h"
 
@@ -126,8 +126,10 @@ std::vector<std::string> supported_operators() {
   std::vector<std::string> names;
   for (size_t index = 0; index < ir::op_count(); ++index) {
     const auto op = static_cast<ir::Op>(index);
-    const bool in_files = is_onnx(op) || domain_of(op) == ir::Domain::kMicrosoft;
-    if (in_files) names.push_back(onnx_io::qualified_name(op));
+    if (!is_read_from_onnx(op)) continue;
+    // One experimental operator shares its name with its successor.
+    std::string name = onnx_io::qualified_name(op);
+    if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
   }
   return names;
 }

@@ -30,6 +30,21 @@ bool fits(const Tensor& input, const Port& port) {
          (is_sequence(port.dtype) || port.admits(input.shape()));
 }
 
+// As in ONNX Runtime, a scalar may be given with the shape [1]. Empty if none is.
+std::vector<Tensor> with_scalars(std::span<const Tensor> inputs, const std::vector<Port>& ports) {
+  std::vector<Tensor> fitted;
+  for (size_t i = 0; i < std::min(inputs.size(), ports.size()); ++i) {
+    const Tensor& input = inputs[i];
+    if (!ports[i].shape || !ports[i].shape->empty() || is_sequence(ports[i].dtype) || !input ||
+        input.rank() == 0 || input.size() != 1 || input.dtype() != present(ports[i].dtype)) {
+      continue;
+    }
+    if (fitted.empty()) fitted.assign(inputs.begin(), inputs.end());
+    fitted[i] = input.view({}, {});
+  }
+  return fitted;
+}
+
 void check_inputs(std::span<const Tensor> inputs, const std::vector<Port>& ports) {
   if (inputs.size() != ports.size()) {
     fail("got {} inputs; expected {}", inputs.size(), list_names(ports));
@@ -74,6 +89,8 @@ const std::vector<Port>& Session::inputs() const { return impl_->inputs; }
 const std::vector<Port>& Session::outputs() const { return impl_->outputs; }
 
 std::vector<Tensor> Session::run(std::span<const Tensor> inputs) const {
+  const std::vector<Tensor> fitted = with_scalars(inputs, impl_->inputs);
+  if (!fitted.empty()) inputs = fitted;
   check_inputs(inputs, impl_->inputs);
   return impl_->program->run(inputs, impl_->pool);
 }

@@ -4,8 +4,8 @@
 #include <unordered_set>
 
 #include "base/errors.h"
-#include "onnx_io/microsoft.h"
 #include "onnx_io/onnx_io.h"
+#include "onnx_io/other_domains.h"
 #include "onnx_io/schemas.h"
 #include "onnx_io/tensors.h"
 #include "onnx_io/versions.h"
@@ -20,7 +20,7 @@ using ir::ValueId;
 
 int64_t lowest_opset(const ir::Module& module) {
   std::string obstacle;
-  for (int64_t opset = std::max(module.opset, kOldestOpset); opset <= newest_opset(); ++opset) {
+  for (int64_t opset = std::max(module.opset, kOldestOpset); opset <= kNewestOpset; ++opset) {
     obstacle.clear();
     ir::for_each_node(module.graph, [&](const ir::Node& node) {
       if (!obstacle.empty() || !is_onnx(node.op)) return;
@@ -35,7 +35,7 @@ int64_t lowest_opset(const ir::Module& module) {
 // The first IR version of each ONNX release, by the release's opset. Version 4 is the first in
 // which weights need not be inputs.
 int64_t ir_version_for(int64_t opset) {
-  constexpr int64_t kFirstOpsets[] = {10, 11, 12, 15, 19, 21, 23, 24, 25};
+  constexpr int64_t kFirstOpsets[] = {10, 11, 12, 15, 19, 21, 23, 24, 25, 28};
   return 4 + std::ranges::count_if(kFirstOpsets, [&](int64_t first) { return first <= opset; });
 }
 
@@ -58,6 +58,20 @@ void write_port(const Port& port, onnx::ValueInfoProto& info) {
     }
     ++axis;
   }
+}
+
+// Exporters declare some outputs wrongly. Runtimes overlook that, but ONNX's checker does not. A
+// size that is disputed is left open, as the checker's own inference errs for some pools.
+Port corrected(Port port, const std::optional<Shape>& computed) {
+  if (!port.shape || !computed) return port;
+  if (port.shape->size() != computed->size()) {
+    return {port.name, port.dtype, Shape::filled(computed->size(), kDynamic)};
+  }
+  for (int64_t axis = 0; axis < computed->size(); ++axis) {
+    int64_t& size = (*port.shape)[axis];
+    if ((*computed)[axis] != kDynamic && (*computed)[axis] != size) size = kDynamic;
+  }
+  return port;
 }
 
 // Makes names unique.
@@ -96,7 +110,7 @@ class Exporter {
       const ValueId id = module_.graph.outputs[i];
       value_names_.reserve(module_.outputs[i].name);
       if (names_[id].empty() && !module_.constant(id)) names_[id] = module_.outputs[i].name;
-      write_port(module_.outputs[i], *graph.add_output());
+      write_port(corrected(module_.outputs[i], module_.shape(id)), *graph.add_output());
     }
     write_shared_weights(graph);
     for (const ir::Node& node : module_.graph.nodes) write_node(node, *graph.add_node());

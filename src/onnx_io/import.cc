@@ -10,12 +10,13 @@
 #include "onnx_io/functions.h"
 #include "onnx_io/literals.h"
 #include "onnx_io/loops.h"
-#include "onnx_io/microsoft.h"
 #include "onnx_io/node_order.h"
 #include "onnx_io/onnx_io.h"
 #include "onnx_io/opset6.h"
+#include "onnx_io/other_domains.h"
 #include "onnx_io/ports.h"
 #include "onnx_io/schemas.h"
+#include "onnx_io/scikit_learn.h"
 #include "onnx_io/tensors.h"
 #include "onnx_io/versions.h"
 #include "rewrite/noise.h"
@@ -30,15 +31,19 @@ using ir::ValueIds;
 
 using Opsets = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
 
+// Where the domain is listed more than once, the highest version holds.
 std::optional<int64_t> default_opset(const Opsets& opsets) {
+  std::optional<int64_t> highest;
   for (const auto& entry : opsets) {
     if (!is_default_domain(entry.domain())) continue;
-    if (entry.version() < 1 || entry.version() > newest_opset()) {
-      fail("opset {} is not supported; expected 1 to {}", entry.version(), newest_opset());
+    const int64_t version = entry.version();
+    if (version < 1 || version > kNewestOpset) {
+      fail("opset {} is not supported; expected 1 to {}{}", version, kNewestOpset,
+           version < 1 ? "" : ". Export the model for one of those, or use onnx.version_converter");
     }
-    return entry.version();
+    highest = std::max(highest.value_or(version), version);
   }
-  return std::nullopt;
+  return highest;
 }
 
 bool is_body(Op op, std::string_view attribute) {
@@ -63,6 +68,7 @@ class Importer {
 
   void read_main() {
     onnx::GraphProto& graph = *model_.mutable_graph();
+    refuse_maps_and_text(model_);
     functions_.check_usable(graph);
     frame_.opset = default_opset(model_.opset_import());
     module_.opset = frame_.opset.value_or(kOldestOpset);
@@ -233,10 +239,10 @@ class Importer {
   }
 
   void read_node(onnx::NodeProto& proto) {
-    if (!frame_.opset)
+    const Op named = find_supported(proto).value();  // NOLINT(*-optional-access): it was surveyed.
+    if (!frame_.opset && domain_of(named) != ir::Domain::kMl)
       fail("the model names no opset for ONNX's default domain, so it is incomplete");
-    const Op op = find_supported(proto).value();  // NOLINT(*-optional-access): it was surveyed.
-    const int64_t opset = opset_for(op, *frame_.opset);
+    const auto [op, opset] = meaning_of(named, frame_.opset.value_or(kOldestOpset));
     if (is_onnx(op)) check_form(proto, opset);
     ir::Node node{.op = op, .inputs = operands_of(proto)};
     if (!proto.name().empty()) node.name = frame_.prefix + proto.name();
@@ -258,7 +264,7 @@ class Importer {
       return;
     }
     if (!is_onnx(op)) {
-      check_microsoft_form(module_, node);
+      fit_listed_form(module_, node);
     } else if (const auto misfit = find_misfit(module_, node, opset)) {
       fail("{}", *misfit);
     }
@@ -279,6 +285,10 @@ class Importer {
       node.outputs.push_back(name.empty() ? kAbsent
                                           : bind(name, module_.add({frame_.prefix + name})));
     }
+    if (domain_of(op) == ir::Domain::kMl) {
+      emit_ml(builder_, std::move(node));
+      return;
+    }
     if (opset < kOldestOpset) raise_from_opset_6(builder_, node);
     emit_newest(builder_, std::move(node), opset);
   }
@@ -289,7 +299,15 @@ class Importer {
       inputs.push_back(module_.add({frame_.prefix + info.name()}));
     if (owner.op == Op::Loop) builder_.type_loop_inputs(owner, inputs);
     if (owner.op == Op::If && !inputs.empty()) fail("a branch cannot have inputs");
-    ir::Graph body = builder_.body(inputs, [&] { return read_with(graph, inputs); });
+    ir::Graph body = builder_.body(inputs, [&] {
+      ValueIds arguments = inputs;
+      // A body may ask for its iteration number and its condition as vectors of one element.
+      for (int i = 0; i < std::min(graph.input_size(), 2); ++i) {
+        if (graph.input(i).type().tensor_type().shape().dim_size() != 1) continue;
+        arguments[i] = builder_.add(Op::Reshape, {inputs[i], builder_.ints({1})});
+      }
+      return read_with(graph, arguments);
+    });
     body.declared_shapes = declared_shapes(graph);
     return body;
   }

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "onnx_io/newer_schemas.h"
 #include "onnx_io/schemas.h"
 
 namespace narrowcast::onnx_io {
@@ -84,7 +85,7 @@ std::string list_of(const std::vector<onnx::OpSchema::FormalParameter>& paramete
 }  // namespace
 
 void fit_newest_form(const ir::Module& module, ir::Node& node) {
-  const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(std::string(name_of(node.op)));
+  const onnx::OpSchema* schema = find_schema(name_of(node.op), kNewestOpset);
   if (!schema || schema->Deprecated()) fail("ONNX has withdrawn this operator");
   fit_attributes(*schema, node.attributes);
   const auto operands = std::ssize(node.inputs);
@@ -95,7 +96,7 @@ void fit_newest_form(const ir::Module& module, ir::Node& node) {
     fail("it cannot have {} outputs; expected {}", node.outputs.size(), list_of(schema->outputs()));
   }
   node.outputs.resize(std::max<size_t>(node.outputs.size(), schema->min_output()), ir::kAbsent);
-  if (const auto misfit = find_misfit(module, node, newest_opset())) fail("{}", *misfit);
+  if (const auto misfit = find_misfit(module, node, kNewestOpset)) fail("{}", *misfit);
 }
 
 }  // namespace narrowcast::onnx_io

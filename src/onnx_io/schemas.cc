@@ -6,30 +6,18 @@
 #include <onnx/defs/schema.h>
 
 #include "base/errors.h"
-#include "onnx_io/microsoft.h"
+#include "onnx_io/newer_schemas.h"
 #include "onnx_io/onnx_io.h"
+#include "onnx_io/other_domains.h"
 
 namespace narrowcast::onnx_io {
 namespace {
 
 using Parameter = onnx::OpSchema::FormalParameter;
 
-const onnx::OpSchema* find_schema(std::string_view op, int64_t opset) {
-  return onnx::OpSchemaRegistry::Schema(std::string(op), static_cast<int>(opset), "");
-}
-
 // The last parameter stands for the rest of a variadic list.
 const Parameter& parameter(const std::vector<Parameter>& parameters, size_t index) {
   return parameters[std::min(index, parameters.size() - 1)];
-}
-
-// Such as "optional(seq(tensor(float)))".
-std::string type_string(DType dtype) {
-  std::string type = onnx::TensorProto::DataType_Name(ir::number_of(element_of(dtype)));
-  for (char& letter : type) letter = static_cast<char>(std::tolower(letter));
-  type = "tensor(" + type + ")";
-  if (is_sequence(dtype)) type = "seq(" + type + ")";
-  return is_optional(dtype) ? "optional(" + type + ")" : type;
 }
 
 bool allows(const Parameter& formal, DType dtype) {
@@ -49,8 +37,12 @@ std::string allowed_names(const Parameter& formal) {
 
 }  // namespace
 
-int64_t newest_opset() {
-  return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+std::string type_string(DType dtype) {
+  std::string type = onnx::TensorProto::DataType_Name(ir::number_of(element_of(dtype)));
+  for (char& letter : type) letter = static_cast<char>(std::tolower(letter));
+  type = "tensor(" + type + ")";
+  if (is_sequence(dtype)) type = "seq(" + type + ")";
+  return is_optional(dtype) ? "optional(" + type + ")" : type;
 }
 
 bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
@@ -90,8 +82,15 @@ std::optional<std::string> find_misfit(const ir::Module& module, const ir::Node&
   if (operands < schema->min_input() || operands > schema->max_input()) {
     return fmt::format("it cannot take {} inputs", operands);
   }
+  if (std::ssize(node.outputs) > schema->max_output()) {
+    return fmt::format("it cannot have {} outputs", node.outputs.size());
+  }
   for (const auto& [name, value] : node.attributes) {
     if (!schema->attributes().contains(name)) return "it has no attribute " + in_quotes(name);
+  }
+  const bool scatters = node.op == ir::Op::ScatterElements || node.op == ir::Op::ScatterND;
+  if (scatters && opset < 29 && node.attributes.text("reduction", "") == "mean") {
+    return "reduction 'mean' needs opset 29";
   }
   std::map<std::string, DType> bound;
   for (size_t i = 0; i < node.inputs.size(); ++i) {

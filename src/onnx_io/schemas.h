@@ -6,11 +6,15 @@ namespace onnx {
 class NodeProto;
 }
 
-// What the ONNX standard allows, as libonnx's schemas state it.
+// What the ONNX standard allows, as its schemas state it.
 namespace narrowcast::onnx_io {
 
 inline constexpr int64_t kOldestOpset = 7;
-int64_t newest_opset();
+/// That of ONNX 1.24. A later one is refused, as it may give a known operator another meaning.
+inline constexpr int64_t kNewestOpset = 29;
+
+/// Such as "optional(seq(tensor(float)))".
+std::string type_string(DType dtype);
 
 bool is_default_domain(std::string_view domain);
 

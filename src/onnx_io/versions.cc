@@ -3,7 +3,9 @@
 #include "base/errors.h"
 #include "ops/checks.h"
 #include "ops/random.h"
+#include "ops/shaping.h"
 #include "tensor/reader.h"
+#include "tensor/views.h"
 
 namespace narrowcast::onnx_io {
 namespace {
@@ -176,6 +178,50 @@ void pin_result_type(const ir::Module& module, Node& node) {
   }
 }
 
+// An operand that must be a scalar, but that exporters give the shape [1], and ONNX Runtime takes
+// so. These are the ones whose shape would reach a result, or a written file's checker.
+constexpr std::pair<Op, size_t> kScalars[] = {
+    {Op::Clip, 1},  {Op::Clip, 2},    {Op::Range, 0},   {Op::Range, 1},
+    {Op::Range, 2}, {Op::MsRange, 0}, {Op::MsRange, 1}, {Op::MsRange, 2},
+};
+
+void make_scalars(ops::Builder& builder, Node& node) {
+  for (const auto& [op, operand] : kScalars) {
+    if (op != node.op || node.input(operand) == kAbsent) continue;
+    const ops::Term x{&builder, node.inputs[operand]};
+    if (x.rank().value_or(0) == 0) continue;
+    if (const int64_t size = x.shape()->elements(); size != 1 && size != kDynamic) {
+      fail("input {} has shape {}; expected one value", operand, to_string(*x.shape()));
+    }
+    const Tensor* known = builder.module().constant(x.id);
+    node.inputs[operand] = known ? builder.constant(reshaped(*known, {})) : x.reshaped({}).id;
+  }
+}
+
+// From opset 29 the first operand may have any rank. Passes take a Gemm's operands for matrices, so
+// the others become a MatMul.
+void emit_batched_gemm(ops::Builder& builder, const Node& node) {
+  const auto operand = [&](size_t index) { return ops::Term{&builder, node.input(index)}; };
+  const ir::Attributes& attributes = node.attributes;
+  const auto times = [&](ops::Term x, std::string_view factor) {
+    return attributes.real(factor, 1) == 1 ? x : x * attributes.real(factor, 1);
+  };
+  const ops::Term a = attributes.flag("transA") ? ops::transposed_matrices(operand(0)) : operand(0);
+  ops::Term b = operand(1).with_rank(2);
+  if (attributes.flag("transB")) b = b.transposed({1, 0});
+  const Node product{.op = Op::MatMul, .inputs = {a.id, b.id}, .name = node.name};
+  ops::Term y = times({&builder, builder.add(product, 1)[0]}, "alpha");
+  if (operand(2) && attributes.real("beta", 1) != 0) y = y + times(operand(2), "beta");
+  builder.emit({.op = Op::Identity, .inputs = {y.id}, .outputs = node.outputs});
+}
+
+// Opset 29 gave HammingWindow coefficients, whose defaults are not the earlier ones. A node that
+// has none is held to mean the earlier.
+void spell_out_hamming(Node& node, float alpha, float beta) {
+  node.attributes.set("alpha", node.attributes.real("alpha", alpha));
+  node.attributes.set("beta", node.attributes.real("beta", beta));
+}
+
 }  // namespace
 
 void trim_inputs(Node& node) {
@@ -186,7 +232,9 @@ void trim_inputs(Node& node) {
 void emit_newest(ops::Builder& builder, Node node, int64_t opset) {
   if (node.op == Op::DFT && opset < 20)
     node.attributes.set("axis", node.attributes.integer("axis", 1));
+  if (node.op == Op::HammingWindow && opset >= 29) spell_out_hamming(node, 0.54F, 0.46F);
   attributes_to_operands(builder, node, opset);
+  make_scalars(builder, node);
   rename_values(node, opset, true);
   pin_result_type(builder.module(), node);
   if (node.op == Op::Scatter) node.op = Op::ScatterElements;
@@ -206,6 +254,8 @@ void emit_newest(ops::Builder& builder, Node node, int64_t opset) {
     emit_old_group_norm(builder, std::move(node));
   } else if (node.op == Op::BatchNormalization && opset < 9) {
     emit_old_batch_norm(builder, std::move(node));
+  } else if (node.op == Op::Gemm && opset >= 29 && builder.module().rank(node.inputs[0]) != 2) {
+    emit_batched_gemm(builder, node);
   } else if (node.op == Op::Upsample || (node.op == Op::Resize && opset < 11)) {
     emit_old_resize(builder, std::move(node));
   } else {
@@ -230,6 +280,7 @@ Node in_form_of(const ir::Module& module, const Node& node, int64_t opset) {
   }
   trim_inputs(older);
   if (node.op == Op::Split && opset < 18) older.attributes.erase("num_outputs");
+  if (node.op == Op::HammingWindow && opset >= 29) spell_out_hamming(older, 25.0F / 46, 21.0F / 46);
   rename_values(older, opset, false);
   older.attributes.erase(ops::kStream);
   return older;

@@ -61,6 +61,22 @@ void swish(Expansion& e) {
   e.result(x * (alpha == 1 ? x : x * alpha).apply(Op::Sigmoid));
 }
 
+// The gate is the first operand.
+template <Op Activation>
+void gated(Expansion& e) {
+  e.result(e.input(0).apply(Activation, {}, e.attributes()) * e.input(1));
+}
+
+void expand_expm1(Expansion& e) { e.result(exp_minus_one(e.input(0))); }
+
+// Kahan's form: the quotient makes up for the rounding of 1 + x.
+void expand_log1p(Expansion& e) {
+  const Term x = e.input(0);
+  const Term sum = x + 1;
+  const auto is = [&](double value) { return sum.apply(Op::Equal, {x.scalar(value)}); };
+  e.result(where(is(1).apply(Op::Or, {is(INFINITY)}), x, sum.apply(Op::Log) * (x / (sum + -1))));
+}
+
 void softsign(Expansion& e) { e.result(e.input(0) / (e.input(0).apply(Op::Abs) + 1)); }
 
 void thresholded_relu(Expansion& e) {
@@ -150,6 +166,10 @@ constexpr Definition kActivationExpansions[] = {
     expanded(Op::Selu, selu),
     expanded(Op::Mish, mish),
     expanded(Op::Swish, swish),
+    expanded(Op::SwiGLU, gated<Op::Swish>),
+    expanded(Op::GeGLU, gated<Op::Gelu>),
+    expanded(Op::Expm1, expand_expm1),
+    expanded(Op::Log1p, expand_log1p),
     expanded(Op::Softsign, softsign),
     expanded(Op::ThresholdedRelu, thresholded_relu),
     expanded(Op::Shrink, shrink),

@@ -29,25 +29,48 @@ Term bias_from_mask(Term mask, const Heads& heads) {
   return bias.padded(-1, none, where(broadcasts, none, missing), -INFINITY);
 }
 
-// The mask that follows from positions alone: causality and the cache's length. Absent if all keys
-// are visible.
+// How far a query sees to one side, if there is a limit.
+std::optional<double> window_size(const Expansion& e, std::string_view side) {
+  const int64_t size = e.attributes().integer(side, -1);
+  if (size < -1) fail("{} cannot be {}", side, size);
+  if (size == -1) return std::nullopt;
+  return std::min(static_cast<double>(size), 0x1p50);  // So that no position overflows.
+}
+
+// The mask that follows from positions alone: causality, the window and the cache's length. Absent
+// if all keys are visible.
 Term visible_keys(const Expansion& e, const Heads& heads) {
+  const bool causal = e.attributes().flag("is_causal");
+  const std::optional<double> left = window_size(e, "left_window_size");
+  const std::optional<double> right = window_size(e, "right_window_size");
   Term end = e.input(kKeyLengths) ? e.input(kKeyLengths).reshaped({-1, 1, 1, 1}) : Term{};
-  if (e.attributes().flag("is_causal")) {
+  Term position;
+  if (causal || left || right) {
     const Term count = heads.queries.size_along(2);
-    Term own_end = count_up_to(count).unsqueezed({1}) + 1;
-    if (e.input(kPastKeys)) own_end = own_end + e.input(kPastKeys).size_along(2);
+    position = count_up_to(count).unsqueezed({1});
+    if (e.input(kPastKeys)) position = position + e.input(kPastKeys).size_along(2);
     // In a padded cache, align the last query with the last key that is not padding.
-    end = end ? own_end + (end - count) : own_end;
+    if (end) position = position + (end - count);
   }
-  return end ? count_up_to(heads.keys.size_along(2)).apply(Op::Less, {end}) : end;
+  if (causal) {
+    end = position + 1;
+  } else if (right) {
+    end = end ? min(end, position + (*right + 1)) : position + (*right + 1);
+  }
+  if (!end && !left) return {};
+  const Term keys = count_up_to(heads.keys.size_along(2));
+  const Term early_enough = end ? keys.apply(Op::Less, {end}) : Term{};
+  if (!left) return early_enough;
+  const Term late_enough = keys.apply(Op::GreaterOrEqual, {position + -*left});
+  return early_enough ? early_enough.apply(Op::And, {late_enough}) : late_enough;
 }
 
 Scoring scoring_of(const Expansion& e, const Heads& heads) {
   const ir::Attributes& attributes = e.attributes();
-  Scoring scoring{.softcap = attributes.real("softcap", 0),
-                  .may_hide_all = e.input(kMask) || e.input(kKeyLengths),
-                  .softmax_type = attributes.dtype("softmax_precision", DType::kF16)};
+  Scoring scoring{
+      .softcap = attributes.real("softcap", 0),
+      .may_hide_all = e.input(kMask) || e.input(kKeyLengths) || window_size(e, "left_window_size"),
+      .softmax_type = attributes.dtype("softmax_precision", DType::kF16)};
   if (!is_float(scoring.softmax_type)) fail("softmax_precision must be a floating-point type");
   if (const auto* scale = attributes.find<float>("scale")) scoring.scale = *scale;
   const int64_t mode = attributes.integer("qk_matmul_output_mode", 0);

@@ -159,6 +159,37 @@ void drop_broadcast(Factor& x, const Factor& other, const Labels& needed) {
   sum_all_but(x, kept);
 }
 
+// `x`, with its axis for `label` broadcast to `size`. That is a view, and costs nothing.
+Term stretched_to(const Factor& x, char label, Term size) {
+  const Term ones = size.ints(ir::Ints(x.labels.size() - 1 - x.labels.find(label), 1));
+  return x.value.apply(Op::Expand, {concat({size, ones}, 0)});
+}
+
+// MatMul does not broadcast the axis that it sums, and a size that is not known yet may be one.
+void broadcast_when_run(Factor& a, Factor& b, char label) {
+  const int64_t first = a.known_size(a.labels.find(label));
+  const int64_t second = b.known_size(b.labels.find(label));
+  if (first != kDynamic && second != kDynamic) return;
+  if (second != kDynamic) {
+    a.value = stretched_to(a, label, b.value.ints({second}));
+    return;
+  }
+  const Term size = a.size(label);
+  if (first != kDynamic) {
+    b.value = stretched_to(b, label, size);
+    return;
+  }
+  // Only `b` is adapted, so that a softmax still leads straight to its product, and is fused.
+  Builder& builder = *size.builder;
+  ir::Node branch{.op = Op::If, .inputs = {size.apply(Op::Equal, {size.ints({1})}).id}};
+  branch.bodies.push_back(builder.body({}, [&]() -> ValueIds {
+    return {b.value.apply(Op::ReduceSum, {size.ints(places_in(b.labels, {label}))}).id};
+  }));
+  branch.bodies.push_back(
+      builder.body({}, [&]() -> ValueIds { return {stretched_to(b, label, size).id}; }));
+  b.value = {&builder, builder.add(std::move(branch), 1)[0]};
+}
+
 Factor multiply(const Factor& a, const Factor& b) {
   const Labels all = a.labels + without(b.labels, a.labels);
   const auto aligned = [&](const Factor& x) {
@@ -177,6 +208,7 @@ Factor contract(Factor a, Factor b, const Labels& needed) {
   sum_all_but(b, needed + a.labels);
   const Labels summed = without(a.labels, needed);
   if (summed.empty()) return multiply(a, b);
+  for (const char label : summed) broadcast_when_run(a, b, label);
   Labels batch = without(among(a.labels, b.labels), summed);
   Labels rows = without(a.labels, b.labels);
   const Labels columns = without(b.labels, a.labels);

@@ -33,7 +33,10 @@ void space_to_depth(Expansion& e) {
   const Term h = height / block;
   const Term w = width / block;
   const Term blocks = with_sizes(e.input(0), {n, c, h, block, w, block});
-  e.result(with_sizes(blocks.transposed({0, 3, 5, 1, 2, 4}), {n, c * block * block, h, w}));
+  const ir::Ints order = choice(e.attributes(), "mode", {"DCR", "CRD"}) == "DCR"
+                             ? ir::Ints{0, 3, 5, 1, 2, 4}
+                             : ir::Ints{0, 1, 3, 5, 2, 4};
+  e.result(with_sizes(blocks.transposed(order), {n, c * block * block, h, w}));
 }
 
 // Negative pads crop, and integer division rounds towards zero as both cases need.

@@ -192,10 +192,8 @@ Type pad(const Query& q, size_t) {
   const auto [before, after] = padding(q);
   for (int64_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == kDynamic) continue;
-    if (shape[axis] + std::min<int64_t>(before[axis], 0) + std::min<int64_t>(after[axis], 0) < 0) {
-      fail("the pads remove more than axis {} holds", axis);
-    }
     shape[axis] += before[axis] + after[axis];
+    if (shape[axis] < 0) fail("the pads remove more than axis {} holds", axis);
   }
   return {q.dtype(0), shape};
 }

@@ -92,7 +92,8 @@ void mean_variance_norm(Expansion& e) {
   const auto* given = e.attributes().find<ir::Ints>("axes");
   const Term axes = x.ints(given ? *given : ir::Ints{0, 2, 3});
   const Term centred = x - x.apply(Op::ReduceMean, {axes});
-  e.result(centred / ((centred * centred).apply(Op::ReduceMean, {axes}).apply(Op::Sqrt) + 1e-9));
+  const Term deviation = (centred * centred).apply(Op::ReduceMean, {axes}).apply(Op::Sqrt);
+  e.result(centred / (deviation + e.attributes().real("epsilon", 1e-9F)));
 }
 
 // Scaled by the largest element first, so that no square overflows or vanishes. Zeros stay zeros.
@@ -130,7 +131,15 @@ void softmax(Expansion& e) {
   const Term shifted = x - reduce(Op::ReduceMax, x, axes);
   const Term powers = shifted.apply(Op::Exp);
   const Term total = reduce(Op::ReduceSum, powers, axes);
-  e.result(e.node().op == Op::Softmax ? powers / total : shifted - total.apply(Op::Log));
+  if (e.node().op == Op::Softmax) {
+    e.result(powers / total);
+    return;
+  }
+  // Beside the peak's own 1, the small terms of a near certainty are lost. So they are summed
+  // again.
+  const Term others = reduce(Op::ReduceSum, powers - powers.apply(Op::Floor), axes);
+  const Term has_one_peak = total.apply(Op::Less, {total.scalar(1.5)});
+  e.result(shifted - where(has_one_peak, others, total + -1).apply(Op::Log1p));
 }
 
 template <Op Reduction>
@@ -181,6 +190,35 @@ void reduce_log_sum_exp(Expansion& e) {
   e.result(sum + reduce_alike(e, Op::ReduceMax, peak));
 }
 
+// log(exp(a) + exp(b)), also where both are the same infinity.
+Term add_logarithms(Term a, Term b) {
+  const Term gap = where(a.apply(Op::Equal, {b}), a.scalar(0), (a - b).apply(Op::Abs));
+  return max(a, b) + gap.apply(Op::Neg).apply(Op::Exp).apply(Op::Log1p);
+}
+
+// A Loop whose every step doubles the stretch that each element sums up. No one shift would suit
+// all the prefixes.
+void log_cumulative_sum_exp(Expansion& e) {
+  const Term x = e.input(0);
+  const int64_t axis = e.attributes().integer("axis", 0);
+  const Term length = x.size_along(axis);
+  const auto is_short = [&](Term stretch) { return as_scalar(stretch.apply(Op::Less, {length})); };
+  Builder& builder = e.builder();
+  const Term one = x.ints({1});
+  ir::Node loop{.op = Op::Loop, .inputs = {kAbsent, is_short(one).id, x.id, one.id}};
+  ValueIds formals(4);
+  for (ValueId& formal : formals) formal = builder.module().add({});
+  builder.type_loop_inputs(loop, formals);
+  loop.bodies.push_back(builder.body(formals, [&]() -> ValueIds {
+    const Term sums{&builder, formals[2]};
+    const Term stretch{&builder, formals[3]};
+    const Term earlier = sums.padded(axis, stretch, stretch * -1, -INFINITY);
+    const Term doubled = stretch * 2;
+    return {is_short(doubled).id, add_logarithms(sums, earlier).id, doubled.id};
+  }));
+  e.result(with_sizes({&builder, builder.add(std::move(loop), 1)[0]}, {sizes_of(x)}));
+}
+
 constexpr Definition kNormalizationExpansions[] = {
     expanded(Op::LayerNormalization, layer_norm),
     expanded(Op::RMSNormalization, rms_norm),
@@ -195,6 +233,7 @@ constexpr Definition kNormalizationExpansions[] = {
     expanded(Op::GlobalAveragePool, global_pool<Op::ReduceMean>),
     expanded(Op::GlobalMaxPool, global_pool<Op::ReduceMax>),
     expanded(Op::GlobalLpPool, global_lp_pool),
+    expanded(Op::LogCumSumExp, log_cumulative_sum_exp),
     expanded(Op::ReduceLogSum, reduce_log_sum),
     expanded(Op::ReduceL1, reduce_l1),
     expanded(Op::ReduceL2, reduce_l2),

@@ -1,6 +1,8 @@
 #include "base/errors.h"
 #include "ops/expansion.h"
 #include "ops/registry.h"
+#include "ops/require.h"
+#include "ops/shaping.h"
 
 namespace narrowcast::ops {
 namespace {
@@ -18,6 +20,44 @@ void gemm(Expansion& e) {
       times(a.apply(Op::MatMul, {matrix(1, "transB")}), e.attributes().real("alpha", 1));
   const float beta = e.attributes().real("beta", 1);
   e.result(e.input(2) && beta != 0 ? product + times(e.input(2), beta) : product);
+}
+
+// Each group multiplies only the rows that chose it. `groups` lists the choices row by row.
+Term multiply_group_by_group(Term x, Term weights, Term groups, Term choices) {
+  std::vector<Term> places;
+  std::vector<Term> products;
+  for (int64_t group = 0; group < weights.known_size(0); ++group) {
+    const Term chosen = groups.apply(Op::Equal, {x.ints({group})}).apply(Op::NonZero).squeezed({0});
+    const Term matrix = weights.slice(0, group, group + 1).squeezed({0});
+    places.push_back(chosen);
+    products.push_back(x.apply(Op::Gather, {chosen / choices}).apply(Op::MatMul, {matrix}));
+  }
+  const Term sources =
+      groups.apply(Op::ScatterElements, {concat(places, 0), count_up_to(groups.size_along(0))});
+  return concat(products, 0).apply(Op::Gather, {sources});
+}
+
+void grouped_matmul(Expansion& e) {
+  constexpr int64_t kMostSpelledOut = 1024;
+  const Term x = e.input(0).with_rank(2);
+  Term weights = e.input(1).with_rank(3);
+  if (e.attributes().flag("transB")) weights = transposed_matrices(weights);
+  const Term given = e.input(2).with_rank(2).cast(DType::kI64);
+  const Term is_valid = given.apply(Op::GreaterOrEqual, {given.scalar(0)})
+                            .apply(Op::And, {given.apply(Op::Less, {weights.size_along(0)})});
+  const Term indices =
+      require_that(given, is_valid, "each index must name a group, but one is {}", {given});
+  const Term choices = indices.size_along(1);
+  const Term groups = with_sizes(indices, {x.size_along(0) * choices});
+  Term products;
+  if (const int64_t count = weights.known_size(0); count > 0 && count <= kMostSpelledOut) {
+    products = multiply_group_by_group(x, weights, groups, choices);
+  } else {
+    const Term rows = x.apply(Op::Gather, {count_up_to(groups.size_along(0)) / choices});
+    products = rows.unsqueezed({1}).apply(Op::MatMul, {weights.apply(Op::Gather, {groups})});
+  }
+  const Term y = with_sizes(products, {sizes_of(indices), weights.size_along(2)});
+  e.result(e.input(3) ? y + e.input(3).with_rank(2).apply(Op::Gather, {indices}) : y);
 }
 
 // A vector of scales or zero points for the left operand has one entry for each row.
@@ -76,6 +116,7 @@ void qlinear_conv(Expansion& e) {
 
 constexpr Definition kProductExpansions[] = {
     expanded(Op::Gemm, gemm, Role::kProduct),
+    expanded(Op::GroupedMatMul, grouped_matmul, Role::kProduct),
     expanded(Op::MatMulInteger, matmul_integer, Role::kProduct),
     expanded(Op::ConvInteger, conv_integer, Role::kProduct),
     expanded(Op::QLinearMatMul, qlinear_matmul, Role::kProduct),

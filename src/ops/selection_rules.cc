@@ -15,7 +15,9 @@ Type scatter(const Query& q, size_t) {
   if (const std::optional<Shape> gathered = definition(Gather).infer(q, 0).shape) {
     fitted_shape(q, 2, *gathered, "the updates");
   }
-  choice(q.attributes(), "reduction", {"none", "add", "mul", "max", "min"});
+  const std::string_view reduction =
+      choice(q.attributes(), "reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (reduction == "mean" && q.dtype(0) == DType::kBool) fail("booleans have no mean");
   return shaped_like_first(q, q.dtype(0));
 }
 

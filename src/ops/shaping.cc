@@ -23,6 +23,17 @@ Term along(Term vector, int64_t axis, Term like) {
   return with_sizes(vector, {vector.size_along(0), ones});
 }
 
+Term transposed_matrices(Term x) {
+  if (const std::optional<int64_t> rank = x.rank()) {
+    if (*rank < 2) return x;
+    const Dims order = axis_last(*rank, *rank - 2);
+    return x.transposed({order.begin(), order.end()});
+  }
+  const Term batch = sizes_of(x, 0, -2);
+  const Term matrices = with_sizes(x, {product_of(batch), x.size_along(-2), x.size_along(-1)});
+  return with_sizes(matrices.transposed({0, 2, 1}), {batch, x.size_along(-1), x.size_along(-2)});
+}
+
 Term filled_like(Term like, Term value) { return value.apply(Op::Expand, {like.apply(Op::Shape)}); }
 
 }  // namespace narrowcast::ops

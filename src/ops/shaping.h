@@ -23,6 +23,9 @@ Term product_of(Term sizes);
 /// `vector`, reshaped to broadcast along `axis` of `like`.
 Term along(Term vector, int64_t axis, Term like);
 
+/// With the last two axes swapped. A vector stays as it is, if its rank is known.
+Term transposed_matrices(Term x);
+
 /// The scalar `value`, in the shape of `like`.
 Term filled_like(Term like, Term value);
 

@@ -70,7 +70,11 @@ void cosine_window(Expansion& e, double a, double b, double c) {
 }
 
 void hann_window(Expansion& e) { cosine_window(e, 0.5, 0.5, 0); }
-void hamming_window(Expansion& e) { cosine_window(e, 25.0 / 46, 21.0 / 46, 0); }
+void hamming_window(Expansion& e) {
+  const auto* alpha = e.attributes().find<float>("alpha");
+  const auto* beta = e.attributes().find<float>("beta");
+  cosine_window(e, alpha ? *alpha : 25.0 / 46, beta ? *beta : 21.0 / 46, 0);
+}
 void blackman_window(Expansion& e) { cosine_window(e, 0.42, 0.5, 0.08); }
 
 // Triangles whose corners are evenly spaced in log(1 + f / 700), and then moved down to a bin.
@@ -115,8 +119,8 @@ int64_t dft_axis(const Query& query) {
 int64_t transform_length(const Query& query) {
   int64_t length = 0;
   if (query.node().op == Op::STFT) {
-    if (!query.has(2) && !query.has(3)) fail("expected a window or a frame_length");
     length = fitted_shape(query, 2, {size_operand(query, 3, 1, "frame_length")}, "the window")[0];
+    if (!query.has(2) && !query.has(3) && query.shape(0)) length = (*query.shape(0))[1];
   } else if (query.has(1)) {
     length = size_operand(query, 1, 1, "dft_length");
   } else {

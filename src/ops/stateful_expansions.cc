@@ -1,6 +1,8 @@
 #include "base/errors.h"
 #include "ops/attention.h"
+#include "ops/checks.h"
 #include "ops/registry.h"
+#include "ops/shaping.h"
 
 // Layers that summarise the earlier tokens in a state of fixed size.
 namespace narrowcast::ops {
@@ -19,20 +21,31 @@ void check_update_rule(const Expansion& e) {
   if (delta == !e.input(kRate)) fail("update_rule {} takes {} beta", rule, delta ? "a" : "no");
 }
 
-// A Loop over the tokens, whose state is [batch, key heads, key size, value size].
+// A Loop over the tokens, whose state is [batch, value heads, key size, value size].
 void linear_attention(Expansion& e) {
   check_update_rule(e);
-  const int64_t heads = head_count(e, "kv_num_heads");
+  const int64_t key_heads = head_count(e, "kv_num_heads");
   const int64_t query_heads = head_count(e, "q_num_heads");
-  if (query_heads % heads != 0)
-    fail("{} query heads cannot share {} key heads", query_heads, heads);
-  // Each is [batch, key heads, length, rows, columns], so that a token's part is a matrix.
-  const Term queries =
+  if (query_heads % key_heads != 0)
+    fail("{} query heads cannot share {} key heads", query_heads, key_heads);
+  const bool counts_values = e.attributes().flag("v_num_heads");
+  const int64_t heads = counts_values ? head_count(e, "v_num_heads") : key_heads;
+  if (counts_values && (query_heads != key_heads || heads % key_heads != 0)) {
+    fail("{} value heads cannot share {} query and {} key heads", heads, query_heads, key_heads);
+  }
+  const auto for_each_value_head = [&](Term x) {
+    if (heads == key_heads) return x;
+    const Term sources = count_up_to(x.ints({heads})) / x.ints({heads / key_heads});
+    return x.apply(Op::Gather, {sources}, {{"axis", 1}});
+  };
+  // Each is [batch, value heads, length, rows, columns], so that a token's part is a matrix.
+  const Term queries = for_each_value_head(
       scaled_queries(split_heads(e.input(kLinearQueries), query_heads), scale_unless_zero(e))
           .unsqueezed({1})
-          .reshaped({0, heads, query_heads / heads, 0, 0})
-          .transposed({0, 1, 3, 2, 4});
-  const Term keys = split_heads(e.input(kLinearKeys), heads).unsqueezed({3});
+          .reshaped({0, key_heads, query_heads / key_heads, 0, 0})
+          .transposed({0, 1, 3, 2, 4}));
+  const Term keys =
+      for_each_value_head(split_heads(e.input(kLinearKeys), key_heads).unsqueezed({3}));
   const Term values = split_heads(e.input(kLinearValues), heads).unsqueezed({3});
   Term decays = e.input(kDecay);
   if (decays) decays = split_heads(decays.apply(Op::Exp), heads).unsqueezed({4});
@@ -60,12 +73,21 @@ void linear_attention(Expansion& e) {
     Term value = now(values);
     if (rates) value = (value - key.apply(Op::MatMul, {state})) * now(rates);
     state = state + key.transposed({0, 1, 3, 2}) * value;
-    return {formals[1], state.id, now(queries).apply(Op::MatMul, {state}).id};
+    ValueIds given{formals[1], state.id, now(queries).apply(Op::MatMul, {state}).id};
+    if (e.wants(2)) given.push_back(state.apply(Op::Identity).id);
+    return given;
   }));
-  const ValueIds results = builder.add(std::move(loop), 2);
-  const Term by_token = Term{&builder, results[1]}.with_rank(5);
-  e.result(by_token.transposed({1, 0, 2, 3, 4}).reshaped({0, 0, -1}));
-  e.result(Term{&builder, results[0]}.with_rank(4).cast((past ? past : keys).dtype()));
+  const ValueIds results = builder.add(std::move(loop), e.wants(2) ? 3 : 2);
+  // The sizes are spelled out, as a Loop of no steps knows none.
+  const Term length = keys.size_along(2);
+  const Term width = values.size_along(4) * keys.ints({std::max(heads, query_heads)});
+  const DType state_type = (past ? past : keys).dtype();
+  e.result(with_sizes({&builder, results[1]}, {length, keys.size_along(0), width})
+               .transposed({1, 0, 2}));
+  e.result(Term{&builder, results[0]}.with_rank(4).cast(state_type));
+  if (!e.wants(2)) return;
+  const Term states = with_sizes({&builder, results[2]}, {length, state_shape});
+  e.result(states.transposed({1, 0, 2, 3, 4}).cast(state_type));
 }
 
 void causal_conv(Expansion& e) {
@@ -78,10 +100,16 @@ void causal_conv(Expansion& e) {
   const int64_t channels = agreed_size(x.known_size(1), weights.known_size(0),
                                        "the channels of the data and of the weights");
   if (channels == kDynamic) fail("a number of channels that is not fixed is not supported");
-  const Term all = e.input(3) ? concat({e.input(3), x}, 2)
-                              : x.padded(2, weights.size_along(2) + -1, x.ints({0}));
-  const Term y = all.apply(Op::Conv, {weights, e.input(2)}, {{"group", channels}});
-  e.result(activation == "none" ? y : y * y.apply(Op::Sigmoid));
+  const int64_t dilation = count_attribute(e.attributes(), "dilation", 1);
+  const Term history = (weights.size_along(2) + -1) * x.ints({dilation});
+  const Term all = e.input(3) ? concat({e.input(3), x}, 2) : x.padded(2, history, x.ints({0}));
+  // A Conv cannot give an empty result, so where the input may be empty it computes one step more.
+  const int64_t spare = x.known_size(2) > 0 ? 0 : 1;
+  Term y = all.apply(
+      Op::Conv, {weights, e.input(2)},
+      {{"group", channels}, {"dilations", ir::Ints{dilation}}, {"pads", ir::Ints{0, spare}}});
+  if (activation != "none") y = y * y.apply(Op::Sigmoid);
+  e.result(spare > 0 ? y.slice(2, 0, -spare) : y);
   e.result(all.apply(Op::Slice, {x.size_along(2), x.ints({INT64_MAX}), x.ints({2})}));
 }
 

@@ -78,6 +78,7 @@ void modulo(const Call& call) {
       if (!is_minus_one(b)) rest = a % b;
     } else {
       rest = std::fmod(a, b);
+      if (!like_dividend && rest == 0) rest = std::copysign(rest, b);
     }
     return !like_dividend && rest != 0 && std::signbit(rest) != std::signbit(b) ? rest + b : rest;
   });
@@ -110,13 +111,21 @@ void bitwise(const Call& call) {
       map_elements<uint64_t, 2>(call.inputs, call.input(0).dtype(), call.pool, Function);
 }
 
-// Shifting by the type's width or more leaves zero.
+// Shifting by the type's width or more, or by a negative count, leaves only what is shifted in.
 constexpr auto kShiftLeft = [](uint64_t x, uint64_t by) { return by < 64 ? x << by : 0; };
 constexpr auto kShiftRight = [](uint64_t x, uint64_t by) { return by < 64 ? x >> by : 0; };
+constexpr auto kShiftRightSigned = [](uint64_t x, uint64_t by) {
+  return static_cast<int64_t>(x) < 0 ? ~kShiftRight(~x, by) : kShiftRight(x, by);
+};
 
 void shift(const Call& call) {
-  const bool left = call.attributes().text("direction", "LEFT") == "LEFT";
-  left ? bitwise<kShiftLeft>(call) : bitwise<kShiftRight>(call);
+  if (call.attributes().text("direction", "LEFT") == "LEFT") {
+    bitwise<kShiftLeft>(call);
+  } else {
+    // Narrower unsigned types are extended with zeros, so only this one's top bit is no sign.
+    const bool is_unsigned = call.input(0).dtype() == DType::kU64;
+    is_unsigned ? bitwise<kShiftRight>(call) : bitwise<kShiftRightSigned>(call);
+  }
 }
 
 void bit_cast(const Call& call) {

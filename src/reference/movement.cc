@@ -93,9 +93,11 @@ void pad(const Call& call) {
   auto [before, after] = ops::padding(call.query());
   Tensor x = call.input(0);
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const int64_t cut = std::max<int64_t>(-before[axis], 0);
-    x = sliced(x, axis, cut, x.shape()[axis] - cut + std::min<int64_t>(after[axis], 0));
-    before[axis] += cut;
+    // A negative pad may reach past the data, into what the other end adds.
+    const int64_t size = x.shape()[axis];
+    const int64_t first = std::clamp<int64_t>(-before[axis], 0, size);
+    x = sliced(x, axis, first, std::clamp(size + after[axis], first, size) - first);
+    before[axis] = std::clamp<int64_t>(before[axis], 0, shape[axis]);
   }
   const Tensor* value = call.optional(2);
   const Tensor filler = value && value->size() > 0 ? *value : Tensor::zeros(x.dtype(), {});

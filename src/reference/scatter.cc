@@ -87,6 +87,28 @@ Tensor own_copy(const Tensor& x, DType dtype, ThreadPool& pool) {
   return result;
 }
 
+// How many values meet in each element of the result, its own among them.
+Tensor count_values(const Places& places, const Shape& shape) {
+  const Tensor counts = Tensor::empty(DType::kI64, shape);
+  std::fill_n(counts.mutable_data<int64_t>(), counts.size(), 1);
+  for (const int64_t start : std::span(places.starts.data<int64_t>(), places.starts.size())) {
+    for (int64_t& count : std::span(counts.mutable_data<int64_t>() + start, places.run)) ++count;
+  }
+  return counts;
+}
+
+// Integers are rounded down.
+template <class T>
+void divide_by_counts(const Places& places, const Tensor& sums) {
+  const Tensor counts = count_values(places, sums.shape());
+  T* first = sums.mutable_data<T>();
+  std::transform(first, first + sums.size(), counts.data<int64_t>(), first, [](T sum, int64_t n) {
+    const auto count = static_cast<T>(n);
+    if constexpr (std::is_same_v<T, int64_t>) return (sum / count) - (sum % count < 0 ? 1 : 0);
+    return sum / count;
+  });
+}
+
 void scatter(const Call& call) {
   ops::result_shape(call.query());
   const Tensor& data = call.input(0);
@@ -109,7 +131,8 @@ void scatter(const Call& call) {
     const auto with = [&](const auto& combine) {
       apply<T>(places, call.input(2).contiguous(kDTypeOf<T>), result, call.pool, combine);
     };
-    if (reduction == "add") with(kAdd);
+    if (reduction == "add" || reduction == "mean") with(kAdd);
+    if (reduction == "mean") divide_by_counts<T>(places, result);
     if (reduction == "mul") with(kMultiply);
     if (reduction == "max") with(kMaximum);
     if (reduction == "min") with(kMinimum);
@@ -126,6 +149,7 @@ Tensor scatter_adjoint(const Call& call, size_t index, const Tensor& adjoint) {
   const Tensor result = call.outputs[0].contiguous(DType::kF64);
   const Tensor given = adjoint.contiguous();
   const Tensor of_data = adjoint.clone();
+  if (reduction == "mean") divide_by_counts<double>(places, of_data);
   const Tensor of_updates = Tensor::zeros(DType::kF64, updates.shape());
   for (int64_t i = updates.size() - 1; i >= 0; --i) {
     const int64_t place = places.starts.data<int64_t>()[i / places.run] + (i % places.run);
@@ -133,7 +157,7 @@ Tensor scatter_adjoint(const Call& call, size_t index, const Tensor& adjoint) {
     const double y = result.data<double>()[place];
     double& rest = of_data.mutable_data<double>()[place];
     double& own = of_updates.mutable_data<double>()[i];
-    if (reduction == "add") {
+    if (reduction == "add" || reduction == "mean") {
       own = rest;
     } else if (reduction == "mul") {
       own = update == 0 ? 0 : given.data<double>()[place] * y / update;

@@ -17,7 +17,7 @@ constexpr bool is_replaced_on_import(Op op) {
 }
 
 TEST(Registry, EachOperatorIsCoreWithAKernelOrHasAnExpansion) {
-  for (uint16_t index = 0; domain_of(Op{index}) <= ir::Domain::kMicrosoft; ++index) {
+  for (uint16_t index = 0; is_read_from_onnx(Op{index}); ++index) {
     const Op op{index};
     const Definition& entry = definition(op);
     if (is_replaced_on_import(op) || entry.role == Role::kControl) continue;

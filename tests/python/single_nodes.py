@@ -13,6 +13,7 @@ import narrowcast
 from support import MODES, as_array, assert_close, peer, run
 
 MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Node:
         ]
         weights = [numpy_helper.from_array(x, name) for name, x in self.weights.items()]
         opsets = [helper.make_opsetid("", self.version), helper.make_opsetid(MICROSOFT, 1)]
+        opsets += [helper.make_opsetid(ML, 4)] if self.node.domain == ML else []
         graph = helper.make_graph([self.node], "one", inputs, outputs, weights)
         return helper.make_model(graph, ir_version=11, opset_imports=opsets)
 
@@ -75,11 +77,11 @@ class Node:
             for mode in MODES:
                 compare(run(self.model(sized=sized), self.feeds, mode), expected, mode)
 
-    def check_written(self, compare=assert_close):
+    def check_written(self, compare=assert_close, expected=None):
         model = self.written()
         assert [opset.domain for opset in model.opset_import] == [""]
         assert {node.domain for node in model.graph.node} == {""}
-        compare(peer(model).run(None, self.feeds), self.peer())
+        compare(peer(model).run(None, self.feeds), self.peer() if expected is None else expected)
 
 
 def int32(values):

@@ -134,12 +134,12 @@ def test_bad_functions_are_refused(functions, message):
 
 def test_unsupported_operators_are_named_together():
     model = with_functions(
-        "a = StringNormalizer(x) b = ai.onnx.ml.Binarizer(a) c = StringNormalizer(b) y = my.F(c)",
+        "a = StringNormalizer(x) b = ai.onnx.ml.CastMap(a) c = StringNormalizer(b) y = my.F(c)",
         "F (x) => (y) { y = my.Missing(x) }",
     )
     with pytest.raises(
         narrowcast.Error,
-        match=r"'a' \(StringNormalizer\).*nor are ai.onnx.ml.Binarizer, my.Missing;",
+        match=r"'a' \(StringNormalizer\).*nor are ai.onnx.ml.CastMap, my.Missing;",
     ):
         session(model)
 

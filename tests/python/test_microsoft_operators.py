@@ -30,6 +30,19 @@ def block_table(table, zero_points=None, **attributes):
     return Node("GatherBlockQuantized", *operands, block_size=16, **attributes)
 
 
+def nibble_table(table, scale_shape, **attributes):
+    operands = nibbles(ml_dtypes.int4, *table), [[17, 0], [-1, 3]], scales(*scale_shape)
+    zero_points = nibbles(ml_dtypes.int4, *scale_shape)
+    return Node("GatherBlockQuantized", *operands, zero_points, block_size=16, **attributes)
+
+
+def bitsandbytes(depth, columns, block, kind, **attributes):
+    count = depth * columns
+    operands = Weight(codes(np.uint8, -(-count // 2))), scales(-(-count // block))
+    sizes = {"K": depth, "N": columns, "block_size": block, "quant_type": kind}
+    return Node("MatMulBnb4", normal(2, 3, depth), *operands, **sizes, **attributes)
+
+
 def nibbles(dtype, *shape):
     return Weight((codes(np.int8, *shape) % 16 + ml_dtypes.iinfo(dtype).min).astype(dtype))
 
@@ -144,6 +157,56 @@ FLOAT_CASES = {
     "4 bits with zero points": n_bits(4, 40, Weight(codes(np.uint8, 7, 2)), None, *vectors(1, 7)),
     "4 bits with real zero points": n_bits(4, 32, Weight(8 + normal(7, 2))),
     "zero points as an input": n_bits(4, 48, codes(np.uint8, 14)),
+    "4 bits in GPTQ's order": n_bits(4, 48, None, Weight(int32(np.arange(48) % 3))),
+    "zero points in GPTQ's order": n_bits(
+        4, 32, Weight(8 + normal(7, 2)), Weight(int32(np.arange(32) // 3 % 2))
+    ),
+    "fp4": bitsandbytes(64, 7, 32, 0),
+    "nf4": bitsandbytes(64, 7, 32, 1),
+    "nf4 in blocks that span columns": bitsandbytes(21, 7, 16, 1),
+    "blocks along the gathered axis": nibble_table((40, 6), (3, 6), quantize_axis=0),
+    "blocks before the gathered axis": nibble_table(
+        (40, 20), (3, 20), gather_axis=1, quantize_axis=0
+    ),
+    "blocks along a middle axis": nibble_table((20, 32, 4), (20, 2, 4)),
+    "gemm scaled tanh": Node(
+        "FusedGemm",
+        X[0],
+        SKIP[0],
+        transA=1,
+        activation="ScaledTanh",
+        activation_alpha=0.3,
+        activation_beta=0.4,
+    ),
+    "transposed matmul": Node("TransposeMatMul", X, SKIP, transA=1, alpha=0.3),
+    "expand dims": Node("ExpandDims", X, Weight(np.int32(-2))),
+    "expand dims when run": Node("ExpandDims", X, np.int32(1)),
+    "gather nd": Node("GatherND", X, int32([[1, 2], [0, 1]])),
+    "grid sample": Node("GridSample", IMAGE, normal(2, 4, 3, 2), mode="bicubic", version=13),
+    "range": Node("Range", 1.5, [7.0]),
+    "trilu": Node("Trilu", X, Weight(1), upper=0),
+    "causal conv": Node(
+        "CausalConvWithState",
+        X,
+        Weight(normal(3, 1, 4)),
+        *vectors(1, 3),
+        normal(2, 3, 3),
+        outputs="y,state",
+        activation="silu",
+        ndim=1,
+    ),
+    "linear attention": Node(
+        "LinearAttention",
+        X,
+        SKIP / 4,
+        normal(2, 3, 10),
+        normal(2, 2, 6, 5),
+        -abs(normal(2, 3, 2)),
+        abs(normal(2, 3, 2, seed=1)),
+        outputs="y,state",
+        q_num_heads=2,
+        kv_num_heads=2,
+    ),
     "2 bits": n_bits(2, 80),
     "8 bits": n_bits(8, 40, Weight(codes(np.uint8, 7, 3))),
     "table of bytes": block_table(Weight(codes(np.uint8, 5, 48)), bits=8),
@@ -220,6 +283,7 @@ def code_cases(dtype):
         ),
         Node("QLinearAveragePool", *a, *out, kernel_shape=[2, 2], channels_last=1),
         Node("QLinearConv", *a, *filters, *grid(0.2, 3), pads=[1, 0, 1, 1], channels_last=1),
+        Node("NhwcMaxPool", a[0], kernel_shape=[2, 3], strides=[1, 2], pads=[1, 0, 0, 1]),
         Node("QLinearWhere", normal(2, 4, 6, 5) > 0, *a, *b, *out),
         Node("QLinearConcat", *out, *a, codes(dtype, 2, 3, 6, 5), *b[1:], axis=1),
         Node("QuantizeLinear", X, *out),
@@ -256,8 +320,33 @@ def test_a_zero_point_that_is_left_out_is_zero(dtype):
     product(None).check(product(dtype(0)).peer(), assert_nearly_equal_codes)
 
 
+def test_packed_zero_points_in_gptq_order():
+    """ONNX Runtime ignores them, so it is given the same numbers as floats."""
+    packed, order = codes(np.uint8, 7, 1), Weight(int32(np.arange(32) // 3 % 2))
+    real = np.hstack([packed % 16, packed // 16]).astype(np.float32)
+    n_bits(4, 32, Weight(packed), order).check(n_bits(4, 32, Weight(real), order).peer())
+
+
+MEAN = Node(
+    "QLinearReduceMean",
+    codes(np.uint8, 40, 5, 3),
+    *map(Weight, (0.03, np.uint8(120), 0.0113, np.uint8(131))),
+    axes=[-1, 1],
+    keepdims=0,
+)
+
+
+def test_quantised_mean():
+    """ONNX Runtime defines it, but has no kernel."""
+    real = (MEAN.feeds["x0"] - 120.0).mean((1, 2)) * 0.03
+    expected = [np.clip(np.rint(real / 0.0113) + 131, 0, 255).astype(np.uint8)]
+    MEAN.check(expected)
+    MEAN.check_written(expected=expected)
+
+
 def test_no_operator_is_left_out():
-    nodes = [case.node for case in (*FLOAT_CASES.values(), *MICROSOFT_CASES.values(), *CODE_CASES)]
+    cases = *FLOAT_CASES.values(), *MICROSOFT_CASES.values(), *CODE_CASES, MEAN
+    nodes = [case.node for case in cases]
     listed = {name for name in command("operators").stdout.split() if name.startswith(MICROSOFT)}
     assert {f"{MICROSOFT}.{node.op_type}" for node in nodes if node.domain} == listed
 
@@ -277,12 +366,13 @@ def test_half_precision():
 
 
 REFUSALS = {
-    "input g_idx is not supported": n_bits(4, 32, None, Weight(int32([0] * 32))),
+    "quant_type is 2": bitsandbytes(8, 4, 16, 2),
+    "transB = 0 is not supported": bitsandbytes(8, 4, 16, 1, transB=0),
     "3 bits are not supported": n_bits(3, 32),
     r"zero_points has shape \[7, 3\]; expected 7 elements": n_bits(
         4, 32, Weight(codes(np.uint8, 7, 3))
     ),
-    "only blocks along the last axis": block_table(Weight(codes(np.uint8, 5, 24)), quantize_axis=0),
+    "blocks along the last axis": block_table(Weight(codes(np.uint8, 5, 24)), quantize_axis=0),
     "activation 'Mish' is not supported": Node("FusedConv", IMAGE, FILTERS, activation="Mish"),
     "activation Clip takes 2 activation_params": Node(
         "FusedConv", IMAGE, FILTERS, activation="Clip"

@@ -321,7 +321,7 @@ def test_converts_to_a_file_that_onnx_runtime_runs(opset, body, shape, weights, 
         ("y = Det(x)", (0, 3, 3), {}, (0,)),
         ("y = NonZero(x)", (2, 0), {}, (2, 0)),
         ("y = Unique(x)", (0,), {}, (0,)),
-        ("y, i = TopK(x, k)", (2, 0), {"k": [0]}, (2, 0)),
+        ("k = Shape<start=1>(x) y, i = TopK(x, k)", (2, 0), {}, (2, 0)),
         ("y = ScatterND(x, i, x)", (0, 3), {"i": np.zeros((0, 1), np.int64)}, (0, 3)),
         ("y = DFT(x)", (0, 8, 1), {}, (0, 8, 2)),
         ('y = Resize<mode="cubic">(x, "", s)', (0, 3), {"s": [1.0, 2.0]}, (0, 6)),
@@ -528,3 +528,13 @@ def test_misuse_is_an_error_that_names_the_node(body, weights, message):
     model.graph.node[0].CopyFrom(onnx.parser.parse_node(f"[culprit] {body}"))
     with pytest.raises(narrowcast.Error, match=f"culprit.*{message}"):
         run(model, {"x": normal(*IMAGE)})
+
+
+@pytest.mark.parametrize("declared", ["2, K, 3;2, 5, L", "2, K, 3;2, 5, {}", "2, {}, 3;2, 5, L"])
+@pytest.mark.parametrize("sizes", [(4, 4), (1, 4), (4, 1), (1, 1)])
+def test_an_einsum_broadcasts_a_summed_size_of_one_that_only_a_run_shows(declared, sizes):
+    left, right = (text.format(n) for text, n in zip(declared.split(";"), sizes, strict=True))
+    model = build('y = Einsum<equation="bki,bjk->bij">(a, b)', f"float[{left}] a, float[{right}] b")
+    a, b = normal(2, sizes[0], 3), normal(2, 5, sizes[1])
+    for mode in MODES:
+        assert_close(run(model, {"a": a, "b": b}, mode), [np.einsum("bki,bjk->bij", a, b)], mode)

@@ -80,11 +80,68 @@ void matmul_n_bits(Expansion& e) {
     const Term rows = as_matrix(zero, columns, divide_up(blocks * bits, 8), "zero_points");
     zero = unpacked(rows, bits).cast(DType::kU8).slice(1, 0, blocks).reshaped({-1, 1});
   }
-  const Term centred = unpacked(packed, bits).cast(a.dtype()) - zero.cast(a.dtype());
-  Term weights = (centred * as_matrix(e.input(2), columns * blocks, 1, "scales"))
-                     .reshaped({columns, blocks * block});
-  if (blocks * block != depth) weights = weights.slice(1, 0, depth);
+  Term scales = as_matrix(e.input(2), columns * blocks, 1, "scales");
+  const auto by_column = [&](Term x) {
+    x = x.reshaped({columns, blocks * block});
+    return blocks * block == depth ? x : x.slice(1, 0, depth);
+  };
+  Term codes = unpacked(packed, bits).cast(a.dtype());
+  zero = zero.cast(a.dtype());
+  // GPTQ's activation order gives each row of the weights its block by a list.
+  const Term order = e.input(4);
+  if (order) {
+    const auto by_row = [&](Term x) {
+      return x.reshaped({columns, blocks})
+          .apply(Op::Gather, {order.slice(0, 0, depth)}, {{"axis", 1}});
+    };
+    codes = by_column(codes);
+    scales = by_row(scales);
+    if (e.input(3)) zero = by_row(zero);
+  }
+  const Term real = (codes - zero) * scales;
+  const Term weights = order ? real : by_column(real);
   e.result(with_bias(a.apply(Op::MatMul, {weights.transposed({1, 0})}), e.input(5)));
+}
+
+// The values of bitsandbytes' two 4-bit codes, as shares of a block's largest magnitude.
+using Codebook = std::array<float, 16>;
+constexpr Codebook kFloat4 = {0.0F,      1.0F / 192, 2.0F / 3,  1,           1.0F / 3,  0.5F,
+                              1.0F / 6,  0.25F,      -0.0F,     -1.0F / 192, -2.0F / 3, -1,
+                              -1.0F / 3, -0.5F,      -1.0F / 6, -0.25F};
+constexpr Codebook kNormalFloat4 = {-1,           -0.6961928F,  -0.52507305F,  -0.3949175F,
+                                    -0.28444138F, -0.18477343F, -0.091050036F, 0,
+                                    0.0795803F,   0.1609302F,   0.2461123F,    0.33791524F,
+                                    0.44070983F,  0.562617F,    0.72295684F,   1};
+
+// The two values of each byte, the high half's first.
+Tensor pairs_by_byte(const Codebook& codebook) {
+  std::vector<float> pairs;
+  for (const float high : codebook) {
+    for (const float low : codebook) pairs.insert(pairs.end(), {high, low});
+  }
+  return Tensor::of({256, 2}, pairs);
+}
+
+// The blocks run on from one column of the weights into the next.
+void matmul_bnb4(Expansion& e) {
+  const int64_t kind = e.attributes().integer("quant_type", 0);
+  if (kind != 0 && kind != 1) fail("quant_type is {}; expected 0 for FP4 or 1 for NF4", kind);
+  const int64_t depth = size_named(e, "K");
+  const int64_t columns = size_named(e, "N");
+  const int64_t block = size_named(e, "block_size");
+  if (block % 2 != 0) fail("block_size cannot be {}", block);
+  const int64_t count = columns * depth;
+  const int64_t blocks = divide_up(count, block);
+  const Term a = e.input(0);
+  Term bytes = as_matrix(e.input(1), 1, divide_up(count, 2), "B").cast(DType::kI32);
+  if (const int64_t missing = (blocks * block - count) / 2; missing > 0) {
+    bytes = bytes.apply(Op::Pad, {a.ints({0, 0, 0, missing})});
+  }
+  const Tensor pairs = pairs_by_byte(kind == 0 ? kFloat4 : kNormalFloat4).contiguous(a.dtype());
+  const Term shares = Term{a.builder, a.builder->constant(pairs)}.apply(Op::Gather, {bytes});
+  Term weights = shares.reshaped({blocks, block}) * as_matrix(e.input(2), blocks, 1, "absmax");
+  if (blocks * block != count) weights = weights.reshaped({-1}).slice(0, 0, count);
+  e.result(a.apply(Op::MatMul, {weights.reshaped({columns, depth}).transposed({1, 0})}));
 }
 
 // Only the rows that are gathered are widened.
@@ -93,34 +150,43 @@ void gather(Expansion& e) {
   const Term scales = e.input(2);
   const int64_t rank = scales.rank().value_or(0);
   const int64_t axis = resolve_axis(e.attributes().integer("gather_axis", 0), rank);
-  if (resolve_axis(e.attributes().integer("quantize_axis", 1), rank) != rank - 1 ||
-      axis == rank - 1) {
-    fail("only blocks along the last axis, gathered along another, are supported");
-  }
+  const int64_t blocked = resolve_axis(e.attributes().integer("quantize_axis", 1), rank);
   const bool in_bytes = data.dtype() == DType::kU8;
+  if (in_bytes && (blocked != rank - 1 || axis == blocked)) {
+    fail(
+        "a table of bytes must have its blocks along the last axis, and be gathered along another");
+  }
   const int64_t bits = bits_of(e);
-  const auto rows_of = [&](Term table) {
-    return table.with_rank(rank).apply(Op::Gather, {e.input(1)}, {{"axis", axis}});
+  const auto rows_of = [&](Term table, Term indices) {
+    return table.with_rank(rank).apply(Op::Gather, {indices}, {{"axis", axis}});
   };
-  const auto codes_of = [&](Term table) {
-    // ONNX cannot gather from 4-bit tables.
-    const Term codes = in_bytes ? unpacked(rows_of(table), bits) : rows_of(table.cast(DType::kI8));
-    return codes.cast(scales.dtype());
+  // ONNX cannot gather from 4-bit tables.
+  const auto as_bytes = [&](Term table) { return in_bytes ? table : table.cast(DType::kI8); };
+  const auto codes_of = [&](Term table, Term indices) {
+    const Term rows = rows_of(table, indices);
+    return (in_bytes ? unpacked(rows, bits) : rows).cast(scales.dtype());
   };
-  Term codes = codes_of(data);
-  const Term blocks =
-      count_up_to(codes.size_along(-1)) / data.ints({size_named(e, "block_size", 128)});
-  const auto spread = [&](Term x) { return x.apply(Op::Gather, {blocks}, {{"axis", -1}}); };
+  const Term all = as_bytes(data);
+  Term codes = codes_of(all, e.input(1));
+  // The indices' axes take the place of the gathered one, so later axes are counted from the end.
+  const int64_t place = blocked > axis ? blocked - rank : blocked;
+  const Term length = axis == blocked ? all.size_along(axis) : codes.size_along(place);
+  const Term blocks = count_up_to(length) / data.ints({size_named(e, "block_size", 128)});
+  const Term indices = axis == blocked ? blocks.apply(Op::Gather, {e.input(1)}) : e.input(1);
+  const auto spread = [&](Term x) {
+    return axis == blocked ? x : x.apply(Op::Gather, {blocks}, {{"axis", place}});
+  };
   if (e.input(3)) {
-    codes = codes - spread(codes_of(e.input(3)));
+    codes = codes - spread(codes_of(as_bytes(e.input(3)), indices));
   } else if (in_bytes) {
     codes = codes - codes.scalar(1 << (bits - 1));
   }
-  e.result(codes * spread(rows_of(scales)));
+  e.result(codes * spread(rows_of(scales, indices)));
 }
 
 constexpr Definition kBlockExpansions[] = {
     expanded(Op::MsMatMulNBits, matmul_n_bits),
+    expanded(Op::MsMatMulBnb4, matmul_bnb4),
     expanded(Op::MsGatherBlockQuantized, gather),
 };
 

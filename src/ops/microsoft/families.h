@@ -4,11 +4,12 @@
 #include "ops/registry.h"
 
 // ONNX Runtime's own operators, as its CPU kernels compute them. Import has checked their operands'
-// types and refused what is left out here: see onnx_io/microsoft.cc.
+// types and refused what is left out here: see onnx_io/other_domains.cc.
 namespace narrowcast::ops::microsoft {
 
 std::span<const Definition> attention_expansions();
 std::span<const Definition> block_expansions();
+std::span<const Definition> forerunner_expansions();
 std::span<const Definition> fused_expansions();
 std::span<const Definition> group_query_expansions();
 std::span<const Definition> normalization_expansions();

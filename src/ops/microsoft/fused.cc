@@ -17,13 +17,6 @@ void quick_gelu(Expansion& e) {
   e.result(x * (alpha == 1 ? x : x * alpha).apply(Op::Sigmoid));
 }
 
-// The last two axes swapped, for a tensor of any rank from two.
-Term transposed_matrices(Term x) {
-  const Term batch = sizes_of(x, 0, -2);
-  const Term matrices = with_sizes(x, {product_of(batch), x.size_along(-2), x.size_along(-1)});
-  return with_sizes(matrices.transposed({0, 2, 1}), {batch, x.size_along(-1), x.size_along(-2)});
-}
-
 Term matmul_operand(const Expansion& e, size_t index, const std::string& side) {
   const Term x = e.input(index);
   const bool swaps = e.attributes().flag("trans" + side);
@@ -31,11 +24,10 @@ Term matmul_operand(const Expansion& e, size_t index, const std::string& side) {
   const std::optional<int64_t> rank = x.rank();
   if (rows_first && rank.value_or(0) < 3)
     fail("transBatch{} needs a known rank of 3 or more", side);
-  if (!rank) return swaps ? transposed_matrices(x) : x;
-  if (*rank < 2 || (!swaps && !rows_first)) return x;
+  if (!rank || !rows_first) return swaps ? transposed_matrices(x) : x;
   const Dims axes = Dims::range(0, *rank);
   ir::Ints order(axes.begin(), axes.end());
-  if (rows_first) std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+  std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
   if (swaps) std::swap(order[*rank - 2], order.back());
   return x.transposed(order);
 }
@@ -60,6 +52,8 @@ constexpr Activation kActivations[] = {
     {Op::HardSigmoid, "alpha", "beta"},
     {Op::HardSwish},
     {Op::LeakyRelu, "alpha"},
+    {Op::OldParametricSoftplus, "alpha", "beta"},
+    {Op::OldScaledTanh, "alpha", "beta"},
     {Op::Relu},
     {Op::Selu, "alpha", "gamma"},
     {Op::Sigmoid},
@@ -128,7 +122,7 @@ constexpr Definition kFusedExpansions[] = {
     expanded(Op::MsGelu, gelu),          expanded(Op::MsBiasGelu, gelu),
     expanded(Op::MsFastGelu, gelu),      expanded(Op::MsQuickGelu, quick_gelu),
     expanded(Op::MsFusedMatMul, matmul), expanded(Op::MsFusedGemm, gemm),
-    expanded(Op::MsFusedConv, conv),
+    expanded(Op::MsFusedConv, conv),     expanded(Op::MsTransposeMatMul, matmul),
 };
 
 }  // namespace

@@ -38,7 +38,8 @@ Term in_own_layout(const Expansion& e, Term x,
                    FunctionRef<Term(Term, const ir::Attributes&)> work) {
   ir::Attributes attributes = e.attributes();
   attributes.erase("channels_last");
-  if (!e.attributes().flag("channels_last")) return work(x, attributes);
+  if (!e.attributes().flag("channels_last", e.node().op == Op::MsNhwcMaxPool))
+    return work(x, attributes);
   const int64_t rank = x.rank().value_or(0);
   if (rank < 3) fail("channels_last needs a known rank of 3 or more");
   const Dims there = Dims{0, rank - 1} + Dims::range(1, rank - 1);
@@ -53,6 +54,19 @@ void pool(Expansion& e) {
     return x.apply(Real, {}, attributes);
   };
   e.result(quantized(e, in_own_layout(e, dequantized(e, 0), pooled), 3, e.input(0)));
+}
+
+void max_pool(Expansion& e) {
+  e.result(in_own_layout(e, e.input(0), [](Term x, const ir::Attributes& attributes) {
+    return x.apply(Op::MaxPool, {}, attributes);
+  }));
+}
+
+void reduce_mean(Expansion& e) {
+  const Term x = dequantized(e, 0);
+  const Term mean = x.apply(Op::ReduceMean, {x.ints(*e.attributes().find<ir::Ints>("axes"))},
+                            {{"keepdims", e.attributes().integer("keepdims", 1)}});
+  e.result(quantized(e, mean, 3, e.input(0)));
 }
 
 void convolution(Expansion& e) {
@@ -147,6 +161,8 @@ constexpr Definition kQuantizedExpansions[] = {
     expanded(Op::MsQLinearMul, binary<Op::Mul>),
     expanded(Op::MsQLinearAveragePool, pool<Op::AveragePool>),
     expanded(Op::MsQLinearGlobalAveragePool, pool<Op::GlobalAveragePool>),
+    expanded(Op::MsQLinearReduceMean, reduce_mean),
+    expanded(Op::MsNhwcMaxPool, max_pool),
     expanded(Op::MsQLinearConv, convolution),
     expanded(Op::MsQLinearSoftmax, softmax),
     expanded(Op::MsQLinearWhere, select),

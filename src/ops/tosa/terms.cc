@@ -77,12 +77,7 @@ Term shifted_left(Term x, Term amount) {
 }
 
 Term shifted_right(Term x, Term amount) {
-  // BitShift fills with zeros, so the values are first moved into the unsigned range.
-  const auto shifted = [&](Term bits) {
-    return bits.apply(Op::BitShift, {amount}, {{"direction", "RIGHT"}});
-  };
-  const Term bias = x.scalar(-0x1p63);
-  return shifted(x + bias) - shifted(bias);
+  return x.apply(Op::BitShift, {amount}, {{"direction", "RIGHT"}});
 }
 
 Term shifted_right_rounding(Term x, Term amount) {

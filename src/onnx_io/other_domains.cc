@@ -1,20 +1,19 @@
-#include "onnx_io/microsoft.h"
+#include "onnx_io/other_domains.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "base/errors.h"
+#include "onnx_io/scikit_learn.h"
 
 namespace narrowcast::onnx_io {
 namespace {
 
 using ir::Op;
 
-constexpr std::string_view kDomain = "com.microsoft";
-
 // Operands are words such as "bias:T?": a name, a letter from kKinds, and a mark if it is optional.
 // Those with the same capital letter have the same type. One with no letter is not supported, and
-// "..." repeats the last three.
+// "..." repeats the last three, or the only one.
 // Attributes have a letter from kAttributeKinds, or else "=" and the one value that is supported.
 struct Form {
   Op op;
@@ -50,7 +49,7 @@ constexpr Form kForms[] = {
     {Op::MsRotaryEmbedding, "input:T position_ids:l cos_cache:T sin_cache:T",
      "num_heads:i? rotary_embedding_dim:i? interleaved:i? is_packed_batching=0 scale=1"},
 
-    {Op::MsSimplifiedLayerNormalization, "X:T scale:V", "axis:i? epsilon:f? stash_type=1"},
+    {Op::MsSimplifiedLayerNormalization, "X:T scale:V", "axis:i? epsilon:f? stash_type:i?"},
     {Op::MsSkipLayerNormalization, "input:T skip:T gamma:T beta:T? bias:T?", "epsilon:f?"},
     {Op::MsSkipSimplifiedLayerNormalization, "input:T skip:T gamma:T bias:T?", "epsilon:f?"},
     {Op::MsEmbedLayerNormalization,
@@ -69,6 +68,7 @@ constexpr Form kForms[] = {
     {Op::MsFastGelu, "X:T bias:T?"},
     {Op::MsQuickGelu, "X:T", "alpha:f?"},
     {Op::MsFusedMatMul, "A:T B:T", "alpha:f? transA:i? transB:i? transBatchA:i? transBatchB:i?"},
+    {Op::MsTransposeMatMul, "A:T B:T", "alpha:f? transA:i? transB:i?"},
     {Op::MsFusedGemm, "A:T B:T C:T?",
      "alpha:f? beta:f? transA:i? transB:i? activation:s activation_alpha:f? activation_beta:f? "
      "activation_gamma:f?"},
@@ -76,8 +76,10 @@ constexpr Form kForms[] = {
      "auto_pad:s? dilations:I? group:i? kernel_shape:I? pads:I? strides:I? activation:s? "
      "activation_params:F?"},
 
-    {Op::MsMatMulNBits, "A:T B:u scales:T zero_points:z? g_idx bias:T?",
+    {Op::MsMatMulNBits, "A:T B:u scales:T zero_points:z? g_idx:i? bias:T?",
      "K:i N:i bits:i? block_size:i accuracy_level:i? weight_prepacked=0"},
+    {Op::MsMatMulBnb4, "A:T B:u absmax:T",
+     "K:i N:i block_size:i quant_type:i training_mode:i? transB=1"},
     {Op::MsGatherBlockQuantized, "data:N indices:n scales:T zero_points:N?",
      "bits:i? block_size:i? gather_axis:i? quantize_axis:i?"},
 
@@ -99,6 +101,9 @@ constexpr Form kForms[] = {
     {Op::MsQLinearSigmoid, kUnary},
     {Op::MsQLinearLeakyRelu, kUnary, "alpha:f?"},
     {Op::MsQLinearSoftmax, kUnary, "opset:i axis:i?"},
+    {Op::MsQLinearReduceMean, kUnary, "axes:I keepdims:i"},
+    {Op::MsNhwcMaxPool, "x:A",
+     "kernel_shape:I auto_pad:s? ceil_mode:i? dilations:I? pads:I? strides:I?"},
     {Op::MsQLinearGlobalAveragePool, kUnary, "channels_last:i?"},
     {Op::MsQLinearAveragePool, kUnary,
      "kernel_shape:I auto_pad:s? ceil_mode:i? count_include_pad:i? pads:I? strides:I? "
@@ -110,22 +115,60 @@ constexpr Form kForms[] = {
      "condition:b X:A x_scale:f x_zero_point:A Y:A y_scale:f y_zero_point:A z_scale:f "
      "z_zero_point:A"},
     {Op::MsQLinearConcat, "Y_scale:f Y_zero_point:A X:A X_scale:f X_zero_point:A ...", "axis:i"},
+
+    {Op::MsCausalConvWithState, "input:T weight:T bias:T? past_state:T?",
+     "activation:s? dilation:i? ndim=1 channels_last=0 state_channels_last=0 state_window=0 "
+     "state_update_capacity=0 input_channel_offset=0"},
+    {Op::MsLinearAttention, "query:T key:T value:T past_state:V? decay:T? beta:T?",
+     "q_num_heads:i kv_num_heads:i chunk_size:i? scale:f? update_rule:s? state_window=0"},
+    {Op::MsExpandDims, "X:X axis:i"},
+    {Op::MsGatherND, "data:X indices:n"},
+    {Op::MsGridSample, "X:T Grid:T", "align_corners:i? mode:s? padding_mode:s?"},
+    {Op::MsRange, "start:M limit:M delta:M?"},
+    {Op::MsTrilu, "X:X k:l?", "upper:i?"},
+
+    {Op::MlArrayFeatureExtractor, "X:M Y:l"},
+    {Op::MlBinarizer, "X:M", "threshold:f?"},
+    {Op::MlFeatureVectorizer, "X:m ...", "inputdimensions:I"},
+    {Op::MlImputer, "X:M",
+     "imputed_value_floats:F? imputed_value_int64s:I? replaced_value_float:f? "
+     "replaced_value_int64:i?"},
+    {Op::MlLabelEncoder, "X:M",
+     "keys_floats:F? keys_int64s:I? keys_tensor:t? values_floats:F? values_int64s:I? "
+     "values_tensor:t? default_float:f? default_int64:i? default_string:s? default_tensor:t?"},
+    {Op::MlLinearClassifier, "X:M",
+     "classlabels_ints:I coefficients:F intercepts:F? multi_class:i? post_transform:s?"},
+    {Op::MlLinearRegressor, "X:M", "coefficients:F intercepts:F? targets:i? post_transform:s?"},
+    {Op::MlNormalizer, "X:M", "norm:s?"},
+    {Op::MlOneHotEncoder, "X:M", "cats_int64s:I zeros:i?"},
+    {Op::MlScaler, "X:M", "offset:F scale:F"},
+
+    {Op::OldAffine, "X:T", "alpha:f? beta:f?"},
+    {Op::OldCrop, "input:T", "border:I scale:I?"},
+    {Op::OldDynamicSlice, "data:X starts:I ends:I axes:I?"},
+    {Op::OldImageScaler, "input:T", "scale:f? bias:F?"},
+    {Op::OldMeanVarianceNormalization, "input:T", "across_channels:i? normalize_variance:i?"},
+    {Op::OldParametricSoftplus, "X:T", "alpha:f beta:f"},
+    {Op::OldScale, "input:T", "scale:f?"},
+    {Op::OldScaledTanh, "input:T", "alpha:f beta:f"},
 };
 
 using enum DType;
 
 struct Kind {
   std::string_view letters;
-  std::array<DType, 7> types;
+  std::array<DType, 13> types;
 };
 
 constexpr Kind kKinds[] = {
     {"TV", {kF32, kF16, kBF16, kF64}},
     {"ABC", {kU8, kI8}},
+    {"Mm", {kF32, kF64, kI16, kI32, kI64}},
+    {"X", {kF32, kF16, kBF16, kF64, kBool, kI8, kI16, kI32, kI64, kU8, kU16, kU32, kU64}},
     {"N", {kU8, kU4, kI4}},
     {"Q", {kU8, kI8, kU16, kI16, kI32, kU4, kI4}},
     {"z", {kU8, kF32, kF16, kBF16}},
-    {"n", {kI32, kI64}},
+    {"In", {kI32, kI64}},
     {"b", {kBool}},
     {"f", {kF32}},
     {"i", {kI32}},
@@ -137,6 +180,7 @@ constexpr Kind kKinds[] = {
 constexpr std::pair<char, std::string_view> kAttributeKinds[] = {
     {'i', "an integer"},         {'f', "a float"},          {'s', "a string"},
     {'I', "a list of integers"}, {'F', "a list of floats"}, {'S', "a list of strings"},
+    {'t', "a tensor"},
 };
 
 struct Word {
@@ -174,8 +218,10 @@ void check_type(const Word& word, DType dtype) {
 void check_operands(const ir::Module& module, const ir::Node& node, std::vector<Word> words) {
   if (words.back().name == "...") {
     words.pop_back();
-    while (words.size() < node.inputs.size() || words.size() % 3 != 2) {
-      const Word repeated = words[words.size() - 3];
+    const size_t group = std::min<size_t>(words.size(), 3);
+    const size_t fewest = words.size();
+    while (words.size() < node.inputs.size() || (words.size() - fewest) % group != 0) {
+      const Word repeated = words[words.size() - group];
       words.push_back(repeated);
     }
   }
@@ -227,28 +273,37 @@ void check_attributes(const ir::Attributes& attributes, const std::vector<Word>&
 }  // namespace
 
 std::optional<Op> find_operator(std::string_view domain, std::string_view name) {
-  for (const ir::Domain owner : {ir::Domain::kOnnx, ir::Domain::kMicrosoft}) {
+  for (const ir::Domain owner :
+       {ir::Domain::kOnnx, ir::Domain::kMicrosoft, ir::Domain::kMl, ir::Domain::kExperimental}) {
     const std::optional<Op> op = ir::find_op(owner, name);
     if (op && domain_name(*op) == domain) return op;
   }
   return std::nullopt;
 }
 
-int64_t opset_for(Op op, int64_t opset) {
-  return op == Op::LayerNormalization ? std::max<int64_t>(opset, 17) : opset;
+std::pair<Op, int64_t> meaning_of(Op op, int64_t opset) {
+  if (op == Op::MeanVarianceNormalization && opset < 9) op = Op::OldMeanVarianceNormalization;
+  if (op == Op::ThresholdedRelu) opset = std::max<int64_t>(opset, 10);
+  if (op == Op::LayerNormalization) opset = std::max<int64_t>(opset, 17);
+  return {op, opset};
 }
 
-void check_microsoft_form(const ir::Module& module, const ir::Node& node) {
+void fit_listed_form(const ir::Module& module, ir::Node& node) {
   const Form* form = std::ranges::find(kForms, node.op, &Form::op);
-  ensure(form != std::end(kForms), "each of ONNX Runtime's operators has a form");
+  ensure(form != std::end(kForms), "each operator that is not standard has a form");
   check_operands(module, node, words_of(form->operands));
-  check_attributes(node.attributes, words_of(form->attributes));
+  const std::vector<Word> attributes = words_of(form->attributes);
+  check_attributes(node.attributes, attributes);
+  for (const Word& word : attributes) {
+    if (word.kind == 0) node.attributes.erase(word.name);
+  }
 }
 
 std::string_view domain_name(Op op) {
   // ONNX Runtime puts this one in the default domain.
   if (op == Op::MsSimplifiedLayerNormalization) return "";
-  return domain_of(op) == ir::Domain::kMicrosoft ? kDomain : "";
+  if (domain_of(op) == ir::Domain::kMicrosoft) return "com.microsoft";
+  return domain_of(op) == ir::Domain::kMl ? kMlDomain : "";
 }
 
 std::string qualified_name(Op op) {

@@ -62,15 +62,19 @@ Quantization Codec::map_for(float low, float high) const {
   low = std::min(low, 0.0F);
   high = std::max(high, 0.0F);
   if (round_float_) {
-    // Headroom costs a float no precision. A power of two makes the scaling exact.
-    constexpr double kHeadroom = 2;
-    const double span = high > low ? double{high} - low : 1;
-    return {static_cast<float>(std::exp2(std::ceil(std::log2(kHeadroom * span / highest_))))};
+    // Headroom costs a float little precision. This much is for inputs four times as large, also
+    // after a gate has squared them. A power of two makes the scaling exact.
+    constexpr double kHeadroom = 16;
+    const double peak = high > low ? std::max(-low, high) : 1;
+    return {static_cast<float>(std::exp2(std::ceil(std::log2(kHeadroom * peak / highest_))))};
   }
   if (encoding_.symmetric) return {symmetric_scale(std::max(-low, high)), zero_point_};
   // As ONNX's DynamicQuantizeLinear defines it for uint8. Zero is exact.
   const auto lowest = static_cast<int32_t>(limits_of(encoding_.dtype).lowest);
-  const float scale = (high - low) / static_cast<float>(steps());
+  float scale = (high - low) / static_cast<float>(steps());
+  if (encoding_.per == Granularity::kImage) {
+    scale = std::isfinite(scale) ? scale + kLeastScale : NAN;
+  }
   if (scale == 0) return {};
   return {scale, lowest + static_cast<int32_t>(Quantization{scale}.encode(-low, 0, steps()))};
 }
@@ -78,8 +82,9 @@ Quantization Codec::map_for(float low, float high) const {
 Quantization Codec::map_for(std::span<const float> activations) const {
   float low = 0;
   float high = 0;
+  const bool keeps_nan = encoding_.symmetric || encoding_.per == Granularity::kImage;
   for (const float value : activations) {
-    if (encoding_.symmetric && !std::isfinite(value)) return {NAN, zero_point_};
+    if (keeps_nan && !std::isfinite(value)) return {NAN, zero_point_};
     low = std::min(low, value);
     high = std::max(high, value);
   }

@@ -12,7 +12,7 @@ namespace narrowcast {
 /// The arithmetic of a quantised Encoding: which codes it has, and how its scales are chosen.
 class Codec {
  public:
-  /// Added to a symmetric activation's scale, so that all zeros can be divided by it.
+  /// Added to the scale of a row or an image, so that all zeros can be divided by it.
   static constexpr float kLeastScale = std::numeric_limits<float>::min();
 
   explicit Codec(const Encoding& encoding);
@@ -37,8 +37,8 @@ class Codec {
   float symmetric_scale(float peak) const { return (peak * step_per_peak_) + kLeastScale; }
   /// The map for activations from `low` to `high`.
   Quantization map_for(float low, float high) const;
-  /// The map for these very activations. A symmetric one has a scale of NaN if any of them is not
-  /// finite, so that it cannot pass for a number.
+  /// The map for these very activations. That of a row or an image has a scale of NaN if any
+  /// of them is not finite, so that it cannot pass for a number.
   Quantization map_for(std::span<const float> activations) const;
 
  private:

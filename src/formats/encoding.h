@@ -17,6 +17,8 @@ enum class Granularity : uint8_t {
   kChannel,
   /// Those along the last axis, such as one token's.
   kRow,
+  /// Those at one place on the first axis: one image of a batch.
+  kImage,
   /// A run of Encoding::block elements along one axis.
   kBlock,
 };
@@ -68,6 +70,9 @@ inline constexpr Encoding kFp32;
 inline constexpr Encoding kStaticUint8{DType::kU8, 8, Granularity::kTensor, 0, false};
 /// Activations over the whole tensor's range in each run, as DynamicQuantizeLinear has them.
 inline constexpr Encoding kDynamicUint8{DType::kU8, 8, Granularity::kTensor, 0, false, true};
+/// Activations over each image's own range in each run. They cannot clip, an image's codes do not
+/// depend on the rest of its batch, and one with no negative element has all codes for the others.
+inline constexpr Encoding kUint8Images{DType::kU8, 8, Granularity::kImage, 0, false, true};
 
 /// What users call a type's formats: "fp32", "fp16", "int8" and the like.
 std::string_view format_name(DType dtype);

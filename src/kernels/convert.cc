@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/convert.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/vector-inl.h"
+#include "kernels/extremes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
@@ -70,6 +70,39 @@ std::pair<float, float> range_of_run(const float* from, int64_t count) {
   return {hn::ReduceMin(kF, hn::Min(low[0], low[1])), hn::ReduceMax(kF, hn::Max(high[0], high[1]))};
 }
 
+Extremes extremes_of_run(const float* from, int64_t count) {
+  LaneExtremes extremes;
+  for_each_vector(count,
+                  [&](int64_t i, auto lanes) HWY_ATTR { extremes.include(load(from + i, lanes)); });
+  return extremes.reduced();
+}
+
+// For a map that covers the run, and so needs no clamp but that of packing. Files multiply by the
+// reciprocal too, as a division takes longer than the cache does to deliver.
+void quantize_covered_run(Quantization map, const float* from, uint8_t* to, int64_t count) {
+  const VF inverse = splat(1 / map.scale);
+  const VI zero_point = hn::Set(kI, map.zero_point);
+  const auto codes = [=](int64_t i, auto lanes) HWY_ATTR {
+    return hn::Add(hn::NearestInt(hn::Mul(load(from + i, lanes), inverse)), zero_point);
+  };
+  constexpr hn::Repartition<int16_t, Floats> kShorts;
+  constexpr hn::Repartition<uint8_t, Floats> kBytes;
+  const auto pair = [=](int64_t i) HWY_ATTR {
+    return hn::OrderedDemote2To(kShorts, codes(i, Whole{}), codes(i + kLanes, Whole{}));
+  };
+  constexpr int64_t kAhead = 512;
+  int64_t done = 0;
+  for (; done + (4 * kLanes) <= count; done += 4 * kLanes) {
+    for (int64_t i = 0; i < 4 * kLanes; i += 16) __builtin_prefetch(from + done + kAhead + i);
+    hn::StoreU(hn::OrderedDemote2To(kBytes, pair(done), pair(done + (2 * kLanes))), kBytes,
+               to + done);
+  }
+  for_each_vector(count - done, [=](int64_t i, auto lanes) HWY_ATTR {
+    store(hn::DemoteTo(hn::Rebind<uint8_t, Floats>(), codes(done + i, lanes)), to + done + i,
+          lanes);
+  });
+}
+
 // The largest magnitude, or NaN if an element is not finite.
 HWY_INLINE float peak_of_row(const float* row, int64_t length) {
   // Without its sign, a float's bits are in the order of its magnitude, with NaN above infinity.
@@ -113,6 +146,8 @@ HWY_EXPORT(narrow_run);
 HWY_EXPORT(quantize_run);
 HWY_EXPORT(dequantize_run);
 HWY_EXPORT(range_of_run);
+HWY_EXPORT(extremes_of_run);
+HWY_EXPORT(quantize_covered_run);
 HWY_EXPORT(quantize_row_run);
 
 namespace {
@@ -132,6 +167,25 @@ Tensor map_runs(const Tensor& x, DType dtype, ThreadPool& pool,
     run(parameter, static_cast<const From*>(from), static_cast<To*>(to), end - begin);
   });
   return result;
+}
+
+// The layout of `x`, but with one image after another.
+Dims image_by_image(const Tensor& x) {
+  Dims order = memory_order(x);
+  auto* const batch = std::find(order.begin(), order.end(), 0);
+  std::rotate(order.begin(), batch, batch + 1);
+  return order;
+}
+
+// Calls `visit(image, first, count)` for runs of elements, none of which spans two images.
+template <class Visit>
+void for_runs_of_images(const Tensor& x, ThreadPool& pool, const Visit& visit) {
+  pool.run_ranges(x.size(), kGrain, kElementCost, [&](int64_t begin, int64_t end) {
+    const int64_t length = x.size() / x.shape()[0];
+    for (int64_t image = begin / length; begin < end; begin = ++image * length) {
+      visit(image, begin, std::min(end, (image + 1) * length) - begin);
+    }
+  });
 }
 
 }  // namespace
@@ -184,6 +238,43 @@ std::array<Tensor, 3> quantize_rows(const Tensor& x, ThreadPool& pool) {
             codes.mutable_data<uint8_t>() + (begin * length), scales.mutable_data<float>() + begin);
       });
   return {codes, scales, Tensor::scalar(static_cast<uint8_t>(codec.zero_point()))};
+}
+
+Tensor find_extremes(const Tensor& x, ThreadPool& pool) {
+  const Tensor dense = dense_in_order(x, image_by_image(x));
+  Tensor extremes = no_extremes(x.shape()[0]);
+  for_runs_of_images(x, pool, [&](int64_t image, int64_t first, int64_t count) {
+    extremes_in(extremes)[image].include(
+        HWY_DYNAMIC_DISPATCH(extremes_of_run)(dense.data<float>() + first, count));
+  });
+  return extremes;
+}
+
+std::array<Tensor, 3> quantize_images(const Tensor& x, ThreadPool& pool) {
+  const Tensor dense = dense_in_order(x, image_by_image(x));
+  return quantize_images(dense, find_extremes(dense, pool), pool);
+}
+
+std::array<Tensor, 3> quantize_images(const Tensor& x, const Tensor& extremes, ThreadPool& pool) {
+  static const Codec codec(kUint8Images);
+  const Dims order = image_by_image(x);
+  const Tensor dense = dense_in_order(x, order);
+  const Shape shape = Shape{x.shape()[0]} + Shape::filled(x.rank() - 1, 1);
+  const Tensor codes = empty_in_order(DType::kU8, x.shape(), order);
+  const Tensor scales = Tensor::empty(DType::kF32, shape);
+  const Tensor zero_points = Tensor::empty(DType::kU8, shape);
+  for (int64_t image = 0; image < shape[0]; ++image) {
+    const Extremes& range = extremes_in(extremes)[image];
+    const Quantization map = codec.map_for(range.low(), range.high());
+    scales.mutable_data<float>()[image] = map.scale;
+    zero_points.mutable_data<uint8_t>()[image] = static_cast<uint8_t>(map.zero_point);
+  }
+  for_runs_of_images(x, pool, [&](int64_t image, int64_t first, int64_t count) {
+    HWY_DYNAMIC_DISPATCH(quantize_covered_run)(
+        {scales.data<float>()[image], zero_points.data<uint8_t>()[image]},
+        dense.data<float>() + first, codes.mutable_data<uint8_t>() + first, count);
+  });
+  return {codes, scales, zero_points};
 }
 
 }  // namespace narrowcast::kernels

@@ -2,6 +2,7 @@
 
 #include "base/thread_pool.h"
 #include "formats/quantization.h"
+#include "kernels/extremes.h"
 #include "narrowcast/tensor.h"
 
 // Conversions between fp32 and the narrow formats. Each result is laid out like its operand.
@@ -23,5 +24,17 @@ Tensor dequantize(const Tensor& codes, Quantization map, ThreadPool& pool);
 std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool);
 /// The Quantizer for uint8 with a scale for each row. Its results are row-major.
 std::array<Tensor, 3> quantize_rows(const Tensor& x, ThreadPool& pool);
+/// The Quantizer for kUint8Images.
+std::array<Tensor, 3> quantize_images(const Tensor& x, ThreadPool& pool);
+/// The same in one pass, where each image's `extremes` are known.
+std::array<Tensor, 3> quantize_images(const Tensor& x, const Tensor& extremes, ThreadPool& pool);
+
+/// A tensor that holds the Extremes of each image.
+Tensor find_extremes(const Tensor& x, ThreadPool& pool);
+/// One that holds Extremes for so many images, which include only zero so far.
+inline Tensor no_extremes(int64_t images) { return Tensor::zeros(DType::kI32, {images, 2}); }
+inline Extremes* extremes_in(const Tensor& held) {
+  return reinterpret_cast<Extremes*>(held.mutable_data());
+}
 
 }  // namespace narrowcast::kernels

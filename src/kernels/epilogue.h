@@ -1,9 +1,11 @@
 #pragma once
 
+#include <cstddef>
 #include <limits>
 #include <optional>
 
 #include "formats/quantization.h"
+#include "kernels/extremes.h"
 #include "kernels/functions.h"
 #include "narrowcast/dtype.h"
 
@@ -39,6 +41,33 @@ struct Epilogue {
   const Rescale* rescale = nullptr;
   /// One for each row, added before `rescale`, or null.
   const int32_t* row_addends = nullptr;
+
+  /// For a convolution: how many rows make an image. The arrays below have an entry for each image,
+  /// or are null.
+  int64_t image_rows = 0;
+  /// The maps of the codes that are multiplied. The scales multiply `scale`, and the zero points
+  /// take the place of the one that all rows have otherwise.
+  const float* image_scales = nullptr;
+  const uint8_t* image_zero_points = nullptr;
+  /// They are widened to include the results, which must be fp32.
+  Extremes* image_extremes = nullptr;
+
+  /// For the rows from those of `image` on.
+  Epilogue from_image(int64_t image) const {
+    Epilogue rest = *this;
+    const int64_t rows = image * image_rows;
+    if (result) {
+      rest.result = static_cast<std::byte*>(result) + (rows * result_stride * size_of(dtype));
+    }
+    if (residual) {
+      rest.residual = static_cast<const std::byte*>(residual) +
+                      (rows * residual_stride * (residual_map ? 1 : 4));
+    }
+    if (image_scales) rest.image_scales += image;
+    if (image_zero_points) rest.image_zero_points += image;
+    if (image_extremes) rest.image_extremes += image;
+    return rest;
+  }
 };
 
 }  // namespace narrowcast::kernels

@@ -7,6 +7,7 @@
 #endif
 
 #include "kernels/epilogue.h"
+#include "kernels/extremes-inl.h"
 #include "kernels/rescale-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,6 +22,11 @@ class Finisher {
   /// around `zero_point`.
   Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64_t columns,
            const int32_t* column_sums = nullptr, int32_t zero_point = 0);
+  Finisher(const Finisher&) = delete;
+  Finisher& operator=(const Finisher&) = delete;
+  ~Finisher() {
+    if (e_.image_extremes) leave_image();
+  }
 
   /// Finishes `rows` rows from `row` on. Their sums lie `width` apart, and are overwritten.
   void finish(float* sums, int64_t width, int64_t row, int64_t rows) const {
@@ -51,14 +57,25 @@ class Finisher {
     }
   };
 
-  HWY_ALIGN float scales_[kMostColumns];
+  void enter_image(int64_t image) const;
+  void leave_image() const;
+
+  /// These four belong to the image whose rows were finished last.
+  HWY_ALIGN mutable float scales_[kMostColumns];
+  HWY_ALIGN mutable int32_t offsets_[kMostColumns];
+  mutable LaneExtremes extremes_;
+  mutable int64_t image_ = 0;
   HWY_ALIGN float bias_[kMostColumns];
-  HWY_ALIGN int32_t offsets_[kMostColumns];
   std::optional<Rescaler> rescaler_;
   const Epilogue& e_;
   Strip result_;
   Strip residual_;
+  int64_t column_;
   int64_t columns_;
+  const int32_t* column_sums_;
+  int32_t zero_point_;
+  /// Sums that are to be fake-quantised are scaled straight to codes.
+  float unit_;
   /// In the result's units: for codes, around their zero point and plus kRounder.
   float low_;
   float high_;
@@ -70,6 +87,8 @@ class Finisher {
   Pipe stages_[2] = {};
   /// Where rows have scales of their own, what comes after those.
   Pipe after_row_scales_ = nullptr;
+  /// Where images are treated apart, what is done to the rows of one.
+  Pipe within_image_ = nullptr;
 };
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE

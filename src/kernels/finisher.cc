@@ -69,6 +69,8 @@ struct Finisher::Pipes {
     const VI zero_point = hn::Set(kI, f.e_.result_map.zero_point);
     const int64_t stride = f.e_.result_stride;
     auto* const result = reinterpret_cast<Result*>(f.result_.data + (row * f.result_.stride));
+    const bool finds_extremes = std::is_same_v<Result, float> && f.e_.image_extremes;
+    LaneExtremes extremes;
     for_each_vector(f.columns_, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
       Input input(f, row, i);
       // Several rows at once, as each alone is one long chain of latencies.
@@ -83,14 +85,31 @@ struct Finisher::Pipes {
           if constexpr (std::is_void_v<Result>) {
             store(x[r], sums + ((first + r) * width) + i);
           } else if constexpr (std::is_same_v<Result, float>) {
-            store(clamp(x[r], low, high), result + ((first + r) * stride) + i, lanes);
+            x[r] = clamp(x[r], low, high);
+            store(x[r], result + ((first + r) * stride) + i, lanes);
           } else {
             const VF code = hn::Min(hn::Max(hn::MulAdd(x[r], inverse, splat(kRounder)), low), high);
             store_rounded_codes(code, zero_point, result + ((first + r) * stride) + i, lanes);
           }
         }
+        if (!finds_extremes) return;
+#pragma GCC unroll 4
+        for (int r = 0; r < Rows; ++r) extremes.include(or_filler(x[r], lanes, splat(0)));
       });
     });
+    if (finds_extremes) f.extremes_.include(extremes);
+  }
+
+  static void by_image(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
+    const int64_t length = f.e_.image_rows;
+    for (const int64_t end = row + rows; row < end; row += rows, sums += rows * width) {
+      if (row < f.image_ * length || row >= (f.image_ + 1) * length) {
+        if (f.e_.image_extremes) f.leave_image();
+        f.enter_image(row / length);
+      }
+      rows = std::min(end, (f.image_ + 1) * length) - row;
+      f.within_image_(f, sums, width, row, rows);
+    }
   }
 
   static void in_stages(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
@@ -174,7 +193,15 @@ struct Finisher::Pipes {
 
 Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64_t columns,
                    const int32_t* column_sums, int32_t zero_point)
-    : e_(epilogue), columns_(columns), low_(e_.low), high_(e_.high), integer_(column_sums) {
+    : e_(epilogue),
+      column_(column),
+      columns_(columns),
+      column_sums_(column_sums),
+      zero_point_(zero_point),
+      unit_(e_.fake_quantize ? 1 / e_.fake_quantize->scale : 1),
+      low_(e_.low),
+      high_(e_.high),
+      integer_(column_sums) {
   constexpr int64_t kCachedBytes = 256 << 10;
   const auto strip = [=](const void* data, int64_t stride, int64_t size) {
     return Strip{static_cast<std::byte*>(const_cast<void*>(data)) + (column * size), stride * size,
@@ -189,20 +216,35 @@ Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64
     low_ = kRounder + std::clamp(low_ * inverse_scale_, -zero, 255 - zero);
     high_ = kRounder + std::clamp(high_ * inverse_scale_, -zero, 255 - zero);
   }
-  // Sums that are to be fake-quantised are scaled straight to codes.
-  const float unit = e_.fake_quantize ? 1 / e_.fake_quantize->scale : 1;
   for_each_vector(columns, [&](int64_t i, auto lanes) HWY_ATTR {
     // The next panel's, which in a large model are long out of the cache.
     if (e_.column_scales) __builtin_prefetch(e_.column_scales + column + columns + i);
     if (e_.bias) __builtin_prefetch(e_.bias + column + columns + i);
-    const VF scale = e_.column_scales ? load(e_.column_scales + column + i, lanes) : splat(1);
-    store(hn::Mul(scale, splat(e_.scale * unit)), scales_ + i);
-    store(e_.bias ? hn::Mul(load(e_.bias + column + i, lanes), splat(unit)) : splat(0), bias_ + i);
-    const VI sums = integer_ ? load(column_sums + column + i, lanes) : hn::Zero(kI);
-    store(hn::Mul(sums, hn::Set(kI, zero_point)), offsets_ + i);
+    store(e_.bias ? hn::Mul(load(e_.bias + column + i, lanes), splat(unit_)) : splat(0), bias_ + i);
   });
+  enter_image(0);
   if (e_.rescale) rescaler_.emplace(*e_.rescale, column, columns);
   pipe_ = Pipes::choose(*this);
+  if ((e_.image_scales || e_.image_extremes) && rows > e_.image_rows) {
+    within_image_ = std::exchange(pipe_, Pipes::by_image);
+  }
+}
+
+void Finisher::enter_image(int64_t image) const {
+  image_ = image;
+  const VF factor = splat(e_.scale * unit_ * (e_.image_scales ? e_.image_scales[image] : 1));
+  const VI zero = hn::Set(kI, e_.image_zero_points ? e_.image_zero_points[image] : zero_point_);
+  for_each_vector(columns_, [&](int64_t i, auto lanes) HWY_ATTR {
+    const VF scale = e_.column_scales ? load(e_.column_scales + column_ + i, lanes) : splat(1);
+    store(hn::Mul(scale, factor), scales_ + i);
+    const VI sums = integer_ ? load(column_sums_ + column_ + i, lanes) : hn::Zero(kI);
+    store(hn::Mul(sums, zero), offsets_ + i);
+  });
+}
+
+void Finisher::leave_image() const {
+  e_.image_extremes[image_].include(extremes_.reduced());
+  extremes_ = LaneExtremes();
 }
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE

@@ -26,6 +26,8 @@ constexpr ProductKernels kTable[] = {
     {kStaticUint8, kInt8, byte_tiles},
     {kDynamicUint8, kInt7, seven_bit_tiles, quantize_tensor},
     {kDynamicUint8, kInt8, byte_tiles, quantize_tensor},
+    {kUint8Images, kInt7, seven_bit_tiles, quantize_images},
+    {kUint8Images, kInt8, byte_tiles, quantize_images},
     {per_row(DType::kU8, 8), kInt7, seven_bit_tiles, quantize_rows},
     {per_row(DType::kU8, 8), kInt8, byte_tiles, quantize_rows},
 };

@@ -46,7 +46,10 @@ ValueId add_dequantize(Builder& builder, const Codes& codes, const Encoding& enc
 
 Shape dynamic_scale_shape(const Encoding& encoding, Shape tensor) {
   if (encoding.per == Granularity::kTensor || tensor.empty()) return {};
-  ensure(encoding.per == Granularity::kRow, "a dynamic scale is a tensor's or a row's");
+  if (encoding.per == Granularity::kImage) {
+    return Shape{tensor[0]} + Shape::filled(tensor.size() - 1, 1);
+  }
+  ensure(encoding.per == Granularity::kRow, "a dynamic scale is a tensor's, an image's or a row's");
   tensor.back() = 1;
   return tensor;
 }

@@ -1,5 +1,6 @@
 #include "formats/codec.h"
 #include "ops/quantize.h"
+#include "passes/lift_scales.h"
 #include "passes/lift_weights.h"
 #include "passes/matching.h"
 #include "passes/passes.h"
@@ -86,6 +87,7 @@ void lift_quantize(Rewriter& rw, Node& node) {
 
 ValueId lift_dequantize(Rewriter& rw, const Node& node) {
   const Module& module = rw.module();
+  if (const ValueId images = lift_scaled_images(rw, node); images != kAbsent) return images;
   const DType result = rw.infer(node)[0].dtype;
   // A narrower result would round the scale.
   if (size_of(result) < size_of(module.dtype(node.inputs[1]))) return kAbsent;
@@ -158,59 +160,6 @@ ValueId lift_integer_product(Rewriter& rw, const Node& mul) {
   rw.set_origin(product->origin);
   const ValueId rows = ops::add_dequantize(rw, x, tensor_encoding(rw, module.dtype(x.codes), x));
   return rw.add(is_conv ? Op::Conv : Op::MatMul, {rows, add_quantized_weights(rw, weights)},
-                product->attributes);
-}
-
-// True if `scale` is (max(|x|) + 0 * sum(x)) / the largest code + Codec::kLeastScale along the last
-// axis.
-bool is_row_scale(const Rewriter& rw, ValueId scale, ValueId x, const Codec& codec) {
-  // The other operand of an `op` with this constant.
-  const auto without = [&](ValueId value, Op op, double constant) {
-    const auto split = split_scalar(rw, rw.producer(value, op));
-    return split && split->second == static_cast<float>(constant) ? split->first : kAbsent;
-  };
-  const auto reduced_by = [&](ValueId value, Op op) {
-    const Node* node = rw.producer(value, op);
-    const Tensor* axes = node ? rw.module().constant(node->input(1)) : nullptr;
-    const bool is_by_row = axes && axes->size() == 1 && node->attributes.flag("keepdims", true) &&
-                           is_last_axis(rw.module(), x, scalar_of<int64_t>(*axes));
-    return is_by_row ? node->inputs[0] : kAbsent;
-  };
-  const ValueId step = without(scale, Op::Add, Codec::kLeastScale);
-  const Node* peak = rw.producer(without(step, Op::Mul, 1 / codec.largest()), Op::Add);
-  const Node* magnitudes =
-      peak ? rw.producer(reduced_by(peak->inputs[0], Op::ReduceMax), Op::Abs) : nullptr;
-  return magnitudes && magnitudes->inputs[0] == x &&
-         reduced_by(without(peak->inputs[1], Op::Mul, 0), Op::ReduceSum) == x;
-}
-
-// MatMul(Dequantize(Quantize(x / s)), w) * s, where s holds the scale of each row of x.
-ValueId lift_scaled_rows(Rewriter& rw, const Node& mul) {
-  const ValueId scale = mul.inputs[1];
-  const Node* product = rw.producer(mul.inputs[0]);
-  if (!product || (product->op != Op::MatMul && product->op != Op::Gemm) ||
-      product->inputs.size() != 2 || product->attributes.flag("transA") ||
-      rw.module().rank(product->inputs[1]) != 2) {
-    return kAbsent;
-  }
-  const Node* dequantize = rw.producer(product->inputs[0], Op::Dequantize);
-  const Node* quantize = dequantize ? rw.producer(dequantize->inputs[0], Op::Quantize) : nullptr;
-  const Node* quotient = quantize ? rw.producer(quantize->inputs[0], Op::Div) : nullptr;
-  constexpr Encoding kRows = per_row(DType::kU8, 8);
-  const Codec codec(kRows);
-  const Quantization units{1, codec.zero_point()};
-  if (!quotient || quotient->inputs[1] != scale || constant_map(rw.module(), quantize) != units ||
-      constant_map(rw.module(), dequantize) != units ||
-      !is_row_scale(rw, scale, quotient->inputs[0], codec)) {
-    return kAbsent;
-  }
-  rw.set_origin(product->origin);
-  const ValueIds rows = rw.once({static_cast<int64_t>(Op::Quantize), scale}, [&] {
-    const ops::Codes made = ops::add_quantize(rw, quotient->inputs[0], kRows);
-    return ValueIds{made.codes, made.scale, made.zero_point};
-  });
-  return rw.add(product->op,
-                {ops::add_dequantize(rw, {rows[0], rows[1], rows[2]}, kRows), product->inputs[1]},
                 product->attributes);
 }
 

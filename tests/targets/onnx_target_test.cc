@@ -30,21 +30,19 @@ constexpr const char* kLayers[] = {
         at = ArgMax<axis = 1, keepdims = 0>(x) y = Gather(w, at) })",
 };
 
-// A calibrated layer. With an `outlier`, one sample is that many times as large as the others.
 struct CalibratedLayer {
-  static Samples samples_for(const ir::Module& module, double outlier) {
+  static Samples samples_for(const ir::Module& module) {
     const Port& x = module.inputs[0];
-    std::vector<NamedTensors> samples;
-    for (int i = 0; i < 8; ++i) {
-      const double peak = i == 0 ? outlier : 1;
-      samples.push_back({{x.name, test::random(x.dtype, x.shape.value_or(Shape{}), -peak, peak)}});
+    std::vector<NamedTensors> samples(8);
+    for (NamedTensors& sample : samples) {
+      sample[x.name] = test::random(x.dtype, x.shape.value_or(Shape{}));
     }
     return Samples::of(samples, module.inputs);
   }
 
-  CalibratedLayer(const char* graph, const search::Target& target, double outlier = 1)
+  CalibratedLayer(const char* graph, const search::Target& target)
       : module(test::with_weights(graph, 22)),
-        samples(samples_for(module, outlier)),
+        samples(samples_for(module)),
         split(module, samples, {}, pool, progress),
         space(module, target, {}, split) {}
 
@@ -79,8 +77,8 @@ std::pair<Encoding, Encoding> lifted_encodings(ir::Module module) {
 }
 
 // Returns the recipes that it tried.
-std::set<Recipe> expect_round_trips(const OnnxTarget& target, const char* graph, double outlier) {
-  CalibratedLayer layer(graph, target, outlier);
+std::set<Recipe> expect_round_trips(const OnnxTarget& target, const char* graph) {
+  CalibratedLayer layer(graph, target);
   const std::vector<Tensor> inputs = layer.split.inputs(1);
   const std::vector<Recipe>& candidates = layer.space.groups().at(0).candidates;
   for (size_t i = 0; i < candidates.size(); ++i) {
@@ -104,9 +102,7 @@ TEST(OnnxTarget, EveryRecipeIsLiftedToTheEncodingsThatItWasWrittenWith) {
     const std::vector<RecipeRow> table = onnx_recipes(request);
     const OnnxTarget target(table, nullptr);
     std::set<Recipe> tried;
-    for (const char* graph : kLayers) {
-      for (const double outlier : {1, 10}) tried.merge(expect_round_trips(target, graph, outlier));
-    }
+    for (const char* graph : kLayers) tried.merge(expect_round_trips(target, graph));
     for (const RecipeRow& row : table) EXPECT_TRUE(tried.contains(row.recipe));
   }
 }
@@ -133,10 +129,87 @@ TEST_P(Int8Rows, RunAsOneQuantiserAndFusedProducts) {
   }
 }
 
+// The encoding that each FusedProduct multiplies, and whether it finds its result's extremes.
+std::vector<std::pair<Encoding, bool>> products_of(const ir::Module& lowered) {
+  std::vector<std::pair<Encoding, bool>> products;
+  for (const ir::Node& node : lowered.graph.nodes) {
+    if (const auto* plan = std::any_cast<cpu::ProductPlan>(&node.plan))
+      products.emplace_back(plan->activations, node.outputs.size() > 1);
+  }
+  return products;
+}
+
+constexpr const char* kResidualBlock = R"((float[2, 32, 6, 6] x, float[32, 32, 1, 1] w1,
+    float[32, 1, 1, 1] w2, float[32, 32, 1, 1] w3, float[32, 32, 1, 1] w4) => (float[] y) {
+    a = Conv(x, w1) b = Relu(a) c = Conv<group = 32>(b, w2) d = Conv(c, w3) e = Add(d, b)
+    f = Relu(e) y = Conv(f, w4) })";
+
+TEST(OnnxTarget, AConvolutionFindsTheRangeThatTheNextOneNeeds) {
+  const OnnxTarget target(onnx_recipes({.to = Format::kInt8}), nullptr);
+  CalibratedLayer block(kResidualBlock, target);
+  ir::Module module =
+      target.write(block.space.make(search::uniform_plan(block.space.groups(), 0))).module;
+  cpu::lower(module);
+  EXPECT_EQ(test::operators_of(module),
+            "Quantize FusedProduct FusedProduct Quantize FusedProduct Quantize FusedProduct");
+  EXPECT_THAT(products_of(module),
+              testing::ElementsAre(std::pair(kUint8Images, false), std::pair(kFp32, true),
+                                   std::pair(kUint8Images, true), std::pair(kUint8Images, false)));
+}
+
+// As a target needs them whose engine has no other.
+TEST(OnnxTarget, StaticRangesKeepAChainOfConvolutionsInCodes) {
+  const Recipe plain{kStaticUint8, per_channel(DType::kI8, 7)};
+  Recipe clipped = plain;
+  clipped.transforms = {.clipping = true, .bias_correction = true};
+  const OnnxTarget target({{Nodes::kConvolutions, plain}, {Nodes::kConvolutions, clipped}},
+                          nullptr);
+  EXPECT_EQ(expect_round_trips(target, kLayers[2]), (std::set{plain, clipped}));
+
+  CalibratedLayer block(kResidualBlock, target);
+  ir::Module module =
+      target.write(block.space.make(search::uniform_plan(block.space.groups(), 0))).module;
+  cpu::lower(module);
+  EXPECT_EQ(test::operators_of(module),
+            "Quantize FusedProduct FusedProduct FusedProduct FusedProduct");
+}
+
+FOR_EACH_INSTRUCTION_SET(Int8Images);
+
+TEST_P(Int8Images, AreRoundedAsTheFileSays) {
+  const OnnxTarget target(onnx_recipes({.to = Format::kInt8}), nullptr);
+  // For the plain product, Winograd's method and the depthwise kernel.
+  for (const char* graph : {
+           R"((float[3, 5, 7, 9] x, float[19, 5, 3, 3] w) => (float[] y) {
+              y = Conv<pads = [1, 2, 1, 0]>(x, w) })",
+           R"((float[3, 32, 12, 12] x, float[40, 32, 3, 3] w) => (float[] y) {
+              y = Conv<pads = [1, 1, 1, 1]>(x, w) })",
+           R"((float[5, 19, 3] x, float[19, 1, 3] w) => (float[] y) {
+              y = Conv<pads = [1, 1], group = 19>(x, w) })",
+       }) {
+    CalibratedLayer layer(graph, target);
+    const ir::Module module = target.write(layer.space.make(search::Plan{0})).module;
+    // Images with ranges and zero points of their own, in whole steps that no rounding can split.
+    const Tensor x = layer.split.inputs(0)[0].clone();
+    const int64_t length = x.size() / x.shape()[0];
+    for (int64_t i = 0; i < x.size(); ++i) {
+      float& value = x.mutable_data<float>()[i];
+      const float code = i % length < 2 ? 255.0F * (i % length) : std::round(127 * (value + 1));
+      const int64_t image = i / length;
+      value = (code - (60.0F * image)) * (image + 1);
+    }
+    const std::vector inputs{x};
+    EXPECT_LE(test::distance(cpu::compile(module)->run(inputs, layer.pool)[0],
+                             reference::compile_strict(module)->run(inputs, layer.pool)[0]),
+              1e-2)
+        << graph;
+  }
+}
+
 TEST(OnnxTarget, ANewBlockSizeTakesOneRow) {
   const Recipe recipe{.weights = per_block(DType::kI4, 4, 64)};
   const OnnxTarget target({{Nodes::kWithWeights, recipe}}, nullptr);
-  EXPECT_EQ(expect_round_trips(target, kLayers[0], 1), std::set{recipe});
+  EXPECT_EQ(expect_round_trips(target, kLayers[0]), std::set{recipe});
 
   CalibratedLayer layer(kLayers[0], target);
   ir::Module module = target.write(layer.space.make(search::Plan{0})).module;

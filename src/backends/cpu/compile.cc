@@ -96,6 +96,7 @@ void lower(Module& module, Rounding rounding) {
                           {"fuse chains", fuse_chains},
                           {"fuse post-ops", fuse_post_ops},
                           {"fuse integer chains", fuse_integer_chains},
+                          {"fuse extremes", fuse_extremes},
                       });
 }
 

@@ -31,6 +31,21 @@ kernels::PackedWeights pack_filters(const ProductPlan& plan, const ir::Attribute
       image == DType::kU8 ? kStaticUint8 : kFp32);
 }
 
+// For a kernel that pads with one zero point: gives it each run of images that share theirs, for as
+// long as it returns true.
+template <class Convolve>
+bool by_zero_point(const Tensor& pixels, const Tensor& zero_points,
+                   const kernels::Epilogue& epilogue, const Convolve& convolve) {
+  if (zero_points.size() == 1) return convolve(pixels, zero_code(zero_points), epilogue);
+  const uint8_t* zeros = zero_points.data<uint8_t>();
+  for (int64_t first = 0, end = 0; first < zero_points.size(); first = end) {
+    while (end < zero_points.size() && zeros[end] == zeros[first]) ++end;
+    if (!convolve(sliced(pixels, 0, first, end - first), zeros[first], epilogue.from_image(first)))
+      return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool is_depthwise(const ProductPlan& plan, const ir::Attributes& attributes) {
@@ -77,17 +92,20 @@ void Convolver::run(const runtime::Call& call, const Tensor& zero_point,
                     const kernels::Epilogue& epilogue) const {
   const Geometry& g = geometry(call);
   const Tensor& image = call.input(0);
-  const int32_t zero = zero_code(zero_point);
-  if (is_depthwise_) {
-    kernels::depthwise_convolve(dense_pixels(image, call.pool), zero, g.window, panels(), epilogue,
-                                call.pool);
-    return;
-  }
-  if (g.scheme &&
-      kernels::winograd_convolve(
-          *g.scheme, {dense_pixels(image, call.pool), zero, g.window, panels(), g.spread_weights},
-          epilogue, call.pool)) {
-    return;
+  if (g.result.elements() == 0) return;
+  const auto convolve = [&](const Tensor& pixels, int32_t zero, const kernels::Epilogue& finish) {
+    if (g.scheme) {
+      return kernels::winograd_convolve(
+          *g.scheme, {pixels, zero, g.window, panels(), g.spread_weights}, finish, call.pool);
+    }
+    kernels::depthwise_convolve(pixels, zero, g.window, panels(), finish, call.pool);
+    return true;
+  };
+  if (is_depthwise_ || g.scheme) {
+    if (by_zero_point(dense_pixels(image, call.pool), zero_point, epilogue, convolve)) return;
+    // The attempt may have included results that the plain product will not give.
+    if (epilogue.image_extremes)
+      std::fill_n(epilogue.image_extremes, g.result[0], kernels::Extremes{});
   }
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): see geometry().
   const ImagePatches::Rows rows = g.patches->rows_of(image, zero_point, call.pool);

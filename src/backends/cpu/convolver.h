@@ -27,7 +27,7 @@ class Convolver {
 
   const kernels::Panels& panels() const { return weights_.panels(); }
   const Geometry& geometry(const runtime::Call& call) const;
-  /// `zero_point` has one element, of the image's type.
+  /// `zero_point` is of the image's type, with one element or one for each image.
   void run(const runtime::Call& call, const Tensor& zero_point,
            const kernels::Epilogue& epilogue) const;
 

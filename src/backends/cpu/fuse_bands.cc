@@ -112,13 +112,14 @@ class BandKernel {
     const ImagePatches::Rows pixels = patches.rows_of(first.input(0), bound.zero_point, first.pool);
     const int32_t zero_point = zero_code(after.zero_point);
     const auto produce = [&](int64_t line, int64_t count, std::byte* to) {
-      kernels::Epilogue epilogue = bound.epilogue;
+      if (count == 0) return;
+      kernels::Epilogue epilogue = bound.epilogue.from_image(line / shape[2]);
       epilogue.result = to;
       kernels::multiply(pixels.patches.slice(line * shape[3], count * shape[3]),
                         first_.convolver().panels(), epilogue);
     };
     const auto consume = [&](const Tensor& band, const Window& part, int64_t line) {
-      kernels::Epilogue epilogue = after.epilogue;
+      kernels::Epilogue epilogue = after.epilogue.from_image(line / window.output[0]);
       epilogue.result =
           result.mutable_data() + (line * part.output[1] * shape[1] * size_of(result.dtype()));
       if (depthwise_) {

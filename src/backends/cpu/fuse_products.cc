@@ -28,7 +28,8 @@ void emit_product(Rewriter& rw, const Node& node, ValueIds inputs, ProductPlan p
 bool multiplies_codes(const ProductPlan& plan, const Node& dequantize) {
   const Encoding activations = ops::encoding_of(dequantize);
   // A scale is applied to finished sums, so it must not change within a convolution's window.
-  return (!plan.convolution || activations.per == Granularity::kTensor) &&
+  const Granularity finest = plan.convolution ? Granularity::kImage : Granularity::kRow;
+  return (activations.per == Granularity::kTensor || activations.per == finest) &&
          suits_integer_kernels(plan) &&
          kernels::find_kernels(activations, per_channel(DType::kI8, 8));
 }

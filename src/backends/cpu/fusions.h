@@ -52,6 +52,10 @@ void fuse_post_ops(Module& module);
 /// Elementwise integer work becomes FusedChain too: a kernels::IntegerChain.
 void fuse_integer_chains(Module& module);
 
+/// A convolution whose result is quantised by image finds each image's kernels::Extremes as it
+/// writes them. They are its second result, and the second operand of the Quantize.
+void fuse_extremes(Module& module);
+
 /// A convolution with a large result, and the depthwise one or the MaxPool that reads it, run a
 /// band of lines at a time, which stays in the cache. They become one FusedProduct, planned as its
 /// kernel.

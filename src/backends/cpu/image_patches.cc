@@ -64,9 +64,17 @@ Tensor ImagePatches::padded(const Tensor& image, const Tensor& filler, ThreadPoo
   if (kernels::lies_in_three_planes(source)) source = kernels::interleave_planes(source);
   if (source.shape() == shape_ && source.is_contiguous() && slack_ == 0) return source;
   const Tensor storage = Tensor::empty(image.dtype(), {shape_.elements() + slack_});
-  if (slack_ > 0) fill(sliced(storage, 0, shape_.elements(), slack_), filler);
+  // Only integer products have slack, and they multiply it by zero.
+  std::memset(storage.mutable_data() + storage.bytes() - slack_, 0, slack_);
   Tensor target = storage.view(shape_, row_major_strides(shape_));
-  copy_padded(source, before_, filler, target, pool);
+  if (filler.size() == 1 || source.shape() == shape_) {
+    copy_padded(source, before_, filler, target, pool);
+    return target;
+  }
+  for (int64_t index = 0; index < shape_[0]; ++index) {
+    copy_padded(sliced(source, 0, index, 1), before_, sliced(filler, 0, index, 1),
+                sliced(target, 0, index, 1), pool);
+  }
   return target;
 }
 

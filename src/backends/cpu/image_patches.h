@@ -15,9 +15,10 @@ Dims channels_last(int64_t rank);
 /// `image` as [batch, ..., channels] without gaps, copied only if it does not lie so.
 Tensor dense_pixels(const Tensor& image, ThreadPool& pool);
 
-/// The code that stands for zero in an image of `zero_point`'s type.
+/// The code that stands for zero in an image of `zero_point`'s type, if all images have the same.
 inline int32_t zero_code(const Tensor& zero_point) {
-  return zero_point.dtype() == DType::kU8 ? *zero_point.data<uint8_t>() : 0;
+  return zero_point.dtype() == DType::kU8 && zero_point.size() == 1 ? *zero_point.data<uint8_t>()
+                                                                    : 0;
 }
 
 /// Where the windows of a convolution lie in images of one shape.
@@ -39,7 +40,8 @@ class ImagePatches {
 
   ImagePatches(const Shape& image, const Window& window, Layout layout);
 
-  /// `zero_point` has one element, of the image's type, and is what the padding holds.
+  /// `zero_point` is what the padding holds: one element of the image's type, or one for each
+  /// image.
   Rows rows_of(const Tensor& image, const Tensor& zero_point, ThreadPool& pool) const;
 
  private:

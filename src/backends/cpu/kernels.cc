@@ -65,7 +65,9 @@ Kernel dynamic_quantization(const Encoding& encoding) {
   const kernels::Quantizer quantize = kernels::find_quantizer(encoding);
   if (!quantize) return nullptr;
   return [quantize](const Call& call) {
-    std::array results = quantize(call.input(0), call.pool);
+    const Tensor* extremes = call.optional(1);  // From fuse_extremes.
+    std::array results = extremes ? kernels::quantize_images(call.input(0), *extremes, call.pool)
+                                  : quantize(call.input(0), call.pool);
     std::move(results.begin(), results.begin() + std::ssize(call.outputs), call.outputs.begin());
   };
 }

@@ -1,5 +1,6 @@
 #include "backends/cpu/product_kernel.h"
 
+#include "kernels/convert.h"
 #include "ops/product.h"
 #include "tensor/copy.h"
 #include "tensor/paging.h"
@@ -14,8 +15,6 @@ using kernels::PackedWeights;
 using runtime::Call;
 
 std::variant<PackedWeights, Convolver> pack(ProductPlan plan, const ir::Node& node, DType rows) {
-  // Widening a few weights in each run would cost more than their bytes do.
-  constexpr int64_t kFewWeights = 128 << 10;
   if (rows == DType::kF32 && !plan.blocks && plan.weights.size() <= kFewWeights) {
     plan.weights = plan.weights.contiguous(DType::kF32);
   }
@@ -66,13 +65,24 @@ void ProductKernel::operator()(const Call& call) const {
 ProductKernel::Bound ProductKernel::bind(const Call& call) const {
   const Tensor* zero_point = call.optional(ProductPlan::kZeroPoint);
   const bool by_row = plan_.activations.per == Granularity::kRow;
-  Bound bound{plan_.epilogue,
-              by_row ? call.input(ProductPlan::kScale).contiguous() : column_scales(call),
-              zero_point ? *zero_point : zero_};
+  const bool by_image = plan_.activations.per == Granularity::kImage;
+  Bound bound{
+      plan_.epilogue,
+      by_row || by_image ? call.input(ProductPlan::kScale).contiguous() : column_scales(call),
+      zero_point ? *zero_point : zero_};
   Epilogue& epilogue = bound.epilogue;
   epilogue.column_scales = plan_.scales.data();
-  if (bound.scales)
+  if (by_image) {
+    epilogue.image_scales = bound.scales.data<float>();
+    epilogue.image_zero_points = bound.zero_point.data<uint8_t>();
+  } else if (bound.scales) {
     (by_row ? epilogue.row_scales : epilogue.column_scales) = bound.scales.data<float>();
+  }
+  if (plan_.convolution) epilogue.image_rows = convolver().geometry(call).window.output.elements();
+  if (call.outputs.size() > 1) {
+    call.outputs[1] = kernels::no_extremes(call.input(0).shape()[0]);
+    epilogue.image_extremes = kernels::extremes_in(call.outputs[1]);
+  }
   epilogue.residual_stride = epilogue.result_stride = columns_;
   if (!plan_.bias.empty()) epilogue.bias = plan_.bias.data();
   if (plan_.rescale) {
@@ -104,10 +114,11 @@ Tensor ProductKernel::run(const Call& call, const Shape& shape, const Tensor& ze
   const Dims columns_last =
       plan_.has_columns_second() ? channels_last(shape.size()) : Dims::range(0, shape.size());
   // Writing over the residual halves the memory that is touched. Winograd's method may have to
-  // start again.
-  const bool in_place = residual && residual->dtype() == epilogue.dtype &&
-                        call.may_overwrite(ProductPlan::kResidual) &&
-                        !(plan_.convolution && convolver().geometry(call).scheme);
+  // start again, unless it is exact.
+  const bool in_place =
+      residual && residual->dtype() == epilogue.dtype &&
+      call.may_overwrite(ProductPlan::kResidual) &&
+      (!plan_.convolution || panels().is_integer() || !convolver().geometry(call).scheme);
   const Tensor added =
       residual ? dense_in_order(broadcast_to(*residual, shape), columns_last) : Tensor{};
   Tensor result = in_place ? added : empty_in_order(epilogue.dtype, shape, columns_last);
@@ -134,7 +145,11 @@ Tensor ProductKernel::run_then_broadcast(const Call& call, const Shape& shape, B
   const Epilogue head{.row_scales = std::exchange(tail.row_scales, nullptr),
                       .column_scales = std::exchange(tail.column_scales, nullptr),
                       .bias = std::exchange(tail.bias, nullptr),
-                      .result_stride = columns_};
+                      .result_stride = columns_,
+                      .image_rows = tail.image_rows,
+                      .image_scales = std::exchange(tail.image_scales, nullptr),
+                      .image_zero_points = std::exchange(tail.image_zero_points, nullptr)};
+  const bool finds_extremes = std::exchange(tail.image_extremes, nullptr) != nullptr;
   const Shape whole = broadcast_shapes(shape, residual.shape());
   const Tensor sums =
       broadcast_to(run(call, shape, bound.zero_point, head, nullptr), whole).contiguous();
@@ -143,6 +158,7 @@ Tensor ProductKernel::run_then_broadcast(const Call& call, const Shape& shape, B
   tail.residual = added.data();
   tail.result = result.mutable_data();
   kernels::finish_matrix(sums.data<float>(), 1, sums.size(), tail);
+  if (finds_extremes) call.outputs[1] = kernels::find_extremes(result, call.pool);
   return result;
 }
 

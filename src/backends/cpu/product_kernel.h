@@ -18,6 +18,7 @@ class ProductKernel {
 
   void operator()(const runtime::Call& call) const;
 
+  /// Sets the call's second result, if it has one, for the epilogue to fill in.
   Bound bind(const runtime::Call& call) const;
   runtime::Work work_for(const Shape& result) const;
   const Convolver& convolver() const { return std::get<Convolver>(weights_); }

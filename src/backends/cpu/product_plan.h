@@ -8,6 +8,9 @@
 
 namespace narrowcast::cpu {
 
+/// Widening so few weights in each run would cost more than their bytes do, so it is done once.
+inline constexpr int64_t kFewWeights = 128 << 10;
+
 /// The plan of a FusedProduct: a MatMul or a Conv with constant weights, and what follows it.
 /// A convolution keeps its attributes on the node.
 struct ProductPlan {

@@ -109,13 +109,7 @@ class OfferMaker {
   }
 
   Nodes kind() const {
-    // Above this spread of an input's peaks, no static range is both safe and fine.
-    constexpr double kSteadySpread = 1.8;
-    if (node_.op == Op::Conv) {
-      return calibration_[node_.inputs[0]].peak_spread() <= kSteadySpread
-                 ? Nodes::kSteadyConvolutions
-                 : Nodes::kOtherConvolutions;
-    }
+    if (node_.op == Op::Conv) return Nodes::kConvolutions;
     const bool is_unscaled =
         node_.attributes.real("alpha", 1) == 1 && node_.attributes.real("beta", 1) == 1;
     return analysis::multiplies_by_matrix(module_, node_) && is_unscaled ? Nodes::kMatrixProducts

@@ -6,10 +6,42 @@
 #include "targets/onnx/spelling.h"
 
 namespace narrowcast::targets {
+namespace {
+
+bool is_depthwise(const ir::Module& module, const ir::Node& node) {
+  const Tensor* filters = node.op == ir::Op::Conv ? module.constant(node.inputs[1]) : nullptr;
+  return filters && filters->shape()[0] > 1 && filters->shape()[1] == 1 &&
+         node.attributes.integer("group", 1) == filters->shape()[0];
+}
+
+// Rounding a depthwise convolution's input takes longer than it saves, and adds much error. So it
+// is done only where the model would not be an 8-bit one without it.
+bool is_minor_depthwise(const search::CalibratedModule& model, const ir::Node& node) {
+  constexpr double kMinorShare = 0.1;
+  if (!is_depthwise(model.module, node)) return false;
+  double all = 0;
+  double depthwise = 0;
+  ir::for_each_node(model.module.graph, [&](const ir::Node& other) {
+    const double work = model.calibration[analysis::key_of(other)].multiply_adds;
+    all += work;
+    if (is_depthwise(model.module, other)) depthwise += work;
+  });
+  return depthwise < kMinorShare * all;
+}
+
+}  // namespace
 
 std::optional<search::Offer> OnnxTarget::recipes(const search::CalibratedModule& model,
                                                  const ir::Node& node) const {
-  return make_offer(table_, model, node);
+  std::optional<search::Offer> offer = make_offer(table_, model, node);
+  const auto rounds_images = [](const quantize::Recipe& recipe) {
+    return recipe.activations == kUint8Images;
+  };
+  if (offer && is_minor_depthwise(model, node) &&
+      std::erase_if(offer->recipes, rounds_images) > 0) {
+    offer->obstacle = "a depthwise convolution is faster on fp32 activations";
+  }
+  return offer;
 }
 
 void OnnxTarget::complete(const search::CalibratedModule& model,

@@ -24,7 +24,7 @@ constexpr Encoding kInt8Weights = per_channel(DType::kI8, 8);
 constexpr Encoding kInt7Weights = per_channel(DType::kI8, 7);
 constexpr Encoding kUint8Weights = per_channel(DType::kU8, 8);
 
-constexpr Transforms kClipped{.clipping = true, .bias_correction = true};
+constexpr Transforms kCorrected{.bias_correction = true};
 constexpr Transforms kSmoothed{.smoothing = true, .bias_correction = true};
 
 constexpr Recipe with_gptq(Recipe recipe, bool smoothing = false) {
@@ -45,23 +45,18 @@ constexpr Row kRecipes[] = {
     {to(Format::kBf16), Nodes::kAll, {kBf16, kBf16, kBf16}},
     {to(Format::kBf16), Nodes::kAll, {.weights = kBf16}},
 
-    // Convolutions come in long runs, which static ranges let an engine keep in int8 throughout.
-    {kToInt8, Nodes::kSteadyConvolutions, {kStaticUint8, kInt7Weights}},
-    {kToInt8, Nodes::kSteadyConvolutions, {kStaticUint8, kInt7Weights, {}, kClipped}},
-    {kToInt8, Nodes::kSteadyConvolutions, {kStaticUint8, kUint8Weights, {}, kClipped}},
-    {kToInt8, Nodes::kSteadyConvolutions, {kDynamicUint8, kUint8Weights, {}, kSmoothed}},
-    {kToInt8, Nodes::kOtherConvolutions, {kDynamicUint8, kInt7Weights}},
-    {kToInt8, Nodes::kOtherConvolutions, {kDynamicUint8, kInt7Weights, {}, kSmoothed}},
-    {kToInt8, Nodes::kOtherConvolutions, {kDynamicUint8, kUint8Weights, {}, kSmoothed}},
+    {kToInt8, Nodes::kConvolutions, {kUint8Images, kInt7Weights}},
+    {kToInt8, Nodes::kConvolutions, {kUint8Images, kInt7Weights, {}, kCorrected}},
+    {kToInt8, Nodes::kConvolutions, {kUint8Images, kInt7Weights, {}, kSmoothed}},
+    {kToInt8, Nodes::kConvolutions, {kUint8Images, kUint8Weights, {}, kCorrected}},
+    {kToInt8, Nodes::kConvolutions, {kUint8Images, kUint8Weights, {}, kSmoothed}},
     {kToInt8, Nodes::kMatrixProducts, {kUint8Rows, kInt7Weights}},
     {kToInt8, Nodes::kMatrixProducts, with_gptq({kUint8Rows, kInt7Weights}, true)},
     {kToInt8, Nodes::kMatrixProducts, with_gptq({kUint8Rows, kUint8Weights}, true)},
 
-    {kToFp8, Nodes::kSteadyConvolutions, {kFp8, kFp8Weights}},
-    {kToFp8, Nodes::kOtherConvolutions, {kFp8, kFp8Weights}},
+    {kToFp8, Nodes::kConvolutions, {kFp8, kFp8Weights}},
     {kToFp8, Nodes::kMatrixProducts, with_gptq({kFp8, kFp8Weights})},
 
-    // int4 is no faster than int8 but for a lone row, and other engines widen it.
     {to(Format::kInt4) | kForSize, Nodes::kWithWeights,
      with_gptq({.weights = per_block(DType::kI4, 4, 32)})},
     {kToFp8, Nodes::kWithWeights, with_gptq({.weights = kFp8Weights})},

@@ -7,9 +7,7 @@ namespace narrowcast::targets {
 
 /// The nodes that a row of a recipe table is for.
 enum class Nodes : uint8_t {
-  /// Convolutions whose inputs peak alike in all samples, so that a static range can suit them.
-  kSteadyConvolutions,
-  kOtherConvolutions,
+  kConvolutions,
   /// MatMul and Gemm with a constant matrix.
   kMatrixProducts,
   /// Those that have quantize::weight_operands.

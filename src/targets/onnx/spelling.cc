@@ -28,6 +28,7 @@ class Speller {
       return true;
     }
     const bool has_integer_input = integer_activations_.contains(node.input(0));
+    if (has_integer_input && node.op == Op::Conv) spell_images(rw, node);
     for (ValueId& input : node.inputs) {
       const auto weights = passes::find_quantized_weights(rw, input);
       if (!weights) continue;
@@ -45,6 +46,7 @@ class Speller {
     if (!encoding.is_integer()) return spell_small_floats(rw, node, encoding);
     if (node.op == Op::Dequantize) integer_activations_.insert(node.output());
     if (encoding.per == Granularity::kRow) return node.op == Op::Quantize && spell_rows(rw, node);
+    if (encoding.per == Granularity::kImage) return false;  // Only its reader knows its rank.
     node.attributes = {};
     if (node.op == Op::Dequantize) {
       node.op = Op::DequantizeLinear;
@@ -60,9 +62,7 @@ class Speller {
     const Codec codec(encoding);
     const Term x{&rw, node.inputs[0]};
     const Term last_axis = x.ints({-1});
-    // Engines differ on the maximum of a NaN, but none loses one in a sum.
-    const Term peak = x.apply(Op::Abs).apply(Op::ReduceMax, {last_axis}) +
-                      (x.apply(Op::ReduceSum, {last_axis}) * 0.0);
+    const Term peak = with_nan_of(x, last_axis, x.apply(Op::Abs).apply(Op::ReduceMax, {last_axis}));
     const Term scale = (peak * (1 / codec.largest())) + double{Codec::kLeastScale};
     const Term zero_point{&rw, rw.scalar(codec.zero_point(), encoding.dtype)};
     rw.replace(node.outputs[0],
@@ -70,6 +70,40 @@ class Speller {
     rw.replace(node.outputs[1], scale.id);
     rw.replace(node.outputs[2], zero_point.id);
     return true;
+  }
+
+  // ONNX has no dynamic quantisation by image either, so this is DynamicQuantizeLinear's formula
+  // over the other axes. QuantizeLinear could take the scales along axis 0, but OpenVINO misreads
+  // that where the batch's size is open.
+  static void spell_images(Rewriter& rw, Node& conv) {
+    const Node* images = rw.producer(conv.inputs[0], Op::Dequantize);
+    if (!images) return;
+    const Term x{&rw, rw.producer(images->inputs[0])->inputs[0]};
+    const Dims others = Dims::range(1, rw.module().rank(conv.inputs[1]).value_or(0));
+    const ValueIds parts = rw.once({static_cast<int64_t>(Op::Quantize), x.id}, [&] {
+      const Term axes = x.ints({others.begin(), others.end()});
+      const Term zero = x.scalar(0);
+      const Term low = x.apply(Op::ReduceMin, {axes}).apply(Op::Min, {zero});
+      const Term high = x.apply(Op::ReduceMax, {axes}).apply(Op::Max, {zero});
+      const Term span = with_nan_of(x, axes, high - low);
+      const Term scale =
+          (span / x.scalar(Codec(kUint8Images).steps())) + double{Codec::kLeastScale};
+      const Term zero_point = (low.apply(Op::Neg) / scale).apply(Op::Round);
+      const Term one = x.scalar(1);
+      const Term no_offset{&rw, rw.scalar(0, DType::kU8)};
+      const auto as_codes = [&](Term whole) {
+        return whole.apply(Op::QuantizeLinear, {one, no_offset}).id;
+      };
+      return ValueIds{as_codes((x * scale.apply(Op::Reciprocal)).apply(Op::Round) + zero_point),
+                      scale.apply(Op::Squeeze, {axes}).id,
+                      as_codes(zero_point.apply(Op::Squeeze, {axes}))};
+    });
+    conv.inputs[0] = rw.add(Op::DequantizeLinear, parts, {{"axis", 0}});
+  }
+
+  // Engines differ on the maximum of a NaN, but none loses one in a sum.
+  static Term with_nan_of(Term x, Term axes, Term reduced) {
+    return reduced + (x.apply(Op::ReduceSum, {axes}) * 0.0);
   }
 
   // Engines multiply codes that have one scale, so the rows' scales are applied to the product.

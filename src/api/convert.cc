@@ -149,9 +149,10 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
     return result;
   }
   time_both(model.module(), narrowed ? narrowed->module : model.module(), split, *backend, result);
+  // Times vary from run to run, so they decide only for an engine that has no cost model.
+  const bool is_faster = backend->cost_model() || result.after.seconds < result.before.seconds;
   const bool gains =
-      narrowed && (request.goal == Goal::kSize ? narrowed->bytes < result.before.bytes
-                                               : result.after.seconds < result.before.seconds);
+      narrowed && (request.goal == Goal::kSize ? narrowed->bytes < result.before.bytes : is_faster);
   if (!narrowed || (request.to == Format::kAuto && !gains && !mended)) {
     keep_original(model, result);
     return result;

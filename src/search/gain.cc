@@ -1,29 +1,36 @@
 #include "search/gain.h"
 
+#include "search/costs.h"
+
 namespace narrowcast::search {
 namespace {
 
-std::optional<runtime::NodeSeconds> time_nodes(SearchSpace& space, const Plan& plan) {
-  return backend_of(space.target())
-      .time_nodes(space.make(plan), space.split().inputs(0), space.split().pool());
+// Rounding activations loses more than rounding weights, unless those get only a few bits.
+int coarseness(const Recipe& recipe) {
+  constexpr int kFewBits = 6;
+  return recipe.weights.bits <= kFewBits ? 2 : recipe.multiplies_narrow() ? 1 : 0;
+}
+
+// Whether a candidate that saves this much time is no faster than a finer one, or than the
+// fallback.
+bool is_outdone(const NodeGroup& group, const Gains& saved, size_t candidate) {
+  const int level = coarseness(group.candidates[candidate]);
+  for (size_t other = 0; other < saved.size(); ++other) {
+    if (coarseness(group.candidates[other]) < level && saved[other] >= saved[candidate])
+      return true;
+  }
+  return level > 0 && saved[candidate] <= 0;
 }
 
 // The shares of the model's time that are saved.
-std::vector<Gains> time_saved(SearchSpace& space, runtime::NodeSeconds widest) {
-  const std::vector<NodeGroup>& groups = space.groups();
+std::vector<Gains> time_saved(SearchSpace& space, runtime::CostModel model) {
+  const std::vector<std::vector<double>> costs = estimate_costs(space, model);
   double total = 1e-9;
-  for (const auto& [origin, seconds] : widest) total += seconds;
-  std::vector<Gains> saved(groups.size());
-  for (size_t candidate = 0; candidate < most_candidates(groups); ++candidate) {
-    space.split().progress()("timing kernels", candidate, most_candidates(groups));
-    auto narrow = time_nodes(space, uniform_plan(groups, candidate)).value_or(widest);
-    for (size_t index = 0; index < groups.size(); ++index) {
-      if (candidate >= groups[index].candidates.size()) continue;
-      double& share = saved[index].emplace_back();
-      for (const NodeGroup::Member& member : groups[index].members) {
-        share += (widest[member.node->origin] - narrow[member.node->origin]) / total;
-      }
-    }
+  for (const std::vector<double>& group : costs) total += group.back();
+  std::vector<Gains> saved;
+  for (const std::vector<double>& group : costs) {
+    Gains& shares = saved.emplace_back(group.begin(), group.end() - 1);
+    for (double& share : shares) share = (group.back() - share) / total;
   }
   return saved;
 }
@@ -57,8 +64,10 @@ std::vector<Gains> work_narrowed(SearchSpace& space) {
 std::vector<Gains> weigh_candidates(SearchSpace& space, const Request& request) {
   std::vector<NodeGroup>& groups = space.groups();
   const bool for_speed = request.to == Format::kAuto && request.goal == Goal::kSpeed;
-  const auto widest = for_speed ? time_nodes(space, widest_plan(groups)) : std::nullopt;
-  std::vector<Gains> gains = widest ? time_saved(space, *widest) : work_narrowed(space);
+  const runtime::CostModel model = for_speed ? backend_of(space.target()).cost_model() : nullptr;
+  std::vector<Gains> gains = model ? time_saved(space, model) : work_narrowed(space);
+  // For speed, size only decides between candidates that are about as fast.
+  const double worth_of_size = for_speed ? 0.02 : 1;
 
   double bytes = 1;
   for (const NodeGroup& group : groups) bytes += kFp32.bytes() * group.weights;
@@ -67,10 +76,11 @@ std::vector<Gains> weigh_candidates(SearchSpace& space, const Request& request) 
     const double widest_bytes = group.bytes_per_weight(group.candidates.size());
     std::vector<std::pair<double, Recipe>> ranked;
     for (size_t candidate = 0; candidate < group.candidates.size(); ++candidate) {
+      if (for_speed && is_outdone(group, gains[index], candidate)) continue;
       const Recipe& recipe = group.candidates[candidate];
       const double saved =
           group.weights * (widest_bytes - group.bytes_per_weight(candidate)) / bytes;
-      const double gain = gains[index][candidate] + (for_speed ? 0.05 * saved : saved);
+      const double gain = gains[index][candidate] + (worth_of_size * saved);
       // What depends on the samples is taken only where it is needed.
       if (gain > 0) ranked.emplace_back(recipe.is_repaired() ? 0.999 * gain : gain, recipe);
     }

@@ -48,7 +48,7 @@ class Target {
   virtual void complete(const CalibratedModule& /*model*/, Assignments& /*assignments*/) const {}
 
   /// How much a recipe is expected to speed up a node's arithmetic, from zero for fp32 to about
-  /// one. It stands in for measured times where there are none.
+  /// one. It stands in for a cost model where the back end has none.
   virtual double speed_gain(const Recipe& recipe) const {
     return 1 - (recipe.activations.bits / 32.0);
   }

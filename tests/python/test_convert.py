@@ -73,7 +73,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_file_is_standard_smaller_and_within_budget(name, to, tmp_path):
     model, sample = MODELS[name]()
-    # With the default goal, what auto picks depends on timing.
+    # With the default goal, what auto picks depends on the processor.
     result, narrowed = convert(model, map(sample, range(32)), tmp_path, to=to, goal="size")
     assert result.error <= result.budget == BUDGETS[to]
     assert narrowed.graph.input == model.graph.input

@@ -1,5 +1,6 @@
 #include "backends/cpu/compile.h"
 
+#include "backends/cpu/cost_model.h"
 #include "backends/cpu/fusions.h"
 #include "backends/cpu/integer_matmul.h"
 #include "backends/cpu/kernels.h"
@@ -8,7 +9,6 @@
 #include "rewrite/noise.h"
 #include "rewrite/rewriter.h"
 #include "runtime/interpreted_program.h"
-#include "runtime/node_timer.h"
 #include "tensor/arena.h"
 
 namespace narrowcast::cpu {
@@ -41,13 +41,10 @@ void pack_weights(Module& module) {
   }
 }
 
-// Two nodes that run in bands are one kernel, and cannot be timed apart.
-enum class Bands : uint8_t { kFused, kApart };
-
-std::unique_ptr<runtime::Program> build(Module module, Rounding rounding, Bands bands) {
+std::unique_ptr<runtime::Program> build(Module module, Rounding rounding) {
   lower(module, rounding);
   const WeightSlabs slabs;
-  if (bands == Bands::kFused) passes::run(module, {{"fuse bands", fuse_bands}});
+  passes::run(module, {{"fuse bands", fuse_bands}});
   pack_weights(module);
   return std::make_unique<runtime::InterpretedProgram>(module, &kernel_for);
 }
@@ -58,13 +55,9 @@ class CpuBackend final : public runtime::Backend {
     return cpu::compile(std::move(module));
   }
   std::unique_ptr<runtime::Program> simulate_strict(Module module) const override {
-    return build(std::move(module), Rounding::kEveryNode, Bands::kFused);
+    return build(std::move(module), Rounding::kEveryNode);
   }
-  std::optional<runtime::NodeSeconds> time_nodes(const Module& module,
-                                                 std::span<const Tensor> inputs,
-                                                 ThreadPool& pool) const override {
-    return runtime::time_nodes(*build(module, Rounding::kAtCasts, Bands::kApart), inputs, pool);
-  }
+  runtime::CostModel cost_model() const override { return cycles_of; }
 };
 
 }  // namespace
@@ -110,7 +103,7 @@ std::unique_ptr<runtime::Program> compile_integers_only(Module module, Rounding 
 }
 
 std::unique_ptr<runtime::Program> compile(Module module) {
-  return build(std::move(module), Rounding::kAtCasts, Bands::kFused);
+  return build(std::move(module), Rounding::kAtCasts);
 }
 
 const runtime::Backend& backend() {

@@ -57,7 +57,7 @@ constexpr Row kRecipes[] = {
     {kToFp8, Nodes::kConvolutions, {kFp8, kFp8Weights}},
     {kToFp8, Nodes::kMatrixProducts, with_gptq({kFp8, kFp8Weights})},
 
-    {to(Format::kInt4) | kForSize, Nodes::kWithWeights,
+    {to(Format::kInt4) | kForSpeed | kForSize, Nodes::kWithWeights,
      with_gptq({.weights = per_block(DType::kI4, 4, 32)})},
     {kToFp8, Nodes::kWithWeights, with_gptq({.weights = kFp8Weights})},
     {kToInt8 | kToFp8 | to(Format::kInt4) | kForSize, Nodes::kWithWeights,

@@ -18,15 +18,36 @@ namespace {
 using ir::kAbsent;
 using ir::ValueId;
 
-int64_t lowest_opset(const ir::Module& module) {
+// A Transpose for each constant that is that of an earlier one, so that a matrix such as a tied
+// embedding is stored once.
+ir::Graph transposes_of_shared_weights(const ir::Module& module) {
+  constexpr int64_t kFewestShared = 1024;
+  const std::vector<int> uses = ir::count_uses(module);
+  std::unordered_map<const void*, ValueId> first_at;
+  ir::Graph graph;
+  for (ValueId id = 0; std::cmp_less(id, uses.size()); ++id) {
+    const Tensor& matrix = module.values[id].constant;
+    if (uses[id] == 0 || matrix.rank() != 2 || matrix.size() < kFewestShared) continue;
+    const ValueId first = first_at.try_emplace(matrix.data(), id).first->second;
+    const Tensor transposed = permuted(module.values[first].constant, {1, 0});
+    if (first != id && transposed.shape() == matrix.shape() &&
+        transposed.strides() == matrix.strides())
+      graph.nodes.push_back({ir::Op::Transpose, {first}, {id}});
+  }
+  return graph;
+}
+
+int64_t lowest_opset(const ir::Module& module, const ir::Graph& transposes) {
   std::string obstacle;
   for (int64_t opset = std::max(module.opset, kOldestOpset); opset <= kNewestOpset; ++opset) {
     obstacle.clear();
-    ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    const auto check = [&](const ir::Node& node) {
       if (!obstacle.empty() || !is_onnx(node.op)) return;
       const auto misfit = find_misfit(module, in_form_of(module, node, opset), opset);
       if (misfit) obstacle = node.origin + ": " + *misfit;
-    });
+    };
+    ir::for_each_node(module.graph, check);
+    ir::for_each_node(transposes, check);
     if (obstacle.empty()) return opset;
   }
   fail("no opset can hold {}", obstacle);
@@ -95,7 +116,8 @@ class Exporter {
   Exporter(const ir::Module& module, std::optional<int64_t> text_limit)
       : module_(module),
         text_limit_(text_limit),
-        opset_(lowest_opset(module)),
+        transposes_(transposes_of_shared_weights(module)),
+        opset_(lowest_opset(module, transposes_)),
         names_(module.values.size()) {}
 
   Export write() {
@@ -140,23 +162,10 @@ class Exporter {
     }
   }
 
-  // Stores once the constants that are the same matrix or its transpose, such as tied embeddings.
   void write_shared_weights(onnx::GraphProto& graph) {
-    constexpr int64_t kFewestShared = 1024;
-    const std::vector<int> uses = ir::count_uses(module_);
-    std::unordered_map<const void*, ValueId> first_at;
-    for (ValueId id = 0; std::cmp_less(id, uses.size()); ++id) {
-      const Tensor& matrix = module_.values[id].constant;
-      if (uses[id] == 0 || matrix.rank() != 2 || matrix.size() < kFewestShared) continue;
-      const ValueId first = first_at.try_emplace(matrix.data(), id).first->second;
-      const Tensor transposed = permuted(module_.values[first].constant, {1, 0});
-      if (first == id || transposed.shape() != matrix.shape() ||
-          transposed.strides() != matrix.strides())
-        continue;
-      onnx::NodeProto& node = *graph.add_node();
-      node.set_op_type("Transpose");
-      node.add_input(name_for(first));
-      node.add_output(names_[id] = value_names_.like(name_for(first) + "_transposed"));
+    for (const ir::Node& transpose : transposes_.nodes) {
+      names_[transpose.output()] = value_names_.like(name_for(transpose.inputs[0]) + "_transposed");
+      write_node(transpose, *graph.add_node());
     }
   }
 
@@ -278,6 +287,7 @@ class Exporter {
 
   const ir::Module& module_;
   std::optional<int64_t> text_limit_;
+  ir::Graph transposes_;
   int64_t opset_;
   std::vector<std::string> names_;
   Names value_names_;

@@ -47,22 +47,28 @@ std::optional<Affine> affine_of(const Module& module, const Node& node, size_t s
   return affine;
 }
 
+bool has_gain(const Affine& affine) {
+  return std::ranges::any_of(affine.gain, [](double gain) { return gain != 1; });
+}
+
 void emit_folded(Rewriter& rw, Node conv, const Affine& affine) {
   const Module& module = rw.module();
-  const Tensor weights = module.constant(conv.inputs[1])->clone();
-  const int64_t channels = weights.shape()[0];
-  const int64_t length = weights.shape().from(1).elements();
-  std::vector<float> bias(channels);
-  if (const Tensor* given = module.constant(conv.input(2))) bias = given->to_vector<float>();
-  for (int64_t c = 0; c < channels; ++c) {
-    for (float& weight : std::span(weights.mutable_data<float>() + (c * length), length)) {
-      weight = static_cast<float>(weight * affine.gain[c]);
-    }
-    bias[c] = static_cast<float>((bias[c] * affine.gain[c]) + affine.shift[c]);
+  const ir::Value& filters = module.values[conv.inputs[1]];
+  const DType dtype = filters.constant.dtype();
+  const int64_t channels = filters.constant.shape()[0];
+  if (has_gain(affine)) {
+    std::vector<double> weights = filters.constant.to_vector<double>();
+    const size_t length = filters.constant.shape().from(1).elements();
+    for (size_t i = 0; i < weights.size(); ++i) weights[i] *= affine.gain[i / length];
+    conv.inputs[1] =
+        rw.constant(Tensor::of(filters.constant.shape(), weights).contiguous(dtype), filters.name);
   }
-  const std::string name = module.values[conv.inputs[1]].name;
-  conv.inputs = {conv.inputs[0], rw.constant(weights, name),
-                 rw.constant(Tensor::of({channels}, bias), name + "_bias")};
+  std::vector<double> bias(channels);
+  if (const Tensor* given = module.constant(conv.input(2))) bias = given->to_vector<double>();
+  for (int64_t c = 0; c < channels; ++c) bias[c] = (bias[c] * affine.gain[c]) + affine.shift[c];
+  conv.inputs.resize(3);
+  conv.inputs[2] =
+      rw.constant(Tensor::of({channels}, bias).contiguous(dtype), filters.name + "_bias");
   rw.emit(std::move(conv));
 }
 
@@ -72,11 +78,13 @@ bool fold_into_conv(Rewriter& rw, Node& node, FunctionRef<bool(const Node&)> pin
   for (size_t side = 0; side < 2; ++side) {
     const Node* conv = rw.sole_producer(node.inputs[side], Op::Conv);
     const Tensor* weights = conv ? module.constant(conv->inputs[1]) : nullptr;
-    if (!weights || weights->dtype() != DType::kF32 || pinned(node) || pinned(*conv) ||
+    if (!weights || pinned(node) || pinned(*conv) ||
         (conv->input(2) != kAbsent && !module.constant(conv->inputs[2]))) {
       continue;
     }
-    if (const std::optional<Affine> affine = affine_of(module, node, side, weights->shape())) {
+    const std::optional<Affine> affine = affine_of(module, node, side, weights->shape());
+    // Weights that other nodes read too would have to be copied.
+    if (affine && (!has_gain(*affine) || rw.uses(conv->inputs[1]) <= 1)) {
       Node folded = *conv;
       folded.outputs = node.outputs;
       emit_folded(rw, std::move(folded), *affine);

@@ -1,5 +1,6 @@
 #include "passes/lift_weights.h"
 
+#include "base/arithmetic.h"
 #include "formats/codec.h"
 #include "ops/movement.h"
 #include "passes/matching.h"
@@ -99,6 +100,54 @@ MaybeWeights after_transpose(const Rewriter& rw, const Node& transpose) {
   return weights->transposed(ops::transpose_order(transpose.attributes, weights->codes.rank()));
 }
 
+// Whether all but the first of a node's operands are constants.
+bool has_constant_parameters(const Module& module, const Node& node) {
+  return std::all_of(node.inputs.begin() + 1, node.inputs.end(),
+                     [&](ValueId id) { return id == kAbsent || module.constant(id); });
+}
+
+// A matrix whose rows are filled up to a whole number of blocks.
+MaybeWeights after_padding(const Rewriter& rw, const Node& pad) {
+  MaybeWeights weights = unscaled_weights(rw, pad.inputs[0]);
+  if (!weights || weights->zero_points || !weights->encoding.is_integer() ||
+      weights->codes.rank() != 2 || pad.input(2) != kAbsent ||
+      pad.attributes.text("mode", "constant") != "constant" ||
+      !has_constant_parameters(rw.module(), pad)) {
+    return std::nullopt;
+  }
+  const auto [before, after] = ops::padding(ops::Query(pad, rw.module()));
+  const Shape shape = weights->codes.shape();
+  if (before != Dims{0, 0} || after[0] != 0 || after[1] < 0 || after[1] > shape[1])
+    return std::nullopt;
+  weights->codes = zero_padded(weights->codes, {shape[0], shape[1] + after[1]});
+  return weights;
+}
+
+// Those rows, cut into their blocks before they are scaled.
+MaybeWeights after_reshape(Rewriter& rw, const Node& reshape) {
+  MaybeWeights weights = unscaled_weights(rw, reshape.inputs[0]);
+  if (!weights || weights->zero_points) return std::nullopt;
+  const std::optional<Shape> shape = rw.infer(reshape)[0].shape;
+  if (!shape || shape->contains(kDynamic)) return std::nullopt;
+  weights->codes = reshaped(weights->codes, *shape);
+  return weights;
+}
+
+// The same matrix, whose last block is cut short again.
+MaybeWeights after_slice(const Rewriter& rw, const Node& slice) {
+  MaybeWeights weights = find_quantized_weights(rw, slice.inputs[0]);
+  if (!weights || !weights->has_blocks() || weights->codes.rank() != 2 || weights->axis != 1 ||
+      !has_constant_parameters(rw.module(), slice)) {
+    return std::nullopt;
+  }
+  const auto [start, count, step] = ops::slice_bounds(ops::Query(slice, rw.module()));
+  const Shape blocks{count[0], divide_up(count[1], weights->encoding.block)};
+  if (start != Dims{0, 0} || step != Dims{1, 1} || blocks != weights->scales.shape())
+    return std::nullopt;
+  weights->codes = sliced(weights->codes, 1, 0, count[1]);
+  return weights;
+}
+
 // One direction's share of a recurrent layer's weights.
 MaybeWeights after_selection(const Rewriter& rw, const Node& gather) {
   MaybeWeights weights = find_quantized_weights(rw, gather.inputs[0]);
@@ -193,11 +242,19 @@ ValueId lift_weights(Rewriter& rw, const Node& node) {
     case Op::Transpose:
       weights = after_transpose(rw, node);
       break;
+    case Op::Pad:
+      weights = after_padding(rw, node);
+      break;
+    case Op::Slice:
+      weights = after_slice(rw, node);
+      break;
     case Op::Gather:
       weights = after_selection(rw, node);
       break;
     case Op::Reshape:
-      return lift_blocks(rw, node);
+      weights = after_reshape(rw, node);
+      if (!weights) return lift_blocks(rw, node);
+      break;
     default:
       break;
   }

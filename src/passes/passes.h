@@ -29,7 +29,7 @@ void fold_constants(ir::Module& module);
 void fold_constants_eagerly(ir::Module& module);
 
 /// Folds a BatchNormalization, or a constant gain or shift for each channel, into the weights and
-/// the bias of the fp32 Conv before it. Results change by fp32 rounding. `pinned` nodes stay.
+/// the bias of the Conv before it. Results change by the rounding of those. `pinned` nodes stay.
 void fold_into_convs(ir::Module& module, FunctionRef<bool(const ir::Node&)> pinned);
 
 /// Reads every way in which files spell quantisation, and leaves the internal Quantize and

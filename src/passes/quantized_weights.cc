@@ -2,6 +2,7 @@
 
 #include "ops/expansion.h"
 #include "ops/quantize.h"
+#include "tensor/copy.h"
 #include "tensor/views.h"
 
 namespace narrowcast::passes {
@@ -39,6 +40,12 @@ ValueId add_quantized_weights(Rewriter& rw, const QuantizedWeights& weights,
   const ops::Codes codes{rw.constant(weights.codes, name), rw.constant(weights.scales),
                          weights.zero_points ? rw.constant(weights.zero_points) : kAbsent};
   return ops::add_dequantize(rw, codes, weights.encoding, weights.axis);
+}
+
+Tensor zero_padded(const Tensor& matrix, const Shape& shape) {
+  Tensor padded = Tensor::zeros(matrix.dtype(), shape);
+  copy(matrix, padded.view(matrix.shape(), padded.strides()));
+  return padded;
 }
 
 ValueId gather_before_dequantizing(Rewriter& rw, const Node& node) {

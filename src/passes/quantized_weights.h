@@ -29,6 +29,9 @@ std::optional<QuantizedWeights> find_quantized_weights(const Rewriter& rw, Value
 ValueId add_quantized_weights(Rewriter& rw, const QuantizedWeights& weights,
                               const std::string& name = {});
 
+/// `matrix` with zeros after its rows and its columns, up to `shape`: it fills a short last block.
+Tensor zero_padded(const Tensor& matrix, const Shape& shape);
+
 /// For a Gather of rows from a table of bytes: the same result from a Gather of the codes, so that
 /// only those rows are dequantised. It adds only ONNX's operators. kAbsent for any other node.
 ValueId gather_before_dequantizing(Rewriter& rw, const Node& node);

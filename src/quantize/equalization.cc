@@ -14,8 +14,11 @@ bool is_uneven(std::vector<double> peaks) {
   return peaks.size() > 1 && peaks.back() > kSpread * peaks[peaks.size() / 4];
 }
 
-bool has_constant_weights(const Module& module, const Node* conv) {
+// Weights that another node reads too would have to be copied.
+bool has_own_weights(const Rewriter& rw, const Node* conv) {
+  const Module& module = rw.module();
   return conv && module.dtype(conv->inputs[1]) == DType::kF32 && module.constant(conv->inputs[1]) &&
+         rw.uses(conv->inputs[1]) <= 1 &&
          (conv->input(2) == kAbsent || module.constant(conv->inputs[2]));
 }
 
@@ -35,12 +38,11 @@ void divide_outputs(Rewriter& rw, Node& conv, size_t index, std::span<const floa
 std::vector<Repair> equalize_layers(Module& module, const analysis::ProductInputs& inputs) {
   std::vector<Repair> repairs;
   Rewriter::apply(module, [&](Rewriter& rw, Node& node) {
-    if (node.op != Op::Conv || !has_constant_weights(module, &node)) return false;
+    if (node.op != Op::Conv || !has_own_weights(rw, &node)) return false;
     const Node* relu = rw.sole_producer(node.inputs[0], Op::Relu);
     const Node* before = rw.sole_producer(relu ? relu->inputs[0] : node.inputs[0], Op::Conv);
     const analysis::ProductInput* input = inputs.of(node);
-    if (!has_constant_weights(module, before) || !input || !is_uneven(input->channels.peaks))
-      return false;
+    if (!has_own_weights(rw, before) || !input || !is_uneven(input->channels.peaks)) return false;
     const Tensor filters = as_filters(module, node);
     const std::vector<float> factors = smoothing_factors(input->channels, {&filters, 1});
     // The values in between are no longer the user's, so they are new ones with no name.

@@ -1,6 +1,7 @@
 #include "quantize/fitter.h"
 
 #include <cmath>
+#include <set>
 
 #include "quantize/clipping.h"
 #include "quantize/smoothing.h"
@@ -11,6 +12,23 @@ using ir::kAbsent;
 using ir::Node;
 using ir::Op;
 using ir::ValueId;
+
+namespace {
+
+analysis::ChannelRanges merged_channels(std::span<const analysis::ProductInput* const> inputs) {
+  analysis::ChannelRanges all = inputs[0]->channels;
+  for (const analysis::ProductInput* input : inputs.subspan(1)) {
+    all.count += input->channels.count;
+    for (size_t c = 0; c < all.peaks.size(); ++c) {
+      all.peaks[c] = std::max(all.peaks[c], input->channels.peaks[c]);
+      all.sums[c] += input->channels.sums[c];
+      all.squares[c] += input->channels.squares[c];
+    }
+  }
+  return all;
+}
+
+}  // namespace
 
 // The samples that set a range can never show what it clips. So it gets as much room above their
 // highest peak as that has above their mean peak.
@@ -45,16 +63,46 @@ Quantization Fitter::input_map(const Node& product, const Recipe& recipe) {
 }
 
 std::span<const float> Fitter::smoothing(const Node& product, const Recipe& recipe) {
+  return smoothing_of(product, recipe).factors;
+}
+
+// All readers of one input get the same factors, so that it is scaled and quantised once. So do all
+// readers of the same weights, so that those are stored once.
+std::vector<const analysis::ProductInput*> Fitter::inputs_tied_to(
+    const analysis::ProductInput& input) {
+  std::vector tied{&input};
+  for (size_t next = 0; next < tied.size(); ++next) {
+    for (const Node* reader : tied[next]->readers) {
+      for (const WeightOperand& operand : weight_operands(module_, *reader)) {
+        for (const Node* sharer : shared_.readers(*reader, operand)) {
+          const analysis::ProductInput* other = inputs_().of(*sharer);
+          if (other && other->channels.peaks.size() == input.channels.peaks.size() &&
+              std::ranges::count(tied, other) == 0) {
+            tied.push_back(other);
+          }
+        }
+      }
+    }
+  }
+  return tied;
+}
+
+const Fitter::Smoothing& Fitter::smoothing_of(const Node& product, const Recipe& recipe) {
   const analysis::ProductInput* input =
       recipe.transforms.smoothing ? inputs_().of(product) : nullptr;
-  if (!input) return {};
-  std::vector<float>& factors = factors_[input];
-  if (!factors.empty()) return factors;
-  // All readers of one input get the same factors, so that it is scaled and quantised once.
+  if (!input || smoothings_.contains(input)) return smoothings_[input];
+  const std::vector<const analysis::ProductInput*> tied = inputs_tied_to(*input);
   std::vector<Tensor> filters;
-  filters.reserve(input->readers.size());
-  for (const Node* reader : input->readers) filters.push_back(as_filters(module_, *reader));
-  return factors = smoothing_factors(input->channels, filters);
+  std::set<ValueId> seen;
+  for (const analysis::ProductInput* each : tied) {
+    for (const Node* reader : each->readers) {
+      if (seen.insert(reader->inputs[1]).second) filters.push_back(as_filters(module_, *reader));
+    }
+  }
+  const Smoothing made{smoothing_factors(merged_channels(tied), filters),
+                       analysis::key_of(product)};
+  for (const analysis::ProductInput* each : tied) smoothings_[each] = made;
+  return smoothings_[input];
 }
 
 Tensor Fitter::smoothed_rows(const Node& node, const WeightOperand& operand, const Recipe& recipe) {
@@ -64,37 +112,70 @@ Tensor Fitter::smoothed_rows(const Node& node, const WeightOperand& operand, con
   return reshaped(scale_inputs(as_filters(module_, node), factors), rows.shape());
 }
 
-Tensor Fitter::smoothed_gram(const analysis::ProductInput& input,
-                             std::span<const float> factors) const {
-  Tensor gram = input.gram.matrix(pool_);
-  if (!gram) return gram;
-  auto* entry = gram.mutable_data<double>();
+// GPTQ fits shared weights to the inputs of all their readers together.
+void Fitter::add_grams(Readers readers, std::span<const float> factors, RoundingAids& aids) {
+  std::set<const analysis::ProductInput*> seen;
+  for (const Node* reader : readers) {
+    const analysis::ProductInput* input = inputs_().of(*reader);
+    if (!input || !calibration_[reader->inputs[0]].all_finite || !seen.insert(input).second)
+      continue;
+    const Tensor gram = input->gram.matrix(pool_);
+    if (!gram) continue;
+    aids.rows += input->channels.count;
+    if (!aids.gram) {
+      aids.gram = gram;
+      continue;
+    }
+    for (int64_t i = 0; i < gram.size(); ++i)
+      aids.gram.mutable_data<double>()[i] += gram.data<double>()[i];
+  }
+  if (!aids.gram) return;
+  auto* entry = aids.gram.mutable_data<double>();
   for (const double row : factors) {
     for (const double column : factors) *entry++ /= row * column;
   }
-  return gram;
+}
+
+// Runtimes hold a bias in int32, in units of both scales. A filter of tiny weights needs a scale
+// large enough for that, also when a dynamic range is narrower than the calibrated one.
+std::vector<float> Fitter::least_scales(Readers readers, const Recipe& recipe) {
+  std::vector<float> least;
+  for (const Node* conv : readers) {
+    const Tensor* bias = conv->op == Op::Conv ? module_.constant(conv->input(2)) : nullptr;
+    if (!bias || !calibration_[conv->output()].reached) continue;
+    const float input_scale = input_map(*conv, recipe).scale;
+    const std::vector<float> entries = bias->to_vector<float>();
+    least.resize(entries.size());
+    for (size_t i = 0; i < entries.size(); ++i)
+      least[i] = std::max(least[i], std::abs(entries[i]) / input_scale * 0x1p-24F);
+  }
+  return least;
 }
 
 const RoundedWeights& Fitter::weights(const Node& node, const WeightOperand& operand,
                                       const Recipe& recipe) {
-  const Tensor* bias = node.op == Op::Conv && recipe.activations.is_integer()
-                           ? module_.constant(node.input(2))
-                           : nullptr;
-  const ValueId reader = bias || recipe.is_repaired() ? analysis::key_of(node) : kAbsent;
+  const std::array alone{&node};
+  Readers readers = shared_.readers(node, operand);
+  const Smoothing& smoothed = smoothing_of(node, recipe);
+  Recipe fitted = recipe;
+  ValueId owner = smoothed.leader;
+  if (readers.empty()) {
+    readers = alone;
+    owner = analysis::key_of(node);
+    // Without a bias or a repair, many recipes have the same codes.
+    const bool has_integer_bias =
+        node.op == Op::Conv && recipe.activations.is_integer() && module_.constant(node.input(2));
+    if (!has_integer_bias && !recipe.is_repaired()) owner = kAbsent;
+  } else if (owner == kAbsent) {
+    // One copy serves the readers that multiply its codes and those that do not.
+    fitted = {.activations = kStaticUint8, .weights = recipe.weights, .rounding = recipe.rounding};
+  }
   return store_.rounded(
-      *module_.constant(node.inputs[operand.index]), operand.axis, recipe, reader, [&] {
-        // Runtimes hold a bias in int32, in units of both scales. A filter of tiny weights needs a
-        // scale large enough for that, also when a dynamic range is narrower than the calibrated
-        // one.
-        std::vector<float> least = bias ? bias->to_vector<float>() : std::vector<float>();
-        const float input_scale = bias ? input_map(node, recipe).scale : 1;
-        for (float& entry : least) entry = std::abs(entry) / input_scale * 0x1p-24F;
+      *module_.constant(node.inputs[operand.index]), operand.axis, fitted, owner, [&] {
+        const std::vector<float> least =
+            fitted.activations.is_integer() ? least_scales(readers, fitted) : std::vector<float>();
         RoundingAids aids{least};
-        const bool uses_gptq = recipe.rounding == WeightRounding::kGptq;
-        if (const analysis::ProductInput* input = uses_gptq ? inputs_().of(node) : nullptr) {
-          aids.gram = smoothed_gram(*input, smoothing(node, recipe));
-          aids.rows = input->channels.count;
-        }
+        if (recipe.rounding == WeightRounding::kGptq) add_grams(readers, smoothed.factors, aids);
         return round_weights(smoothed_rows(node, operand, recipe), recipe.weights, aids, pool_);
       });
 }
@@ -109,7 +190,7 @@ const std::vector<float>& Fitter::bias(const Node& conv, const Recipe& recipe) {
   if (!input) return bias;
 
   const std::span<const float> factors = smoothing(conv, recipe);
-  const Tensor exact = smoothed_rows(conv, {1, 0}, recipe).contiguous();
+  const Tensor exact = smoothed_rows(conv, {1, 0}, recipe).contiguous(DType::kF32);
   const Tensor rounded = values_of(weights(conv, {1, 0}, recipe), recipe.weights);
   const Shape shape = as_filters(module_, conv).shape();
   bias.resize(shape[0] * shape[1]);

@@ -62,11 +62,13 @@ class NodeQuantizer {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       ValueId& input = node.inputs[i];
       const DType declared = declared_.dtype(input);
-      if (!is_float(declared) || is_half(declared)) continue;
+      if (!is_float(declared)) continue;
       if (own.is_half() && !is_position(node, i)) {
         input = as_half(input, own.dtype);
       } else if (recipe_.weights.is_half() && is_weights(input)) {
         input = rw_.as(as_half(input, recipe_.weights.dtype), declared);
+      } else if (recipe_.is_quantized() && !is_position(node, i)) {
+        input = rw_.as(input, DType::kF32);  // Which is what codes stand for, in every engine.
       } else {
         input = rw_.as(input, declared);
       }
@@ -75,7 +77,7 @@ class NodeQuantizer {
 
   ValueId as_half(ValueId value, DType dtype) {
     const ir::Value& wide = declared_.values[value];
-    if (!wide.constant) return rw_.as(value, dtype);
+    if (!wide.constant || wide.type.dtype == dtype) return rw_.as(value, dtype);
     return constants_.add(rw_, fitter_.store().half(wide.constant, dtype), wide.name);
   }
 
@@ -136,7 +138,9 @@ class NodeQuantizer {
   void quantize_weights(const Node& original, Node& node) {
     for (const WeightOperand& operand : weight_operands(declared_, original)) {
       if (!is_weights(original.inputs[operand.index])) continue;
-      node.inputs[operand.index] = dequantized_weights(original, operand);
+      node.inputs[operand.index] = dequantized_weights(
+          original,
+          recipe_.multiplies_narrow() ? operand : fitter_.shared().as_stored(original, operand));
       if (node.op == Op::Conv && recipe_.activations.is_integer()) set_bias(original, node);
     }
   }
@@ -205,8 +209,7 @@ class NodeQuantizer {
 
 }  // namespace
 
-Module Quantizer::apply(const Assignments& assignments) {
-  Module module = module_;
+Module Quantizer::apply(Module module, const Assignments& assignments) {
   ConstantPool constants;
   const Assignment wide;
   Rewriter::apply(

@@ -13,9 +13,9 @@ class Quantizer {
             ProductInputsSource inputs, ThreadPool& pool)
       : module_(module), fitter_(module, calibration, std::move(inputs), pool) {}
 
-  /// The module with Casts for 16-bit floats, and Quantize and Dequantize for the other encodings.
-  /// Its values keep their ids.
-  ir::Module apply(const Assignments& assignments);
+  /// `module` with Casts for 16-bit floats, and Quantize and Dequantize for the other encodings.
+  /// Its values keep their ids. It is the calibrated one, but may compute some of its constants.
+  ir::Module apply(ir::Module module, const Assignments& assignments);
 
  private:
   const ir::Module& module_;

@@ -55,7 +55,7 @@ Tensor as_filters(const ir::Module& module, const ir::Node& product) {
     weights = permuted(weights, {1, 0});
   const Shape& shape = weights.shape();
   const int64_t groups = product.attributes.integer("group", 1);
-  return reshaped(weights.contiguous(),
+  return reshaped(weights.contiguous(DType::kF32),
                   {groups, shape[0] / groups, shape[1], shape.from(2).elements()});
 }
 

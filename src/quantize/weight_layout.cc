@@ -9,7 +9,7 @@ std::vector<WeightOperand> weight_operands(const ir::Module& module, const ir::N
   std::vector<WeightOperand> operands;
   const auto consider = [&](size_t index, int64_t axis) {
     const Tensor* weights = module.constant(node.input(index));
-    if (weights && weights->dtype() == DType::kF32 && weights->rank() >= 2 && weights->size() > 0) {
+    if (weights && is_float(weights->dtype()) && weights->rank() >= 2 && weights->size() > 0) {
       operands.push_back({index, resolve_axis(axis, weights->rank())});
     }
   };

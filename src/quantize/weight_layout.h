@@ -11,7 +11,7 @@ struct WeightOperand {
   int64_t axis;
 };
 
-/// The fp32 constants of `node` that can be quantised by channel.
+/// The float constants of `node` that can be quantised by channel.
 std::vector<WeightOperand> weight_operands(const ir::Module& module, const ir::Node& node);
 
 /// The permutation that makes `axis` the first and keeps the others in order.

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "formats/codec.h"
+#include "passes/quantized_weights.h"
 #include "quantize/cholesky.h"
 #include "tensor/copy.h"
 #include "tensor/views.h"
@@ -119,10 +120,23 @@ Tensor round_to_nearest(const Tensor& rows, const Tensor& scales, const Codec& c
   return units;
 }
 
+// Zeros fill the last block. They change no scale, and no input of theirs is ever other than zero.
+RoundedWeights round_with_short_block(const Tensor& weights, const Encoding& encoding,
+                                      RoundingAids aids, ThreadPool& pool) {
+  const int64_t depth = weights.shape()[1];
+  const int64_t whole = round_up(depth, encoding.block);
+  if (aids.gram) aids.gram = passes::zero_padded(aids.gram, {whole, whole});
+  const RoundedWeights rounded = round_weights(
+      passes::zero_padded(weights, {weights.shape()[0], whole}), encoding, aids, pool);
+  return {sliced(rounded.codes, 1, 0, depth).contiguous(), rounded.scales};
+}
+
 }  // namespace
 
 RoundedWeights round_weights(const Tensor& weights, const Encoding& encoding,
                              const RoundingAids& aids, ThreadPool& pool) {
+  if (encoding.block > 0 && weights.shape()[1] % encoding.block != 0)
+    return round_with_short_block(weights, encoding, aids, pool);
   // The work takes six times the memory of its weights, so it is done in bands of channels.
   constexpr int64_t kBandWeights = 1 << 22;
   const int64_t channels = weights.shape()[0];

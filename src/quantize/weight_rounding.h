@@ -11,7 +11,7 @@ namespace narrowcast::quantize {
 struct RoundedWeights {
   /// [channels, depth].
   Tensor codes;
-  /// fp32 [channels, blocks].
+  /// fp32 [channels, blocks]. The last block may be short.
   Tensor scales;
 };
 
@@ -29,7 +29,7 @@ struct RoundingAids {
 RoundedWeights round_weights(const Tensor& weights, const Encoding& encoding,
                              const RoundingAids& aids, ThreadPool& pool);
 
-/// The fp32 values that `rounded` stands for.
+/// The fp32 values that `rounded` stands for, which has no short block.
 Tensor values_of(const RoundedWeights& rounded, const Encoding& encoding);
 
 }  // namespace narrowcast::quantize

@@ -21,7 +21,9 @@ const RoundedWeights& WeightStore::rounded(const Tensor& weights, int64_t axis,
                                            const Recipe& recipe, ir::ValueId reader,
                                            FunctionRef<RoundedWeights()> make) {
   const ViewKey view = view_key(permuted(weights, axis_first(weights.rank(), axis)));
-  const Recipe what_matters = reader == ir::kAbsent ? Recipe{.weights = recipe.weights} : recipe;
+  const Recipe what_matters = reader == ir::kAbsent
+                                  ? Recipe{.weights = recipe.weights, .rounding = recipe.rounding}
+                                  : recipe;
   RoundedWeights& entry = rounded_[{view, what_matters, reader}];
   if (!entry.codes) {
     const RoundedWeights made = make();

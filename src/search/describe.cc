@@ -33,18 +33,18 @@ void describe(SearchSpace& space, const Plan& plan, const Plan& searched, const 
   for (size_t index = 0; index < plan.size(); ++index) {
     const NodeGroup& group = space.groups()[index];
     weights += group.weights;
-    if (!group.recipe_of(group.members[0], plan[index]).weights.is_wide())
+    if (!group.outcome_of(group.members[0], plan[index]).weights.is_wide())
       narrowing.weight_share += group.weights;
     for (const NodeGroup::Member& member : group.members) {
       const ir::Node& node = *member.node;
-      const Recipe recipe = group.recipe_of(member, plan[index]);
+      const Recipe recipe = group.outcome_of(member, plan[index]);
       const std::string& tensor = space.module().values[analysis::key_of(node)].name;
       const double share =
           space.statistics(node).multiply_adds / std::max(space.multiply_adds(), 1.0);
       narrowest = std::min(narrowest, recipe.weights, is_narrower);
       describe_repairs(recipe, tensor, narrowing.repairs);
       std::string reason = member.offer.obstacle;
-      const Recipe best = group.recipe_of(member, 0);
+      const Recipe best = group.outcome_of(member, 0);
       if (reason.empty() && (recipe.multiplies_narrow() != best.multiplies_narrow() ||
                              recipe.is_wide() != best.is_wide())) {
         reason = plan[index] == searched[index] ? "the budget needs it" : "its neighbours are wide";
@@ -74,7 +74,7 @@ std::string reason_for_nothing(SearchSpace& space, const Request& request, doubl
     return fmt::format("{}; the first is {}, and {}", failure, member.node->origin,
                        member.offer.obstacle);
   }
-  return failure + ": the model has no fp32 weights or arithmetic that it applies to";
+  return failure + ": the model has no wider weights or arithmetic that it applies to";
 }
 
 }  // namespace narrowcast::search

@@ -2,43 +2,18 @@
 
 #include <set>
 
-#include "passes/passes.h"
 #include "quantize/equalization.h"
 #include "reference/reference.h"
 #include "repairs/range_safe.h"
 #include "rewrite/expand.h"
 #include "search/describe.h"
 #include "search/gain.h"
+#include "search/normalize.h"
 #include "search/pins.h"
 #include "search/ranking.h"
 
 namespace narrowcast::search {
 namespace {
-
-// An Einsum with weights becomes a MatMul with a matrix of them, which has quantised recipes.
-void spell_out_einsums(ir::Module& module, const Request& request) {
-  const auto is_weights = [&](ir::ValueId input) { return module.constant(input) != nullptr; };
-  bool any = false;
-  expand(module, [&](const ir::Node& node) {
-    const bool expands = node.op == ir::Op::Einsum && node.inputs.size() == 2 &&
-                         std::ranges::any_of(node.inputs, is_weights) &&
-                         !is_pinned(module, node, request);
-    any |= expands;
-    return !expands;
-  });
-  if (any) passes::fold_constants(module);
-}
-
-ir::Module prepare(ir::Module module, const Target& target, const Request& request) {
-  passes::run(module, {{"fold constants", passes::fold_constants}});
-  if (target.half_arithmetic() == DType::kNone) {
-    spell_out_einsums(module, request);
-    passes::fold_into_convs(module,
-                            [&](const ir::Node& node) { return is_pinned(module, node, request); });
-    passes::eliminate_dead_code(module);
-  }
-  return module;
-}
 
 // The operator and the operands of each pinned node, by its result. A repair must change none.
 std::map<ir::ValueId, std::pair<ir::Op, ir::ValueIds>> pinned_nodes(const ir::Module& module,
@@ -59,8 +34,8 @@ std::unique_ptr<SearchSpace> set_up(const ir::Module& original, const Request& r
                                     double budget, const SampleSplit& split, const Target& target,
                                     std::vector<Repair>& repairs) {
   auto plain =
-      std::make_unique<SearchSpace>(prepare(original, target, request), target, request, split);
-  ir::Module module = plain->module();
+      std::make_unique<SearchSpace>(normalize(original, target, request), target, request, split);
+  ir::Module module = plain->source();
   const DType half = target.half_arithmetic();
   if (request.weights_only) return plain;
   const auto pins_hold = [&, pinned = pinned_nodes(module, request)] {
@@ -153,10 +128,10 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
     return result.errors.worst() <= budget;
   };
   const auto measure = [&](const Plan& plan) { return space->measure(plan); };
-  const std::optional<Plan> plan =
-      search(weigh_candidates(*space, request), budget,
-             {[&] { return rank_candidates(*space, budget); }, measure, accepts,
-              !split.has_metric(), space->is_always_narrow()});
+  const std::optional<Plan> plan = search(
+      weigh_candidates(*space, request), budget,
+      {[&] { return rank_candidates(*space, budget); }, measure, accepts, !split.has_metric(),
+       space->is_always_narrow() || has_stored_codes(original, space->source())});
   if (!plan) return reason_for_nothing(*space, request, budget);
   if (const Measurement fit = measure(*plan); fit.error > 0)
     result.margin = fit.upper_bound / fit.error;
@@ -177,7 +152,7 @@ ir::Module narrow_naively(const ir::Module& original, const SampleSplit& split,
                           const Target& target) {
   ir::Module standard = original;
   expand_into_onnx(standard);
-  SearchSpace space(prepare(standard, target, {}), target, {}, split);
+  SearchSpace space(normalize(standard, target, {}), target, {}, split);
   Assignments assignments;
   for (const NodeGroup& group : space.groups()) {
     for (const NodeGroup::Member& member : group.members) {

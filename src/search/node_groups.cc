@@ -1,5 +1,11 @@
 #include "search/node_groups.h"
 
+#include <fmt/format.h>
+
+#include <set>
+
+#include "ops/registry.h"
+#include "quantize/shared_weights.h"
 #include "search/obstacles.h"
 #include "search/pins.h"
 
@@ -23,14 +29,40 @@ Member member_for(const ir::Module& module, const ir::Node& node, Offer offer,
   return {&node, std::move(offer), naive};
 }
 
-// The storage of a node's largest weights, if they are large enough for a second copy to matter.
-const void* main_weights(const ir::Module& module, const Offer& offer) {
-  constexpr int64_t kFewestShared = 1024;
-  const Tensor* largest = nullptr;
-  for (const ir::ValueId id : offer.weights) {
-    if (!largest || module.constant(id)->size() > largest->size()) largest = module.constant(id);
+// A node's largest weights, or kAbsent.
+ir::ValueId main_weights(const ir::Module& module, const Offer& offer) {
+  const auto largest = std::ranges::max_element(
+      offer.weights, {}, [&](ir::ValueId id) { return module.constant(id)->size(); });
+  return largest == offer.weights.end() ? ir::kAbsent : *largest;
+}
+
+void rule_out(Offer& offer, const std::string& reason, FunctionRef<bool(const Recipe&)> is_unfit) {
+  if (std::erase_if(offer.recipes, is_unfit) > 0) offer.obstacle = reason;
+}
+
+// Codes that came with the model may have been trained, so they are replaced only by fewer bits.
+void heed_storage(Member& member, DType stored, bool has_quantized_input) {
+  const Encoding encoding = per_channel(stored, stored_bits(stored));
+  const size_t count = member.offer.recipes.size();
+  std::erase_if(member.offer.recipes, [&](const Recipe& recipe) {
+    return !recipe.output.is_half() && recipe.weights.bytes() >= encoding.bytes();
+  });
+  if (!is_float(stored)) {
+    member.given = {has_quantized_input ? kStaticUint8 : kFp32, encoding};
+    if (count > 0 && member.offer.recipes.empty())
+      member.offer.obstacle = fmt::format("its weights are {} already", format_name(stored));
   }
-  return largest && largest->size() >= kFewestShared ? largest->data() : nullptr;
+}
+
+// The results of DequantizeLinear, also once they have been moved.
+std::set<ir::ValueId> find_dequantized(const ir::Module& module) {
+  std::set<ir::ValueId> found;
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    const bool moves = ops::definition(node.op).role == ops::Role::kMovement;
+    if (node.op == ir::Op::DequantizeLinear || (moves && found.contains(node.inputs[0])))
+      found.insert(analysis::key_of(node));
+  });
+  return found;
 }
 
 bool offers(const Member& member, const Recipe& recipe) {
@@ -48,33 +80,38 @@ bool can_read(const Member& member, const Recipe& recipe) {
          });
 }
 
-// Shared weights get no GPTQ, without which floats of 8 bits and integers of fewer lose too much.
-bool suits_sharing(const Encoding& weights) {
-  return weights.is_half() || (weights.is_integer() && weights.bits >= 7);
-}
-
-// First come the candidates under which all members read one copy of their weights. Repaired ones
-// follow only for a pair of readers that multiply narrow: a repair is fitted to one reader, so the
-// other needs a copy of its own, and two 8-bit copies are still half the size of fp32.
+// First come the candidates under which all members read one copy of their weights, which is fitted
+// to all their inputs. If some cannot smooth theirs, as a table cannot, smoothing takes a second
+// copy. Two in 8 bits are still half the size of fp32.
 std::vector<Recipe> shared_candidates(const std::vector<Member>& members) {
-  std::vector<Recipe> plain;
-  std::vector<Recipe> repaired;
-  const auto add = [](std::vector<Recipe>& to, const Recipe& recipe) {
-    if (std::ranges::count(to, recipe) == 0) to.push_back(recipe);
-  };
+  std::vector<Recipe> one_copy;
+  std::vector<Recipe> two_copies;
   for (const Member& member : members) {
     for (const Recipe& recipe : member.offer.recipes) {
-      if (!suits_sharing(recipe.weights)) continue;
-      if (recipe.is_repaired()) add(repaired, recipe);
-      const auto reads_it = [&](const Member& reader) { return can_read(reader, recipe.plain()); };
-      if (std::ranges::all_of(members, reads_it)) add(plain, recipe.plain());
+      const bool smooths = recipe.transforms.smoothing;
+      const bool serves_all = std::ranges::all_of(members, [&](const Member& reader) {
+        return smooths ? offers(reader, recipe) : can_read(reader, recipe);
+      });
+      std::vector<Recipe>& kind = serves_all ? one_copy : two_copies;
+      if ((serves_all || smooths) && std::ranges::count(kind, recipe) == 0) kind.push_back(recipe);
     }
   }
-  std::ranges::stable_sort(plain, std::greater{}, &Recipe::multiplies_narrow);
-  if (members.size() == 2 && std::ranges::any_of(plain, &Recipe::multiplies_narrow)) {
-    plain.insert(plain.end(), repaired.begin(), repaired.end());
+  std::ranges::stable_sort(one_copy, std::greater{}, &Recipe::multiplies_narrow);
+  one_copy.insert(one_copy.end(), two_copies.begin(), two_copies.end());
+  return one_copy;
+}
+
+// `readers` is how often the module reads the weights, in any way.
+void share_weights(NodeGroup& group, size_t readers) {
+  const auto stays_wide = [](const Member& member) { return member.offer.recipes.empty(); };
+  if (readers == group.members.size() && std::ranges::none_of(group.members, stays_wide)) {
+    if (readers > 1) group.candidates = shared_candidates(group.members);
+    return;
   }
-  return plain;
+  group.candidates.clear();
+  for (Member& member : group.members) {
+    if (!stays_wide(member)) member.offer.obstacle = "its weights are needed wide elsewhere";
+  }
 }
 
 }  // namespace
@@ -83,37 +120,57 @@ Recipe NodeGroup::recipe_of(const Member& member, size_t candidate) const {
   if (candidate >= candidates.size()) return member.offer.fallback;
   const Recipe& recipe = candidates[candidate];
   if (offers(member, recipe)) return recipe;
-  return recipe.is_repaired() ? member.offer.recipes.back() : Recipe{.weights = recipe.weights};
+  if (recipe.transforms.smoothing) return member.offer.recipes.back().plain();
+  return {.weights = recipe.weights, .rounding = recipe.rounding};
+}
+
+Recipe NodeGroup::outcome_of(const Member& member, size_t candidate) const {
+  Recipe recipe = recipe_of(member, candidate);
+  if (recipe.weights.is_wide()) recipe.weights = member.given.weights;
+  if (recipe.activations.is_wide()) recipe.activations = member.given.activations;
+  return recipe;
 }
 
 double NodeGroup::bytes_per_weight(size_t candidate) const {
-  const bool has_copies = candidate < candidates.size() && candidates[candidate].is_repaired();
-  double bytes = 0;
-  for (const Member& member : std::span(members).first(has_copies ? members.size() : 1)) {
-    bytes += recipe_of(member, candidate).weights.bytes();
+  std::set<std::pair<Encoding, bool>> copies;
+  for (const Member& member : members) {
+    const Recipe recipe = recipe_of(member, candidate);
+    copies.emplace(recipe.weights, recipe.transforms.smoothing);
   }
+  double bytes = 0;
+  for (const auto& [encoding, is_smoothed] : copies)
+    bytes += encoding.is_wide() ? stored_bits(stored) / 8.0 : encoding.bytes();
   return bytes;
 }
 
-std::vector<NodeGroup> find_groups(const CalibratedModule& model, const Target& target,
-                                   const Request& request) {
+std::vector<NodeGroup> find_groups(const CalibratedModule& model, const passes::StoredTypes& stored,
+                                   const Target& target, const Request& request) {
   const ir::Module& module = model.module;
   const Obstacles obstacles(model, target.half_arithmetic());
+  const quantize::SharedWeights shared(module, model.calibration);
+  const std::set<ir::ValueId> dequantized = find_dequantized(module);
   std::vector<NodeGroup> groups;
-  std::map<const void*, size_t> by_weights;
+  std::map<const void*, size_t> by_storage;
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
     std::optional<Offer> offer = target.recipes(model, node);
     if (!offer) return;
     Member member = member_for(module, node, std::move(*offer), obstacles, request);
-    const void* weights = main_weights(module, member.offer);
-    const size_t index =
-        weights ? by_weights.try_emplace(weights, groups.size()).first->second : groups.size();
-    if (index == groups.size()) {
-      NodeGroup& group = groups.emplace_back(NodeGroup{.candidates = member.offer.recipes});
-      for (const ir::ValueId id : member.offer.weights) {
-        group.weights += static_cast<double>(module.constant(id)->size());
-      }
+    NodeGroup own;
+    size_t index = groups.size();
+    if (const ir::ValueId id = main_weights(module, member.offer); id != ir::kAbsent) {
+      own.stored = stored.contains(id) ? stored.at(id) : module.dtype(id);
+      heed_storage(member, own.stored, dequantized.contains(node.inputs[0]));
+      if (const Tensor& weights = *module.constant(id); weights.size() >= quantize::kFewestShared)
+        index = by_storage.try_emplace(weights.data(), index).first->second;
     }
+    if (shared.reads_crosswise(node)) {
+      rule_out(member.offer, "it reads the transpose of weights that are stored once",
+               [](const Recipe& recipe) { return recipe.activations.is_quantized(); });
+    }
+    own.candidates = member.offer.recipes;
+    for (const ir::ValueId id : member.offer.weights)
+      own.weights += static_cast<double>(module.constant(id)->size());
+    if (index == groups.size()) groups.push_back(std::move(own));
     groups[index].members.push_back(std::move(member));
   });
 
@@ -122,18 +179,12 @@ std::vector<NodeGroup> find_groups(const CalibratedModule& model, const Target& 
   for (size_t id = 0; id < uses.size(); ++id) {
     readers[module.values[id].constant.data()] += uses[id];
   }
-  const auto stays_wide = [](const Member& member) { return member.offer.recipes.empty(); };
-  for (const auto& [weights, index] : by_weights) {
-    NodeGroup& group = groups[index];
-    if (readers[weights] == group.members.size() &&
-        std::ranges::none_of(group.members, stays_wide)) {
-      if (group.members.size() > 1) group.candidates = shared_candidates(group.members);
-      continue;
-    }
-    group.candidates.clear();
-    for (Member& member : group.members) {
-      if (!stays_wide(member)) member.offer.obstacle = "its weights are needed wide elsewhere";
-    }
+  for (const auto& [storage, index] : by_storage) share_weights(groups[index], readers[storage]);
+  for (NodeGroup& group : groups) {
+    const bool is_measured = std::ranges::any_of(group.members, [&](const Member& member) {
+      return model.calibration[analysis::key_of(*member.node)].reached;
+    });
+    if (!is_measured) group.candidates.clear();
   }
   return groups;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "narrowcast/conversion.h"
+#include "passes/computed_weights.h"
 #include "search/search.h"
 #include "search/target.h"
 
@@ -15,21 +16,27 @@ struct NodeGroup {
     Offer offer;
     /// What a converter that heeds no hazard would do.
     Recipe naive;
+    /// The operands that the original has quantised already.
+    Recipe given;
   };
 
   std::vector<Member> members;
   std::vector<Recipe> candidates;
   /// How many weights it would narrow.
   double weights = 0;
+  /// The type in which the original holds them.
+  DType stored = DType::kF32;
 
   /// What `member` does under a candidate. One past the last gives its fallback.
   Recipe recipe_of(const Member& member, size_t candidate) const;
-  /// With a repair, each member has its own copy of the weights.
+  /// The same, with what was narrow before.
+  Recipe outcome_of(const Member& member, size_t candidate) const;
+  /// Smoothed weights are a second copy if some member cannot smooth its input.
   double bytes_per_weight(size_t candidate) const;
 };
 
-std::vector<NodeGroup> find_groups(const CalibratedModule& model, const Target& target,
-                                   const Request& request);
+std::vector<NodeGroup> find_groups(const CalibratedModule& model, const passes::StoredTypes& stored,
+                                   const Target& target, const Request& request);
 
 Assignments assignments_of(const std::vector<NodeGroup>& groups, const Plan& plan);
 

@@ -1,15 +1,36 @@
 #include "search/obstacles.h"
 
+#include <cmath>
+
 #include "rewrite/index_arithmetic.h"
+#include "search/counts.h"
 #include "search/size_deciders.h"
+#include "tensor/reader.h"
 
 namespace narrowcast::search {
 
 Obstacles::Obstacles(const CalibratedModule& model, DType half)
     : model_(model),
       index_arithmetic_(find_index_arithmetic(model.module)),
-      size_deciders_(find_size_deciders(model.module, model.calibration)) {
+      size_deciders_(find_size_deciders(model.module, model.calibration)),
+      counting_(find_counting_nodes(model.module, model.calibration)) {
   if (half != DType::kNone) half_hazards_.emplace(half, model.module, model.calibration);
+}
+
+// Such a layer is a detector's head, say, and is no more exact than those before it. A product
+// with whole numbers may well compute an index.
+bool Obstacles::has_trained_weights(const ir::Node& node, const Offer& offer) const {
+  return is_layer(node, model_.calibration) &&
+         std::ranges::any_of(offer.weights, [&](ir::ValueId id) {
+           const Tensor& weights = *model_.module.constant(id);
+           const Reader reader(weights);
+           for (int64_t i = 0; i < weights.size(); ++i) {
+             double scratch = 0;
+             const double weight = *reader.read(i, 1, &scratch);
+             if (weight != std::floor(weight)) return true;
+           }
+           return false;
+         });
 }
 
 void Obstacles::apply(const ir::Node& node, Offer& offer) const {
@@ -18,13 +39,22 @@ void Obstacles::apply(const ir::Node& node, Offer& offer) const {
     offer.recipes.clear();
     offer.obstacle = reason;
   };
-  if (index_arithmetic_[result]) return rule_out_all("it computes a shape or an index");
+  if (index_arithmetic_[result] && !has_trained_weights(node, offer))
+    return rule_out_all("it computes a shape or an index");
   if (size_deciders_[result]) return rule_out_all("a tensor's size is rounded from its result");
-  if (!model_.calibration[result].reached) return rule_out_all("no sample reaches it");
+  constexpr const char* kCounts = "it computes with positions or lengths";
+  if (counting_[result] && !is_layer(node, model_.calibration)) return rule_out_all(kCounts);
 
   const auto rule_out = [&](const std::string& reason, auto is_unsafe) {
     if (std::erase_if(offer.recipes, is_unsafe) > 0) offer.obstacle = reason;
   };
+  if (counting_[result])
+    rule_out(kCounts, [](const Recipe& recipe) { return recipe.output.is_half(); });
+  if (!model_.calibration[result].reached) {
+    // It may still read weights that are measured in another branch.
+    std::erase_if(offer.recipes, std::mem_fn(&Recipe::multiplies_narrow));
+    offer.obstacle = "no sample reaches it";
+  }
   const auto is_finite = [&](ir::ValueId value) { return model_.calibration[value].all_finite; };
   if (!std::ranges::all_of(offer.weights, is_finite)) {
     rule_out("its table holds NaN or infinity",

@@ -16,9 +16,12 @@ class Obstacles {
   void apply(const ir::Node& node, Offer& offer) const;
 
  private:
+  bool has_trained_weights(const ir::Node& node, const Offer& offer) const;
+
   CalibratedModule model_;
   std::vector<bool> index_arithmetic_;
   std::vector<bool> size_deciders_;
+  std::vector<bool> counting_;
   std::optional<HalfHazards> half_hazards_;
 };
 

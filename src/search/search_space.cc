@@ -6,14 +6,16 @@ namespace narrowcast::search {
 
 SearchSpace::SearchSpace(ir::Module module, const Target& target, const Request& request,
                          const SampleSplit& split)
-    : module_(std::move(module)),
+    : source_(std::move(module)),
+      decoded_(decoded(source_, target)),
+      module_(decoded_.module),
       target_(target),
       split_(split),
       calibration_(split.calibrate(module_)),
       quantizer_(
           module_, calibration_,
           [this]() -> const analysis::ProductInputs& { return product_inputs(); }, split.pool()),
-      groups_(find_groups({module_, calibration_}, target, request)) {
+      groups_(find_groups({module_, calibration_}, decoded_.stored, target, request)) {
   ir::for_each_node(module_.graph, [&](const ir::Node& node) {
     multiply_adds_ += statistics(node).multiply_adds;
   });
@@ -34,7 +36,7 @@ bool SearchSpace::is_always_narrow() const {
 
 ir::Module SearchSpace::make(Assignments assignments) {
   target_.complete({module_, calibration_}, assignments);
-  return target_.spell(quantizer_.apply(assignments));
+  return target_.spell(quantizer_.apply(source_, assignments));
 }
 
 std::unique_ptr<runtime::Program> SearchSpace::simulation(const Plan& plan) {

@@ -2,6 +2,7 @@
 
 #include "quantize/quantizer.h"
 #include "search/node_groups.h"
+#include "search/normalize.h"
 #include "search/sample_split.h"
 
 namespace narrowcast::search {
@@ -16,6 +17,9 @@ class SearchSpace {
   SearchSpace(const SearchSpace&) = delete;
   SearchSpace& operator=(const SearchSpace&) = delete;
 
+  /// As it was given, which is how a plan leaves the nodes that it does not narrow.
+  const ir::Module& source() const { return source_; }
+  /// The same, with its weights decoded.
   const ir::Module& module() const { return module_; }
   const Target& target() const { return target_; }
   const SampleSplit& split() const { return split_; }
@@ -39,7 +43,9 @@ class SearchSpace {
   Measurement measure(const Plan& plan);
 
  private:
-  const ir::Module module_;
+  const ir::Module source_;
+  const Decoded decoded_;
+  const ir::Module& module_;
   const Target& target_;
   const SampleSplit& split_;
   analysis::Calibration calibration_;

@@ -52,9 +52,14 @@ class Tracer {
       pending_.pop_back();
       const ir::Node* node = producers_[value];
       if (!node || ops::definition(node->op).role == ops::Role::kShape) continue;
+      // What only selects rows, as a detector's threshold does, decides no size of another kind:
+      // the error measure matches such rows.
+      const bool selects = node->op == Op::NonZero || node->op == Op::NonMaxSuppression ||
+                           module_.dtype(value) == DType::kBool;
+      if (selects) continue;
       const bool decides = deciders_[value];
       ir::for_each_use(*node, [&](ValueId input) {
-        // A comparison or an ArgMax selects, as a detector does; only a Cast rounds.
+        // An ArgMax or a TopK picks; only a Cast rounds.
         if (decides || node->op == Op::Cast || !is_float(module_.dtype(input)))
           reach(input, decides);
       });

@@ -206,6 +206,19 @@ TEST_P(Int8Images, AreRoundedAsTheFileSays) {
   }
 }
 
+TEST(OnnxTarget, WeightsWithAShortLastBlockStayPacked) {
+  const char* graph = "(float[3, 5, 100] x, float[100, 24] w) => (float[] y) { y = MatMul(x, w) }";
+  const Recipe recipe{.weights = per_block(DType::kI4, 4, 32)};
+  const OnnxTarget target({{Nodes::kWithWeights, recipe}}, nullptr);
+  EXPECT_EQ(expect_round_trips(target, graph), std::set{recipe});
+
+  CalibratedLayer layer(graph, target);
+  ir::Module module = target.write(layer.space.make(search::Plan{0})).module;
+  cpu::lower(module);
+  ASSERT_EQ(test::operators_of(module), "Pad FusedProduct");
+  EXPECT_TRUE(std::any_cast<const cpu::ProductPlan&>(module.graph.nodes[1].plan).blocks);
+}
+
 TEST(OnnxTarget, ANewBlockSizeTakesOneRow) {
   const Recipe recipe{.weights = per_block(DType::kI4, 4, 64)};
   const OnnxTarget target({{Nodes::kWithWeights, recipe}}, nullptr);

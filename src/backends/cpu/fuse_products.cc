@@ -2,6 +2,7 @@
 #include "backends/cpu/fusions.h"
 #include "backends/cpu/product_plan.h"
 #include "backends/cpu/weights.h"
+#include "ops/expansion.h"
 #include "ops/quantize.h"
 #include "passes/matching.h"
 #include "tensor/views.h"
@@ -63,7 +64,12 @@ bool fuse_blocks(Rewriter& rw, const Node& node) {
   if (!blocks) return false;
   ProductPlan plan{.weights = permuted(blocks->codes, {1, 0}), .blocks = blocks};
   plan.scales.assign(plan.columns(), 1);
-  emit_product(rw, node, {node.inputs[0]}, plan);
+  // A short last block has been filled up, so the rows are too.
+  const int64_t missing = blocks->codes.shape()[1] - ops::Term{&rw, node.inputs[1]}.known_size(0);
+  const ValueId rows =
+      missing > 0 ? rw.add(Op::Pad, {node.inputs[0], rw.ints({0, missing}), kAbsent, rw.ints({-1})})
+                  : node.inputs[0];
+  emit_product(rw, node, {rows}, plan);
   return true;
 }
 

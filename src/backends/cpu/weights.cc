@@ -82,7 +82,10 @@ std::optional<kernels::BlockWeights> find_block_weights(const Rewriter& rw, Valu
       found->scales.rank() != 2 || rw.module().dtype(value) != DType::kF32) {
     return std::nullopt;
   }
-  const passes::QuantizedWeights columns = found->transposed({1, 0});
+  passes::QuantizedWeights columns = found->transposed({1, 0});
+  const Shape whole{columns.codes.shape()[0], columns.scales.shape()[1] * columns.encoding.block};
+  if (whole[1] > columns.codes.shape()[1] && whole[1] <= 2 * columns.codes.shape()[1])
+    columns.codes = passes::zero_padded(columns.codes, whole);
   const Tensor zeros = columns.zero_points ? columns.zero_points : Tensor::scalar(0.0F);
   const kernels::BlockWeights blocks{columns.codes, columns.scales,
                                      broadcast_to(zeros, columns.scales.shape()),

@@ -23,7 +23,8 @@ struct Weights {
 /// scaled, or a Dequantize that has no blocks.
 std::optional<Weights> find_weights(const Rewriter& rw, ValueId value);
 
-/// The same for a matrix [depth, columns] with a scale for each block of a column.
+/// The same for a matrix [depth, columns] with a scale for each block of a column. A short last
+/// block is filled up with zeros.
 std::optional<kernels::BlockWeights> find_block_weights(const Rewriter& rw, ValueId value);
 
 /// `codes` less their zero point, which is null or runs along `axis`, as int8. Absent if they do

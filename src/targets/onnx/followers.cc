@@ -36,7 +36,7 @@ void follow_half_floats(const search::CalibratedModule& model, DType half,
   const auto can_follow = [&](const ir::Node& node) {
     bool any_narrow = false;
     for (const ValueId input : node.inputs) {
-      if (!is_wide_float(module.dtype(input))) continue;
+      if (!is_other_float(module.dtype(input), half)) continue;
       const bool is_small_constant =
           module.constant(input) && holds(half, model.calibration[input]);
       if (!is_narrow[input] && !is_small_constant) return false;

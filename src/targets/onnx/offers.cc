@@ -60,14 +60,14 @@ class OfferMaker {
     ir::ValueIds weights;
     std::ranges::copy_if(node_.inputs, std::back_inserter(weights), [&](ir::ValueId input) {
       const Tensor* constant = module_.constant(input);
-      return constant && is_wide_float(constant->dtype()) && constant->size() >= kFewestWeights &&
-             holds(recipe.weights.dtype, calibration_[input]);
+      return constant && is_other_float(constant->dtype(), recipe.weights.dtype) &&
+             constant->size() >= kFewestWeights && holds(recipe.weights.dtype, calibration_[input]);
     });
     const bool computes = role_ == Role::kArithmetic || role_ == Role::kProduct;
     const bool reads_table =
         role_ == Role::kMovement && !weights.empty() && weights[0] == node_.inputs[0];
-    if (!is_wide_float(module_.dtype(analysis::key_of(node_))) || (!computes && !reads_table) ||
-        must_stay_wide(node_)) {
+    if (!is_other_float(module_.dtype(analysis::key_of(node_)), recipe.weights.dtype) ||
+        (!computes && !reads_table) || must_stay_wide(node_)) {
       return;
     }
     note_weights(weights);
@@ -91,7 +91,7 @@ class OfferMaker {
     for (const auto& operand : operands_) weights.push_back(node_.inputs[operand.index]);
     note_weights(weights);
     if (operands_.empty()) {
-      offer_.obstacle = "it has no fp32 weights";
+      offer_.obstacle = "it has no weights";
       return;
     }
     if (row.nodes != Nodes::kWithWeights && role_ == Role::kProduct &&
@@ -123,9 +123,13 @@ class OfferMaker {
       const Tensor& weights = *module_.constant(id);
       const int64_t depth = weights.size() / weights.shape()[operand.axis];
       if (encoding.is_half()) return holds(encoding.dtype, calibration_[id]);
-      // ONNX cannot gather from 4-bit tables.
+      if (!holds(DType::kF32, calibration_[id])) return false;
+      // ONNX cannot gather from 4-bit tables. And filling up a short block takes a few nodes.
       if (encoding.per == Granularity::kBlock) {
-        return node_.op != Op::Gather && depth % encoding.block == 0;
+        constexpr int64_t kFewestPadded = 1024;
+        return node_.op != Op::Gather &&
+               (depth % encoding.block == 0 ||
+                (2 * depth >= encoding.block && weights.size() >= kFewestPadded));
       }
       return depth > 1 || recipe.multiplies_narrow();  // A scale for each weight saves nothing.
     });

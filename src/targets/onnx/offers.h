@@ -10,8 +10,8 @@ std::optional<search::Offer> make_offer(std::span<const RecipeRow> table,
                                         const search::CalibratedModule& model,
                                         const ir::Node& node);
 
-/// fp32 or fp64.
-constexpr bool is_wide_float(DType dtype) { return is_float(dtype) && !is_half(dtype); }
+/// Whether `dtype` is a float that is not yet `half`.
+constexpr bool is_other_float(DType dtype, DType half) { return is_float(dtype) && dtype != half; }
 
 /// Whether no finite element of a constant overflows `dtype`.
 bool holds(DType dtype, const analysis::Statistics& constant);

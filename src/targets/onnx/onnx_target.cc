@@ -1,6 +1,7 @@
 #include "targets/onnx/onnx_target.h"
 
 #include "onnx_io/onnx_io.h"
+#include "passes/equal_constants.h"
 #include "targets/onnx/followers.h"
 #include "targets/onnx/offers.h"
 #include "targets/onnx/spelling.h"
@@ -68,7 +69,11 @@ ir::Module OnnxTarget::spell(ir::Module module) const {
 }
 
 search::Written OnnxTarget::write(const ir::Module& module) const {
-  auto [read, bytes] = onnx_io::read_back(module);
+  // Each reader of shared weights has been given its own scales.
+  constexpr int64_t kFewestMerged = 16;
+  ir::Module merged = module;
+  passes::merge_equal_constants(merged, [](const Tensor& x) { return x.size() >= kFewestMerged; });
+  auto [read, bytes] = onnx_io::read_back(merged);
   return {std::move(read), bytes};
 }
 

@@ -149,19 +149,34 @@ class Speller {
   // Not a DequantizeLinear: ONNX Runtime would fuse that into a kernel that rounds activations too.
   ValueId for_float_product(Rewriter& rw, ops::Codes operands,
                             const passes::QuantizedWeights& weights) {
-    if (weights.has_blocks()) {  // Each becomes a row.
-      const int64_t blocks = weights.scales.size();
-      const auto& values = rw.module().values;
-      operands.codes = constants_.add(rw, reshaped(weights.codes, {blocks, weights.encoding.block}),
-                                      values[operands.codes].name);
-      operands.scale =
-          constants_.add(rw, reshaped(weights.scales, {blocks, 1}), values[operands.scale].name);
+    if (weights.has_blocks()) return in_blocks(rw, operands, weights);
+    return (centred(rw, operands.codes, weights) * Term{&rw, operands.scale}).id;
+  }
+
+  static Term centred(Rewriter& rw, ValueId codes, const passes::QuantizedWeights& weights) {
+    const Term real{&rw, rw.as(codes, DType::kF32)};
+    return weights.zero_points ? real - real.scalar(scalar_of<double>(weights.zero_points)) : real;
+  }
+
+  // Each block becomes a row. A short one is filled up in the graph, so the file holds no padding.
+  ValueId in_blocks(Rewriter& rw, ops::Codes operands, const passes::QuantizedWeights& weights) {
+    const auto& values = rw.module().values;
+    const int64_t channels = weights.codes.shape()[0];
+    const int64_t depth = weights.codes.shape()[1];
+    const int64_t blocks = weights.scales.size();
+    const int64_t block = weights.encoding.block;
+    const int64_t missing = (weights.scales.shape()[1] * block) - depth;
+    if (missing == 0) {
+      operands.codes =
+          constants_.add(rw, reshaped(weights.codes, {blocks, block}), values[operands.codes].name);
     }
-    Term real{&rw, rw.as(operands.codes, DType::kF32)};
-    if (weights.zero_points) real = real - real.scalar(scalar_of<double>(weights.zero_points));
-    real = real * Term{&rw, operands.scale};
-    const Shape& shape = weights.codes.shape();
-    return (weights.has_blocks() ? real.reshaped({shape[0], shape[1]}) : real).id;
+    Term rows = centred(rw, operands.codes, weights);
+    if (missing > 0)
+      rows = rows.apply(Op::Pad, {rows.ints({0, 0, 0, missing})}).reshaped({blocks, block});
+    const Term scales{&rw, constants_.add(rw, reshaped(weights.scales, {blocks, 1}),
+                                          values[operands.scale].name)};
+    const Term matrix = (rows * scales).reshaped({channels, depth + missing});
+    return (missing > 0 ? matrix.slice(1, 0, depth) : matrix).id;
   }
 
   quantize::ConstantPool constants_;

@@ -1,0 +1,69 @@
+#include "search/normalize.h"
+
+#include "passes/equal_constants.h"
+#include "passes/loop_invariants.h"
+#include "passes/passes.h"
+#include "quantize/shared_weights.h"
+#include "rewrite/expand.h"
+#include "search/pins.h"
+
+namespace narrowcast::search {
+namespace {
+
+// Readers of one constant decide together, which would be a poor price for a norm's gains.
+bool is_large_weights(const Tensor& constant) {
+  return constant.rank() >= 2 && constant.size() >= quantize::kFewestShared;
+}
+
+// An Einsum with weights becomes a MatMul with a matrix of them, which has quantised recipes.
+void spell_out_einsums(ir::Module& module, const Request& request) {
+  const auto is_weights = [&](ir::ValueId input) { return module.constant(input) != nullptr; };
+  bool any = false;
+  expand(module, [&](const ir::Node& node) {
+    const bool expands = node.op == ir::Op::Einsum && node.inputs.size() == 2 &&
+                         std::ranges::any_of(node.inputs, is_weights) &&
+                         !is_pinned(module, node, request);
+    any |= expands;
+    return !expands;
+  });
+  if (any) passes::fold_constants(module);
+}
+
+}  // namespace
+
+ir::Module normalize(ir::Module module, const Target& target, const Request& request) {
+  passes::run(module, {{"hoist loop invariants", passes::hoist_loop_invariants},
+                       {"fold constants", passes::fold_constants},
+                       {"fold computed weights", passes::fold_computed_weights}});
+  const bool quantizes = target.half_arithmetic() == DType::kNone;
+  if (quantizes) spell_out_einsums(module, request);
+  passes::eliminate_dead_code(module);
+  passes::merge_equal_constants(module, &is_large_weights);
+  if (quantizes) {
+    passes::fold_into_convs(module,
+                            [&](const ir::Node& node) { return is_pinned(module, node, request); });
+    passes::eliminate_dead_code(module);
+  }
+  return module;
+}
+
+bool has_stored_codes(const ir::Module& original, const ir::Module& normalized) {
+  const auto quantizers_in = [](const ir::Module& module) {
+    int count = 0;
+    ir::for_each_node(module.graph, [&](const ir::Node& node) {
+      count += node.op == ir::Op::QuantizeLinear ? 1 : 0;
+    });
+    return count;
+  };
+  return quantizers_in(normalized) < quantizers_in(original);
+}
+
+Decoded decoded(ir::Module normalized, const Target& target) {
+  // Such weights take 16 bits or fewer already.
+  if (target.half_arithmetic() != DType::kNone) return {std::move(normalized), {}};
+  passes::StoredTypes stored = passes::decode_weights(normalized);
+  if (!stored.empty()) passes::share_equal_constants(normalized, &is_large_weights);
+  return {std::move(normalized), std::move(stored)};
+}
+
+}  // namespace narrowcast::search

@@ -56,8 +56,12 @@ def onnx_node_tests() -> Iterator[bytes]:
         yield model.SerializeToString()
         for port, value in list(zip(model.graph.input, case.data_sets[0][0], strict=True))[1:]:
             if port.type.HasField("tensor_type"):
-                is_proto = isinstance(value, onnx.TensorProto)
-                array = numpy_helper.to_array(value) if is_proto else np.asarray(value)
+                held: object = value  # Some are TensorProtos, whatever ONNX's annotation says.
+                array = (
+                    numpy_helper.to_array(held)
+                    if isinstance(held, onnx.TensorProto)
+                    else np.asarray(held)
+                )
                 model.graph.initializer.append(numpy_helper.from_array(array, port.name))
         if model.graph.initializer:
             yield model.SerializeToString()

@@ -189,9 +189,10 @@ void make_scalars(ops::Builder& builder, Node& node) {
   for (const auto& [op, operand] : kScalars) {
     if (op != node.op || node.input(operand) == kAbsent) continue;
     const ops::Term x{&builder, node.inputs[operand]};
-    if (x.rank().value_or(0) == 0) continue;
-    if (const int64_t size = x.shape()->elements(); size != 1 && size != kDynamic) {
-      fail("input {} has shape {}; expected one value", operand, to_string(*x.shape()));
+    const Shape shape = x.shape().value_or(Shape{});
+    if (shape.empty()) continue;
+    if (const int64_t size = shape.elements(); size != 1 && size != kDynamic) {
+      fail("input {} has shape {}; expected one value", operand, to_string(shape));
     }
     const Tensor* known = builder.module().constant(x.id);
     node.inputs[operand] = known ? builder.constant(reshaped(*known, {})) : x.reshaped({}).id;

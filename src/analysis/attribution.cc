@@ -50,27 +50,29 @@ class Attribution {
     modules_.add(narrowed, ids_, std::move(pairing), Rounding::kEveryNodeHeldWide);
   }
 
-  // A sample is traced alone, so an output whose error builds up over a stream must weigh more.
-  void weigh_build_up(std::span<const TracedSample> samples, const ir::Module& narrowed) {
-    const size_t outputs = original_.outputs.size();
-    std::vector<double> in_stream(outputs);
-    std::vector<double> alone(outputs);
+  // A sample is traced alone. What a stream's error has beyond that came through the carried
+  // outputs, so those must weigh more.
+  void weigh_build_up(std::span<const TracedSample> samples, const ir::Module& narrowed,
+                      const runtime::Links& links) {
+    double built_up = 0;
+    double carried = 0;
     for (const TracedSample& sample : samples) {
       if (sample.stream_errors.empty()) return;
       const std::vector<Tensor> results =
           modules_.narrowed()[0].strict->run(sample.narrowed_inputs, pool_);
-      for (size_t i = 0; i < outputs; ++i) {
+      for (size_t i = 0; i < original_.outputs.size(); ++i) {
         const auto port =
             std::ranges::find(narrowed.outputs, original_.outputs[i].name, &Port::name);
         ErrorMeter meter;
         meter.add(results[port - narrowed.outputs.begin()], sample.reference[i]);
-        alone[i] += meter.error();
-        in_stream[i] += sample.stream_errors[i];
+        const double alone = std::pow(meter.error(), 2);
+        built_up += std::pow(sample.stream_errors[i], 2) - alone;
+        if (std::ranges::count(links, i, &runtime::Link::output) > 0) carried += alone;
       }
     }
-    for (size_t i = 0; i < outputs; ++i) {
-      if (alone[i] > 0 && in_stream[i] > alone[i]) objective_.magnify(i, in_stream[i] / alone[i]);
-    }
+    if (!(carried > 0 && built_up > 0)) return;
+    for (const runtime::Link& link : links)
+      objective_.magnify(link.output, std::sqrt(1 + (built_up / carried)));
   }
 
   void examine(const Calibration& ranges, const TracedSample& sample, FunctionRef<void()> tick) {
@@ -249,10 +251,11 @@ class Attribution {
 
 std::vector<NodeFinding> attribute_error(const ir::Module& original, const ir::Module& narrowed,
                                          const Calibration& ranges,
-                                         std::span<const TracedSample> samples, const Loss& loss,
+                                         std::span<const TracedSample> samples,
+                                         const runtime::Links& links, const Loss& loss,
                                          ThreadPool& pool, const Progress& progress) {
   Attribution attribution(original, narrowed, samples, loss, pool);
-  attribution.weigh_build_up(samples, narrowed);
+  attribution.weigh_build_up(samples, narrowed, links);
   for (size_t done = 0; done < samples.size(); ++done) {
     attribution.examine(ranges, samples[done],
                         [&] { progress("tracing the error", done, samples.size()); });

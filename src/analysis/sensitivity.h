@@ -17,7 +17,7 @@ class Objective {
   Objective(const Loss& loss, LossSums sizes);
 
   /// Makes an output's errors count `gain` times as large.
-  void magnify(size_t output, double gain) { gains_[output] *= gain; }
+  void magnify(size_t output, double gain) { gains_[output] = gain; }
 
   /// What one sample adds.
   double measure(Outputs got, Outputs reference) const;

@@ -6,6 +6,7 @@
 #include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
 #include "rewrite/expand.h"
+#include "samples/links.h"
 #include "search/narrow.h"
 #include "targets/onnx/onnx_target.h"
 
@@ -52,9 +53,10 @@ Explanation explain(const Model& original, const Model& narrowed, const Samples&
                           std::string(format_name(analysis::narrowest_type(narrowed.module())))};
   explanation.sources = source_files(std::array{original, narrowed}, samples);
   std::vector<NodeFinding>& nodes = explanation.nodes;
-  nodes = analysis::attribute_error(
-      original.module(), narrowed.module(), observations.ranges, observations.worst,
-      *analysis::Loss::of(judging.metric, samples.is_stream()), pool, progress_of(judging));
+  nodes = analysis::attribute_error(original.module(), narrowed.module(), observations.ranges,
+                                    observations.worst, links_of(samples, original.outputs()),
+                                    *analysis::Loss::of(judging.metric, samples.is_stream()), pool,
+                                    progress_of(judging));
   std::vector<size_t>& causes = explanation.causes;
   for (size_t i = 0; i < nodes.size(); ++i) {
     if (!nodes[i].detail.empty()) causes.push_back(i);

@@ -99,7 +99,7 @@ class CommandLine {
                    "Largest error allowed, as 1% or 0.01 (default: int4 10%, int8 and fp8 5%, bf16 "
                    "3%, else 1%)");
     sub.add_option("--metric", arguments_.metric,
-                   "What the budget limits: l2, or top1 for disagreement")
+                   "What the budget limits: l2, top1, cosine, kl or spectrum")
         ->capture_default_str();
   }
 

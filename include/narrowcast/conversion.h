@@ -63,6 +63,8 @@ struct Request {
 struct ModeErrors {
   double strict = 0;
   double fast = 0;
+  /// In words: which part of which output sets the larger of the two.
+  std::string set_by;
 
   double worst() const { return std::max(strict, fast); }
 };

@@ -13,8 +13,7 @@ namespace narrowcast {
 using Metric =
     std::function<double(std::span<const Tensor> got, std::span<const Tensor> reference)>;
 
-/// "l2", or "top1": the share of rows of the first output whose largest element is not the
-/// reference's.
+/// "l2", "top1", "cosine", "kl" or "spectrum", as docs/budgets.md defines them.
 Metric parse_metric(std::string_view name);
 
 }  // namespace narrowcast

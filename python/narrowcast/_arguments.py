@@ -49,7 +49,7 @@ ModelSource = Path | bytes | ModelProto | _core.Model | Narrowed
 Feeds = Mapping[str, ArrayLike]
 SampleSource = Path | Feeds | Iterable[Feeds] | CalibrationDataReader
 Outputs = dict[str, NDArray[Any]]
-Metric = Literal["l2", "top1"] | Callable[[Outputs, Outputs], float]
+Metric = Literal["l2", "top1", "cosine", "kl", "spectrum"] | Callable[[Outputs, Outputs], float]
 
 
 @functools.cache

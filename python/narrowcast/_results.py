@@ -49,6 +49,7 @@ class OutputErrors:
     error: float
     strict_error: float
     fast_error: float
+    set_by: str
     max_absolute_error: float
     cosine: float
     worst_sample: int
@@ -66,6 +67,7 @@ class _Result:
         self.error: float = self._fields["error"]
         self.strict_error: float = self._fields["strict_error"]
         self.fast_error: float = self._fields["fast_error"]
+        self.set_by: str = self._fields["set_by"]
         self.budget: float = self._fields["budget"]
         self.within_budget: bool = self._fields["within_budget"]
         self.warnings: list[str] = self._fields["warnings"]

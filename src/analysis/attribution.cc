@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "analysis/diagnosis.h"
+#include "analysis/error_meter.h"
 #include "analysis/sensitivity.h"
 #include "narrowcast/error.h"
 #include "ops/registry.h"
@@ -13,9 +14,10 @@ namespace {
 
 using ir::ValueId;
 
-LossSums sizes_of(std::span<const TracedSample> samples, const Loss& loss) {
+LossSums sizes_of(std::span<const TracedSample> samples, const Loss& loss, const LossSums& all) {
   LossSums sizes;
   for (const TracedSample& sample : samples) sizes.merge(loss.sizes(sample.reference));
+  sizes.adopt_parts(all);
   return sizes;
 }
 
@@ -30,10 +32,11 @@ int64_t most_replays(const reference::Tape& tape) {
 class Attribution {
  public:
   Attribution(const ir::Module& original, const ir::Module& narrowed,
-              std::span<const TracedSample> samples, const Loss& loss, ThreadPool& pool)
+              std::span<const TracedSample> samples, const Loss& loss, const LossSums& all,
+              ThreadPool& pool)
       : original_(original),
         modules_(original),
-        objective_(loss, sizes_of(samples, loss)),
+        objective_(loss, sizes_of(samples, loss, all)),
         probes_(std::max(2, kProbes / static_cast<int>(samples.size()))),
         pool_(pool),
         positions_(original.values.size(), kNoNode) {
@@ -63,9 +66,8 @@ class Attribution {
       for (size_t i = 0; i < original_.outputs.size(); ++i) {
         const auto port =
             std::ranges::find(narrowed.outputs, original_.outputs[i].name, &Port::name);
-        ErrorMeter meter;
-        meter.add(results[port - narrowed.outputs.begin()], sample.reference[i]);
-        const double alone = std::pow(meter.error(), 2);
+        const OutputMeter meter({results[port - narrowed.outputs.begin()], sample.reference[i]});
+        const double alone = std::pow(meter.figure().error, 2);
         built_up += std::pow(sample.stream_errors[i], 2) - alone;
         if (std::ranges::count(links, i, &runtime::Link::output) > 0) carried += alone;
       }
@@ -253,8 +255,9 @@ std::vector<NodeFinding> attribute_error(const ir::Module& original, const ir::M
                                          const Calibration& ranges,
                                          std::span<const TracedSample> samples,
                                          const runtime::Links& links, const Loss& loss,
-                                         ThreadPool& pool, const Progress& progress) {
-  Attribution attribution(original, narrowed, samples, loss, pool);
+                                         const LossSums& all, ThreadPool& pool,
+                                         const Progress& progress) {
+  Attribution attribution(original, narrowed, samples, loss, all, pool);
   attribution.weigh_build_up(samples, narrowed, links);
   for (size_t done = 0; done < samples.size(); ++done) {
     attribution.examine(ranges, samples[done],

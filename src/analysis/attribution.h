@@ -19,12 +19,14 @@ struct TracedSample {
 };
 
 /// Shares a narrowed model's loss in strict mode out among the original's nodes, and names the
-/// causes. `ranges` is a calibration of the original, and `links` are its carried outputs. Returns
-/// a finding for each node with a float result, in running order.
+/// causes. `ranges` is a calibration of the original, and `links` are its carried outputs. `all`
+/// holds the sums of all the samples, which show the outputs' parts. Returns a finding for each
+/// node with a float result, in running order.
 std::vector<NodeFinding> attribute_error(const ir::Module& original, const ir::Module& narrowed,
                                          const Calibration& ranges,
                                          std::span<const TracedSample> samples,
                                          const runtime::Links& links, const Loss& loss,
-                                         ThreadPool& pool, const Progress& progress);
+                                         const LossSums& all, ThreadPool& pool,
+                                         const Progress& progress);
 
 }  // namespace narrowcast::analysis

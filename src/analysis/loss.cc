@@ -2,7 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <cmath>
 #include <numeric>
 
 #include "base/errors.h"
@@ -10,165 +9,28 @@
 namespace narrowcast::analysis {
 namespace {
 
-// Each element is `size` or its negative.
-Tensor random_signs(const Shape& shape, double size, Random& random) {
-  Tensor signs = Tensor::empty(DType::kF64, shape);
-  uint64_t bits = 0;
-  for (int64_t i = 0; i < signs.size(); ++i, bits >>= 1) {
-    if (i % 64 == 0) bits = random();
-    signs.mutable_data<double>()[i] = size * (static_cast<double>(2 * (bits & 1)) - 1);
-  }
-  return signs;
+constexpr std::string_view kL2 = "l2";
+
+const Scorer* scorer_named(std::string_view name) {
+  const auto found = std::ranges::find(scorers(), name, &Scorer::name);
+  return found == scorers().end() ? nullptr : &*found;
 }
 
-// Calls `visit(first, length)` for each row along the last axis.
-template <class Visit>
-void for_each_row(const Tensor& tensor, const Visit& visit) {
-  const int64_t length = tensor.rank() > 0 ? tensor.shape().back() : 1;
-  for (int64_t first = 0; first < tensor.size(); first += length) visit(first, length);
+// Wrong all over, yet within the range that a function may rely on.
+Tensor spoiled(const Tensor& x) {
+  std::vector<double> values = x.to_vector<double>();
+  if (values.empty()) return x;
+  std::ranges::rotate(values, values.begin() + 1);
+  for (double& value : values) value *= is_float(x.dtype()) ? 0.5 : values.size() > 1 ? 1 : 0;
+  return Tensor::of(x.shape(), values).contiguous(x.dtype());
 }
 
-// Rows of class scores, as distributions. Scores are logits, unless the reference's are
-// probabilities already.
-class Scores {
- public:
-  explicit Scores(const Tensor& reference) {
-    constexpr double kTolerance = 1e-3;
-    const std::vector<double> scores = reference.to_vector<double>();
-    are_logits_ = std::ranges::any_of(scores, [](double x) { return x < 0; });
-    for_each_row(reference, [&](int64_t first, int64_t length) {
-      const auto row = std::span(scores).subspan(first, length);
-      are_logits_ |= std::abs(std::reduce(row.begin(), row.end()) - 1) > kTolerance;
-    });
-  }
-
-  bool are_logits() const { return are_logits_; }
-
-  // A little of the uniform distribution is mixed in, so that no probability is zero.
-  std::vector<double> probabilities(const Tensor& scores) const {
-    constexpr double kUniformShare = 1e-6;
-    std::vector<double> all = scores.to_vector<double>();
-    for_each_row(scores, [&](int64_t first, int64_t length) {
-      const auto row = std::span(all).subspan(first, length);
-      const double top = std::ranges::max(row);
-      for (double& x : row) x = are_logits_ ? std::exp(x - top) : std::max(x, 0.0);
-      const double scale = (1 - kUniformShare) / std::reduce(row.begin(), row.end());
-      for (double& x : row) x = (x * scale) + (kUniformShare / static_cast<double>(length));
-    });
-    return all;
-  }
-
- private:
-  bool are_logits_;
-};
-
-// The mean over rows, in nats. Rows where the reference is NaN count as zero.
-double kl_divergence(const Tensor& got, const Tensor& reference) {
-  if (got.shape() != reference.shape()) return INFINITY;
-  if (got.size() == 0) return 0;
-  const Scores scores(reference);
-  const std::vector<double> p = scores.probabilities(reference);
-  const std::vector<double> q = scores.probabilities(got);
-  double sum = 0;
-  for (size_t i = 0; i < p.size(); ++i) sum += std::isnan(p[i]) ? 0 : p[i] * std::log(p[i] / q[i]);
-  if (std::isnan(sum)) return INFINITY;
-  return std::max(sum, 0.0) * static_cast<double>(got.shape().back()) /
-         static_cast<double>(got.size());
-}
-
-// The divergence's Hessian is diag(1 / p) by probabilities, and diag(p) - p p' by logits.
-Tensor kl_probe(const Tensor& reference, double samples, Random& random) {
-  const Scores scores(reference);
-  const std::vector<double> p = scores.probabilities(reference);
-  const auto rows =
-      static_cast<double>(reference.shape().slice(0, reference.rank() - 1).elements());
-  Tensor probe = random_signs(reference.shape(), 1 / std::sqrt(2 * rows * samples), random);
-  auto* g = probe.mutable_data<double>();
-  for_each_row(reference, [&](int64_t first, int64_t length) {
-    double sum = 0;
-    for (int64_t i = first; i < first + length; ++i) sum += g[i] *= std::sqrt(p[i]);
-    for (int64_t i = first; i < first + length; ++i) {
-      g[i] = scores.are_logits() ? g[i] - (p[i] * sum) : (g[i] / p[i]) - sum;
-      if (!std::isfinite(g[i])) g[i] = 0;
-    }
-  });
-  return probe;
-}
-
-LossSums measure_outputs(std::string_view loss, Outputs got, Outputs reference) {
-  LossSums sums{std::string(loss), std::vector<ErrorMeter>(reference.size())};
-  for (size_t i = 0; i < reference.size(); ++i) sums.outputs[i].add(got[i], reference[i]);
-  return sums;
-}
-
-class L2Loss final : public Loss {
- public:
-  std::string_view name() const override { return "l2"; }
-  bool is_predicted() const override { return true; }
-};
-
-// A count of changed rows has no gradient, so it ranks by the KL divergence.
-class Top1Loss final : public Loss {
- public:
-  std::string_view name() const override { return "top1"; }
-
-  std::vector<double> surrogates(const LossSums& part, const LossSums& whole) const override {
-    std::vector<double> by_output(whole.outputs.size());
-    by_output[0] = part.smooth.numerator() / whole.smooth.denominator();
-    return by_output;
-  }
-
-  std::vector<Tensor> probe(Outputs reference, const LossSums& whole,
-                            Random& random) const override {
-    std::vector<Tensor> probes(reference.size());
-    probes[0] = kl_probe(reference[0], whole.smooth.denominator(), random);
-    return probes;
-  }
-
- private:
-  void add(Outputs got, Outputs reference, LossSums& sums) const override {
-    const Tensor& scores = reference[0];
-    if (!is_float(scores.dtype()) || scores.rank() == 0 || scores.shape().back() < 2) {
-      fail("top1 needs rows of two or more scores, but the first output is {} {}",
-           name_of(got[0].dtype()), to_string(scores.shape()));
-    }
-    sums.mean.add(1 - top1_agreement(got[0], scores), 1);
-    sums.smooth.add(kl_divergence(got[0], scores), 1);
-  }
-};
-
-class FunctionLoss final : public Loss {
- public:
-  explicit FunctionLoss(Metric function) : function_(std::move(function)) {}
-  std::string_view name() const override { return "a function"; }
-  const Loss& for_ranking() const override { return l2_; }
-
- private:
-  void add(Outputs got, Outputs reference, LossSums& sums) const override {
-    // A user's function may take its tensors for row-major, which a carried cache is not.
-    const auto dense = [](Outputs outputs) {
-      std::vector<Tensor> tensors(outputs.size());
-      std::ranges::transform(outputs, tensors.begin(),
-                             [](const Tensor& x) { return x.contiguous(); });
-      return tensors;
-    };
-    const double error = function_(dense(got), dense(reference));
-    // NaN in the outputs is a failure of the model, and not of the metric.
-    if (error < 0 || (std::isnan(error) && std::isfinite(sums.l2_error())))
-      fail("the metric gave {}; expected an error of zero or more", error);
-    sums.mean.add(std::isnan(error) ? INFINITY : error, 1);
-  }
-
-  Metric function_;
-  L2Loss l2_;
-};
-
-// What parse_metric returns: a Metric from which the loss can be got back.
+// What parse_metric returns: a Metric from which the scorer can be got back.
 struct BuiltInMetric {
-  std::shared_ptr<const Loss> loss;
+  const Scorer* scorer;
 
   double operator()(Outputs got, Outputs reference) const {
-    return loss->measure(got, reference).error();
+    return Loss(*this).measure(got, reference).error();
   }
 };
 
@@ -183,46 +45,153 @@ void LossSums::merge(const LossSums& other) {
   loss = other.loss;
   outputs.resize(std::max(outputs.size(), other.outputs.size()));
   for (size_t i = 0; i < other.outputs.size(); ++i) outputs[i].merge(other.outputs[i]);
-  mean.merge(other.mean);
-  smooth.merge(other.smooth);
+  scores.resize(std::max(scores.size(), other.scores.size()));
+  for (size_t i = 0; i < other.scores.size(); ++i) scores[i].merge(other.scores[i]);
 }
 
-double LossSums::error(double deviations) const {
-  if (mean.denominator() == 0) return l2_error(deviations);
-  return mean.numerator(deviations) / mean.denominator();
+void LossSums::adopt_parts(const LossSums& more) {
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i].adopt_parts(more.outputs[i]);
 }
 
-double LossSums::l2_error(double deviations) const {
-  double worst = 0;
-  for (const ErrorMeter& output : outputs) worst = std::max(worst, output.error(deviations));
+const Scorer* LossSums::scorer() const { return scorer_named(loss); }
+
+Figure LossSums::figure(std::span<const Port> ports) const {
+  const Scorer* metric = scorer();
+  if (!metric && !scores.empty()) return {scores[0].loss.ratio(), "the metric's mean"};
+  Figure worst;
+  size_t worst_output = 0;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Figure own = metric ? Figure{scores[i].loss.ratio(), std::string(metric->description)}
+                        : outputs[i].figure();
+    if (metric && metric->kind == Scorer::Kind::kRoot) own.error = std::sqrt(own.error);
+    if (i > 0 && own.error <= worst.error) continue;
+    worst = std::move(own);
+    worst_output = i;
+  }
+  if (!ports.empty())
+    worst.set_by = fmt::format("output {}: {}", in_quotes(ports[worst_output].name), worst.set_by);
   return worst;
 }
 
-std::shared_ptr<const Loss> Loss::of(const Metric& metric, bool ranks_a_stream) {
-  if (!metric) return std::make_shared<L2Loss>();
-  const auto* built_in = metric.target<BuiltInMetric>();
-  if (built_in && !ranks_a_stream) return built_in->loss;
-  return std::make_shared<FunctionLoss>(metric);
+bool LossSums::is_finite() const {
+  return std::ranges::all_of(
+      outputs, [](const OutputMeter& output) { return std::isfinite(output.figure().error); });
+}
+
+// NaN matches NaN, so an output of nothing else would let any model meet any budget.
+void LossSums::check_reference(std::span<const Port> ports) const {
+  if (std::ranges::all_of(outputs, &OutputMeter::is_empty))
+    fail("every output is empty for these samples, so there is nothing to measure");
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].has_nothing_finite()) continue;
+    fail("output {} is all NaN or infinite even in FP64, so there is nothing to measure against",
+         in_quotes(ports[i].name));
+  }
+}
+
+ModeErrors in_both_modes(const Figure& strict, const Figure& fast) {
+  return {strict.error, fast.error, (fast.error > strict.error ? fast : strict).set_by};
+}
+
+Loss::Loss(Metric metric, Selections selections, bool ranks_a_stream)
+    : metric_(std::move(metric)),
+      selections_(std::move(selections)),
+      ranks_a_stream_(ranks_a_stream) {
+  if (const auto* built_in = metric_.target<BuiltInMetric>()) {
+    scorer_ = built_in->scorer;
+    ranks_by_l2_ = ranks_a_stream;
+  }
+}
+
+double Loss::exponent() const {
+  if (!metric_) return 0.5;
+  if (ranks_by_l2_ || scorer_->kind == Scorer::Kind::kShare) return 0;
+  return scorer_->kind == Scorer::Kind::kRoot ? 0.5 : 1;
+}
+
+Loss Loss::for_ranking() const {
+  Loss cheaper = *this;
+  if (ranks_by_l2_) {
+    cheaper.metric_ = nullptr;
+    cheaper.scorer_ = nullptr;
+  }
+  return cheaper;
+}
+
+void Loss::learn_outputs(Outputs reference) {
+  if (!is_function() || ranks_a_stream_ || reference.size() < 2) return;
+  responses_.resize(reference.size());
+  const double unspoiled = call_function(reference, reference, false);
+  for (size_t i = 0; i < reference.size(); ++i) {
+    std::vector<Tensor> got(reference.begin(), reference.end());
+    got[i] = spoiled(reference[i]);
+    responses_[i] += std::abs(call_function(got, reference, false) - unspoiled);
+  }
+}
+
+double Loss::weight_of(size_t output) const {
+  // An output that seems unread still orders the nodes that reach no other.
+  constexpr double kUnread = 1e-8;
+  constexpr double kLeastRead = 1e-2;
+  const double largest = responses_.empty() ? 0 : std::ranges::max(responses_);
+  if (!(largest > 0) || !std::ranges::all_of(responses_, [](double x) { return std::isfinite(x); }))
+    return 1;
+  const double share = responses_[output] / largest;
+  return share == 0 ? kUnread : std::max(share * share, kLeastRead);
 }
 
 LossSums Loss::measure(Outputs got, Outputs reference) const {
-  LossSums sums = measure_outputs(name(), got, reference);
-  add(got, reference, sums);
+  LossSums sums{std::string(scorer_ ? scorer_->name : metric_ ? "a function" : kL2)};
+  for (const AlignedOutput& output : align(got, reference)) sums.outputs.emplace_back(output);
+  if (scorer_) {
+    sums.scores = score(got, reference);
+  } else if (metric_) {
+    sums.scores = {{.loss = {call_function(got, reference, sums.is_finite()), 1}}};
+  }
   return sums;
 }
 
-LossSums Loss::sizes(Outputs reference) const {
-  LossSums sums = measure_outputs(name(), reference, reference);
-  sums.smooth.add(0, 1);
-  return sums;
+bool Loss::is_scored(size_t output, const Tensor& reference) const {
+  return (output == 0 || !scorer_->reads_first_only) && scorer_->suits(reference);
+}
+
+std::vector<Score> Loss::score(Outputs got, Outputs reference) const {
+  std::vector<Score> scores(reference.size());
+  bool any = false;
+  for (size_t i = 0; i < scores.size(); ++i) {
+    if (!is_scored(i, reference[i])) continue;
+    scores[i] = scorer_->score(got[i], reference[i]);
+    any = true;
+  }
+  if (!any && reference[0].size() > 0) {
+    fail("{} needs {}, but the first output is {} {}", scorer_->name, scorer_->needs,
+         is_float(reference[0].dtype()) ? "floats" : name_of(reference[0].dtype()),
+         to_string(reference[0].shape()));
+  }
+  return scores;
+}
+
+double Loss::call_function(Outputs got, Outputs reference, bool is_finite) const {
+  // A user's function may take its tensors for row-major, which a carried cache is not.
+  const auto dense = [](Outputs outputs) {
+    std::vector<Tensor> tensors(outputs.size());
+    std::ranges::transform(outputs, tensors.begin(),
+                           [](const Tensor& x) { return x.contiguous(); });
+    return tensors;
+  };
+  const double error = metric_(dense(got), dense(reference));
+  // NaN in the outputs is a failure of the model, and not of the metric.
+  if (error < 0 || (std::isnan(error) && is_finite))
+    fail("the metric gave {}; expected an error of zero or more", error);
+  return std::isnan(error) ? INFINITY : error;
 }
 
 std::vector<double> Loss::surrogates(const LossSums& part, const LossSums& whole) const {
   std::vector<double> by_output(part.outputs.size());
   for (size_t i = 0; i < by_output.size(); ++i) {
-    const ErrorMeter& output = part.outputs[i];
-    by_output[i] =
-        std::pow(output.error() * output.reference_norm() / whole.outputs[i].reference_norm(), 2);
+    by_output[i] = ranks_by_l2_
+                       ? weight_of(i) * part.outputs[i].surrogate(whole.outputs[i])
+                       : Term{part.scores[i].smooth.error, whole.scores[i].smooth.size}.ratio();
   }
   return by_output;
 }
@@ -232,38 +201,18 @@ double Loss::surrogate(const LossSums& sums) const {
   return std::reduce(by_output.begin(), by_output.end());
 }
 
-// The mean square of a random sign vector's product with an error is the error's squared norm.
 std::vector<Tensor> Loss::probe(Outputs reference, const LossSums& whole, Random& random) const {
   std::vector<Tensor> probes(reference.size());
   for (size_t i = 0; i < probes.size(); ++i) {
-    if (!is_float(reference[i].dtype()) || reference[i].size() == 0) continue;
-    probes[i] = random_signs(reference[i].shape(), 1 / whole.outputs[i].reference_norm(), random);
-    for_each_row(probes[i], [&](int64_t first, int64_t length) {
-      if (length < kLongRow) return;
-      const std::span row(probes[i].mutable_data<double>() + first, length);
-      const double mean = std::reduce(row.begin(), row.end()) / static_cast<double>(length);
-      for (double& sign : row) sign -= mean;
-    });
+    if (ranks_by_l2_) {
+      probes[i] = whole.outputs[i].probe(reference[i], std::sqrt(weight_of(i)), random);
+    } else if (is_scored(i, reference[i]) && whole.scores[i].smooth.size > 0) {
+      std::vector<double> gradient = scorer_->probe(reference[i], random);
+      for (double& x : gradient) x /= std::sqrt(whole.scores[i].smooth.size);
+      probes[i] = Tensor::of(reference[i].shape(), gradient);
+    }
   }
   return probes;
-}
-
-double top1_agreement(const Tensor& got, const Tensor& reference) {
-  if (got.shape() != reference.shape()) return 0;
-  if (got.size() == 0) return 1;
-  const std::vector<double> a = got.to_vector<double>();
-  const std::vector<double> b = reference.to_vector<double>();
-  double agreeing_elements = 0;
-  for_each_row(got, [&](int64_t first, int64_t length) {
-    const std::span row(a.data() + first, length);
-    const std::span expected(b.data() + first, length);
-    if (std::ranges::none_of(row, [](double x) { return std::isnan(x); }) &&
-        std::ranges::max_element(row) - row.begin() ==
-            std::ranges::max_element(expected) - expected.begin()) {
-      agreeing_elements += static_cast<double>(length);
-    }
-  });
-  return agreeing_elements / static_cast<double>(got.size());
 }
 
 }  // namespace narrowcast::analysis
@@ -272,15 +221,11 @@ namespace narrowcast {
 
 Metric parse_metric(std::string_view name) {
   using namespace analysis;
-  const std::shared_ptr<const Loss> losses[] = {std::make_shared<L2Loss>(),
-                                                std::make_shared<Top1Loss>()};
-  if (name == losses[0]->name()) return {};
-  std::vector<std::string_view> names;
-  for (const auto& loss : losses) {
-    if (loss->name() == name) return BuiltInMetric{loss};
-    names.push_back(loss->name());
-  }
-  fail("there is no metric {}; expected {}", in_quotes(name), fmt::join(names, " or "));
+  if (name == kL2) return {};
+  if (const Scorer* scorer = scorer_named(name)) return BuiltInMetric{scorer};
+  std::vector<std::string_view> names{kL2};
+  for (const Scorer& scorer : scorers()) names.push_back(scorer.name);
+  fail("there is no metric {}; expected one of {}", in_quotes(name), fmt::join(names, ", "));
 }
 
 }  // namespace narrowcast

@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "analysis/loss.h"
+#include "analysis/output_meter.h"
+#include "analysis/scores.h"
 
 namespace narrowcast::analysis {
 
@@ -33,15 +34,15 @@ void DetailMeter::merge(const DetailMeter& other) {
   }
 }
 
-void DetailMeter::add(const Tensor& got, const Tensor& reference, size_t number,
+void DetailMeter::add(const AlignedOutput& output, double error, size_t number,
                       const std::string& label) {
-  ErrorMeter alone;
-  alone.add(got, reference);
-  consider(alone.error(), number, label);
-  if (std::isinf(alone.error())) details_.max_absolute_error = INFINITY;
+  const auto& [got, reference] = std::tie(output.got, output.reference);
+  consider(error, number, label);
+  if (std::isinf(error)) details_.max_absolute_error = INFINITY;
   if (got.shape() != reference.shape()) return;
   const std::vector<double> a = got.to_vector<double>();
-  const std::vector<double> b = reference.to_vector<double>();
+  const std::vector<double> b = is_float(got.dtype()) ? Comparison(reference, reference).reference
+                                                      : reference.to_vector<double>();
   for (size_t i = 0; i < a.size(); ++i) {
     if (!std::isfinite(a[i]) || !std::isfinite(b[i])) continue;
     details_.max_absolute_error = std::max(details_.max_absolute_error, std::abs(a[i] - b[i]));

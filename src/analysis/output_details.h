@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/error_meter.h"
+#include "analysis/row_matching.h"
 #include "narrowcast/findings.h"
 
 namespace narrowcast::analysis {
@@ -8,8 +8,8 @@ namespace narrowcast::analysis {
 /// Finds where in one output, and in which sample, the error lies.
 class DetailMeter {
  public:
-  /// For the sample of this number and label.
-  void add(const Tensor& got, const Tensor& reference, size_t number, const std::string& label);
+  /// For the sample of this number and label, whose own `error` is given.
+  void add(const AlignedOutput& output, double error, size_t number, const std::string& label);
   void merge(const DetailMeter& other);
   auto fields() {
     return std::tie(details_.max_absolute_error, details_.worst_sample, details_.worst_sample_error,

@@ -13,7 +13,7 @@ inline constexpr double kWorstSensitivity = 1e6;
 /// A loss's surrogate over the samples that are traced.
 class Objective {
  public:
-  /// `sizes` are the merged Loss::sizes of those samples. `loss` must outlive it.
+  /// `sizes` are the merged Loss::sizes of those samples.
   Objective(const Loss& loss, LossSums sizes);
 
   /// Makes an output's errors count `gain` times as large.
@@ -25,7 +25,7 @@ class Objective {
   std::vector<Tensor> probe(Outputs reference);
 
  private:
-  const Loss& loss_;
+  Loss loss_;
   LossSums sizes_;
   std::vector<double> gains_;
   Random random_;

@@ -36,10 +36,16 @@ void refuse_broken_weights(const ir::Module& module) {
 std::vector<std::string> sample_warnings(const search::SampleSplit& split, size_t given,
                                          double budget) {
   constexpr size_t kFewestTrusted = 16;
-  const size_t count = split.distinct_samples();
+  const size_t distinct = split.distinct_samples();
+  const size_t count = split.independent_samples();
   std::vector<std::string> warnings;
-  if (count < given)
-    warnings.push_back(fmt::format("{} samples repeat others, and were left out", given - count));
+  if (distinct < given)
+    warnings.push_back(
+        fmt::format("{} samples repeat others, and were left out", given - distinct));
+  if (count < distinct) {
+    warnings.push_back(fmt::format(
+        "many of the {} samples are nearly the same, so they count as {}", distinct, count));
+  }
   if (count == 1) {
     warnings.emplace_back(
         "one sample is too few to trust: none could be held out, so the error was measured on the "
@@ -48,13 +54,25 @@ std::vector<std::string> sample_warnings(const search::SampleSplit& split, size_
     warnings.push_back(
         fmt::format("{} samples are too few to trust the error on new data; give at least {}",
                     count, kFewestTrusted));
-  } else if (split.has_metric() && budget > 0 && static_cast<double>(count) * budget < 3) {
+  } else if (split.loss().is_function() && budget > 0 && static_cast<double>(count) * budget < 3) {
     // With no failure in n trials, the rate may still be 3 / n.
     warnings.push_back(fmt::format(
         "{} samples are too few to rule out rare failures at a rate of {:g}%; give at least {}",
         count, 100 * budget, std::ceil(3 / budget)));
   }
   return warnings;
+}
+
+// Where the margin kept nodes wide, and more samples would shrink it enough to matter.
+void ask_for_samples(const search::Narrowed& narrowed, const search::SampleSplit& split,
+                     std::vector<std::string>& warnings) {
+  constexpr double kWorthwhile = 1.2;
+  const double with_more = narrowed.margin_with_more.value_or(INFINITY);
+  if (narrowed.margin < kWorthwhile * with_more) return;
+  warnings.push_back(fmt::format(
+      "the samples are too few to tell the error within less than {:.1f} times, so more was kept "
+      "wide; {} more samples would bring that to about {:.1f}",
+      narrowed.margin, split.more_samples(), with_more));
 }
 
 // Sets the times of the original and of the narrowed module, measured in turn.
@@ -144,6 +162,7 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
     outcome = *mended;
   }
   auto* narrowed = std::get_if<search::Narrowed>(&outcome);
+  if (narrowed) ask_for_samples(*narrowed, split, result.warnings);
   if (!narrowed && request.to != Format::kAuto) {
     result.failure = std::get<std::string>(outcome);
     return result;

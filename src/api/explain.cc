@@ -48,15 +48,17 @@ Explanation explain(const Model& original, const Model& narrowed, const Samples&
   constexpr size_t kFewestCauses = 5;
   ThreadPool pool(judging.threads);
   Observations observations{analysis::Calibration(original.module())};
-  Explanation explanation{conclude(tally(original, narrowed, samples, judging, pool, &observations),
-                                   original, narrowed, judging),
+  const Tally::State totals = tally(original, narrowed, samples, judging, pool, &observations);
+  Explanation explanation{conclude(totals, original, narrowed, judging),
                           std::string(format_name(analysis::narrowest_type(narrowed.module())))};
   explanation.sources = source_files(std::array{original, narrowed}, samples);
+  analysis::Loss loss = loss_of(judging, original, samples);
+  for (const analysis::TracedSample& sample : observations.worst)
+    loss.learn_outputs(sample.reference);
   std::vector<NodeFinding>& nodes = explanation.nodes;
   nodes = analysis::attribute_error(original.module(), narrowed.module(), observations.ranges,
-                                    observations.worst, links_of(samples, original.outputs()),
-                                    *analysis::Loss::of(judging.metric, samples.is_stream()), pool,
-                                    progress_of(judging));
+                                    observations.worst, links_of(samples, original.outputs()), loss,
+                                    totals.strict.error, pool, progress_of(judging));
   std::vector<size_t>& causes = explanation.causes;
   for (size_t i = 0; i < nodes.size(); ++i) {
     if (!nodes[i].detail.empty()) causes.push_back(i);

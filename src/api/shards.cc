@@ -74,7 +74,6 @@ Tally Tally::merged(const Tally& later) const {
   merge(all.strict, later.state_->strict);
   merge(all.fast, later.state_->fast);
   all.samples += later.state_->samples;
-  all.elements += later.state_->elements;
   all.work.merge(later.state_->work);
   all.expanded_work.merge(later.state_->expanded_work);
   return Tally(std::move(all));

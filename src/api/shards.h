@@ -21,12 +21,11 @@ struct Tally::State {
   Mode strict;
   Mode fast;
   size_t samples = 0;
-  int64_t elements = 0;
   analysis::NarrowShare::Counts work;
   /// The same for the first sample, on the model's expansions. Empty if it has none.
   analysis::NarrowShare::Counts expanded_work;
 
-  auto fields() { return std::tie(strict, fast, samples, elements, work, expanded_work); }
+  auto fields() { return std::tie(strict, fast, samples, work, expanded_work); }
 };
 
 struct Ranges::State {

@@ -92,8 +92,10 @@ struct Contestant {
     analysis::LossSums sums = loss.measure(results, expected);
     totals.error.merge(sums);
     totals.details.resize(results.size());
+    const std::vector<analysis::AlignedOutput> aligned = loss.align(results, expected);
     for (size_t i = 0; i < results.size(); ++i) {
-      totals.details[i].add(results[i], expected[i], samples.number(index), samples.label(index));
+      totals.details[i].add(aligned[i], sums.outputs[i].figure().error, samples.number(index),
+                            samples.label(index));
     }
     return sums;
   }
@@ -121,6 +123,11 @@ double budget_of(const Judging& judging, Format format) {
   return budget;
 }
 
+analysis::Loss loss_of(const Judging& judging, const Model& original, const Samples& samples) {
+  return analysis::Loss(judging.metric, analysis::find_selections(original.module()),
+                        samples.is_stream());
+}
+
 Progress progress_of(const Judging& judging) {
   return judging.progress ? judging.progress : [](auto...) {};
 }
@@ -133,7 +140,7 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
   const auto precise = reference::compile_precise(original.module());
   const runtime::Links links = links_of(samples, original.outputs());
   const auto oracle = precise->start(links);
-  const auto loss = analysis::Loss::of(judging.metric);
+  const analysis::Loss loss = loss_of(judging, original, samples);
   Tally::State totals{.samples = samples.size()};
   analysis::NarrowShare work(narrowed.module());
   Contestant strict{reference::compile_strict(narrowed.module()), adapter.links(links),
@@ -148,22 +155,21 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
       const std::vector<Tensor> inputs = oracle->with_carried(sample);
       const auto expected =
           oracle->run(inputs, pool, observations ? &observations->ranges : nullptr);
-      for (const Tensor& output : expected) totals.elements += output.size();
       const std::vector<Tensor> results =
           strict.run(adapter, sample, expected, observations != nullptr, pool);
-      const analysis::LossSums error = strict.count(*loss, results, expected, samples, index);
-      fast.count(*loss, fast.run(adapter, sample, expected, observations != nullptr, pool),
-                 expected, samples, index);
-      if (samples.number(index) == 0 && std::isfinite(error.l2_error())) {
+      const analysis::LossSums error = strict.count(loss, results, expected, samples, index);
+      fast.count(loss, fast.run(adapter, sample, expected, observations != nullptr, pool), expected,
+                 samples, index);
+      if (samples.number(index) == 0 && error.is_finite()) {
         totals.expanded_work = expanded_work(narrowed.module(), adapter.inputs(inputs), pool);
       }
       if (!observations) return;
       analysis::TracedSample traced{inputs, adapter.inputs(inputs), expected};
-      for (const analysis::ErrorMeter& output : error.outputs) {
-        if (samples.is_stream() && std::isfinite(error.l2_error()))
-          traced.stream_errors.push_back(output.error());
+      if (samples.is_stream() && error.is_finite()) {
+        for (const analysis::OutputMeter& output : error.outputs)
+          traced.stream_errors.push_back(output.figure().error);
       }
-      worst.emplace(loss->surrogate(error), std::move(traced));
+      worst.emplace(loss.surrogate(error), std::move(traced));
       if (worst.size() > kWorstKept) worst.erase(std::prev(worst.end()));
     });
   }
@@ -174,19 +180,20 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
 
 Verdict conclude(const Tally::State& tally, const Model& original, const Model& narrowed,
                  const Judging& judging) {
-  if (tally.elements == 0)
-    fail("every output is empty for these samples, so there is nothing to measure");
   const auto& [strict, fast] = std::tie(tally.strict, tally.fast);
   if (strict.details.size() != original.outputs().size()) fail("the tally is of another model");
+  strict.error.check_reference(original.outputs());
   Verdict verdict{
       .budget = budget_of(judging, format_of(narrowed)),
-      .errors = {strict.error.error(), fast.error.error()},
+      .errors = analysis::in_both_modes(strict.error.figure(original.outputs()),
+                                        fast.error.figure(original.outputs())),
       .samples = tally.samples,
       .original_bytes = original.bytes(),
       .narrowed_bytes = narrowed.bytes(),
       .narrow_share = (tally.expanded_work.all > 0 ? tally.expanded_work : tally.work).share()};
   for (size_t i = 0; i < original.outputs().size(); ++i) {
-    const ModeErrors errors{strict.error.outputs[i].error(), fast.error.outputs[i].error()};
+    const ModeErrors errors =
+        analysis::in_both_modes(strict.error.outputs[i].figure(), fast.error.outputs[i].figure());
     const analysis::DetailMeter& worse = (errors.fast > errors.strict ? fast : strict).details[i];
     verdict.outputs.push_back(
         {original.outputs()[i].name, errors, worse.details(), worse.worst_label()});

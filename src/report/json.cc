@@ -16,7 +16,10 @@ std::string dump(const Json& object, int indent = 2) {
 }
 
 Json errors_of(const ModeErrors& errors) {
-  return {{"error", errors.worst()}, {"strict_error", errors.strict}, {"fast_error", errors.fast}};
+  return {{"error", errors.worst()},
+          {"strict_error", errors.strict},
+          {"fast_error", errors.fast},
+          {"set_by", errors.set_by}};
 }
 
 // A dimension is a size, a name, or null.

@@ -41,7 +41,8 @@ std::string by_mode(const ModeErrors& errors) {
 std::string error_row(const ModeErrors& errors, double budget) {
   return row("error", fmt::format("{}, {} the budget of {} ({})", percent(errors.worst()),
                                   errors.worst() <= budget ? "within" : "OVER", percent(budget),
-                                  by_mode(errors)));
+                                  by_mode(errors))) +
+         (errors.set_by.empty() ? "" : row("set by", without_controls(errors.set_by)));
 }
 
 std::string size_row(int64_t before, int64_t after) {

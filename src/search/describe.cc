@@ -67,7 +67,16 @@ void describe(SearchSpace& space, const Plan& plan, const Plan& searched, const 
 std::string reason_for_nothing(SearchSpace& space, const Request& request, double budget) {
   const std::vector<NodeGroup>& groups = space.groups();
   const std::string failure = fmt::format("no node can be narrowed to {}", name_of(request.to));
-  if (most_candidates(groups) > 0) return fmt::format("{} within {:g}%", failure, 100 * budget);
+  if (most_candidates(groups) > 0) {
+    const Measurement narrowest = space.measure(uniform_plan(groups, 0));
+    const bool wants_samples = narrowest.error <= budget && narrowest.upper_bound > budget;
+    return fmt::format(
+        "{} within {:g}%{}", failure, 100 * budget,
+        wants_samples
+            ? fmt::format(" on the evidence of these samples; {} more may show that some can",
+                          space.split().more_samples())
+            : "");
+  }
   for (const NodeGroup& group : groups) {
     const NodeGroup::Member& member = group.members[0];
     if (member.offer.obstacle.empty()) continue;

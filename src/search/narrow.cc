@@ -95,6 +95,13 @@ Plan without_islands(SearchSpace& space, const Plan& plan) {
   return tidy == widest_plan(space.groups()) ? plan : tidy;
 }
 
+double gain_of(const Plan& plan, const std::vector<Gains>& gains) {
+  double total = 0;
+  for (size_t i = 0; i < plan.size(); ++i)
+    total += plan[i] < gains[i].size() ? gains[i][plan[i]] : 0;
+  return total;
+}
+
 // Fills in `narrowed` from the file that `module` would be written as.
 void write_and_measure(const ir::Module& module, const SampleSplit& split, const Target& target,
                        Narrowed& narrowed) {
@@ -108,11 +115,8 @@ void write_and_measure(const ir::Module& module, const SampleSplit& split, const
 
 ModeErrors measure_held_out(const ir::Module& module, const SampleSplit& split,
                             const Target& target) {
-  const auto error = [&](const runtime::Program& program) {
-    return split.measure(program, split.held_out(), "checking held-out samples").error;
-  };
-  const double strict = error(*reference::compile_strict(module));
-  return {strict, error(*backend_of(target).compile(module))};
+  const analysis::Figure strict = split.judge(*reference::compile_strict(module));
+  return analysis::in_both_modes(strict, split.judge(*backend_of(target).compile(module)));
 }
 
 std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Request& request,
@@ -128,13 +132,17 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
     return result.errors.worst() <= budget;
   };
   const auto measure = [&](const Plan& plan) { return space->measure(plan); };
+  const std::vector<Gains> gains = weigh_candidates(*space, request);
   const std::optional<Plan> plan = search(
-      weigh_candidates(*space, request), budget,
-      {[&] { return rank_candidates(*space, budget); }, measure, accepts, !split.has_metric(),
+      gains, budget,
+      {[&] { return rank_candidates(*space, budget); }, measure, accepts, split.loss().exponent(),
        space->is_always_narrow() || has_stored_codes(original, space->source())});
   if (!plan) return reason_for_nothing(*space, request, budget);
-  if (const Measurement fit = measure(*plan); fit.error > 0)
+  if (const Measurement fit = measure(*plan); fit.error > 0) {
     result.margin = fit.upper_bound / fit.error;
+    if (gain_of(*plan, gains) < 0.95 * gain_of(Plan(gains.size()), gains))
+      result.margin_with_more = fit.bound_with_more / fit.error;
+  }
   describe(*space, written, *plan, request, result.narrowing);
   return result;
 }

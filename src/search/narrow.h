@@ -15,6 +15,8 @@ struct Narrowed {
   int64_t bytes = 0;
   ModeErrors errors;
   double margin = 1;
+  /// If it was the margin that kept nodes wide: what it would be with kMoreSamples times as many.
+  std::optional<double> margin_with_more;
   Narrowing narrowing;
 };
 

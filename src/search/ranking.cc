@@ -84,10 +84,12 @@ Sensitivities estimate(SearchSpace& space, const SampleSplit::Subset& samples) {
 Sensitivities rank_candidates(SearchSpace& space, double budget) {
   constexpr double kNegligibleShare = 0.02;
   const std::vector<NodeGroup>& groups = space.groups();
+  const double allowed = surrogate_within(budget, space.measure(uniform_plan(groups, 0)),
+                                          space.split().loss().exponent());
   const SampleSplit::Subset samples = choose_samples(space);
   Sensitivities sensitivities = estimate(space, samples);
   const auto measure = [&](const Plan& plan) {
-    return space.split().measure(*space.simulation(plan), samples).surrogate;
+    return space.split().surrogate(*space.simulation(plan), samples);
   };
   // Without fp32 the fallbacks have an error too, which is no candidate's.
   const double least = space.is_always_narrow() ? measure(widest_plan(groups)) : 0;
@@ -99,7 +101,7 @@ Sensitivities rank_candidates(SearchSpace& space, double budget) {
       present.push_back(group);
       estimates.push_back(sensitivities[group][candidate]);
     }
-    analysis::check_estimates(estimates, kNegligibleShare * budget * budget,
+    analysis::check_estimates(estimates, kNegligibleShare * allowed,
                               [&](size_t first, size_t count) {
                                 space.split().progress()("checking the ranking", 0, 0);
                                 Plan plan = widest_plan(groups);

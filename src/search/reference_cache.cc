@@ -26,19 +26,15 @@ ReferenceCache::ReferenceCache(const ir::Module& original, const Samples& sample
                                const Progress& progress) {
   const auto precise = reference::compile_precise(original);
   const auto state = precise->start(links);
-  int64_t elements = 0;
   for (size_t sample = 0; sample < samples.size(); ++sample) {
     progress("computing the FP64 reference", sample, samples.size());
     const std::vector<Tensor> inputs = samples.load(sample);
     with_context(samples.label(sample), [&] {
       const std::vector<Tensor> results = state->run(inputs, pool);
       refuse_all_nan(original.outputs, results);
-      for (const Tensor& result : results) elements += result.size();
       results_.push_back(results);
     });
   }
-  if (elements == 0)
-    fail("every output is empty for these samples, so there is nothing to measure");
 }
 
 }  // namespace narrowcast::search

@@ -10,7 +10,7 @@ namespace narrowcast::search {
 /// The original model's FP64 results for every sample, computed once and kept on disk.
 class ReferenceCache {
  public:
-  /// Fails if the results give nothing to measure against.
+  /// Fails if a sample makes an output all NaN.
   ReferenceCache(const ir::Module& original, const Samples& samples, const runtime::Links& links,
                  ThreadPool& pool, const Progress& progress);
 

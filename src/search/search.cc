@@ -12,7 +12,7 @@ struct Step {
   size_t group;
   size_t from;
   size_t to;
-  double relief;  // In squared error.
+  double relief;  // In the surrogate.
   double cost;    // In gain.
 };
 
@@ -33,6 +33,7 @@ class Search {
                            4 * narrowest.upper_bound <= budget_;
     const bool narrowest_fits = is_steady && narrowest.upper_bound <= budget_;
     if (narrowest_fits && judges_.accepts(plan)) return plan;
+    allowed_ = surrogate_within(budget_, narrowest, judges_.exponent);
     sensitivity_ = judges_.rank();
     for (std::vector<double>& group : sensitivity_) group.push_back(0);  // For the fallback.
     order_steps();
@@ -84,7 +85,7 @@ class Search {
     return plan;
   }
 
-  double predicted_squared_error(const Plan& plan) const {
+  double predicted_surrogate(const Plan& plan) const {
     double total = 0;
     for (size_t group = 0; group < plan.size(); ++group) total += sensitivity_[group][plan[group]];
     return total;
@@ -93,17 +94,15 @@ class Search {
   // One run of a plan is one draw of its rounding errors, and a search that tries many finds a
   // lucky one. The sum of the groups' sensitivities averages many draws, so it must fit too.
   bool fits(const Plan& plan) const {
-    const double predicted = judges_.budget_is_l2 ? std::sqrt(predicted_squared_error(plan)) : 0;
-    if (predicted > budget_) return false;
     const Measurement measured = judges_.measure(plan);
-    return measured.upper_bound <= budget_ &&
-           predicted * measured.upper_bound <= budget_ * measured.error;
+    const double luck = measured.surrogate > 0 ? predicted_surrogate(plan) / measured.surrogate : 1;
+    return measured.upper_bound * std::pow(std::max(luck, 1.0), judges_.exponent) <= budget_;
   }
 
   // Such a step is taken even if the budget could do without it.
   bool is_bargain(const Step& step) const {
     constexpr double kBudgetsPerGain = 20;
-    return judges_.budget_is_l2 && step.relief > kBudgetsPerGain * budget_ * budget_ * step.cost;
+    return judges_.exponent > 0 && step.relief > kBudgetsPerGain * allowed_ * step.cost;
   }
 
   Plan fit() const {
@@ -118,7 +117,7 @@ class Search {
     }
     Plan plan = after_steps(enough);
     take_back(plan, std::span(steps_).first(enough).subspan(bargains),
-              predicted_squared_error(after_steps(too_few)));
+              predicted_surrogate(after_steps(too_few)));
     return plan;
   }
 
@@ -127,21 +126,20 @@ class Search {
     int tries = 8;
     std::vector<Step> costliest(taken.begin(), taken.end());
     std::ranges::stable_sort(costliest, std::greater{}, &Step::cost);
-    double predicted = predicted_squared_error(plan);
+    double predicted = predicted_surrogate(plan);
     for (const Step& step : costliest) {
       if (plan[step.group] != step.to || predicted + step.relief >= too_much) continue;
       Plan trial = plan;
       trial[step.group] = step.from;
       if (fits(trial)) plan = trial;
-      predicted = predicted_squared_error(plan);
+      predicted = predicted_surrogate(plan);
       if (--tries == 0) return;
     }
   }
 
-  // Takes the best steps that are left, until they should have removed a third of the squared
-  // error.
+  // Takes the best steps that are left, until they should have removed a third of the surrogate.
   void widen_further(Plan& plan) const {
-    double to_remove = predicted_squared_error(plan) / 3;
+    double to_remove = predicted_surrogate(plan) / 3;
     for (const Step& step : steps_) {
       if (plan[step.group] >= step.to) continue;
       to_remove -= step_between(step.group, plan[step.group], step.to).relief;
@@ -153,12 +151,19 @@ class Search {
   const std::vector<Gains>& gains_;
   double budget_;
   const Judges& judges_;
+  double allowed_ = 0;
   Plan wide_;
   Sensitivities sensitivity_;
   std::vector<Step> steps_;
 };
 
 }  // namespace
+
+double surrogate_within(double budget, const Measurement& measured, double exponent) {
+  const double power = exponent > 0 ? 1 / exponent : 2;
+  const double scaled = measured.surrogate * std::pow(budget / measured.error, power);
+  return std::isfinite(scaled) && scaled > 0 ? scaled : std::pow(budget, power);
+}
 
 std::optional<Plan> search(const std::vector<Gains>& gains, double budget, const Judges& judges) {
   return Search(gains, budget, judges).run();

@@ -11,16 +11,20 @@ namespace narrowcast::search {
 using Gains = std::vector<double>;
 /// A candidate for each group. One past the last stands for the group's fallback, usually fp32.
 using Plan = std::vector<size_t>;
-/// By group and candidate: the squared error that it causes alone.
+/// By group and candidate: what it alone adds to the surrogate.
 using Sensitivities = std::vector<std::vector<double>>;
+
+inline constexpr int kMoreSamples = 4;
 
 struct Measurement {
   /// In the budget's terms.
   double error = 0;
-  /// An upper confidence bound on the error of as many new samples.
+  /// An upper confidence bound on the error of new samples.
   double upper_bound = 0;
   /// In the terms of the ranking: see analysis::Loss.
   double surrogate = 0;
+  /// What the bound would be with kMoreSamples times as many samples like these.
+  double bound_with_more = 0;
 };
 
 struct Judges {
@@ -30,11 +34,15 @@ struct Judges {
   std::function<Measurement(const Plan&)> measure;
   /// Whether it meets the budget on the held-out samples.
   std::function<bool(const Plan&)> accepts;
-  /// False if the budget is on a metric, of which sensitivities tell only the order.
-  bool budget_is_l2 = true;
+  /// The power of the surrogate that the error grows as. Zero if it tells only an order.
+  double exponent = 0.5;
   /// Whether the plan of all fallbacks is a result too, as for a target without fp32.
   bool widest_counts = false;
 };
+
+/// About the largest surrogate that a plan within `budget` can have, judged from one `measured`
+/// plan.
+double surrogate_within(double budget, const Measurement& measured, double exponent);
 
 /// A plan of high gain that `judges` accept, or nothing if none that narrows anything was.
 /// Precision rises first where it removes most error per unit of gain, until the plan fits, and

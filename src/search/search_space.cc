@@ -40,7 +40,7 @@ ir::Module SearchSpace::make(Assignments assignments) {
 }
 
 std::unique_ptr<runtime::Program> SearchSpace::simulation(const Plan& plan) {
-  return backend_of(target_).simulate_strict(make(plan));
+  return backend_of(target_).simulate_strict(with_scores(make(plan), split_.decisions()));
 }
 
 Measurement SearchSpace::measure(const Plan& plan) {
@@ -49,16 +49,8 @@ Measurement SearchSpace::measure(const Plan& plan) {
     if (plan[i] < groups_[i].candidates.size()) recipes[i] = groups_[i].candidates[plan[i]];
   }
   if (const auto found = measured_.find(recipes); found != measured_.end()) return found->second;
-  const auto program = simulation(plan);
-  Measurement measurement = split_.measure(*program, split_.fitting(), "trying plans");
-  if (std::ranges::any_of(recipes, &Recipe::is_repaired)) {
-    // GPTQ and clipping overfit, so also measure on unseen samples.
-    const double unseen = split_.measure(*program, split_.unseen_by_repairs()).error;
-    if (unseen > measurement.error) {
-      measurement.upper_bound += unseen - std::exchange(measurement.error, unseen);
-    }
-  }
-  return measured_[recipes] = measurement;
+  const bool is_repaired = std::ranges::any_of(recipes, &Recipe::is_repaired);
+  return measured_[recipes] = split_.measure_fit(*simulation(plan), is_repaired);
 }
 
 }  // namespace narrowcast::search

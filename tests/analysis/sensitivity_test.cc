@@ -50,11 +50,11 @@ void expect_estimate_to_match_replay(const std::string& inputs, const std::strin
   TracedModules modules(module);
   modules.add(module, {h}, pairing, Rounding::kEveryNode);
   ThreadPool pool(2);
-  const auto l2 = Loss::of({});
+  const Loss l2;
   for (const reference::SegmentLimits limits : {reference::SegmentLimits{}, kEveryStep}) {
     Trace trace(modules, sample, disturbed, pool, limits);
     const std::vector<Tensor>& outputs = trace.tape().outputs();
-    Objective objective(*l2, l2->sizes(outputs));
+    Objective objective(l2, l2.sizes(outputs));
     const double estimate = estimate_sensitivities(trace, objective, 1)[0][h];
     const double replayed = objective.measure(trace.replay(0, {&h, 1}), outputs);
     EXPECT_GT(replayed, 0);
@@ -201,13 +201,13 @@ TEST(Sensitivity, IsWhatChangingThatNodeAloneDoesWhereverTheTapeIsCut) {
   modules.add(narrowed, ranked, pair_by_name(original, narrowed), Rounding::kEveryNode);
   const std::vector<Tensor> sample = sample_for(original);
   ThreadPool pool(2);
-  const auto l2 = Loss::of({});
+  const Loss l2;
   // The tensors are large enough to be paged out.
   for (const auto limits : {reference::SegmentLimits{}, {400'000, 900'000}, kEveryStep}) {
     Trace trace(modules, sample, sample, pool, limits);
     EXPECT_EQ(trace.tape().segment_count() > 2, limits.most < 1'000'000);
     const std::vector<Tensor>& outputs = trace.tape().outputs();
-    Objective objective(*l2, l2->sizes(outputs));
+    Objective objective(l2, l2.sizes(outputs));
     const std::vector<double> estimates = estimate_sensitivities(trace, objective, 2)[0];
     for (const auto& [name, graph] : changed_alone) {
       SCOPED_TRACE(name);
@@ -237,8 +237,8 @@ TEST(Sensitivity, OfAValueCoversALongChainOfRenamedOnesBeforeIt) {
   const std::vector sample{Tensor::of({1}, std::vector{0.05})};
   ThreadPool pool(1);
   Trace trace(modules, sample, sample, pool, kEveryStep);
-  const auto l2 = Loss::of({});
-  Objective objective(*l2, l2->sizes(trace.tape().outputs()));
+  const Loss l2;
+  Objective objective(l2, l2.sizes(trace.tape().outputs()));
   double right = 0.05;
   double got = 0.055;
   for (int i = 0; i < 200; ++i) {

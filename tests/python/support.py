@@ -105,6 +105,20 @@ def convert(model, samples, folder, **options):
     return result, narrowed
 
 
+def verdict(references, results, dtype=np.float32, **options):
+    """Of a model that returns whatever it is told to."""
+    samples = [
+        {"a": np.array(a, dtype), "b": np.array(b, dtype)}
+        for a, b in zip(references, results, strict=True)
+    ]
+    kind = "float" if dtype is np.float32 else np.dtype(dtype).name
+    kind += f"[{', '.join('?' * samples[0]['a'].ndim)}]"
+    original, narrowed = (
+        build(f"y = Identity({name})", f"{kind} a, {kind} b").SerializeToString() for name in "ab"
+    )
+    return narrowcast.verify(original, narrowed, samples, **options)
+
+
 def error_in_peer(model, narrowed, samples):
     expected, got = (
         zip(*(session.run(None, sample) for sample in samples), strict=True)

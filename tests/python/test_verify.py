@@ -4,22 +4,9 @@ import numpy as np
 import pytest
 
 import narrowcast
-from support import build, convert, mlp, mlp_samples, normal, peer, relative_error
+from support import build, convert, mlp, mlp_samples, normal, peer, relative_error, verdict
 
 INF, NAN = np.inf, np.nan
-
-
-def verdict(references, results, dtype=np.float32, **options):
-    samples = [
-        {"a": np.array(a, dtype), "b": np.array(b, dtype)}
-        for a, b in zip(references, results, strict=True)
-    ]
-    kind = "float" if dtype is np.float32 else np.dtype(dtype).name
-    kind += f"[{', '.join('?' * samples[0]['a'].ndim)}]"
-    original, narrowed = (
-        build(f"y = Identity({name})", f"{kind} a, {kind} b").SerializeToString() for name in "ab"
-    )
-    return narrowcast.verify(original, narrowed, samples, **options)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +82,7 @@ def test_a_dead_plane_shows_though_the_total_is_small():
     b[:, :, 2] = 0
     result = verdict(a, b)
     found = result.outputs["y"]
-    assert result.within_budget
+    assert (found.error, found.set_by) == (1, "channel 2 of axis 1")
     assert (found.worst_channel, found.worst_channel_error, found.top1_agreement) == (2, 1, None)
 
 

@@ -33,11 +33,13 @@ struct World {
       }
       return squares;
     };
-    return search(
-        gains, budget,
-        {rank,
-         [&](const Plan& plan) { return Measurement{luck * error(plan), luck * error(plan)}; },
-         [&](const Plan& plan) { return surprise * error(plan) <= budget; }});
+    return search(gains, budget,
+                  {rank,
+                   [&](const Plan& plan) {
+                     const double shown = luck * error(plan);
+                     return Measurement{shown, shown, shown * shown};
+                   },
+                   [&](const Plan& plan) { return surprise * error(plan) <= budget; }});
   }
 };
 

@@ -40,9 +40,10 @@ function narrowFigure(allNodes) {
   return figure(label, grouped(count), note, gauge);
 }
 
-function headline({ format, error, fast_error, budget, within_budget }) {
+function headline({ format, error, fast_error, budget, within_budget, set_by }) {
   const amount = error === Infinity ? "has an infinite error" : `is off by ${percent(error)}`;
-  const finding = `In ${format}, this model ${amount}.`;
+  const part = set_by ? ` That is set by ${printable(set_by)}.` : "";
+  const finding = `In ${format}, this model ${amount}.${part}`;
   if (within_budget || fast_error > budget) return finding;
   return `${finding} Fast mode hides this; a device that rounds at every node would not.`;
 }

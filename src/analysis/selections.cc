@@ -1,0 +1,98 @@
+#include "analysis/selections.h"
+
+#include "ops/registry.h"
+
+namespace narrowcast::analysis {
+namespace {
+
+using ir::Op;
+
+// What is upstream of a value. The later of two selections decides its rows.
+struct Lineage {
+  bool has_product = false;
+  int selection = 0;
+  int64_t count = kDynamic;
+
+  void join(const Lineage& other) {
+    has_product |= other.has_product;
+    if (other.selection > selection) *this = {has_product, other.selection, other.count};
+  }
+};
+
+class SelectionFinder {
+ public:
+  explicit SelectionFinder(const ir::Module& module)
+      : module_(module), lineages_(module.values.size()) {
+    visit(module.graph);
+  }
+
+  Lineage of(ir::ValueId id) const { return id == ir::kAbsent ? Lineage{} : lineages_[id]; }
+
+ private:
+  void visit(const ir::Graph& graph) {
+    for (const ir::Node& node : graph.nodes) {
+      const ops::Role role = ops::definition(node.op).role;
+      if (role == ops::Role::kShape) continue;
+      Lineage lineage{role == ops::Role::kProduct};
+      for (const ir::ValueId input : node.inputs) lineage.join(of(input));
+      for (const ir::Graph& body : node.bodies) {
+        for (const ir::ValueId input : body.inputs) lineages_[input] = lineage;
+        visit(body);
+        for (const ir::ValueId output : body.outputs) lineage.join(of(output));
+      }
+      if (selects(node)) {
+        lineage = {true, ++selections_, count_of(node)};
+      } else if (node.op == Op::ScatterND || node.op == Op::ScatterElements) {
+        // It puts the rows back in their places.
+        lineage = {lineage.has_product, of(node.input(0)).selection, of(node.input(0)).count};
+      }
+      for (const ir::ValueId output : node.outputs) {
+        if (output != ir::kAbsent) lineages_[output] = lineage;
+      }
+    }
+  }
+
+  // A selection by a mask that was given as an input is exact.
+  bool selects(const ir::Node& node) const {
+    if (node.op == Op::NonMaxSuppression) return true;
+    if (node.op == Op::Compress) return of(node.input(1)).has_product;
+    return (node.op == Op::TopK || node.op == Op::NonZero || node.op == Op::Unique) &&
+           of(node.input(0)).has_product;
+  }
+
+  int64_t count_of(const ir::Node& node) const {
+    const Tensor* count = node.op == Op::TopK ? module_.constant(node.input(1)) : nullptr;
+    return count && count->size() == 1 ? count->to_vector<int64_t>()[0] : kDynamic;
+  }
+
+  const ir::Module& module_;
+  std::vector<Lineage> lineages_;
+  int selections_ = 0;
+};
+
+// The file may declare sizes that inference does not find, and the other way round.
+std::optional<Shape> known_shape(std::optional<Shape> inferred,
+                                 const std::optional<Shape>& declared) {
+  if (!inferred || !declared || inferred->size() != declared->size())
+    return inferred ? inferred : declared;
+  for (int64_t axis = 0; axis < inferred->size(); ++axis) {
+    if ((*inferred)[axis] == kDynamic) (*inferred)[axis] = (*declared)[axis];
+  }
+  return inferred;
+}
+
+}  // namespace
+
+Selections find_selections(const ir::Module& module) {
+  const SelectionFinder finder(module);
+  Selections selections(module.outputs.size());
+  for (size_t i = 0; i < selections.size(); ++i) {
+    const ir::ValueId id = module.graph.outputs[i];
+    if (const Lineage lineage = finder.of(id); lineage.selection > 0)
+      selections[i] =
+          Selection{lineage.count, known_shape(module.shape(id), module.outputs[i].shape)};
+  }
+  return selections;
+}
+
+}  // namespace narrowcast::analysis

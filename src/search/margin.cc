@@ -1,0 +1,163 @@
+#include "search/margin.h"
+
+#include <numbers>
+
+#include "analysis/scores.h"
+
+namespace narrowcast::search {
+namespace {
+
+using analysis::Term;
+using ScoreKind = analysis::Scorer::Kind;
+
+// The spread of a sum of errors over clusters of samples.
+struct Spread {
+  Term total;
+  // The standard error of the total's numerator.
+  double deviation = 0;
+  // How many of those the bound lies above it.
+  double quantile = 0;
+};
+
+Spread spread_of(const std::map<size_t, Term>& by_cluster, double times) {
+  Spread spread;
+  for (const auto& [cluster, term] : by_cluster) spread.total.merge(term);
+  const auto count = static_cast<double>(by_cluster.size());
+  const double ratio = spread.total.size > 0 ? spread.total.ratio() : 0;
+  // One more sample, with twice the mean error, stands for the tail that none of these shows.
+  double squares = std::pow(spread.total.error / count, 2) / times;
+  for (const auto& [cluster, term] : by_cluster)
+    squares += std::pow(term.error - (ratio * term.size), 2);
+  spread.deviation = std::sqrt(squares / times);
+  // Two standard errors of the difference between two such sets, widened as Student's t is.
+  spread.quantile = 2 * std::numbers::sqrt2 * (1 + (2 / (count * times)));
+  return spread;
+}
+
+// On a log scale, as squared errors are skewed far to the right.
+double skewed_bound(const Spread& spread) {
+  constexpr double kMostExponent = 3;
+  if (spread.total.error == 0) return 0;
+  const double exponent = spread.quantile * spread.deviation / spread.total.error;
+  return spread.total.ratio() * std::exp(std::min(exponent, kMostExponent));
+}
+
+// For errors that have a ceiling, and whose tail the near ties account for.
+double symmetric_bound(const Spread& spread) {
+  return Term{spread.total.error + (spread.quantile * spread.deviation), spread.total.size}.ratio();
+}
+
+// Wrong decisions are at least as spread as a Poisson count. Noise of deviation s moves a decision
+// across a gap of 0.4 s on average.
+double share_bound(Spread spread, const NearTies::Estimate& ties, double times) {
+  spread.deviation = std::max(spread.deviation, std::sqrt(spread.total.error / times));
+  spread.total.size = std::max(spread.total.size, 1.0);
+  const double flips = std::min(0.4 * ties.density * std::sqrt(ties.variance), ties.decisions / 2);
+  return std::max(symmetric_bound(spread), flips / spread.total.size);
+}
+
+// A change d of a gap costs p (1 - p) d² / 2 nats, and p (1 - p) integrates to a half.
+double divergence_at_ties(const NearTies::Estimate& ties) {
+  return std::min(ties.density / 4, ties.decisions / 8) * ties.variance;
+}
+
+// A change d of a gap moves a probability by p (1 - p) d, whose square integrates to d² / 12.
+double squares_at_ties(const NearTies::Estimate& ties) {
+  return std::min(ties.density / 12, ties.decisions / 16) * ties.variance * ties.mass;
+}
+
+}  // namespace
+
+Margin::Margin(const analysis::LossSums& sizes, const std::vector<Decision>& decisions)
+    : sizes_(sizes), decisions_(decisions) {}
+
+void Margin::choose_criteria(const analysis::LossSums& sample) {
+  const analysis::Scorer* scorer = sample.scorer();
+  for (size_t output = 0; output < sample.scores.size(); ++output)
+    criteria_.push_back({.output = output, .kind = scorer ? scorer->kind : ScoreKind::kMean});
+  if (!criteria_.empty()) return;
+  for (size_t output = 0; output < sizes_.outputs.size(); ++output) {
+    for (const analysis::Part& part : sizes_.outputs[output].parts())
+      criteria_.push_back({output, part, part.is_count() ? ScoreKind::kShare : ScoreKind::kRoot});
+  }
+}
+
+void Margin::add(size_t cluster, const analysis::LossSums& sample, analysis::Outputs got,
+                 analysis::Outputs reference) {
+  if (samples_++ == 0) choose_criteria(sample);
+  sums_.merge(sample);
+  if (samples_ == 1) sums_.adopt_parts(sizes_);
+  for (Criterion& criterion : criteria_) {
+    criterion.by_cluster[cluster].merge(criterion.part
+                                            ? sample.outputs[criterion.output].term(*criterion.part)
+                                            : sample.scores[criterion.output].loss);
+    add_ties(criterion, got, reference);
+  }
+}
+
+void Margin::add_ties(Criterion& criterion, analysis::Outputs got,
+                      analysis::Outputs reference) const {
+  using Kind = analysis::Part::Kind;
+  const size_t output = criterion.output;
+  NearTies& ties = criterion.ties;
+  if (!criterion.part) {
+    const analysis::Scorer* scorer = sums_.scorer();
+    if (scorer && scorer->reads_classes && output == 0) ties.add_rows(got[0], reference[0]);
+  } else if (criterion.part->kind == Kind::kIntegers) {
+    const auto decision = std::ranges::find(decisions_, output, &Decision::output);
+    const size_t scores = sizes_.outputs.size() + (decision - decisions_.begin());
+    if (decision == decisions_.end() || scores >= got.size()) return;
+    if (const std::optional<double> level = decision->level) {
+      ties.add_levels(got[scores], reference[scores], *level);
+    } else {
+      ties.add_rows(got[scores], reference[scores]);
+    }
+  } else if (criterion.part->kind == Kind::kValues &&
+             sizes_.outputs[output].may_be_probabilities()) {
+    if (analysis::rows_are_probabilities(reference[output])) {
+      criterion.classes_in_tie = 2;
+      ties.add_rows(got[output], reference[output]);
+    } else {
+      ties.add_probabilities(got[output], reference[output]);
+    }
+  }
+}
+
+double Margin::bound_of(const Criterion& criterion, double times) const {
+  // Among many new samples, the worst is further off than among these.
+  constexpr double kWorstSampleMargin = 2;
+  // How much noise meets the closest tie among them, in standard deviations.
+  constexpr double kWorstNoise = 2.5;
+  const Spread spread = spread_of(criterion.by_cluster, times);
+  const double independent = static_cast<double>(criterion.by_cluster.size()) / samples_;
+  const NearTies::Estimate ties = criterion.ties.estimate(times * independent);
+  const double size = spread.total.size;
+  if (criterion.kind == ScoreKind::kShare) return share_bound(spread, ties, times);
+  const double measured = ties.variance > 0 ? symmetric_bound(spread) : skewed_bound(spread);
+  if (criterion.kind == ScoreKind::kMean)
+    return std::max(measured, Term{divergence_at_ties(ties), size}.ratio());
+  if (!criterion.part) return std::sqrt(measured);
+  if (ties.variance == 0) {
+    const double worst = sums_.outputs[criterion.output].worst_sample(*criterion.part);
+    return std::max(std::sqrt(measured),
+                    kWorstSampleMargin * worst / analysis::kBudgetsForOneSample);
+  }
+  // If the samples hold only small probabilities, near ties would add to the size too.
+  const double at_ties = criterion.classes_in_tie * squares_at_ties(ties) /
+                         std::max(size, ties.mass * std::min(ties.density, ties.decisions) / 2);
+  const double at_closest_tie = criterion.classes_in_tie * kWorstNoise * kWorstNoise *
+                                ties.variance * ties.mass / 16 /
+                                std::max(size / samples_, ties.mass / 4);
+  return std::max(std::sqrt(std::max(measured, at_ties)),
+                  std::sqrt(at_closest_tie) / analysis::kBudgetsForOneSample);
+}
+
+double Margin::upper_bound(double times) const {
+  constexpr double kLeastMargin = 1.05;
+  double bound = kLeastMargin * sums_.error();
+  if (std::isinf(bound)) return bound;
+  for (const Criterion& criterion : criteria_) bound = std::max(bound, bound_of(criterion, times));
+  return bound;
+}
+
+}  // namespace narrowcast::search

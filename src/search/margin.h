@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+
+#include "analysis/loss.h"
+#include "search/decisions.h"
+#include "search/near_ties.h"
+
+namespace narrowcast::search {
+
+/// How large the error of new samples may be, judged from those that were measured.
+/// docs/budgets.md has the method, and how often it holds.
+class Margin {
+ public:
+  /// `sizes` are those of all the samples, and show the outputs' parts. Both must outlive it.
+  Margin(const analysis::LossSums& sizes, const std::vector<Decision>& decisions);
+
+  /// Samples of one `cluster` are alike, and tell no more than one. After the model's outputs,
+  /// `got` and `reference` may hold the decisions' scores.
+  void add(size_t cluster, const analysis::LossSums& sample, analysis::Outputs got,
+           analysis::Outputs reference);
+
+  /// Of all that were added.
+  const analysis::LossSums& sums() const { return sums_; }
+  /// An upper confidence bound, as if there were `times` as many samples.
+  double upper_bound(double times = 1) const;
+
+ private:
+  /// One ratio that the budget limits.
+  struct Criterion {
+    size_t output = 0;
+    /// Absent for a metric.
+    std::optional<analysis::Part> part;
+    analysis::Scorer::Kind kind = analysis::Scorer::Kind::kMean;
+    std::map<size_t, analysis::Term> by_cluster;
+    NearTies ties;
+    /// For probabilities: how many of them a near tie moves.
+    double classes_in_tie = 1;
+  };
+
+  void choose_criteria(const analysis::LossSums& sample);
+  void add_ties(Criterion& criterion, analysis::Outputs got, analysis::Outputs reference) const;
+  double bound_of(const Criterion& criterion, double times) const;
+
+  const analysis::LossSums& sizes_;
+  const std::vector<Decision>& decisions_;
+  analysis::LossSums sums_;
+  std::vector<Criterion> criteria_;
+  double samples_ = 0;
+};
+
+}  // namespace narrowcast::search

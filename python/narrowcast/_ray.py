@@ -75,6 +75,14 @@ def _blocks_in_order(dataset: Any) -> list[Any]:
         options.preserve_order = before
 
 
+def _threads_for_a_task(wanted: int) -> int:
+    """A task that asks for more than any node has would wait for ever."""
+    import ray
+
+    largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+    return min(wanted, int(largest) or wanted) or 1
+
+
 def _starmap(function: Callable[..., Any], calls: Iterable[Any], threads: int = 1) -> Iterator[Any]:
     """Runs each call as a task, and yields the results in order.
 
@@ -83,14 +91,11 @@ def _starmap(function: Callable[..., Any], calls: Iterable[Any], threads: int = 
     """
     import ray
 
-    # A task that asks for more than any node has would wait for ever.
-    largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
-    cpus = min(threads, largest or threads)
-    task = ray.remote(num_cpus=cpus)(function)
+    task = ray.remote(num_cpus=threads)(function)
     pending: deque[Any] = deque()
     for call in calls:
         # The cluster may grow or shrink meanwhile.
-        while len(pending) >= _BACKLOG * max(1, ray.cluster_resources().get("CPU", 0) // cpus):
+        while len(pending) >= _BACKLOG * max(1, ray.cluster_resources().get("CPU", 0) // threads):
             yield ray.get(pending.popleft())
         pending.append(task.remote(*call))
     yield from map(ray.get, pending)
@@ -109,7 +114,7 @@ class Shards:
             raise _core.Error("there are no samples")
         self._model, self._inputs = model, port_names(model, "inputs")
         self._fixed = fixed
-        self._threads = threads or 1
+        self._threads = _threads_for_a_task(threads)
 
     def tally(self, original: Parcel, narrowed: Parcel, metric: Metric) -> _core.Tally:
         threads = self._threads

@@ -7,8 +7,13 @@
 namespace narrowcast::analysis {
 namespace {
 
+// In a table this narrow each column is a quantity of its own.
+constexpr size_t kWidestTable = 32;
+
+// Zeros do not count, as a ReLU that seldom fires is on the same scale as the others.
+double live_count(const Channel& channel) { return std::max(channel.count() - channel.zeros, 1.0); }
 double scale_of(const Channel& channel) {
-  return std::sqrt(channel.squares.size / channel.count());
+  return std::sqrt(channel.squares.size / live_count(channel));
 }
 
 double variance_of(const Channel& channel) {
@@ -19,13 +24,13 @@ double variance_of(const Channel& channel) {
 // channels vary alike and the mean of one happens to be near zero, as that of a logit may.
 double least_gap(const Channel& small, const Channel& large) {
   const double gap = variance_of(large) > 9 * variance_of(small) ? 8 : 64;
-  return std::max(gap, std::pow(1e4, 1 / std::min(small.count(), large.count())));
+  return std::max(gap, std::pow(1e4, 1 / std::min(live_count(small), live_count(large))));
 }
 
 // `order` has the largest scale first.
 std::vector<ChannelSet> split_at_gaps(std::span<const Channel> channels, const ChannelSet& order) {
-  // In a table this narrow each column is a quantity of its own, so small steps may not add up.
-  constexpr size_t kWidestTable = 32;
+  // How many gaps a group may span, so that small steps cannot add up.
+  const double widest_span = channels.size() <= kWidestTable ? 2 : 16;
   // Classes whose probability never reaches this are rare, and not on another scale.
   constexpr double kNotableProbability = 0.25;
   // What is left of an exact zero in FP64.
@@ -42,10 +47,12 @@ std::vector<ChannelSet> split_at_gaps(std::span<const Channel> channels, const C
     const auto is_far_below = [&](const Channel& large, double gaps) {
       return gaps * least_gap(channel, large) * scale_of(channel) < scale_of(large);
     };
-    const bool is_far = is_far_below(previous, 1) || (channels.size() <= kWidestTable &&
-                                                      is_far_below(channels[groups.back()[0]], 2));
-    const bool is_rare_class =
-        channel.may_be_probabilities() && previous.may_be_probabilities() && i > last_notable;
+    const bool is_far =
+        is_far_below(previous, 1) || is_far_below(channels[groups.back()[0]], widest_span);
+    // The tail of a sigmoid varies by orders of magnitude, and a small quantity does not.
+    const bool is_steady = channel.count() >= 8 && channel.high < 20 * channel.low;
+    const bool is_rare_class = channel.may_be_probabilities() && previous.may_be_probabilities() &&
+                               i > last_notable && !is_steady;
     if (is_far && !is_rare_class && scale_of(channel) > noise) groups.emplace_back();
     groups.back().push_back(order[i]);
   }
@@ -56,7 +63,8 @@ std::vector<ChannelSet> split_at_gaps(std::span<const Channel> channels, const C
 bool is_a_part(const ChannelSet& group, size_t channels) {
   const bool is_block = std::cmp_equal(group.back() - group.front() + 1, group.size());
   const bool at_edge = group.front() == 0 || std::cmp_equal(group.back() + 1, channels);
-  return 16 * group.size() >= channels || (is_block && (group.size() > 1 || at_edge));
+  return channels <= kWidestTable || 16 * group.size() >= channels ||
+         (is_block && (group.size() > 1 || at_edge));
 }
 
 }  // namespace
@@ -68,6 +76,8 @@ void Channel::add(double got, double reference) {
   squares.merge({difference * difference, reference * reference});
   misses.merge({std::min(2 * std::abs(difference), 1.0), 1});
   sum += reference;
+  zeros += reference == 0 ? 1 : 0;
+  shared_zeros += reference == 0 && got == 0 ? 1 : 0;
   low = std::min(low, reference);
   high = std::max(high, reference);
   has_fractions =
@@ -78,6 +88,8 @@ void Channel::merge(const Channel& other) {
   squares.merge(other.squares);
   misses.merge(other.misses);
   sum += other.sum;
+  zeros += other.zeros;
+  shared_zeros += other.shared_zeros;
   low = std::min(low, other.low);
   high = std::max(high, other.high);
   has_fractions |= other.has_fractions;

@@ -17,13 +17,18 @@ struct Channel {
   /// How many would be wrong as integers, and how many there are.
   Term misses;
   double sum = 0;
+  /// How many are zero in the reference, and on both sides.
+  double zeros = 0;
+  double shared_zeros = 0;
   double low = INFINITY;
   double high = -INFINITY;
   bool has_fractions = false;
 
   void add(double got, double reference);
   void merge(const Channel& other);
-  auto fields() { return std::tie(squares, misses, sum, low, high, has_fractions); }
+  auto fields() {
+    return std::tie(squares, misses, sum, zeros, shared_zeros, low, high, has_fractions);
+  }
 
   double count() const { return misses.size; }
   /// Whether there are enough values to say that it holds integers.

@@ -19,7 +19,7 @@ bool is_near_round_number(double magnitude, double tolerance) {
 }
 
 // A mask is a huge negative fill, perhaps added to a score. So it lies far below every other value,
-// and within a score's size of a round number or of another like it. A large debt does not.
+// and is within a score's size of a round number, or repeats exactly. A large debt does not.
 bool has_masks(std::span<const double> reference, double live_peak) {
   constexpr double kLeastGap = 20;
   constexpr double kBeyondData = 1e15;
@@ -30,10 +30,11 @@ bool has_masks(std::span<const double> reference, double live_peak) {
     depths.push_back(-value);
   }
   std::ranges::sort(depths);
+  if (depths.size() == reference.size()) return !depths.empty() && depths.front() >= kBeyondData;
   const double tolerance = 2 * live_peak;
   for (size_t i = 0; i < depths.size(); ++i) {
-    const bool repeats = (i > 0 && depths[i] - depths[i - 1] <= tolerance) ||
-                         (i + 1 < depths.size() && depths[i + 1] - depths[i] <= tolerance);
+    const bool repeats = (i > 0 && depths[i - 1] == depths[i]) ||
+                         (i + 1 < depths.size() && depths[i + 1] == depths[i]);
     if (!repeats && depths[i] < kBeyondData && !is_near_round_number(depths[i], tolerance))
       return false;
   }
@@ -43,6 +44,26 @@ bool has_masks(std::span<const double> reference, double live_peak) {
   for (auto next = depths.begin(); next != depths.end() && fills <= kMostFills; ++fills)
     next = std::upper_bound(next, depths.end(), *next + tolerance);
   return fills <= kMostFills;
+}
+
+// Such as a sentinel for "no hit", or a mask that was scaled after it was added.
+double find_extremes(std::span<const double> reference) {
+  constexpr double kLeastGap = 100;
+  double ordinary_peak = 0;
+  double least_extreme = INFINITY;
+  int64_t lead = 0;
+  for (const double value : reference) {
+    const double size = std::abs(value);
+    if (size >= -kHighestMask) {
+      least_extreme = std::min(least_extreme, size);
+      --lead;
+    } else if (size > 0) {
+      ordinary_peak = std::max(ordinary_peak, size);
+      ++lead;
+    }
+  }
+  const bool has_any = std::isfinite(least_extreme) && least_extreme >= kLeastGap * ordinary_peak;
+  return has_any && lead > 0 ? least_extreme : 0;
 }
 
 }  // namespace
@@ -61,11 +82,12 @@ Comparison::Comparison(const Tensor& got_tensor, const Tensor& reference_tensor)
       live_peak = std::max(live_peak, std::abs(value));
   }
   const double masked_below = has_masks(reference, live_peak) ? kHighestMask : -INFINITY;
-  const double stays_masked_below = std::min(kHighestMask, -10 * live_peak);
+  const double deep_enough = std::min(10 * kHighestMask, -10 * live_peak);
   for (size_t i = 0; i < reference.size(); ++i) {
     const double expected = reference[i];
     if (expected <= masked_below) {
-      if (!(got[i] <= stays_masked_below)) fault = "a value that is no longer masked";
+      if (!(got[i] <= std::max(expected / 2, deep_enough)))
+        fault = "a value that is no longer masked";
     } else if (std::isfinite(expected) && std::isfinite(got[i])) {
       continue;
     } else if (got[i] != expected && !(std::isnan(got[i]) && std::isnan(expected))) {
@@ -73,10 +95,11 @@ Comparison::Comparison(const Tensor& got_tensor, const Tensor& reference_tensor)
     }
     reference[i] = NAN;
   }
+  extremes_from = find_extremes(reference);
 }
 
 int64_t row_length(const Shape& shape) {
-  for (int64_t axis = shape.size(); axis-- > 0;) {
+  for (int64_t axis = shape.size(); axis-- > (shape.size() > 1 ? 1 : 0);) {
     if (shape[axis] != 1) return shape[axis];
   }
   return 1;

@@ -142,9 +142,10 @@ double Loss::weight_of(size_t output) const {
 
 LossSums Loss::measure(Outputs got, Outputs reference) const {
   LossSums sums{std::string(scorer_ ? scorer_->name : metric_ ? "a function" : kL2)};
-  for (const AlignedOutput& output : align(got, reference)) sums.outputs.emplace_back(output);
+  const std::vector<AlignedOutput> aligned = align(got, reference);
+  for (const AlignedOutput& output : aligned) sums.outputs.emplace_back(output);
   if (scorer_) {
-    sums.scores = score(got, reference);
+    sums.scores = score(aligned, reference);
   } else if (metric_) {
     sums.scores = {{.loss = {call_function(got, reference, sums.is_finite()), 1}}};
   }
@@ -155,12 +156,16 @@ bool Loss::is_scored(size_t output, const Tensor& reference) const {
   return (output == 0 || !scorer_->reads_first_only) && scorer_->suits(reference);
 }
 
-std::vector<Score> Loss::score(Outputs got, Outputs reference) const {
+std::vector<Score> Loss::score(std::span<const AlignedOutput> outputs, Outputs reference) const {
   std::vector<Score> scores(reference.size());
   bool any = false;
   for (size_t i = 0; i < scores.size(); ++i) {
     if (!is_scored(i, reference[i])) continue;
-    scores[i] = scorer_->score(got[i], reference[i]);
+    // A row that was lost or added is wholly wrong.
+    const Term lost{outputs[i].unmatched.error, outputs[i].unmatched.error};
+    scores[i] = {lost, lost};
+    if (outputs[i].reference.size() > 0 || outputs[i].row_axis < 0)
+      scores[i].merge(scorer_->score(outputs[i].got, outputs[i].reference));
     any = true;
   }
   if (!any && reference[0].size() > 0) {

@@ -80,7 +80,7 @@ class Loss {
  private:
   double weight_of(size_t output) const;
   bool is_scored(size_t output, const Tensor& reference) const;
-  std::vector<Score> score(Outputs got, Outputs reference) const;
+  std::vector<Score> score(std::span<const AlignedOutput> outputs, Outputs reference) const;
   double call_function(Outputs got, Outputs reference, bool is_finite) const;
 
   Metric metric_;

@@ -4,12 +4,16 @@
 
 #include <algorithm>
 
+#include "analysis/scores.h"
 #include "tensor/views.h"
 
 namespace narrowcast::analysis {
 namespace {
 
 using Kind = Part::Kind;
+
+// The share of integers that one value must have to be their background.
+constexpr double kNearlyAll = 0.8;
 
 size_t hash_of(const Part& part) {
   size_t hash = (Shape::kMaxRank * static_cast<size_t>(part.kind)) + part.axis;
@@ -37,6 +41,8 @@ std::string Part::describe() const {
       return "its values, which should be zero";
     case Kind::kCentredRows:
       return "its rows, less their means";
+    case Kind::kBesideExtremes:
+      return "its values, less a few huge ones";
     case Kind::kChannels:
       return fmt::format("{} of axis {}", describe_channels(channels), axis);
     case Kind::kWholeChannels:
@@ -66,6 +72,7 @@ OutputMeter::OutputMeter(const AlignedOutput& output)
     const Comparison values(output.got, output.reference);
     fault_ = values.fault;
     add_floats(values, output.reference.shape(), output.row_axis);
+    is_distribution_ = all_.may_be_probabilities() && rows_are_probabilities(output.reference);
     // Masked elements and those that the fault spoiled may be finite, though not measured.
     if (all_.count() == 0) {
       finite_elements_ = static_cast<double>(std::ranges::count_if(
@@ -79,7 +86,8 @@ OutputMeter::OutputMeter(const AlignedOutput& output)
 }
 
 void OutputMeter::add_floats(const Comparison& values, const Shape& shape, int64_t row_axis) {
-  constexpr int64_t kMostChannels = 1 << 14;
+  // A longer axis is time or a vocabulary, whose quiet stretches are no parts.
+  constexpr int64_t kMostChannels = 2048;
   const Shape sizes = shape.empty() ? Shape{1} : shape;
   for (int64_t axis = 0; axis < sizes.size(); ++axis) {
     const bool has_channels = sizes[axis] > 1 && sizes[axis] <= kMostChannels && axis != row_axis;
@@ -94,6 +102,10 @@ void OutputMeter::add_floats(const Comparison& values, const Shape& shape, int64
     for (int64_t i = first; i < first + length; ++i) {
       if (!values.is_measured(i)) continue;
       row.add(values.got[i], values.reference[i]);
+      if (values.is_beside_extremes(i)) {
+        beside_extremes_.merge(
+            {std::pow(values.got[i] - values.reference[i], 2), std::pow(values.reference[i], 2)});
+      }
       if (!columns.empty()) columns[i - first].add(values.got[i], values.reference[i]);
     }
     all_.merge(row);
@@ -161,6 +173,8 @@ void OutputMeter::merge(const OutputMeter& other) {
     for (size_t i = 0; i < axes_[axis].size(); ++i) axes_[axis][i].merge(other.axes_[axis][i]);
   }
   centred_.merge(other.centred_);
+  beside_extremes_.merge(other.beside_extremes_);
+  is_distribution_ &= other.is_distribution_;
   integers_.merge(other.integers_);
   for (const auto& [value, counts] : other.majorities_) {
     majorities_[value].first += counts.first;
@@ -175,7 +189,6 @@ void OutputMeter::merge(const OutputMeter& other) {
 }
 
 Part OutputMeter::integer_part() const {
-  constexpr double kNearlyAll = 0.8;
   Part part{Kind::kIntegers};
   for (const auto& [value, counts] : majorities_) {
     if (counts.first >= kNearlyAll * integers_.size) part.background = value;
@@ -191,7 +204,16 @@ void OutputMeter::add_channel_parts(std::vector<Part>& parts) const {
       Part part{Kind::kChannels, axis, std::move(channels)};
       if (term(part).size > 0) parts.push_back(std::move(part));
     }
-    if (!groups.whole.empty()) parts.push_back({Kind::kWholeChannels, axis, groups.whole});
+    // Flags that are nearly always zero stand apart from classes and indices.
+    Part dense{Kind::kWholeChannels, axis};
+    Part sparse{Kind::kWholeChannels, axis, {}, 0};
+    for (const int32_t i : groups.whole) {
+      const Channel& channel = axes_[axis][i];
+      (channel.zeros >= kNearlyAll * channel.count() ? sparse : dense).channels.push_back(i);
+    }
+    for (const Part& part : {dense, sparse}) {
+      if (!part.channels.empty()) parts.push_back(part);
+    }
   }
 }
 
@@ -201,9 +223,10 @@ std::vector<Part> OutputMeter::parts() const {
   if (is_integer_ || all_.is_whole()) {
     parts.push_back(integer_part());
   } else {
-    add_channel_parts(parts);
+    if (!is_distribution_) add_channel_parts(parts);
     if (parts.empty())
       parts.push_back({all_.squares.size > 0 ? Kind::kValues : Kind::kValuesAgainstZero});
+    if (beside_extremes_.size > 0) parts.push_back({Kind::kBesideExtremes});
     // Of a constant row nothing is left but the rounding of its mean, which is no signal.
     if (centred_.size > 1e-20 * all_.squares.size) parts.push_back({Kind::kCentredRows});
   }
@@ -219,6 +242,8 @@ Term OutputMeter::term(const Part& part) const {
       return {all_.squares.error, all_.count()};
     case Kind::kCentredRows:
       return centred_;
+    case Kind::kBesideExtremes:
+      return beside_extremes_;
     case Kind::kIntegers: {
       const auto found = part.background ? majorities_.find(*part.background) : majorities_.end();
       return {integers_.error,
@@ -233,8 +258,11 @@ Term OutputMeter::term(const Part& part) const {
   Term sum;
   if (part.axis >= std::ssize(axes_) || part.channels.back() >= std::ssize(axes_[part.axis]))
     return sum;
-  for (const int32_t i : part.channels)
-    sum.merge(part.is_count() ? axes_[part.axis][i].misses : axes_[part.axis][i].squares);
+  for (const int32_t i : part.channels) {
+    const Channel& channel = axes_[part.axis][i];
+    sum.merge(part.is_count() ? channel.misses : channel.squares);
+    if (part.background) sum.size -= channel.shared_zeros;
+  }
   return sum;
 }
 
@@ -304,8 +332,10 @@ Tensor OutputMeter::probe(const Tensor& reference, double gain, Random& random) 
       }
     }
     const double weight = gain / std::sqrt(size);
-    for (int64_t i = 0; i < reference.size(); ++i)
-      gradient[i] += values.is_measured(i) ? weight * signs[i] : 0;
+    for (int64_t i = 0; i < reference.size(); ++i) {
+      if (part.kind == Kind::kBesideExtremes ? values.is_beside_extremes(i) : values.is_measured(i))
+        gradient[i] += weight * signs[i];
+    }
   }
   return Tensor::of(shape, gradient);
 }

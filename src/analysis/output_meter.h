@@ -23,6 +23,7 @@ struct Part {
     kValues,
     kValuesAgainstZero,
     kCentredRows,
+    kBesideExtremes,
     kChannels,
     // That of these is a share.
     kWholeChannels,
@@ -57,8 +58,9 @@ class OutputMeter {
 
   void merge(const OutputMeter& other);
   auto fields() {
-    return std::tie(samples_, fault_, all_, axes_, centred_, integers_, majorities_, rows_, worst_,
-                    is_integer_, elements_, finite_elements_);
+    return std::tie(samples_, fault_, all_, axes_, centred_, beside_extremes_, is_distribution_,
+                    integers_, majorities_, rows_, worst_, is_integer_, elements_,
+                    finite_elements_);
   }
 
   /// Those that these samples show, unless others were adopted.
@@ -96,6 +98,7 @@ class OutputMeter {
   /// An axis has no channels if it is too long, or if its length varies.
   std::vector<std::vector<Channel>> axes_;
   Term centred_;
+  Term beside_extremes_;
   Term integers_;
   /// For each value that was most of some sample: how often the reference had it, and both sides.
   std::map<int64_t, std::pair<double, double>> majorities_;
@@ -103,6 +106,8 @@ class OutputMeter {
   /// By a hash of the part.
   std::map<size_t, WorstSample> worst_;
   bool is_integer_ = false;
+  /// The rows of a softmax share one scale, however rare some classes are.
+  bool is_distribution_ = false;
   double elements_ = 0;
   double finite_elements_ = 0;
   std::optional<std::vector<Part>> adopted_;

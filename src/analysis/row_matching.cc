@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
 #include <map>
-#include <numeric>
+#include <set>
 
 #include "tensor/views.h"
 
@@ -19,11 +18,13 @@ struct RowLayout {
   int64_t leading = 1;
   // [1, n] may be one row of n values, unless another output has n rows.
   bool is_ambiguous = false;
+  bool is_top_k = false;
 
   int64_t axis() const { return order[leading - 1]; }
   int64_t rows(const Tensor& x) const {
     return permuted(x.shape(), order).slice(0, leading).elements();
   }
+  int64_t batch(const Tensor& x) const { return leading > 1 ? x.shape()[0] : 1; }
   Shape row_shape(const Tensor& x) const { return permuted(x.shape(), order).from(leading); }
 };
 
@@ -44,11 +45,16 @@ std::optional<RowLayout> find_layout(const Shape& got, const Shape& reference,
   const bool differs = axis < rank;
   if (!differs) axis = 0;
   while (!differs && axis < rank && (reference[axis] == 1 || !may_hold_rows(axis))) ++axis;
-  if (axis == rank || !may_hold_rows(axis)) return std::nullopt;
+  if (axis == rank) {  // There may be just one row.
+    for (axis = rank - 1; axis >= 0 && known[axis] != kDynamic;) --axis;
+  }
+  if (axis < 0 || !may_hold_rows(axis)) return std::nullopt;
 
   const bool has_batch = axis > 0 && (is_top_k || may_hold_rows(0));
-  RowLayout layout{.order = has_batch ? Dims{0, axis} : Dims{axis},
-                   .is_ambiguous = has_batch && !is_top_k && !differs && axis == rank - 1};
+  RowLayout layout{
+      .order = has_batch ? Dims{0, axis} : Dims{axis},
+      .is_ambiguous = has_batch && !is_top_k && !differs && axis == rank - 1 && reference[axis] > 1,
+      .is_top_k = is_top_k};
   layout.leading = layout.order.size();
   for (int64_t other = 0; other < rank; ++other) {
     if (!layout.order.contains(other)) layout.order.push_back(other);
@@ -60,10 +66,23 @@ std::optional<RowLayout> find_layout(const Shape& got, const Shape& reference,
   return layout;
 }
 
-// The features by which rows are told apart, each over its RMS in the reference.
+using Row = std::vector<double>;
+
+// Rows that hold only their place in the batch.
+std::vector<Row> numbered_rows(int64_t count, int64_t batch) {
+  std::vector<Row> rows(count);
+  for (int64_t row = 0; row < count; ++row) {
+    const int64_t item = row * batch / count;
+    rows[row] = {static_cast<double>(item)};
+  }
+  return rows;
+}
+
+// The features by which rows are told apart, each over its RMS in the reference. They follow the
+// row's place in the batch.
 struct RowFeatures {
-  std::vector<std::vector<double>> got;
-  std::vector<std::vector<double>> reference;
+  std::vector<Row> got;
+  std::vector<Row> reference;
   std::vector<bool> is_integer;
 
   void add(const RowLayout& layout, const Tensor& got_tensor, const Tensor& reference_tensor) {
@@ -87,9 +106,10 @@ struct RowFeatures {
 
   // The mean squared difference, where an integer is right or wrong.
   double distance(size_t got_row, size_t reference_row) const {
+    if (got[got_row][0] != reference[reference_row][0]) return INFINITY;
     double sum = 0;
     for (size_t i = 0; i < is_integer.size(); ++i) {
-      const double difference = got[got_row][i] - reference[reference_row][i];
+      const double difference = got[got_row][i + 1] - reference[reference_row][i + 1];
       sum += is_integer[i] && difference != 0 ? 1 : difference * difference;
     }
     return sum / static_cast<double>(std::max<size_t>(is_integer.size(), 1));
@@ -101,30 +121,55 @@ struct RowPairs {
   std::vector<int64_t> reference;
 };
 
+// A list of fixed length is filled up with one row, repeated to the end of each batch item.
+std::set<Row> padding_of(const RowFeatures& features) {
+  std::set<Row> padding;
+  if (features.got.size() != features.reference.size()) return padding;
+  for (const std::vector<Row>* rows : {&features.got, &features.reference}) {
+    for (size_t i = 1; i < rows->size(); ++i) {
+      const bool is_last = i + 1 == rows->size() || (*rows)[i + 1][0] != (*rows)[i][0];
+      if (is_last && (*rows)[i] == (*rows)[i - 1]) padding.insert((*rows)[i]);
+    }
+  }
+  return padding;
+}
+
+// Moves the rows that are equal from `left` to the result.
+RowPairs pair_equal_rows(const RowFeatures& features, RowPairs& left) {
+  std::multimap<Row, int64_t> waiting;
+  for (const int64_t row : left.got) waiting.emplace(features.got[row], row);
+  RowPairs pairs;
+  std::erase_if(left.reference, [&](int64_t row) {
+    const auto found = waiting.find(features.reference[row]);
+    if (found == waiting.end()) return false;
+    pairs.got.push_back(found->second);
+    pairs.reference.push_back(row);
+    waiting.erase(found);
+    return true;
+  });
+  left.got.clear();
+  for (const auto& [values, row] : waiting) left.got.push_back(row);
+  return pairs;
+}
+
 // Greedily, the closest pairs first. Each row looks at its neighbours in sorted order and keeps a
 // few, so that time and memory stay linear in a long list.
-RowPairs pair_rows(const RowFeatures& features) {
+RowPairs pair_rows(const RowFeatures& features, RowPairs left) {
   constexpr double kFurthest = 0.25 * 0.25;
   constexpr int64_t kWindow = 512;
   constexpr int64_t kKept = 8;
-  std::vector<int64_t> sorted(features.got.size());
-  std::iota(sorted.begin(), sorted.end(), 0);
-  const auto values_of = [&](int64_t row) -> const std::vector<double>& {
-    return features.got[row];
-  };
-  std::ranges::stable_sort(sorted, {}, values_of);
-  // Of equal rows, those in the same place pair up.
-  using Candidate = std::tuple<double, int64_t, int64_t, int64_t>;
-  std::vector<Candidate> candidates;
-  for (int64_t row = 0; row < std::ssize(features.reference); ++row) {
+  RowPairs pairs = pair_equal_rows(features, left);
+  const std::vector<int64_t>& sorted = left.got;
+  const auto values_of = [&](int64_t row) -> const Row& { return features.got[row]; };
+  std::vector<std::tuple<double, int64_t, int64_t>> candidates;
+  for (const int64_t row : left.reference) {
     const int64_t place =
         std::ranges::lower_bound(sorted, features.reference[row], {}, values_of) - sorted.begin();
     const int64_t first = std::ssize(candidates);
     for (int64_t i = std::max<int64_t>(place - kWindow, 0);
          i < std::min(place + kWindow, std::ssize(sorted)); ++i) {
       const double distance = features.distance(sorted[i], row);
-      if (distance <= kFurthest)
-        candidates.emplace_back(distance, std::abs(sorted[i] - row), row, sorted[i]);
+      if (distance <= kFurthest) candidates.emplace_back(distance, row, sorted[i]);
     }
     std::sort(candidates.begin() + first, candidates.end());
     candidates.resize(std::min(std::ssize(candidates), first + kKept));
@@ -132,8 +177,7 @@ RowPairs pair_rows(const RowFeatures& features) {
   std::ranges::sort(candidates);
   std::vector<bool> got_taken(features.got.size());
   std::vector<bool> reference_taken(features.reference.size());
-  RowPairs pairs;
-  for (const auto& [distance, offset, reference_row, got_row] : candidates) {
+  for (const auto& [distance, reference_row, got_row] : candidates) {
     if (got_taken[got_row] || reference_taken[reference_row]) continue;
     got_taken[got_row] = true;
     reference_taken[reference_row] = true;
@@ -158,21 +202,29 @@ Tensor take_rows(const Tensor& x, const RowLayout& layout, const std::vector<int
 void match_together(std::span<const RowLayout> layouts, int64_t got_rows, int64_t reference_rows,
                     std::vector<AlignedOutput>& outputs) {
   if (std::ranges::all_of(layouts, &RowLayout::is_ambiguous)) return;
-  RowFeatures features;
-  features.got.resize(got_rows);
-  features.reference.resize(reference_rows);
+  const AlignedOutput& any = outputs[layouts[0].output];
+  RowFeatures features{numbered_rows(got_rows, layouts[0].batch(any.got)),
+                       numbered_rows(reference_rows, layouts[0].batch(any.reference))};
   for (const RowLayout& layout : layouts)
     features.add(layout, outputs[layout.output].got, outputs[layout.output].reference);
-  // Among many lone floats each finds a close partner, however wrong it is.
-  if (features.is_integer == std::vector{false} && got_rows == reference_rows) return;
-  const RowPairs pairs = pair_rows(features);
-  const auto is_padding = [&](int64_t row) {
-    return std::ranges::all_of(features.reference[row], [](double x) { return x == 0; });
+  // Among many lone floats each finds a close partner, however wrong it is. Of the best few labels,
+  // with no scores beside them, the order is all that there is.
+  const bool is_lone = features.is_integer.size() == 1;
+  if (is_lone && got_rows == reference_rows && (!features.is_integer[0] || layouts[0].is_top_k))
+    return;
+  const std::set<Row> padding = is_lone ? std::set<Row>{} : padding_of(features);
+  const auto real_rows = [&](const std::vector<Row>& rows) {
+    std::vector<int64_t> real;
+    for (int64_t row = 0; row < std::ssize(rows); ++row) {
+      if (!padding.contains(rows[row])) real.push_back(row);
+    }
+    return real;
   };
-  const auto unmatched =
-      static_cast<double>(got_rows + reference_rows - (2 * std::ssize(pairs.got)));
-  const auto matched =
-      static_cast<double>(std::ranges::count_if(pairs.reference, std::not_fn(is_padding)));
+  const RowPairs real{real_rows(features.got), real_rows(features.reference)};
+  const RowPairs pairs = pair_rows(features, real);
+  const auto matched = static_cast<double>(pairs.got.size());
+  const double unmatched =
+      static_cast<double>(real.got.size() + real.reference.size()) - (2 * matched);
   for (const RowLayout& layout : layouts) {
     AlignedOutput& output = outputs[layout.output];
     output = {take_rows(output.got, layout, pairs.got),

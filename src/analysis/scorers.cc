@@ -8,9 +8,6 @@
 namespace narrowcast::analysis {
 namespace {
 
-bool has_classes(const Tensor& x) {
-  return is_float(x.dtype()) && x.rank() > 0 && x.shape().back() > 1;
-}
 bool has_vectors(const Tensor& x) { return is_float(x.dtype()) && row_length(x.shape()) > 1; }
 bool has_signals(const Tensor& x) {
   return is_float(x.dtype()) && row_length(x.shape()) >= kShortestSignal;
@@ -18,7 +15,7 @@ bool has_signals(const Tensor& x) {
 
 // A count of changed rows has no gradient, so it ranks by the KL divergence.
 Score top1(const Tensor& got, const Tensor& reference) {
-  const int64_t count = reference.size() / reference.shape().back();
+  const int64_t count = reference.size() / row_length(reference.shape());
   const auto rows = static_cast<double>(count);
   return {{std::round(rows * (1 - top1_agreement(got, reference))), rows},
           kl_divergence(got, reference)};
@@ -80,7 +77,7 @@ constexpr Scorer kScorers[] = {
      .kind = Scorer::Kind::kShare,
      .reads_first_only = true,
      .reads_classes = true,
-     .suits = has_classes,
+     .suits = has_vectors,
      .needs = kClasses,
      .score = top1,
      .probe = kl_probe},
@@ -98,7 +95,7 @@ constexpr Scorer kScorers[] = {
      .kind = Scorer::Kind::kMean,
      .reads_first_only = true,
      .reads_classes = true,
-     .suits = has_classes,
+     .suits = has_vectors,
      .needs = kClasses,
      .score = ranked_as_it_is<kl_divergence>,
      .probe = kl_probe},

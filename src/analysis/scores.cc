@@ -6,10 +6,10 @@
 namespace narrowcast::analysis {
 namespace {
 
-// Calls `visit(first, length)` for each row along the last axis.
+// Calls `visit(first, length)` for each row.
 template <class Visit>
 void for_each_row(const Tensor& tensor, const Visit& visit) {
-  const int64_t length = tensor.rank() > 0 ? tensor.shape().back() : 1;
+  const int64_t length = row_length(tensor.shape());
   for (int64_t first = 0; first < tensor.size(); first += length) visit(first, length);
 }
 
@@ -37,7 +37,7 @@ std::vector<double> log_probabilities(const Tensor& scores, bool are_probabiliti
 bool rows_are_probabilities(const Tensor& scores) {
   constexpr double kTolerance = 1e-3;
   const Tensor dense = scores.contiguous(DType::kF64);
-  bool all_are = scores.rank() > 0 && scores.shape().back() > 1;
+  bool all_are = row_length(scores.shape()) > 1;
   for_each_row(dense, [&](int64_t first, int64_t length) {
     const std::span row(dense.data<double>() + first, length);
     // A row of NaN says nothing.
@@ -56,11 +56,11 @@ double top1_agreement(const Tensor& got, const Tensor& reference) {
   for_each_row(got, [&](int64_t first, int64_t length) {
     const std::span row(a.data() + first, length);
     const std::span expected(b.data() + first, length);
-    if (std::ranges::none_of(row, [](double x) { return std::isnan(x); }) &&
-        std::ranges::max_element(row) - row.begin() ==
-            std::ranges::max_element(expected) - expected.begin()) {
-      agreeing_elements += static_cast<double>(length);
-    }
+    const auto winner = [](std::span<const double> scores) {
+      const bool has_nan = std::ranges::any_of(scores, [](double x) { return std::isnan(x); });
+      return has_nan ? -1 : std::ranges::max_element(scores) - scores.begin();
+    };
+    if (winner(row) == winner(expected)) agreeing_elements += static_cast<double>(length);
   });
   return agreeing_elements / static_cast<double>(got.size());
 }

@@ -3,7 +3,7 @@
 #include "analysis/comparison.h"
 #include "analysis/term.h"
 
-// Rows of class scores, which lie along the last axis.
+// Rows of class scores, as row_length() finds them.
 namespace narrowcast::analysis {
 
 /// False for logits. An empty tensor or a scalar has no rows.

@@ -63,8 +63,11 @@ Term spectral_distance(const Tensor& got, const Tensor& reference) {
   const int64_t got_length = row_length(got.shape());
   const int64_t signals = reference.size() / length;
   if (got.rank() != reference.rank() || got.size() != signals * got_length) return {INFINITY, 1};
-  const std::vector<double> a = got.to_vector<double>();
-  const std::vector<double> b = reference.to_vector<double>();
+  std::vector<double> a = got.to_vector<double>();
+  std::vector<double> b = reference.to_vector<double>();
+  for (size_t i = 0; i < b.size() && got_length == length; ++i) {
+    if (std::isnan(a[i]) && std::isnan(b[i])) a[i] = b[i] = 0;
+  }
   ShortTimeTransform transform(length);
   Term sums;
   for (int64_t signal = 0; signal < signals; ++signal) {

@@ -2,14 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 namespace narrowcast::search {
 namespace {
 
-double squared_distance(std::span<const double> a, std::span<const double> b) {
-  return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0, std::plus{},
-                               [](double x, double y) { return (x - y) * (x - y); });
+// Each place counts by its own spread, so that one large column does not decide.
+double squared_distance(std::span<const double> a, std::span<const double> b,
+                        std::span<const double> spreads) {
+  double sum = 0;
+  double places = 0;
+  for (size_t i = 0; i < spreads.size(); ++i) {
+    if (!(spreads[i] > 0)) continue;
+    sum += (a[i] - b[i]) * (a[i] - b[i]) / spreads[i];
+    ++places;
+  }
+  return sum / std::max(places, 1.0);
 }
 
 }  // namespace
@@ -34,17 +41,17 @@ void NearRepeats::add(std::span<const Tensor> sample) {
   if (elements < kFewestElements) added.shapes = samples_.size();
 }
 
-// For each input, the mean squared distance between two samples.
-std::vector<double> NearRepeats::spreads() const {
+// For each input and each place in its sketch, the mean squared distance between two samples.
+std::vector<NearRepeats::Sketch> NearRepeats::spreads() const {
   const auto count = static_cast<double>(samples_.size());
-  std::vector<double> spreads(samples_.front().inputs.size());
+  std::vector<Sketch> spreads(samples_.front().inputs.size());
   for (size_t input = 0; input < spreads.size(); ++input) {
-    Sketch mean{};
-    for (const Sample& sample : samples_) {
-      for (size_t i = 0; i < mean.size(); ++i) mean[i] += sample.inputs[input][i] / count;
+    for (size_t i = 0; i < spreads[input].size(); ++i) {
+      double mean = 0;
+      for (const Sample& sample : samples_) mean += sample.inputs[input][i] / count;
+      for (const Sample& sample : samples_)
+        spreads[input][i] += 2 * std::pow(sample.inputs[input][i] - mean, 2) / count;
     }
-    for (const Sample& sample : samples_)
-      spreads[input] += 2 * squared_distance(sample.inputs[input], mean) / count;
   }
   return spreads;
 }
@@ -55,13 +62,12 @@ std::vector<size_t> NearRepeats::clusters() const {
   // Looking no further back keeps the time linear.
   constexpr size_t kMostCompared = 2048;
   if (samples_.empty()) return {};
-  const std::vector<double> spread = spreads();
+  const std::vector<Sketch> spread = spreads();
   const auto are_near = [&](const Sample& a, const Sample& b) {
     if (a.shapes != b.shapes) return false;
     for (size_t i = 0; i < spread.size(); ++i) {
-      const double distance = squared_distance(a.inputs[i], b.inputs[i]);
-      if (distance > kNear * spread[i] ||
-          distance > kNear * squared_distance(a.inputs[i], Sketch{}))
+      const double distance = squared_distance(a.inputs[i], b.inputs[i], spread[i]);
+      if (distance > kNear || distance > kNear * squared_distance(a.inputs[i], Sketch{}, spread[i]))
         return false;
     }
     return true;

@@ -26,7 +26,7 @@ class NearRepeats {
     size_t shapes = 0;
   };
 
-  std::vector<double> spreads() const;
+  std::vector<Sketch> spreads() const;
 
   std::vector<Sample> samples_;
 };

@@ -45,8 +45,8 @@ void NearTies::add(const Decision& decision) {
 
 void NearTies::add_rows(const Tensor& got, const Tensor& reference) {
   constexpr int64_t kLeaders = 5;
-  if (got.shape() != reference.shape() || reference.rank() == 0) return;
-  const int64_t length = reference.shape().back();
+  if (got.shape() != reference.shape()) return;
+  const int64_t length = analysis::row_length(reference.shape());
   if (length < 2) return;
   const bool are_probabilities = analysis::rows_are_probabilities(reference);
   const std::vector<double> a = got.to_vector<double>();

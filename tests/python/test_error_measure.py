@@ -13,7 +13,7 @@ def noisy(values, size, seed=1):
     return values * (1 + normal(*values.shape, scale=size, seed=seed))
 
 
-@pytest.mark.parametrize("fill", [-1e4, -1e9, -65504, -1e9 / 0.7, np.finfo("f").min, -INF])
+@pytest.mark.parametrize("fill", [-1e4, -1e9, -65504, np.finfo("f").min, -INF])
 @pytest.mark.parametrize("added", [False, True])
 def test_masked_values_are_left_out_and_must_stay_masked(fill, added):
     scores, hidden = normal(8, 3, 20), normal(8, 3, 20, seed=2) > 0.5
@@ -23,6 +23,22 @@ def test_masked_values_are_left_out_and_must_stay_masked(fill, added):
     b.flat[np.flatnonzero(hidden)[5]] = -3
     found = verdict(a, b)
     assert (found.error, found.set_by) == (INF, "output 'y': a value that is no longer masked")
+
+
+@pytest.mark.parametrize("fill", [-1e9 / 0.7, -1e4 / 0.7, 1e9])
+def test_other_huge_values_do_not_hide_the_rest(fill):
+    scores, is_huge = normal(12, 1, 40), np.eye(12, 40, dtype=bool)[:, None]
+    a = scores + fill * is_huge
+    assert verdict(a, np.where(is_huge, a, 1.5 * a)).error == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_steady_negative_amounts_are_not_taken_for_masks(columns):
+    a = normal(16, 4, columns)
+    a[..., 0] -= 4321 if columns > 1 else 1e4
+    b = a.copy()
+    b[..., 0] *= 0.9
+    assert verdict(a, b).error == pytest.approx(0.1, rel=1e-3)
 
 
 def test_large_debts_are_not_taken_for_masks():
@@ -39,6 +55,7 @@ def test_large_debts_are_not_taken_for_masks():
         ((1, 50, 85), 2, range(4, 85), "channels 4 to 84 of axis 2"),
         ((1, 4), 1, [2], "channel 2 of axis 1"),
         ((4, 129), 1, [128], "channel 128 of axis 1"),
+        ((4, 20), 1, [7], "channel 7 of axis 1"),
         ((5, 9), 1, [2, 5, 8], "channels 2, 5 and 8 of axis 1"),
     ],
 )
@@ -57,6 +74,25 @@ def test_small_steps_between_columns_do_not_add_up():
     assert verdict(a, a * [1, 1, 1, 1, 1, -1]).error > 0.3
 
 
+def test_a_small_steady_quantity_is_no_rare_class():
+    a = np.random.default_rng(0).uniform([0.3, 1e-4], [0.9, 1e-3], (16, 4, 2))
+    assert verdict(a, a * [1, 0]).error == 1
+
+
+def test_a_sparse_flag_among_floats_is_judged_where_it_is_set():
+    a = normal(16, 50, 3)
+    a[..., 1] = a[..., 1] > 2
+    assert verdict(a, a * [1, 0, 1]).error == 1
+
+
+def nearly_dead_relus():
+    return np.maximum(normal(64, 4, 64) - np.where(np.arange(64) % 8 == 0, 2.5, -1), 0)
+
+
+def sound_after_silence():
+    return normal(8, 1, 8000) * np.where(np.arange(8000) < 400, 1e-4, 1)
+
+
 def dead_features():
     return normal(32, 2, 128) * np.where(np.isin(np.arange(128), [17, 60]), 1e-7, 1)
 
@@ -70,7 +106,15 @@ def steady_logits():
 
 
 @pytest.mark.parametrize(
-    "make", [dead_features, rare_classes, steady_logits, lambda: normal(2, 1, 10)]
+    "make",
+    [
+        nearly_dead_relus,
+        sound_after_silence,
+        dead_features,
+        rare_classes,
+        steady_logits,
+        lambda: normal(2, 1, 10),
+    ],
 )
 def test_an_ordinary_output_keeps_the_plain_figure(make):
     a = make()
@@ -157,6 +201,46 @@ def test_detections_are_matched_and_not_compared_by_position(outputs):
         0.1
     )
     assert narrowcast.verify(original, detector(outputs, -1), samples).error == 1
+
+
+def test_a_sample_with_one_detection_counts():
+    x = np.where(np.arange(20) == 4, 0.9, 0).astype("f")[:, None]
+    samples = [{"x": x, "box": 300 + 100 * box} for box in normal(50, 20, 4)]
+    samples[7]["x"] = 0.56 * x
+    found = narrowcast.verify(detector("y"), detector("y", -0.005), samples)
+    assert found.error == pytest.approx(1 / 50)
+
+
+def best_few(outputs, change="Identity(i)", k=5):
+    body = f"z = MatMul(x, w) scores, i = TopK(z, k) labels = {change}"
+    weights = {"w": normal(8, 10), "k": [k], "back": np.arange(k)[::-1].copy(), "other": [1, 0]}
+    return build(body, "float[n, 8] x", outputs, **weights)
+
+
+@pytest.mark.parametrize("outputs", ["labels", "scores, labels"])
+def test_the_best_few_keep_their_order_and_their_place_in_the_batch(outputs):
+    original, samples = best_few(outputs), [{"x": x} for x in normal(8, 2, 8)]
+    for change in ("Gather<axis=1>(i, back)", "Gather(i, other)"):
+        assert narrowcast.verify(original, best_few(outputs, change), samples).error > 0.3
+    assert narrowcast.verify(original, samples={"x": normal(2048, 8)}).error < 1e-6
+
+
+def test_padding_does_not_hide_lost_rows():
+    def padded(shift):
+        model = detector("y", shift)
+        body = "n = Shape<end=1>(y) end = Sub(most, n) pads = Concat<axis=0>(zeros, end, zero)"
+        weights = {"most": [1000], "zeros": [0, 0], "zero": [0], "fill": -1.0}
+        tail = build(
+            f"{body} z = Pad(y, pads, fill)", "float[n, 5] y", "float[1000, 5] z", **weights
+        )
+        model.graph.node.extend(tail.graph.node)
+        model.graph.initializer.extend(tail.graph.initializer)
+        model.graph.output[0].CopyFrom(tail.graph.output[0])
+        return model
+
+    samples = {"x": np.linspace(0.3, 0.87, 20, dtype="f")[:, None], "box": normal(20, 4)}
+    assert narrowcast.verify(padded(0), samples=samples).error < 1e-6
+    assert narrowcast.verify(padded(0), padded(-1), samples).error == 1
 
 
 def test_rows_that_no_score_picked_are_compared_by_position():

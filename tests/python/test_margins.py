@@ -72,6 +72,12 @@ def test_near_repeats_count_once_and_stay_together(tmp_path):
     assert error_in_peer(mlp(), narrowed, [{"x": normal(1000, 32, seed=1)}]) <= 0.08
 
 
+def test_one_large_column_does_not_make_samples_alike():
+    gain = np.where(np.arange(32) == 0, 1e4, 1).astype(np.float32)
+    samples = [{"x": x * gain} for x in normal(200, 1, 32)]
+    assert not narrowcast.convert(mlp(), samples, to="bf16").warnings
+
+
 def test_a_small_part_decides_what_stays_wide(tmp_path):
     body = "a = MatMul(x, w) b = MatMul(x, v) c = Sin(b) y = Concat<axis=1>(a, c)"
     model = build(body, "float[n, 32] x", w=normal(32, 64, scale=100), v=normal(32, 8))

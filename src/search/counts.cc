@@ -238,32 +238,50 @@ class Growths {
 
 // Follows angles backwards. An error in a frequency is multiplied by the position, and positions
 // may come as floats, from outside or from a table, where nothing else tells them from other data.
-void mark_angles(const ir::Graph& graph, const Growths& growths, std::vector<bool>& marks) {
-  const auto is_marked = [&](ValueId id) { return id != kAbsent && marks[id]; };
-  for (size_t index = graph.nodes.size(); index-- > 0;) {
-    const ir::Node& node = graph.nodes[index];
-    const size_t first_result = node.op == Op::Loop ? 1 : 0;
-    for (const ir::Graph& body : node.bodies) {
-      for (size_t i = 0; i < node.outputs.size(); ++i) {
-        if (is_marked(node.outputs[i])) marks[body.outputs[first_result + i]] = true;
+class Angles {
+ public:
+  Angles(const ir::Module& module, const Growths& growths)
+      : growths_(growths), marks_(module.values.size()) {
+    walk(module.graph);
+  }
+
+  std::vector<bool> take() { return std::move(marks_); }
+
+ private:
+  void walk(const ir::Graph& graph) {
+    for (size_t index = graph.nodes.size(); index-- > 0;) {
+      const ir::Node& node = graph.nodes[index];
+      for (const ir::Graph& body : node.bodies) walk_body(node, body);
+      if (!node.bodies.empty() || ops::definition(node.op).role == ops::Role::kShape) continue;
+      if ((node.op == Op::Sin || node.op == Op::Cos) && !growths_[node.inputs[0]].is_learned)
+        marks_[node.output()] = true;
+      if (std::ranges::none_of(node.outputs, [this](ValueId id) { return is_marked(id); }))
+        continue;
+      for (const ValueId input : node.inputs) {
+        if (input != kAbsent && !growths_[input].is_learned) marks_[input] = true;
       }
-      mark_angles(body, growths, marks);
-      bool is_carried = false;
-      for (size_t i = 2; i < body.inputs.size(); ++i) {
-        if (!marks[body.inputs[i]]) continue;
-        marks[node.inputs[i]] = marks[body.outputs[i - 1]] = is_carried = true;
-      }
-      if (is_carried) mark_angles(body, growths, marks);
-    }
-    if (!node.bodies.empty() || ops::definition(node.op).role == ops::Role::kShape) continue;
-    if ((node.op == Op::Sin || node.op == Op::Cos) && !growths[node.inputs[0]].is_learned)
-      marks[node.output()] = true;
-    if (std::ranges::none_of(node.outputs, is_marked)) continue;
-    for (const ValueId input : node.inputs) {
-      if (input != kAbsent && !growths[input].is_learned) marks[input] = true;
     }
   }
-}
+
+  void walk_body(const ir::Node& node, const ir::Graph& body) {
+    const size_t first_result = node.op == Op::Loop ? 1 : 0;
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (is_marked(node.outputs[i])) marks_[body.outputs[first_result + i]] = true;
+    }
+    walk(body);
+    bool is_carried = false;
+    for (size_t i = 2; i < body.inputs.size(); ++i) {
+      if (!marks_[body.inputs[i]]) continue;
+      marks_[node.inputs[i]] = marks_[body.outputs[i - 1]] = is_carried = true;
+    }
+    if (is_carried) walk(body);
+  }
+
+  bool is_marked(ValueId id) const { return id != kAbsent && marks_[id]; }
+
+  const Growths& growths_;
+  std::vector<bool> marks_;
+};
 
 }  // namespace
 
@@ -277,8 +295,7 @@ bool is_layer(const ir::Node& node, const analysis::Calibration& calibration) {
 std::vector<bool> find_counting_nodes(const ir::Module& module,
                                       const analysis::Calibration& calibration) {
   const Growths growths(module, calibration);
-  std::vector<bool> counting(module.values.size());
-  mark_angles(module.graph, growths, counting);
+  std::vector<bool> counting = Angles(module, growths).take();
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
     const auto is_count = [&](ValueId id) {
       return is_float(module.dtype(id)) && growths[id].is_unbounded() &&

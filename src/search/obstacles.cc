@@ -8,6 +8,19 @@
 #include "tensor/reader.h"
 
 namespace narrowcast::search {
+namespace {
+
+bool has_fractions(const Tensor& weights) {
+  const Reader reader(weights);
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    double scratch = 0;
+    const double weight = *reader.read(i, 1, &scratch);
+    if (weight != std::floor(weight)) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 Obstacles::Obstacles(const CalibratedModule& model, DType half)
     : model_(model),
@@ -22,14 +35,7 @@ Obstacles::Obstacles(const CalibratedModule& model, DType half)
 bool Obstacles::has_trained_weights(const ir::Node& node, const Offer& offer) const {
   return is_layer(node, model_.calibration) &&
          std::ranges::any_of(offer.weights, [&](ir::ValueId id) {
-           const Tensor& weights = *model_.module.constant(id);
-           const Reader reader(weights);
-           for (int64_t i = 0; i < weights.size(); ++i) {
-             double scratch = 0;
-             const double weight = *reader.read(i, 1, &scratch);
-             if (weight != std::floor(weight)) return true;
-           }
-           return false;
+           return has_fractions(*model_.module.constant(id));
          });
 }
 

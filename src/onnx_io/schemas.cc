@@ -119,6 +119,8 @@ std::optional<std::string> find_misfit(const ir::Module& module, const ir::Node&
 }
 
 bool admits(ir::Op op, size_t index, DType dtype, int64_t opset) {
+  // Before opset 29 its definition holds fp32 constants, so no checker passes it in 16 bits.
+  if (op == ir::Op::MeanVarianceNormalization && is_half(dtype) && opset < 29) return false;
   // Opset 22 gave bf16 to convolutions and pools. Going past it would shut out older runtimes.
   constexpr int64_t kHighestUnasked = 22;
   const onnx::OpSchema* schema = find_schema(name_of(op), std::max(opset, kHighestUnasked));

@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 import narrowcast
 from single_nodes import Node, Weight, int32
-from support import MODES, assert_close, codes, normal, run
+from support import MODES, assert_close, build, codes, convert, error_in_peer, normal, run
 
 X, IMAGE = normal(2, 3, 4), normal(2, 3, 6, 5)
 
@@ -37,6 +37,14 @@ WITHDRAWN = {
 def test_experimental_operator(case):
     WITHDRAWN[case].check()
     WITHDRAWN[case].check_written()
+
+
+def test_a_standardising_node_is_written_in_a_type_that_its_definition_allows(tmp_path):
+    body = "a = Conv(x, w) b = MeanVarianceNormalization<axes=[0, 2, 3]>(a) y = Conv(b, w)"
+    model = build(body, {"x": IMAGE}, w=normal(3, 3, 1, 1))
+    samples = [{"x": x} for x in normal(16, *IMAGE.shape)]
+    _, narrowed = convert(model, samples, tmp_path, to="fp16")
+    assert 0 < error_in_peer(model, narrowed, samples) < 0.01
 
 
 GAIN, SHIFT, MEAN = (normal(3, seed=seed) for seed in range(3))

@@ -90,10 +90,8 @@ void quantize_covered_run(Quantization map, const float* from, uint8_t* to, int6
   const auto pair = [=](int64_t i) HWY_ATTR {
     return hn::OrderedDemote2To(kShorts, codes(i, Whole{}), codes(i + kLanes, Whole{}));
   };
-  constexpr int64_t kAhead = 512;
   int64_t done = 0;
   for (; done + (4 * kLanes) <= count; done += 4 * kLanes) {
-    for (int64_t i = 0; i < 4 * kLanes; i += 16) __builtin_prefetch(from + done + kAhead + i);
     hn::StoreU(hn::OrderedDemote2To(kBytes, pair(done), pair(done + (2 * kLanes))), kBytes,
                to + done);
   }

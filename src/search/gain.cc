@@ -66,8 +66,11 @@ std::vector<Gains> weigh_candidates(SearchSpace& space, const Request& request) 
   const bool for_speed = request.to == Format::kAuto && request.goal == Goal::kSpeed;
   const runtime::CostModel model = for_speed ? backend_of(space.target()).cost_model() : nullptr;
   std::vector<Gains> gains = model ? time_saved(space, model) : work_narrowed(space);
-  // For speed, size only decides between candidates that are about as fast.
-  const double worth_of_size = for_speed ? 0.02 : 1;
+  // The search gives up a little gain for much accuracy, even where the budget does not ask for it.
+  // Time counts for so much that this cannot leave the result slower than a named format's, and
+  // size only decides between candidates that are about as fast.
+  const double worth_of_time = for_speed ? 5 : 1;
+  const double worth_of_size = for_speed ? 0.1 : 1;
 
   double bytes = 1;
   for (const NodeGroup& group : groups) bytes += kFp32.bytes() * group.weights;
@@ -80,7 +83,7 @@ std::vector<Gains> weigh_candidates(SearchSpace& space, const Request& request) 
       const Recipe& recipe = group.candidates[candidate];
       const double saved =
           group.weights * (widest_bytes - group.bytes_per_weight(candidate)) / bytes;
-      const double gain = gains[index][candidate] + (worth_of_size * saved);
+      const double gain = (worth_of_time * gains[index][candidate]) + (worth_of_size * saved);
       // What depends on the samples is taken only where it is needed.
       if (gain > 0) ranked.emplace_back(recipe.is_repaired() ? 0.999 * gain : gain, recipe);
     }

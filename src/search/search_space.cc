@@ -1,8 +1,19 @@
 #include "search/search_space.h"
 
 #include "reference/reference.h"
+#include "search/larger_inputs.h"
 
 namespace narrowcast::search {
+namespace {
+
+analysis::Calibration calibration_for(const Target& target, const ir::Module& module,
+                                      const SampleSplit& split) {
+  analysis::Calibration calibration = split.calibrate(module);
+  if (target.half_arithmetic() == DType::kF16) allow_for_larger_inputs(module, split, calibration);
+  return calibration;
+}
+
+}  // namespace
 
 SearchSpace::SearchSpace(ir::Module module, const Target& target, const Request& request,
                          const SampleSplit& split)
@@ -11,7 +22,7 @@ SearchSpace::SearchSpace(ir::Module module, const Target& target, const Request&
       module_(decoded_.module),
       target_(target),
       split_(split),
-      calibration_(split.calibrate(module_)),
+      calibration_(calibration_for(target, module_, split)),
       quantizer_(
           module_, calibration_,
           [this]() -> const analysis::ProductInputs& { return product_inputs(); }, split.pool()),

@@ -161,6 +161,20 @@ def test_overflowing_nodes_are_repaired_or_stay_wide(tail, wide, tmp_path):
     assert error_in_peer(model, narrowed, mlp_samples(seed=1)) <= 0.01
 
 
+@pytest.mark.parametrize("tail", ["y = Mul(m, large)", "s = Mul(m, gain) y = Mul(s, s)"])
+def test_fp16_does_not_overflow_on_inputs_four_times_as_large(tail, tmp_path):
+    # The samples reach about a third of fp16's range.
+    weights = {"w": normal(32, 32, scale=32**-0.5), "large": 6000.0, "gain": 35.0}
+    model = build(f"m = MatMul(x, w) {tail}", "float[4, 32] x", **weights)
+    result, narrowed = convert(model, mlp_samples(), tmp_path, to="fp16")
+    assert result.narrow_share == pytest.approx(1)
+    strict = narrowcast.InferenceSession(narrowed.SerializeToString(), mode="strict")
+    for feeds in mlp_samples():
+        larger = {"x": 4 * feeds["x"]}
+        got, expected = (session.run(None, larger)[0] for session in (strict, peer(model)))
+        assert np.linalg.norm(got - expected) <= 0.01 * np.linalg.norm(expected)
+
+
 def test_layers_that_decide_a_length_stay_wide(tmp_path):
     body = """h = MatMul(x, w) d = MatMul(h, v) e = Sigmoid(d) total = ReduceSum<keepdims=0>(e)
         whole = Ceil(total) n = Cast<to=7>(whole) steps = Range(zero, n, one)

@@ -26,12 +26,12 @@ struct Rates {
   double from_blocks;
 };
 
-// AVX2's are measured on Zen 3, and AVX3_DL's ratios on Zen 5. The others are counted from their
-// instructions. The last row serves any other instruction set.
+// Measured on Zen 3 for AVX2 and SSE2, and as ratios on Zen 5 for AVX3_DL. The others are counted
+// from their instructions. The last row, which is SSE2's, serves any other instruction set.
 constexpr Rates kRates[] = {
-    {"AVX3_DL", 30, 116, 116, 58, 16, 16, 12}, {"AVX3", 30, 42, 26, 31, 16, 16, 10},
-    {"AVX2", 15, 29, 15, 22, 8, 7, 5},         {"NEON_BF16", 8, 16, 16, 4, 4, 3, 2},
-    {"", 7, 7, 7, 11, 0.7, 2.5, 1.5},
+    {"AVX3_DL", 30, 116, 116, 58, 16, 16, 12}, {"AVX3", 30, 42, 30, 31, 16, 16, 10},
+    {"AVX2", 16, 29, 20, 22, 8, 7, 5},         {"NEON_BF16", 8, 16, 16, 4, 4, 3, 2},
+    {"", 5, 9, 9, 10, 0.7, 2.5, 1.5},
 };
 
 // Cycles for a kernel's call, and for each vector of floats that is read or written.

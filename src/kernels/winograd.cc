@@ -1,6 +1,8 @@
 #include "kernels/winograd.h"
 
 #include <atomic>
+#include <bit>
+#include <vector>
 
 #include "base/arithmetic.h"
 #include "kernels/matrices.h"
@@ -12,6 +14,7 @@
 
 #include "kernels/finisher-inl.h"
 #include "kernels/tiles-inl.h"
+#include "kernels/winograd_guard-inl.h"
 #include "kernels/winograd_integers-inl.h"
 #include "kernels/winograd_transforms-inl.h"
 
@@ -54,6 +57,7 @@ class Convolution {
       : image_(operands.image),
         plain_(operands.plain),
         weights_(operands.weights),
+        gains_(operands.gains),
         epilogue_(epilogue),
         axes_(tiling(scheme, operands.window)),
         inputs_(image_.shape().back()),
@@ -68,6 +72,10 @@ class Convolution {
       gather_ = Transforms::gather;
     };
     plain_.is_integer() ? adopt(IntegerTileTransform{}) : visit_scheme(scheme, adopt);
+    if (!gains_) return;
+    visit_scheme(scheme, [&]<class Down, class Across>(TileTransform<Down, Across>) {
+      guard_ = TileGuard<Down, Across>::unsafe_results;
+    });
   }
 
   bool run(ThreadPool& pool) {
@@ -94,6 +102,7 @@ class Convolution {
     const auto floats = [](std::byte* bytes) { return reinterpret_cast<float*>(bytes); };
     const int64_t panel_cost = room * points_ * steps_ * kPanelVectors / 8;
     std::atomic<bool> finite = true;
+    std::vector<std::vector<Place>> unsafe(guard_ ? pool.size() : 0);
     pool.run(batches * parts, panels / parts * panel_cost, [&](int64_t task, int thread) {
       const int64_t batch = task % batches;
       const int64_t part = task / batches;
@@ -101,12 +110,21 @@ class Convolution {
       const int64_t count = std::min(tiles, groups * (batch + 1) / batches * kTileRows) - first;
       float* const inputs = floats(spread.of(thread));
       float* const sums = floats(products.of(thread));
-      for (int64_t i = 0; i < count; ++i) spread_tile(first + i, inputs + (i * tile_stride_));
+      for (int64_t i = 0; i < count; ++i) {
+        const Place corner = place_of(first + i);
+        const void* pixels[kMostPoints];
+        find_pixels(corner, axes_[0].points, axes_[1].points, pixels);
+        if (guard_ && (parts == 1 || i % parts == part)) add_unsafe(corner, pixels, unsafe[thread]);
+        spread_(pixels, inputs_, inputs + (i * tile_stride_), spread_stride_);
+      }
       for (int64_t panel = panels * part / parts; panel < panels * (part + 1) / parts; ++panel) {
         multiply(inputs, count, panel * kPanelWidth, sums);
         if (!finish(sums, first, count, panel * kPanelWidth)) finite = false;
       }
     });
+    std::vector<Place> places;
+    for (const auto& found : unsafe) places.insert(places.end(), found.begin(), found.end());
+    if (finite && !places.empty()) redo_directly(places, pool);
     return finite;
   }
 
@@ -124,20 +142,79 @@ class Convolution {
             tile % across.tiles * across.results};
   }
 
-  void spread_tile(int64_t tile, float* to) const {
+  int64_t number_of(Place result) const {
+    return (((result.image * axes_[0].output) + result.y) * axes_[1].output) + result.x;
+  }
+
+  // The inputs of a rectangle that starts where the window of `result` does.
+  void find_pixels(Place result, int64_t height, int64_t width, const void** pixel) const {
     const auto& [down, across] = axes_;
-    const auto [image, top, left] = place_of(tile);
+    const auto [image, top, left] = result;
     const int64_t pixel_bytes = padding_.bytes();
-    const void* pixels[kMostPoints];
-    const void** pixel = pixels;
-    for (int64_t y = top - down.before; y < top - down.before + down.points; ++y) {
-      for (int64_t x = left - across.before; x < left - across.before + across.points; ++x) {
+    for (int64_t y = top - down.before; y < top - down.before + height; ++y) {
+      for (int64_t x = left - across.before; x < left - across.before + width; ++x) {
         const bool inside = y >= 0 && y < down.input && x >= 0 && x < across.input;
         const int64_t index = (((image * down.input) + y) * across.input) + x;
         *pixel++ = inside ? image_.data() + (index * pixel_bytes) : padding_.data();
       }
     }
-    spread_(pixels, inputs_, to, spread_stride_);
+  }
+
+  void add_unsafe(Place corner, const void* const* pixels, std::vector<Place>& unsafe) const {
+    const auto& [down, across] = axes_;
+    for (uint32_t bits = guard_(pixels, inputs_, gains_.data<float>()); bits; bits &= bits - 1) {
+      const int result = std::countr_zero(bits);
+      const Place place{corner.image, corner.y + (result / across.results),
+                        corner.x + (result % across.results)};
+      if (place.y < down.output && place.x < across.output) unsafe.push_back(place);
+    }
+  }
+
+  // With the plain product, in which a row's sums do not depend on the rows beside it.
+  void redo_directly(std::span<const Place> places, ThreadPool& pool) const {
+    constexpr int64_t kRows = 8 * kTileRows;
+    const auto& [down, across] = axes_;
+    const int64_t height = down.points + 1 - down.results;
+    const int64_t width = across.points + 1 - across.results;
+    const int64_t depth = height * width * inputs_;
+    std::vector<int64_t> segments(plain_.segments);
+    for (int64_t i = 0; i < plain_.segments; ++i) segments[i] = i * plain_.segment_length;
+    const Scratch scratch(4 * kRows * (depth + outputs_), pool);
+    const int64_t cost = kRows * depth * outputs_ / 64;
+    pool.run(divide_up(std::ssize(places), kRows), cost, [&](int64_t task, int thread) {
+      const int64_t count = std::min(kRows, std::ssize(places) - (task * kRows));
+      const std::span<const Place> own = places.subspan(task * kRows, count);
+      auto* const patches = reinterpret_cast<float*>(scratch.of(thread));
+      float* const sums = patches + (kRows * depth);
+      float* to = patches;
+      for (const Place& place : own) {
+        const void* pixels[kMostPoints];
+        find_pixels(place, height, width, pixels);
+        for (const void* pixel : std::span(pixels, height * width)) {
+          to = std::copy_n(static_cast<const float*>(pixel), inputs_, to);
+        }
+      }
+      kernels::multiply({.data = patches,
+                         .rows = count,
+                         .row_stride = depth,
+                         .segments = segments,
+                         .in_order = true},
+                        plain_, {.result = sums, .result_stride = outputs_});
+      finish_directly(sums, own);
+    });
+  }
+
+  void finish_directly(const float* sums, std::span<const Place> places) const {
+    const int64_t rows = image_.shape()[0] * axes_[0].output * axes_[1].output;
+    for (int64_t column = 0; column < outputs_; column += kPanelWidth) {
+      const int64_t columns = std::min(kPanelWidth, outputs_ - column);
+      const Finisher finisher(epilogue_, rows, column, columns);
+      HWY_ALIGN float row[kPanelWidth] = {};
+      for (int64_t i = 0; i < std::ssize(places); ++i) {
+        std::copy_n(sums + (i * outputs_) + column, columns, row);
+        finisher.finish(row, kPanelWidth, number_of(places[i]), 1);
+      }
+    }
   }
 
   void multiply(const float* spread, int64_t count, int64_t column, float* sums) const {
@@ -175,7 +252,7 @@ class Convolution {
     bool finite = true;
     for (int64_t i = 0; i < count; ++i) {
       const auto [image, y, x] = place_of(first + i);
-      const int64_t pixel = (((image * down.output) + y) * across.output) + x;
+      const int64_t pixel = number_of({image, y, x});
       const int64_t lines = std::min(down.results, down.output - y);
       const int64_t pixels = std::min(across.results, across.output - x);
       for (int64_t line = 0; line < lines; ++line) {
@@ -193,6 +270,7 @@ class Convolution {
   const Tensor& image_;
   const Panels& plain_;
   const Tensor& weights_;
+  const Tensor& gains_;
   const Epilogue& epilogue_;
   std::array<TileAxis, 2> axes_;
   int64_t inputs_;
@@ -203,6 +281,7 @@ class Convolution {
   Tensor padding_;
   void (*spread_)(const void* const*, int64_t, float*, int64_t) = nullptr;
   bool (*gather_)(const float*, int64_t, int64_t, float*) = nullptr;
+  uint32_t (*guard_)(const void* const*, int64_t, const float*) = nullptr;
   int64_t tile_stride_ = 0;
   int64_t spread_stride_ = 0;
   int64_t product_stride_ = 0;

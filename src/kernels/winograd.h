@@ -27,6 +27,11 @@ std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, con
 
 Tensor winograd_weights(Winograd scheme, const Panels& plain, ThreadPool& pool);
 
+/// For fp32 rows and a kernel that has a scheme: each input channel's largest weight, as a share of
+/// the largest of all. No tensor if a filter is sparse, as one that shifts, masks or reads a few
+/// channels is. Its results can be small where their windows are not, which no guard would see.
+Tensor winograd_gains(const Panels& plain, int64_t taps);
+
 struct WinogradOperands {
   /// [batch, ..., channels] without gaps or padding: fp32, or uint8 codes around `zero_point`.
   const Tensor& image;
@@ -34,8 +39,11 @@ struct WinogradOperands {
   const Window& window;
   const Panels& plain;
   const Tensor& weights;
+  /// No tensor for codes, whose sums are exact.
+  const Tensor& gains;
 };
 
+/// Pixels whose windows are blank, or far smaller than a neighbour, are computed directly.
 /// Returns false, with the result unspecified, if a sum is not finite: the transforms would spread
 /// an infinity or a NaN to pixels that do not read it.
 bool winograd_convolve(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue,

@@ -1,5 +1,7 @@
 """Each way in which fast mode runs a convolution, against ONNX Runtime."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,74 @@ def test_what_is_not_finite_reaches_only_the_pixels_that_read_it(odd):
     feeds["x"][0, 5, 7, 7] = odd
     body = "r = Neg(x) c = Conv<pads=[1,1,1,1]>(x, w) y = Add(c, r)"
     assert_agrees(build(body, feeds, w=normal(64, 64, 3, 3)), feeds, ["fast"])
+
+
+def direct(attributes, x, w):
+    """The convolution in float64, for attributes that are only pads."""
+    pads, axes = json.loads(attributes.removeprefix("pads=")), tuple(range(2, w.ndim))
+    padded = np.pad(x.astype(float), [(0, 0), (0, 0), *np.reshape(pads, (2, -1)).T])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[2:], axes)
+    summed = np.tensordot(windows, w, ([1, *range(w.ndim, windows.ndim)], [1, *axes]))
+    return np.moveaxis(summed, -1, 1)
+
+
+def assert_like_a_direct_sum(attributes, x, w, is_sparse=False):
+    """Each result is held to the size of its own window, so a blank one must give zero.
+
+    The method mixes a channel's taps, so only in a sparse filter does a small one count as small.
+    """
+    peaks = abs(w).max(tuple(range(2, w.ndim)), keepdims=True)
+    sizes = abs(w) if is_sparse else np.broadcast_to(peaks, w.shape)
+    model = build(f"y = Conv<{attributes}>(x, w)", {"x": x}, w=w)
+    got, again = (session(model, threads=threads).run(None, {"x": x})[0] for threads in (1, 3))
+    np.testing.assert_array_equal(got, again)
+    excess = abs(got - direct(attributes, x, w)) - 2e-5 * direct(attributes, abs(x), sizes)
+    assert excess.max() <= 0
+
+
+@pytest.mark.parametrize("kind", ["blank", "faint", "sentinel", "dots", "fading"])
+@pytest.mark.parametrize("case", WINOGRAD)
+def test_winograd_keeps_what_a_direct_sum_keeps(case, kind):
+    attributes, shape, w = WINOGRAD[case]
+    x, axis = normal(*shape), 2 + np.argmax(w[2:])
+    lines = np.moveaxis(x, axis, 0)
+    if kind in ("blank", "faint"):
+        lines[1 : 2 + len(lines) // 2] *= 0 if kind == "blank" else 1e-6
+    if kind == "sentinel":
+        lines[2::9, :, -1] = 1e9
+    if kind == "dots":
+        x *= normal(1, 1, *shape[2:], seed=1) > 1.3
+    if kind == "fading":
+        lines *= np.expand_dims(30.0 ** -(np.arange(len(lines)) % 12), tuple(range(1, x.ndim)))
+    assert_like_a_direct_sum(attributes, x, normal(*w))
+
+
+def test_winograd_weighs_channels_by_their_weights():
+    x, w = normal(1, 64, 16, 16), normal(64, 64, 3, 3)
+    x[:, 0], w[:, 0] = x[:, 0] * 1e9, w[:, 0] / 1e9
+    x[0, 1, 6, 6] = 1e9
+    assert_like_a_direct_sum("pads=[1,1,1,1]", x, w)
+
+
+@pytest.mark.parametrize("kind", ["diagonal", "blocks", "one tap", "positive"])
+def test_sparse_filters_keep_exact_zeros(kind):
+    x, w = np.maximum(normal(1, 64, 16, 16), 0), normal(64, 64, 3, 3)
+    if kind in ("diagonal", "blocks"):
+        groups = 64 if kind == "diagonal" else 2
+        w *= np.kron(np.eye(groups), np.ones([64 // groups] * 2))[:, :, None, None]
+        x[:, :32, 3:10, 3:10] = 0
+    if kind == "one tap":
+        w[:, :, :2], x[:, :, ::3] = 0, 0
+    if kind == "positive":
+        w, x = np.maximum(w, 0), x * (x > 2.8)
+    assert_like_a_direct_sum("pads=[1,1,1,1]", x, w, is_sparse=True)
+
+
+def test_a_pixel_that_is_done_again_gets_its_whole_epilogue():
+    feeds = {"x": normal(2, 64, 17, 18), "r": normal(2, 70, 17, 18)}
+    feeds["x"][:, :, 3:9, 5:] = 0
+    body = "c = Conv<pads=[1,1,1,1]>(x, w, b) s = Add(c, r) y = Relu(s)"
+    assert_right_on_any_threads(build(body, feeds, w=normal(70, 64, 3, 3), b=normal(70)), feeds)
 
 
 @pytest.mark.parametrize("channels", [64, 96, 128])

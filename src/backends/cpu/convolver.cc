@@ -46,6 +46,14 @@ bool by_zero_point(const Tensor& pixels, const Tensor& zero_points,
   return true;
 }
 
+Tensor made_once(std::optional<Tensor>& kept, FunctionRef<Tensor()> make) {
+  if (const std::scoped_lock lock(fork_safe_mutex()); kept) return *kept;
+  const Arena::Scope on_heap(nullptr);
+  const Tensor made = make();
+  const std::scoped_lock lock(fork_safe_mutex());
+  return kept ? *kept : kept.emplace(made);
+}
+
 }  // namespace
 
 bool is_depthwise(const ProductPlan& plan, const ir::Attributes& attributes) {
@@ -69,7 +77,16 @@ const Convolver::Geometry& Convolver::geometry(const runtime::Call& call) const 
     if (attributes.integer("group", 1) == 1 && !attributes.flag("local_bound")) {
       made.scheme = kernels::choose_winograd(made.window, image[0], panels());
     }
-    if (made.scheme) made.spread_weights = spread_weights(*made.scheme, call.pool);
+    if (made.scheme && !panels().is_integer()) {
+      made.gains = made_once(
+          gains_, [&] { return kernels::winograd_gains(panels(), made.window.kernel.elements()); });
+      if (!made.gains) made.scheme.reset();
+    }
+    if (const auto scheme = made.scheme) {
+      made.spread_weights = made_once(spread_weights_[static_cast<size_t>(*scheme)], [&] {
+        return kernels::winograd_weights(*scheme, panels(), call.pool);
+      });
+    }
     // Winograd's method falls back on the plain product only for floats that are not finite.
     if (!made.scheme || call.input(0).dtype() == DType::kF32) {
       made.patches.emplace(image, made.window,
@@ -77,15 +94,6 @@ const Convolver::Geometry& Convolver::geometry(const runtime::Call& call) const 
     }
     return made;
   });
-}
-
-Tensor Convolver::spread_weights(kernels::Winograd scheme, ThreadPool& pool) const {
-  Tensor& kept = spread_weights_[static_cast<size_t>(scheme)];
-  if (const std::scoped_lock lock(fork_safe_mutex()); kept) return kept;
-  const Arena::Scope on_heap(nullptr);
-  const Tensor made = kernels::winograd_weights(scheme, panels(), pool);
-  const std::scoped_lock lock(fork_safe_mutex());
-  return kept ? kept : kept = made;
 }
 
 void Convolver::run(const runtime::Call& call, const Tensor& zero_point,
@@ -96,7 +104,7 @@ void Convolver::run(const runtime::Call& call, const Tensor& zero_point,
   const auto convolve = [&](const Tensor& pixels, int32_t zero, const kernels::Epilogue& finish) {
     if (g.scheme) {
       return kernels::winograd_convolve(
-          *g.scheme, {pixels, zero, g.window, panels(), g.spread_weights}, finish, call.pool);
+          *g.scheme, {pixels, zero, g.window, panels(), g.spread_weights, g.gains}, finish, call.pool);
     }
     kernels::depthwise_convolve(pixels, zero, g.window, panels(), finish, call.pool);
     return true;

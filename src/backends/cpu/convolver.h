@@ -21,6 +21,7 @@ class Convolver {
     std::optional<ImagePatches> patches;
     std::optional<kernels::Winograd> scheme;
     Tensor spread_weights;
+    Tensor gains;
   };
 
   Convolver(const ProductPlan& plan, const ir::Attributes& attributes, DType image);
@@ -32,14 +33,13 @@ class Convolver {
            const kernels::Epilogue& epilogue) const;
 
  private:
-  Tensor spread_weights(kernels::Winograd scheme, ThreadPool& pool) const;
-
   Shape weight_shape_;
   bool is_depthwise_;
   kernels::PackedWeights weights_;
   /// Made when an image first calls for them, as they are up to four times as large. Guarded by
   /// fork_safe_mutex().
-  mutable std::array<Tensor, kernels::kWinogradSchemes> spread_weights_;
+  mutable std::array<std::optional<Tensor>, kernels::kWinogradSchemes> spread_weights_;
+  mutable std::optional<Tensor> gains_;
 };
 
 }  // namespace narrowcast::cpu

@@ -47,6 +47,22 @@ TEST_P(Fusion, WinogradDoesNotSpreadAnInfinityOrDependOnThreads) {
             1e-4);
 }
 
+TEST_P(Fusion, WinogradKeepsALargeValueInsideItsWindow) {
+  const ir::Module module = with_weights(kWideConvolution);
+  const std::vector<Tensor> inputs = inputs_for(module);
+  const auto fast = compile(module);
+  ThreadPool one(1);
+  ThreadPool three(3);
+  inputs[0].mutable_data<float>()[(((69 * 21) + 6) * 14) + 6] = 1e9;
+  const Tensor got = fast->run(inputs, three)[0];
+  EXPECT_EQ(got, fast->run(inputs, one)[0]);
+  const auto expected = reference::compile_precise(module)->run(inputs, one)[0].to_vector<double>();
+  for (size_t i = 0; i < expected.size(); ++i) {
+    // Inside the window the results are in the millions, or else zero.
+    ASSERT_NEAR(got.data<float>()[i], expected[i], expected[i] < 100 ? 5e-4 : 1e4) << i;
+  }
+}
+
 TEST_P(Fusion, GeluIsFoundNamedOrSpelledOut) {
   for (const std::string gelu : {"y = Gelu(b)", "y = Gelu<approximate = \"tanh\">(b)",
                                  "d = Div(b, root) e = Erf(d) o = Add(e, one) p = Mul(b, o)"

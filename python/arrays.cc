@@ -29,6 +29,13 @@ constexpr PlainType kPlainTypes[] = {
 
 }  // namespace
 
+Tensor with_valid_bools(Tensor foreign) {
+  if (foreign.dtype() != DType::kBool) return foreign;
+  return Tensor::borrow(DType::kU8, {}, foreign.data())
+      .view(foreign.shape(), foreign.strides())
+      .contiguous(DType::kBool);
+}
+
 ArrayViews::~ArrayViews() {
   for (Py_buffer& buffer : buffers_) PyBuffer_Release(&buffer);
 }
@@ -45,8 +52,8 @@ Tensor ArrayViews::of(nb::handle value) {
   if (type == std::end(kPlainTypes) || buffer.len == 0) return {};
   Dims strides(buffer.strides, buffer.strides + buffer.ndim);
   for (int64_t& stride : strides) stride /= buffer.itemsize;
-  return Tensor::borrow(type->dtype, {}, buffer.buf)
-      .view({buffer.shape, buffer.shape + buffer.ndim}, strides);
+  return with_valid_bools(Tensor::borrow(type->dtype, {}, buffer.buf)
+                              .view({buffer.shape, buffer.shape + buffer.ndim}, strides));
 }
 
 Tensor from_dlpack(nb::handle value) {
@@ -63,8 +70,9 @@ Tensor from_dlpack(nb::handle value) {
   if (shape.elements() == 0) return Tensor::empty(dtype, shape);
   if (reinterpret_cast<uintptr_t>(array->data()) % size_of(dtype) != 0)
     throw Error("the tensor is not aligned");
-  return Tensor::borrow(dtype, {}, array->data(), array)
-      .view(shape, {array->stride_ptr(), array->stride_ptr() + array->ndim()});
+  return with_valid_bools(
+      Tensor::borrow(dtype, {}, array->data(), array)
+          .view(shape, {array->stride_ptr(), array->stride_ptr() + array->ndim()}));
 }
 
 nb::capsule keep_alive(const Tensor& tensor) {

@@ -10,6 +10,9 @@
 // time than Python would take over them.
 namespace narrowcast {
 
+/// NumPy and PyTorch take any byte but zero for true, and kernels only 1. So booleans are copied.
+Tensor with_valid_bools(Tensor foreign);
+
 /// Holds the arrays that its tensors view. It needs the GIL, and they do not.
 class ArrayViews {
  public:

@@ -65,6 +65,8 @@ class Finisher {
   HWY_ALIGN mutable int32_t offsets_[kMostColumns];
   mutable LaneExtremes extremes_;
   mutable int64_t image_ = 0;
+  /// Where rows have scales of their own, the columns' are here, and `scales_` are ones.
+  HWY_ALIGN float early_scales_[kMostColumns];
   HWY_ALIGN float bias_[kMostColumns];
   std::optional<Rescaler> rescaler_;
   const Epilogue& e_;

@@ -118,14 +118,16 @@ struct Finisher::Pipes {
     f.stages_[1](f, sums, width, row, rows);
   }
 
+  // A column's scale is small, and comes first so that a large row's cannot overflow on the way.
   static void scale_rows(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
     const float* scales = f.e_.row_scales + row;
     for (int64_t i = 0; i < f.columns_; i += kLanes) {
       const VI offset = load(f.offsets_ + i);
+      const VF of_column = load(f.early_scales_ + i);
       for (int64_t r = 0; r < rows; ++r) {
         float* sum = sums + (r * width) + i;
         const VF exact = hn::ConvertTo(kF, hn::Sub(hn::BitCast(kI, load(sum)), offset));
-        store(hn::Mul(exact, splat(scales[r])), sum);
+        store(hn::Mul(hn::Mul(exact, of_column), splat(scales[r])), sum);
       }
     }
     f.after_row_scales_(f, sums, width, row, rows);
@@ -223,6 +225,10 @@ Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64
     store(e_.bias ? hn::Mul(load(e_.bias + column + i, lanes), splat(unit_)) : splat(0), bias_ + i);
   });
   enter_image(0);
+  for (int64_t i = 0; e_.row_scales && i < columns; i += kLanes) {
+    store(load(scales_ + i), early_scales_ + i);
+    store(splat(1), scales_ + i);
+  }
   if (e_.rescale) rescaler_.emplace(*e_.rescale, column, columns);
   pipe_ = Pipes::choose(*this);
   if ((e_.image_scales || e_.image_extremes) && rows > e_.image_rows) {

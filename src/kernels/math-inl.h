@@ -62,13 +62,13 @@ HWY_INLINE VF log(VF x) {
 
 HWY_INLINE VF erf(VF x) {
   constexpr float kSaturation = 3.92F;  // From here on erf rounds to one.
-  const VF t = hn::Mul(x, x);
+  const VF t = hn::Min(hn::Mul(x, x), splat(kSaturation * kSaturation));
   const VF p = polynomial(t, 1.12837915F, 0.190406754F, 0.052748756F, 0.00376562734F,
                           0.000284882576F, 2.05007997e-06F);
   const VF q =
       polynomial(t, 1, 0.502076333F, 0.114109225F, 0.0149692385F, 0.00116253728F, 3.80916322e-05F);
-  return hn::IfThenElse(hn::Gt(t, splat(kSaturation * kSaturation)), hn::CopySignToAbs(splat(1), x),
-                        hn::Div(hn::Mul(x, p), q));
+  // Rounding may pass one a little before that, which would turn the sign of 1 + erf(x).
+  return clamp(hn::Div(hn::Mul(x, p), q), splat(-1), splat(1));
 }
 
 HWY_INLINE VF tanh(VF x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kF, x)); }

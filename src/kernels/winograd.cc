@@ -124,8 +124,9 @@ class Convolution {
     });
     std::vector<Place> places;
     for (const auto& found : unsafe) places.insert(places.end(), found.begin(), found.end());
-    if (finite && !places.empty()) redo_directly(places, pool);
-    return finite;
+    if (!finite || (epilogue_.image_extremes && !places.empty())) return false;
+    if (!places.empty()) redo_directly(places, pool);
+    return true;
   }
 
  private:

@@ -8,8 +8,16 @@
 namespace narrowcast::ops {
 namespace {
 
-// exp(x) - 1, in a form that does not cancel near zero.
-Term exp_minus_one(Term x) { return (x * 0.5).apply(Op::Tanh) * (x.apply(Op::Exp) + 1); }
+// exp(x) - 1, in a form that does not cancel near zero. Rounding must not take it below -1.
+Term exp_minus_one(Term x) {
+  return max((x * 0.5).apply(Op::Tanh) * (x.apply(Op::Exp) + 1), x.scalar(-1));
+}
+
+// log(1 + x), corrected by what the sum has lost of a small x.
+Term log_one_plus(Term x) {
+  const Term sum = x + 1;
+  return sum.apply(Op::Log) + ((x - (sum + -1)) / sum);
+}
 
 Term unit_ramp(Term x, double slope, double offset) { return clamped(x * slope + offset, 0, 1); }
 
@@ -135,7 +143,7 @@ void gelu(Expansion& e) {
 // log(1 + exp(x)), in a form that cannot overflow.
 void softplus(Expansion& e) {
   const Term x = e.input(0);
-  const Term tail = (x.apply(Op::Abs).apply(Op::Neg).apply(Op::Exp) + 1).apply(Op::Log);
+  const Term tail = log_one_plus(x.apply(Op::Abs).apply(Op::Neg).apply(Op::Exp));
   e.result(max(x, x.scalar(0)) + tail);
 }
 

@@ -61,6 +61,21 @@ TEST_P(Elementwise, ActivationsMatchTheirFormulas) {
   EXPECT_LT(worst_error(Unary::kHardSwish, hard_swish, 1), 1e-6);
 }
 
+TEST_P(Elementwise, BoundedFunctionsStayWithinTheirBounds) {
+  std::vector<float> values;
+  for (int i = 0; i < 200'000; ++i) values.push_back(-1e-4F * static_cast<float>(i));
+  const Tensor x = Tensor::of({std::ssize(values)}, values);
+  ThreadPool pool(1);
+  const auto range_of = [&](Unary function) {
+    return std::ranges::minmax(run_chain({{{function}}}, std::array{&x}, pool).to_vector<float>());
+  };
+  EXPECT_EQ(range_of(Unary::kErf).min, -1);
+  EXPECT_EQ(range_of(Unary::kTanh).min, -1);
+  for (const Unary gated : {Unary::kGeluErf, Unary::kGeluTanh, Unary::kSilu, Unary::kHardSwish}) {
+    EXPECT_EQ(range_of(gated).max, 0);
+  }
+}
+
 TEST_P(Elementwise, ConversionsAgreeWithTheFormats) {
   ThreadPool pool(2);
   const Tensor x = all_kinds_of_float();

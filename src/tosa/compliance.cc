@@ -7,6 +7,7 @@
 #include "analysis/error_meter.h"
 #include "base/errors.h"
 #include "tensor/position.h"
+#include "tosa/special_values.h"
 #include "tosa/trace.h"
 
 namespace narrowcast::tosa {
@@ -46,6 +47,15 @@ std::optional<Step> flushed(Step step) {
   return changed ? std::optional(std::move(step)) : std::nullopt;
 }
 
+// Whether the implementation's first operand of `node` is known to the sign of its zeros, which
+// several exact operators leave open.
+bool has_known_signs(const ir::Module& module, const ir::Node& node) {
+  const ir::ValueId operand = node.input(0);
+  return operand == ir::kAbsent || module.constant(operand) ||
+         std::ranges::count(module.graph.inputs, operand) > 0 ||
+         std::ranges::count(module.graph.outputs, operand) > 0;
+}
+
 // Accumulates the verdict on one output over all samples.
 class Referee {
  public:
@@ -53,6 +63,7 @@ class Referee {
       : subject_(subject),
         dtype_(module.dtype(subject.value)),
         exact_(!subject.node || is_exact(module, *subject.node)),
+        knows_signs_(subject.node && has_known_signs(module, *subject.node)),
         result_{.name = std::move(name), .node = subject.node ? subject.node->origin : ""} {}
 
   void add(const Trace& trace, const Tensor& output, const std::string& label, ThreadPool& pool) {
@@ -63,9 +74,10 @@ class Referee {
     if (!subject_.is_bounded) return;
     const std::vector<double> got = made.to_vector<double>();
     const std::vector<double> expected = reference.to_vector<double>();
-    const Tolerance tolerance = tolerance_for(
-        subject_.node ? std::optional(trace.step(subject_)) : std::nullopt, reference, pool);
-    std::vector<double> shares = shares_of(got, expected, tolerance);
+    const auto step = subject_.node ? std::optional(trace.step(subject_)) : std::nullopt;
+    const Tolerance tolerance = tolerance_for(step, reference, pool);
+    const Fixed fixed = fixed_results(step, expected.size());
+    std::vector<double> shares = shares_of(got, expected, tolerance, fixed);
     if (std::ranges::any_of(shares, [](double share) { return share > 1; })) {
       forgive_flushing(trace, got, shares, pool);
     }
@@ -73,10 +85,12 @@ class Referee {
       result_.worst_share = std::max(result_.worst_share, shares[i]);
       squares_ += shares[i] * shares[i];
       if (shares[i] <= 1 || result_.failures++ > 0) continue;
-      result_.fault = fmt::format(
-          "{}: element {} is {}; expected {}{}", label,
-          to_string(index_at(static_cast<int64_t>(i), made.shape())), got[i], expected[i],
-          tolerance.allowed[i] > 0 ? fmt::format(" within {:.3g}", tolerance.allowed[i]) : "");
+      const std::string within =
+          tolerance.allowed[i] > 0 ? fmt::format(" within {:.3g}", tolerance.allowed[i]) : "";
+      result_.fault = fmt::format("{}: element {} is {}; expected {}{}", label,
+                                  to_string(index_at(static_cast<int64_t>(i), made.shape())),
+                                  got[i], fixed[i].value_or(expected[i]),
+                                  fixed[i] ? ", by the table of special values" : within);
     }
     result_.rule = tolerance.rule;
     mean_square_ = tolerance.mean_square;
@@ -98,6 +112,21 @@ class Referee {
   }
 
  private:
+  using Fixed = std::vector<std::optional<double>>;
+
+  Fixed fixed_results(const std::optional<Step>& step, size_t count) const {
+    Fixed fixed(count);
+    if (!step || !is_float(dtype_) || !special_result(step->node.op, 0)) return fixed;
+    std::ranges::transform(step->operands[0].to_vector<double>(), fixed.begin(),
+                           [&](double x) { return special_result(step->node.op, x); });
+    return fixed;
+  }
+
+  bool is_same(double got, double fixed) const {
+    if (std::isnan(fixed)) return std::isnan(got);
+    return got == fixed && (!knows_signs_ || std::signbit(got) == std::signbit(fixed));
+  }
+
   Tolerance tolerance_for(const std::optional<Step>& step, const Tensor& reference,
                           ThreadPool& pool) const {
     if (exact_ || !step) return {"exact", std::vector<double>(reference.size())};
@@ -105,10 +134,14 @@ class Referee {
   }
 
   std::vector<double> shares_of(std::vector<double> got, const std::vector<double>& expected,
-                                const Tolerance& tolerance) const {
+                                const Tolerance& tolerance, const Fixed& fixed) const {
     const FloatFormat format(dtype_);
     for (size_t i = 0; i < got.size(); ++i) {
-      got[i] = share_of(got[i], expected[i], tolerance.allowed[i], tolerance.inward, format);
+      if (const std::optional<double> value = fixed[i]) {
+        got[i] = is_same(got[i], *value) ? 0 : INFINITY;
+      } else {
+        got[i] = share_of(got[i], expected[i], tolerance.allowed[i], tolerance.inward, format);
+      }
     }
     return got;
   }
@@ -121,7 +154,8 @@ class Referee {
     try {
       const Tensor reference = step->evaluate(pool);
       const auto others =
-          shares_of(got, reference.to_vector<double>(), tolerance_for(step, reference, pool));
+          shares_of(got, reference.to_vector<double>(), tolerance_for(step, reference, pool),
+                    fixed_results(step, got.size()));
       for (size_t i = 0; i < shares.size(); ++i) shares[i] = std::min(shares[i], others[i]);
     } catch (const Unpredictable&) {
       return;  // A zero has made a POW undefined, which is no excuse for the other elements.
@@ -131,6 +165,7 @@ class Referee {
   const Trace::Subject& subject_;
   DType dtype_;
   bool exact_;
+  bool knows_signs_;
   Compliance::Output result_;
   analysis::ErrorMeter meter_;
   double squares_ = 0;

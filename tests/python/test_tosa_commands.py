@@ -201,6 +201,45 @@ def test_nans_overflow_and_flushing_follow_the_specification():
     assert judge(graph, [0, -np.inf, 2**-14, 2**-15]).outputs["t2"].failures == 4
 
 
+INF, NAN = np.inf, np.nan
+# From TOSA 1.0.2, for minus and plus infinity, minus and plus zero, and NaN.
+SPECIAL_RESULTS = {
+    "ABS": [INF, INF, 0.0, 0.0, NAN],
+    "CEIL": [-INF, INF, -0.0, 0.0, NAN],
+    "COS": [NAN, NAN, 1, 1, NAN],
+    "EXP": [0.0, INF, 1, 1, NAN],
+    "FLOOR": [-INF, INF, -0.0, 0.0, NAN],
+    "LOG": [NAN, INF, -INF, -INF, NAN],
+    "NEGATE": [INF, -INF, 0.0, -0.0, NAN],
+    "RECIPROCAL": [-0.0, 0.0, -INF, INF, NAN],
+    "RSQRT": [NAN, 0.0, -INF, INF, NAN],
+    "SIGMOID": [0.0, 1, 0.5, 0.5, NAN],
+    "SIN": [NAN, NAN, -0.0, 0.0, NAN],
+    "TANH": [-1, 1, -0.0, 0.0, NAN],
+}
+
+
+@pytest.mark.parametrize("kind", ["f32", "f16"])
+@pytest.mark.parametrize("op", SPECIAL_RESULTS)
+def test_special_values_are_held_to_their_table(op, kind):
+    zero_points = [[0], [0]] if op == "NEGATE" else []
+    operands = kind + f" ={kind}" * len(zero_points)
+    graph = single(op, operands, [[-INF, INF, -0.0, 0.0, NAN], *zero_points])
+    right = np.array(SPECIAL_RESULTS[op], np.float32 if kind == "f32" else np.float16)
+    assert judge(graph, right).passes
+    for mode in ("fast", "strict", "precise"):
+        assert judge(graph, *outputs_of(graph, mode).values()).passes, mode
+    nearest = np.where(right == 0, -right, np.nextafter(right, 0 * np.sign(right)))
+    for wrong in (np.full(5, 42.0), np.nan_to_num(nearest)):
+        (output,) = judge(graph, wrong).outputs.values()
+        assert output.failures == 5
+
+
+def test_a_subnormal_gets_its_own_result_or_that_of_zero():
+    graph = single("LOG", "f32", [[1e-40] * 3])
+    assert judge(graph, [np.log(np.float32(1e-40)), -INF, 42]).outputs["t1"].failures == 1
+
+
 def test_dot_products_are_held_to_their_variance_too():
     graph = single("REDUCE_SUM", "f16", [np.ones([1000, 16])], 1, shape=[1000, 1])
     # One unit of error is 16 / 2^11. Each sum may be 32 units off, but the mean square only 25.6.

@@ -2,7 +2,8 @@
 
 Each test must get the same status in every mode. Integers must have the same bits, floats must pass
 Arm's verifier in fast and strict mode, and precise mode must agree to 1e-12. `verify` must judge
-Arm's own floats, and a copy with one moved, as Arm's verifier does.
+Arm's own floats, and a copy with one moved, as Arm's verifier does, except that it also holds
+special values to their operator's table.
 """
 
 import argparse
@@ -150,7 +151,9 @@ class Comparison:
             folder,
         ]
         result = subprocess.run(command, capture_output=True, text=True)
-        if result.returncode != (0 if expected else 1):
+        # Arm's verifier lets pass what only an operator's table rules out.
+        is_stricter = result.returncode == 1 and "table of special values" in result.stdout
+        if result.returncode != (0 if expected else 1) and not is_stricter:
             said = result.stdout + result.stderr
             yield f"Arm's verifier says {expected} of {what}, and verify:\n{said}"
 

@@ -8,6 +8,7 @@
 #include "base/arithmetic.h"
 #include "base/errors.h"
 #include "base/forks.h"
+#include "base/poller.h"
 #include "base/processors.h"
 #include "narrowcast/interruption.h"
 
@@ -15,6 +16,7 @@ namespace narrowcast {
 namespace {
 
 constexpr int kMostThreads = 1024;
+constexpr int64_t kSmallestJobNs = 100;
 // Below this, moving the data between cores costs more than a second core saves.
 constexpr int64_t kSmallestSharedJobNs = 6000;
 // Workers spin this long before they sleep, which covers the serial steps of a run. Waking a thread
@@ -36,16 +38,24 @@ void relax() {
 #endif
 }
 
-void wait_while(const std::atomic<int>& state, int value) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+using Waited = std::chrono::steady_clock::duration;
+
+// Spins for a while, and from then on calls `sleep` with the time so far.
+void wait_while(const std::atomic<int>& state, int value, FunctionRef<void(Waited)> sleep) {
+  const auto start = std::chrono::steady_clock::now();
   for (unsigned spins = 1; state.load(std::memory_order_acquire) == value; ++spins) {
     relax();
     if (spins % 256 != 0) continue;
     // Where threads outnumber free cores, the one that we wait for may need this core.
     std::this_thread::yield();
-    if (std::chrono::steady_clock::now() > deadline) state.wait(value);
+    if (const Waited waited = std::chrono::steady_clock::now() - start; waited > kSpinTime) {
+      sleep(waited);
+    }
   }
 }
+
+// Ends a worker's task once its job has failed.
+struct Abandoned {};
 
 }  // namespace
 
@@ -102,13 +112,17 @@ void ThreadPool::stop() {
 
 void ThreadPool::serve(int thread) {
   std::atomic<int>& state = lanes_[thread].state;
+  const Interruption after_failure(
+      [this] {
+        if (failed_.test(std::memory_order_relaxed)) throw Abandoned();
+      },
+      std::chrono::milliseconds(10));
   for (;;) {
-    wait_while(state, kIdle);
+    wait_while(state, kIdle, [&](Waited) { state.wait(kIdle); });
     int seen = kPosted;
     if (state.compare_exchange_strong(seen, kWorking)) {
       work(thread);
       state = kIdle;
-      state.notify_all();
     } else if (seen == kStopped) {
       return;
     }
@@ -126,8 +140,24 @@ void ThreadPool::work(int thread) {
       }
     }
   } catch (...) {
-    if (!failed_.test_and_set()) failure_ = std::current_exception();
+    record_failure();
   }
+}
+
+void ThreadPool::record_failure() {
+  if (!failed_.test_and_set()) failure_ = std::current_exception();
+}
+
+// The caller must go on polling, so it naps, each time for a small share of the wait so far.
+void ThreadPool::wait_for(int thread) {
+  wait_while(lanes_[thread].state, kWorking, [&](Waited waited) {
+    std::this_thread::sleep_for(std::min<Waited>(waited / 64, std::chrono::milliseconds(5)));
+    try {
+      if (!failed_.test()) Interruption::check();
+    } catch (...) {
+      record_failure();
+    }
+  });
 }
 
 void ThreadPool::run(int64_t count, int64_t cost, Task task) {
@@ -137,6 +167,9 @@ void ThreadPool::run(int64_t count, int64_t cost, Task task) {
       task(index, 0);
       if (!small) Interruption::check();
     }
+    // A node may run any number of small jobs.
+    thread_local Poller between_jobs;
+    if (small) between_jobs.advance(kSmallestJobNs + (count * cost));
     return;
   }
   task_ = &task;
@@ -151,9 +184,8 @@ void ThreadPool::run(int64_t count, int64_t cost, Task task) {
   }
   work(0);
   for (int thread = 1; thread < threads; ++thread) {
-    std::atomic<int>& state = lanes_[thread].state;
     int seen = kPosted;
-    if (!state.compare_exchange_strong(seen, kIdle)) wait_while(state, kWorking);
+    if (!lanes_[thread].state.compare_exchange_strong(seen, kIdle)) wait_for(thread);
   }
   const std::exception_ptr failure = std::exchange(failure_, nullptr);
   failed_.clear();

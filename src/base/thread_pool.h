@@ -29,7 +29,8 @@ class ThreadPool {
 
   /// Runs tasks 0 to count - 1, and rethrows what one of them throws. `cost` is a task's rough
   /// time in nanoseconds. A job too small to share, or one that finds the pool busy, runs on the
-  /// caller alone. An Interruption can end it between two tasks.
+  /// caller alone. An Interruption of the caller ends it between two tasks, or wherever a task
+  /// checks for one, on any thread.
   void run(int64_t count, int64_t cost, Task task);
 
   /// Splits 0 to count - 1 into ranges of `grain` items, each costing about `item_cost`.
@@ -48,6 +49,8 @@ class ThreadPool {
   bool acquire();
   void serve(int thread);
   void work(int thread);
+  void record_failure();
+  void wait_for(int thread);
   void stop();
 
   std::vector<Lane> lanes_;

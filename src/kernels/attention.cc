@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "base/poller.h"
 #include "kernels/dots.h"
 #include "kernels/product.h"
 #include "kernels/score_steps.h"
@@ -103,6 +104,7 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
     // Masked keys can be skipped only if all is finite: zero times NaN or infinity is NaN.
     const bool skips = weigher.ends_early() && is_finite(key_panels) && is_finite(value_panels);
     auto* weights = reinterpret_cast<float*>(chunks.of(thread));
+    Poller poller;
     const int64_t end = group_chunks * ((task % parts) + 1) / parts;
     for (int64_t chunk = group_chunks * (task % parts) / parts; chunk < end; ++chunk) {
       const int64_t matrix = first_head + (chunk / head_chunks);
@@ -116,6 +118,7 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
       weigher.weigh(q.rows(matrix, first, count), seen, matrix, first, weights);
       sum_values({.data = weights, .rows = count, .row_stride = seen.columns}, value_panels,
                  out.row(matrix, first), out.row_stride());
+      poller.advance(count * length);
     }
   });
   return result;

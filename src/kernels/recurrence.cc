@@ -4,8 +4,10 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
+#include "base/poller.h"
 #include "kernels/gates.h"
 #include "kernels/product.h"
+#include "narrowcast/interruption.h"
 #include "tensor/copy.h"
 #include "tensor/views.h"
 
@@ -108,6 +110,7 @@ class Batch {
                 .result = sums,
                 .result_stride = columns});
       apply_gates(cell_, stage, block.units, std::span(gate_rows, rows.rows));
+      if (rows.rows == kMostRows) Interruption::check();
     }
   }
 
@@ -206,6 +209,7 @@ void Recurrence::run(const RecurrenceData& data, Schedule schedule, ThreadPool& 
 void Recurrence::run_together(const RecurrenceData& data, std::span<const int64_t> members,
                               ThreadPool* pool) const {
   Batch batch(cell_, data, members, halved_);
+  Poller poller;
   for (int64_t step = 0;; ++step) {
     const int64_t live = batch.start(step);
     if (live == 0) return;
@@ -228,6 +232,7 @@ void Recurrence::run_together(const RecurrenceData& data, std::span<const int64_
                   cell_.size * cell_.size * cell_.gates.size() * (live + 2) / (50 * tasks), work);
       } else {
         work(0, 0);
+        poller.advance(cell_.size * cell_.size);
       }
     }
   }

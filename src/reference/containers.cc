@@ -5,6 +5,7 @@
 #include "reference/families.h"
 #include "reference/reference.h"
 #include "tensor/reader.h"
+#include "tensor/sequences.h"
 #include "tensor/views.h"
 
 // A sequence shares its tensors with its operands, and an optional is its element or no tensor.
@@ -12,15 +13,6 @@ namespace narrowcast::reference {
 namespace {
 
 using Items = std::vector<Tensor>;
-
-// The sequence's items, with capacity for one insertion.
-Items items_of(const Call& call) {
-  const std::span<const Tensor> given = call.input(0).items();
-  Items items;
-  items.reserve(given.size() + 1);
-  items.assign(given.begin(), given.end());
-  return items;
-}
 
 void return_sequence(const Call& call, Items items) {
   call.outputs[0] = Tensor::sequence(element_of(call.input(0).dtype()), std::move(items));
@@ -47,15 +39,13 @@ void construct(const Call& call) {
 }
 
 void insert(const Call& call) {
-  Items items = items_of(call);
-  items.insert(items.begin() + position(call, 2, std::ssize(items)), call.input(1));
-  return_sequence(call, std::move(items));
+  const Tensor& list = call.input(0);
+  call.outputs[0] = with_item(list, position(call, 2, list.size()), call.input(1));
 }
 
 void erase(const Call& call) {
-  Items items = items_of(call);
-  items.erase(items.begin() + position(call, 1, std::ssize(items) - 1));
-  return_sequence(call, std::move(items));
+  const Tensor& list = call.input(0);
+  call.outputs[0] = without_item(list, position(call, 1, list.size() - 1));
 }
 
 void item(const Call& call) {
@@ -93,7 +83,7 @@ void split_to_sequence(const Call& call) {
 }
 
 void concat_from_sequence(const Call& call) {
-  Items items = items_of(call);
+  Items items(call.input(0).items().begin(), call.input(0).items().end());
   if (items.empty()) fail("the sequence is empty");
   const int64_t axis = call.attributes().integer("axis", 0);
   std::vector<const Tensor*> parts;

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "base/poller.h"
 #include "ops/registry.h"
 #include "reference/families.h"
 
@@ -11,7 +12,9 @@ namespace {
 double eliminate(double* matrix, int64_t size, int64_t width) {
   const auto row = [&](int64_t i) { return std::span(matrix + (i * width), width); };
   double determinant = 1;
+  Poller poller;
   for (int64_t column = 0; column < size; ++column) {
+    poller.advance(size * width);
     int64_t best = column;
     for (int64_t i = column + 1; i < size; ++i) {
       if (!(std::abs(row(i)[column]) <= std::abs(row(best)[column]))) best = i;

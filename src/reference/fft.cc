@@ -3,6 +3,8 @@
 #include <bit>
 #include <numbers>
 
+#include "base/poller.h"
+
 namespace narrowcast::reference {
 namespace {
 
@@ -85,8 +87,9 @@ Fft::Fft(int64_t length) : length_(length), roots_(complex_zeros(length)) {
     for (; rest % radix == 0; rest /= radix) radices_.push_back(radix);
   }
   auto* roots = roots_.mutable_data<Complex>();
+  Poller poller;
   if (rest == 1) {
-    for (int64_t k = 0; k < length; ++k) roots[k] = root_of_unity(k, length);
+    for (int64_t k = 0; k < length; ++k, poller.advance()) roots[k] = root_of_unity(k, length);
     return;
   }
   // Bluestein's algorithm: as jk = (j^2 + k^2 - (k - j)^2) / 2, the transform is a convolution.
@@ -95,6 +98,7 @@ Fft::Fft(int64_t length) : length_(length), roots_(complex_zeros(length)) {
   filter_ = complex_zeros(size);
   auto* filter = filter_.mutable_data<Complex>();
   for (int64_t k = 0, square = 0; k < length; square = (square + (2 * k++) + 1) % (2 * length)) {
+    poller.advance();
     roots[k] = root_of_unity(square, 2 * length);
     filter[k] = filter[(size - k) % size] = std::conj(roots[k]) / static_cast<double>(size);
   }
@@ -107,7 +111,9 @@ Complex* Fft::run(Complex* data, Complex* scratch) const {
   constexpr decltype(&split<2>) kPasses[] = {nullptr,  nullptr,  split<2>, split<3>,
                                              split<4>, split<5>, nullptr,  split<7>};
   int64_t count = 1;
+  Poller poller;
   for (const int64_t radix : radices_) {
+    poller.advance(length_);
     kPasses[radix](data, scratch, length_, count, roots_.data<Complex>());
     std::swap(data, scratch);
     count *= radix;

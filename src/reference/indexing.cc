@@ -1,6 +1,7 @@
 #include "reference/indexing.h"
 
 #include "base/errors.h"
+#include "base/poller.h"
 #include "ops/registry.h"
 #include "reference/families.h"
 #include "tensor/copy.h"
@@ -21,7 +22,9 @@ Tensor collect(const Tensor& data, int64_t first_axis, const Shape& shape,
   const bool contiguous = slice.is_contiguous();
   const int64_t element = size_of(data.dtype());
   const int64_t bytes = slice.bytes();
+  Poller poller;
   for (int64_t i = 0; i < result.size() / slice.size(); ++i) {
+    poller.advance(bytes);
     const std::byte* source = data.data() + (offset(i) * element);
     std::byte* target = result.mutable_data() + (i * bytes);
     if (contiguous) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "base/poller.h"
 #include "reference/scalar.h"
 #include "tensor/copy.h"
 #include "tensor/views.h"
@@ -43,8 +44,10 @@ Tensor Interpolation::apply(const Tensor& x, const Shape& shape, ThreadPool& poo
     const double cost = 50 + static_cast<double>(channels);
     pool.run_ranges(result.size() / channels, 128, cost, [&](int64_t begin, int64_t end) {
       Taps room(1);
+      Poller poller;
       for (int64_t pixel = begin; pixel < end; ++pixel) {
         const std::span<const Tap> taps = find_taps(pixel, room);
+        poller.advance(std::ssize(taps) * channels);
         (takes_largest ? take_largest<T> : mix<T>)(pixels.data<T>(), channels, taps,
                                                    result.mutable_data<T>() + (pixel * channels));
       }

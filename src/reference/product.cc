@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "base/poller.h"
 #include "kernels/gemm_f64.h"
 #include "ops/registry.h"
 #include "ops/window.h"
@@ -27,10 +28,12 @@ void multiply(const T* a, const Tensor& b, T* c, GemmSize size, ThreadPool& pool
   } else {
     const Tensor dense = b.contiguous(kDTypeOf<T>);
     std::fill_n(c, size.rows * size.columns, 0);
+    Poller poller;
     for (int64_t row = 0; row < size.rows; ++row, c += size.columns) {
       for (int64_t k = 0; k < size.depth; ++k, ++a) {
         const T* line = dense.data<T>() + (k * size.columns);
         for (int64_t j = 0; j < size.columns; ++j) c[j] = kAdd(c[j], kMultiply(*a, line[j]));
+        poller.advance(1 + size.columns);
       }
     }
   }
@@ -121,7 +124,9 @@ void redo_without_padding(const Call& call, std::span<const int64_t> sources,
   const int64_t taps = std::ssize(sources) / positions;
   const int64_t filters_in_group = filters / (x.shape()[1] / channels);
   const int64_t plane = x.shape().from(2).elements();
+  Poller poller;
   for (int64_t i = 0; i < result.size(); ++i) {
+    poller.advance(channels * taps);
     const double* image = x.data<double>() + (i / positions / filters_in_group * channels * plane);
     const double* weight = weights.data() + (i / positions % filters * channels * taps);
     double& sum = result.mutable_data<double>()[i] = 0;
@@ -261,13 +266,16 @@ void pool(const Call& call) {
   const bool count_padding = call.attributes().flag("count_include_pad");
   const int64_t positions = w.output.elements();
   const Tensor result = Tensor::empty(DType::kF64, x.shape().slice(0, 2) + w.output);
+  const int64_t taps = w.kernel.elements();
   // An empty image may claim any number of channels.
   const int64_t channels = positions == 0 ? 0 : x.shape()[0] * x.shape()[1];
   call.pool.run(channels, std::ssize(sources), [&](int64_t channel, int) {
     const double* image = x.data<double>() + (channel * w.input.elements());
     double* out = result.mutable_data<double>() + (channel * positions);
     Dims position = Dims::filled(w.output.size(), 0);
+    Poller poller;
     for (int64_t i = 0; i < positions; ++i, advance(position, w.output)) {
+      poller.advance(taps);
       double value = average ? 0 : -std::numeric_limits<double>::infinity();
       for (int64_t tap = i; tap < std::ssize(sources); tap += positions) {
         if (sources[tap] == kPadding) continue;

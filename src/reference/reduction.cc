@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/errors.h"
+#include "base/poller.h"
 #include "ops/registry.h"
 #include "reference/families.h"
 #include "reference/scalar.h"
@@ -27,7 +28,9 @@ void reduce_rows(const Call& call, DType dtype, const Reduce& reduce) {
     const Tensor rows = permuted(x, kept + axes).contiguous(kDTypeOf<T>);
     using Result = decltype(reduce(std::span<const T>()));
     const Tensor result = Tensor::empty(kDTypeOf<Result>, ops::result_shape(call.query()));
+    Poller poller;
     for (int64_t i = 0; i < result.size(); ++i) {
+      poller.advance(1 + length);
       result.mutable_data<Result>()[i] = reduce(std::span(rows.data<T>() + (i * length), length));
     }
     call.outputs[0] = result.contiguous(dtype);
@@ -89,7 +92,9 @@ void cumulative(const Call& call) {
   const bool reverse = call.attributes().flag("reverse");
   visit_wide(x.dtype(), [&]<class T>() {
     const Tensor rows = permuted(x, order).contiguous(kDTypeOf<T>).clone();
+    Poller poller;
     for (int64_t start = 0; start < rows.size(); start += length) {
+      poller.advance(length);
       T total = Start;
       for (int64_t i = 0; i < length; ++i) {
         T& element = rows.mutable_data<T>()[start + (reverse ? length - 1 - i : i)];

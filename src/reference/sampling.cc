@@ -1,5 +1,6 @@
 #include "reference/sampling.h"
 
+#include "base/poller.h"
 #include "tensor/views.h"
 
 namespace narrowcast::reference {
@@ -10,6 +11,7 @@ std::vector<int64_t> tap_sources(const Window& w) {
   const Dims strides = row_major_strides(w.input);
   Dims tap = Dims::filled(w.input.size(), 0);
   Dims position = tap;
+  Poller poller;
   do {
     do {
       int64_t source = 0;
@@ -19,6 +21,7 @@ std::vector<int64_t> tap_sources(const Window& w) {
         source = place >= 0 && place < w.input[axis] ? source + (place * strides[axis]) : kPadding;
       }
       sources.push_back(source);
+      poller.advance();
     } while (advance(position, w.output));
   } while (advance(tap, w.kernel));
   return sources;

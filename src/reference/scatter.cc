@@ -1,4 +1,5 @@
 #include "base/arithmetic.h"
+#include "base/poller.h"
 #include "ops/registry.h"
 #include "reference/families.h"
 #include "reference/indexing.h"
@@ -72,7 +73,9 @@ void apply(const Places& places, const Tensor& updates, const Tensor& result, Th
     const int64_t column = task % blocks * kColumns;
     const int64_t count = std::min(kColumns, places.run - column);
     const int64_t first = task / blocks * runs;
+    Poller poller;
     for (int64_t i = first; i < first + runs; ++i) {
+      poller.advance(count);
       const T* from = updates.data<T>() + (i * places.run) + column;
       T* to = result.mutable_data<T>() + places.starts.data<int64_t>()[i] + column;
       std::transform(to, to + count, from, to, combine);
@@ -80,10 +83,13 @@ void apply(const Places& places, const Tensor& updates, const Tensor& result, Th
   });
 }
 
-Tensor own_copy(const Tensor& x, DType dtype, ThreadPool& pool) {
+// The data itself if nothing else sees it, so that a loop fills a tensor in linear time.
+Tensor writable_data(const Call& call, DType dtype) {
+  const Tensor& x = call.input(0);
   if (dtype != x.dtype()) return x.contiguous(dtype);
+  if (x.is_contiguous() && call.may_overwrite(0)) return x;
   const Tensor result = Tensor::empty(dtype, x.shape());
-  copy(x, result, pool);
+  copy(x, result, call.pool);
   return result;
 }
 
@@ -119,7 +125,7 @@ void scatter(const Call& call) {
   const Places places = places_of(call);
   const std::string_view reduction = call.attributes().text("reduction", "none");
   if (reduction == "none") {
-    call.outputs[0] = own_copy(data, data.dtype(), call.pool);
+    call.outputs[0] = writable_data(call, data.dtype());
     visit_bits(data.dtype(), [&]<class T>() {
       apply<T>(places, call.input(2).contiguous(), call.outputs[0], call.pool,
                [](T, T update) { return update; });
@@ -127,7 +133,7 @@ void scatter(const Call& call) {
     return;
   }
   const auto reduce = [&]<class T>() {
-    const Tensor result = own_copy(data, kDTypeOf<T>, call.pool);
+    const Tensor result = writable_data(call, kDTypeOf<T>);
     const auto with = [&](const auto& combine) {
       apply<T>(places, call.input(2).contiguous(kDTypeOf<T>), result, call.pool, combine);
     };

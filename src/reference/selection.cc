@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/poller.h"
 #include "ops/registry.h"
 #include "reference/families.h"
 #include "reference/reference.h"
@@ -24,7 +25,9 @@ using Ranked = std::pair<T, int64_t>;
 template <bool Largest, class T>
 void find_best(std::span<const T> row, int64_t k, std::vector<Ranked<T>>& best) {
   const auto beats = [](T a, T b) { return Largest ? is_below(b, a) : is_below(a, b); };
+  Poller poller;
   const auto precedes = [&](const Ranked<T>& a, const Ranked<T>& b) {
+    poller.advance();
     return beats(a.first, b.first) || (!beats(b.first, a.first) && a.second < b.second);
   };
   const auto prune = [&] {
@@ -98,8 +101,10 @@ void non_zero(const Call& call) {
   const int64_t last = x.rank() - 1;
   const Shape outer = x.shape().without(last);
   Dims index = Dims::filled(last, 0);
+  Poller poller;
   auto* column = result.mutable_data<int64_t>();
   for (int64_t start = 0; start < x.size(); start += x.shape()[last], advance(index, outer)) {
+    poller.advance(x.shape()[last]);
     for (int64_t i = 0; i < x.shape()[last]; ++i) {
       if (!flags[start + i]) continue;
       for (int64_t axis = 0; axis < last; ++axis) column[axis * count] = index[axis];
@@ -118,7 +123,9 @@ std::vector<std::span<int64_t>> group_slices(const Tensor& x, std::span<int64_t>
     const auto slice = [&](int64_t i) {
       return std::span(slices.data<T>() + (i * length), length);
     };
+    Poller poller;
     const auto precedes = [&](int64_t a, int64_t b) {
+      poller.advance(1 + length);
       return std::ranges::lexicographical_compare(slice(a), slice(b), is_below<T>);
     };
     std::iota(numbers.begin(), numbers.end(), 0);

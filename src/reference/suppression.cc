@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "base/poller.h"
 #include "ops/registry.h"
 #include "reference/families.h"
 #include "tensor/reader.h"
@@ -54,7 +55,9 @@ std::vector<int64_t> choose(const float* boxes, std::span<const float> scores,
   std::ranges::make_heap(heap);
   std::vector<int64_t> chosen;
   std::vector<Box> kept;
+  Poller poller;
   for (; !heap.empty() && std::ssize(chosen) < criteria.most; heap.pop_back()) {
+    poller.advance(1 + std::ssize(kept));
     std::ranges::pop_heap(heap);
     const int64_t index = -heap.back().second;
     const Box box = box_at(boxes + (4 * index), criteria.by_centre);

@@ -13,6 +13,13 @@ bool makes_coefficients(Op op) {
          op == Op::MelWeightMatrix;
 }
 
+// Its result holds only its operands' elements. A loop may make it in place, which a Cast would
+// undo.
+bool only_assembles(const Node& node) {
+  const bool scatters = node.op == Op::ScatterND || node.op == Op::ScatterElements;
+  return node.op == Op::Concat || (scatters && node.attributes.text("reduction", "none") == "none");
+}
+
 // The 16-bit results of Casts that only feed arithmetic in that type, which is computed wide
 // anyway.
 std::vector<bool> find_needless_rounding(const Module& module) {
@@ -78,6 +85,7 @@ class Widener {
       node.attributes.set("output_datatype", ir::number_of(wide_));
     }
     if (role == ops::Role::kControl) return false;
+    if (rounding_ == Rounding::kEveryNode && only_assembles(node)) return false;
     return round_results(rw, node);
   }
 

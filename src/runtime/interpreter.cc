@@ -12,9 +12,26 @@ namespace narrowcast::runtime {
 using ir::kAbsent;
 using ir::ValueId;
 
+namespace {
+
+// A shorter loop gains less from appending in place than it takes to prepare for that.
+constexpr int64_t kIterationsBeforeAppending = 16;
+
+Links carried_links(size_t count) {
+  Links links;
+  for (size_t i = 0; i < count; ++i) links.push_back({.output = 1 + i, .input = 2 + i});
+  return links;
+}
+
+}  // namespace
+
 void Interpreter::run(const Block& block, std::span<const Tensor> arguments,
                       std::span<Tensor> results, size_t first_step) {
   for (size_t i = 0; i < block.inputs.size(); ++i) set(block.inputs[i], arguments[i]);
+  complete(block, results, first_step);
+}
+
+void Interpreter::complete(const Block& block, std::span<Tensor> results, size_t first_step) {
   run_steps(std::span(block.steps).subspan(first_step));
   for (size_t i = 0; i < results.size(); ++i) results[i] = frame_.values[block.outputs[i]];
   release(block.released_at_end);
@@ -88,10 +105,20 @@ void Interpreter::run_loop(const Step& step) {
   // The condition, the carried values, and one slice of each scanned output.
   std::vector<Tensor> results(body.outputs.size());
   std::vector<std::vector<Tensor>> scanned(results.size() - 1 - carried);
+  std::optional<AppendBuffers> appends;
   for (int64_t iteration = 0; iteration < limit && scalar_of<bool>(arguments[1]); ++iteration) {
     Interruption::check();  // The body may have no steps.
     arguments[0] = Tensor::scalar(iteration);
-    run(body, arguments, results);
+    // Observers tell tensors apart by their storage, which appending in place would share.
+    if (iteration == kIterationsBeforeAppending && !observer_) {
+      appends.emplace(body, carried_links(carried));
+    }
+    // Moved, so that the body can write over a carried value.
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      set(body.inputs[i], std::exchange(arguments[i], {}));
+    }
+    Interpreter(frame_, types_, pool_, observer_, appends ? &*appends : nullptr)
+        .complete(body, results);
     std::move(results.begin(), results.end() - std::ssize(scanned), arguments.begin() + 1);
     for (size_t i = 0; i < scanned.size(); ++i) {
       scanned[i].push_back(std::move(results[1 + carried + i]));

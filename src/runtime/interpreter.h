@@ -26,6 +26,8 @@ class Interpreter {
            size_t first_step = 0);
 
  private:
+  /// The same, once the block's inputs are set.
+  void complete(const Block& block, std::span<Tensor> results, size_t first_step = 0);
   void run_steps(std::span<const Step> steps);
   void run_kernel(const Step& step);
   void run_if(const Step& step);

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "narrowcast/interruption.h"
 #include "tensor/views.h"
 
 namespace narrowcast {
@@ -108,6 +109,21 @@ void copy_axes(const T* source, T* target, const Axis* axes, int count) {
   }
 }
 
+// In memory, of those that can be split.
+int64_t outermost_axis(const Tensor& tensor) {
+  const Dims order = memory_order(tensor);
+  return *std::find_if(order.begin(), order.end(),
+                       [&](int64_t a) { return tensor.shape()[a] > 1; });
+}
+
+void copy_part(const Tensor& source, const Tensor& target, int64_t axis, int64_t part,
+               int64_t parts) {
+  const int64_t size = target.shape()[axis];
+  const int64_t start = size * part / parts;
+  const int64_t count = (size * (part + 1) / parts) - start;
+  copy(sliced(source, axis, start, count), sliced(target, axis, start, count));
+}
+
 }  // namespace
 
 void copy_strided(const Shape& shape, int64_t element_size, const void* source,
@@ -145,6 +161,14 @@ void copy_strided(const Shape& shape, int64_t element_size, const void* source,
 void copy(const Tensor& source, const Tensor& target) {
   ensure(source.dtype() == target.dtype() && source.shape() == target.shape(),
          "a copy keeps its type and shape");
+  constexpr int64_t kMostElementsAtOnce = 16 << 20;
+  if (target.size() > kMostElementsAtOnce) {
+    for (const int64_t half : {0, 1}) {
+      copy_part(source, target, outermost_axis(target), half, 2);
+      Interruption::check();
+    }
+    return;
+  }
   copy_strided(source.shape(), size_of(source.dtype()), source.data(), source.strides(),
                target.mutable_data(), target.strides());
 }
@@ -155,16 +179,10 @@ void copy(const Tensor& source, const Tensor& target, ThreadPool& pool) {
     copy(source, target);
     return;
   }
-  const Dims order = memory_order(target);
-  const int64_t axis =
-      *std::find_if(order.begin(), order.end(), [&](int64_t a) { return target.shape()[a] > 1; });
-  const int64_t size = target.shape()[axis];
-  const int64_t parts = std::min<int64_t>(size, pool.size());
-  pool.run(parts, target.size() / parts / 8, [&](int64_t part, int) {
-    const int64_t start = size * part / parts;
-    const int64_t count = (size * (part + 1) / parts) - start;
-    copy(sliced(source, axis, start, count), sliced(target, axis, start, count));
-  });
+  const int64_t axis = outermost_axis(target);
+  const int64_t parts = std::min<int64_t>(target.shape()[axis], pool.size());
+  pool.run(parts, target.size() / parts / 8,
+           [&](int64_t part, int) { copy_part(source, target, axis, part, parts); });
 }
 
 Tensor stacked(std::span<const Tensor> slices) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "narrowcast/interruption.h"
 #include "tensor/arena.h"
 #include "tensor/copy.h"
 #include "tensor/reader.h"
@@ -51,27 +52,6 @@ Tensor Tensor::borrow(DType dtype, const Shape& shape, const void* data,
   return tensor;
 }
 
-Tensor Tensor::sequence(DType element, std::vector<Tensor> items) {
-  if (element == DType::kNone || is_container(element)) {
-    fail("a sequence holds tensors, and cannot be of {}", name_of(element));
-  }
-  for (const Tensor& item : items) {
-    if (item.dtype() != element) {
-      fail("a sequence of {} cannot hold {}", name_of(element), name_of(item.dtype()));
-    }
-  }
-  Tensor tensor(sequence_of(element), {std::ssize(items)});
-  const auto list = std::make_shared<std::vector<Tensor>>(std::move(items));
-  tensor.owner_ = list;
-  tensor.data_ = list->data();
-  return tensor;
-}
-
-std::span<const Tensor> Tensor::items() const {
-  if (!is_sequence(dtype_)) fail("expected a sequence, but got {}", name_of(dtype_));
-  return {data<Tensor>(), static_cast<size_t>(size_)};
-}
-
 bool Tensor::is_contiguous() const {
   int64_t expected = 1;
   for (int64_t axis = rank() - 1; axis >= 0 && size_ > 0; --axis) {
@@ -99,7 +79,13 @@ Tensor Tensor::contiguous(DType dtype) const {
   }
   if (dtype == dtype_) return is_contiguous() ? *this : clone();
   Tensor result = empty(dtype, shape_);
-  Reader(*this).read_into(0, size_, dtype, result.data_);
+  constexpr int64_t kMostAtOnce = 1 << 20;
+  const Reader reader(*this);
+  for (int64_t first = 0; first < size_; first += kMostAtOnce) {
+    if (first > 0) Interruption::check();
+    reader.read_into(first, std::min(kMostAtOnce, size_ - first), dtype,
+                     result.mutable_data() + (first * size_of(dtype)));
+  }
   return result;
 }
 

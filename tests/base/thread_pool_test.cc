@@ -62,6 +62,28 @@ TEST(ThreadPool, AnInterruptionEndsAJobThatWouldTakeDays) {
   }
 }
 
+TEST(ThreadPool, AnInterruptionReachesAWorkersEndlessTask) {
+  struct Stop {};
+  ThreadPool pool(2);
+  for (const bool caller_finishes : {false, true}) {
+    std::atomic<int> arrived = 0;
+    const auto start = std::chrono::steady_clock::now();
+    const Interruption interruption(
+        [&] {
+          if (arrived == 2 &&
+              std::chrono::steady_clock::now() > start + std::chrono::milliseconds(50))
+            throw Stop();
+        },
+        std::chrono::milliseconds(0));
+    const auto task = [&](int64_t, int thread) {
+      for (++arrived; arrived < 2;) std::this_thread::yield();
+      while (thread > 0 || !caller_finishes) Interruption::check();
+    };
+    EXPECT_THROW(pool.run(2, kCostly, task), Stop);
+  }
+  EXPECT_EQ(sum_of_tasks(pool, 100), 5050);
+}
+
 // Returns only if two threads are in the job at once.
 void meet(ThreadPool& pool) {
   std::atomic<int> arrived = 0;

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from support import COMMAND, MODES, build, normal, save, save_samples
+from support import COMMAND, MODES, build, normal, save, save_samples, session
 
 LOOP = """y = Loop(n, "", x) <body = b (int64 i, bool go, float[4, 4] a)
     => (bool go2, float[4, 4] c) {go2 = Identity(go) c = %s}>"""
@@ -51,6 +51,54 @@ def test_python_raises_and_the_session_stays_usable(model, mode, call, tmp_path)
     path = save(MODELS[model], tmp_path / "model.onnx")
     line = [sys.executable, "-c", SCRIPT, path, mode, call]
     assert subprocess.check_output(line, text=True, timeout=120) == "interrupted (4, 4)\n"
+
+
+def scattered_boxes(count):
+    corners = normal(1, count, 2, scale=1e4)
+    return {"x": np.dstack([corners, corners + 1]), "s": normal(1, 2, count)}
+
+
+def recurrent(op, gates, size, steps, batch):
+    weights = {"w": normal(1, gates * size, 1), "r": normal(1, gates * size, size, scale=0.02)}
+    return f"a, y = {op}<hidden_size={size}>(x, w, r)", {"x": normal(steps, batch, 1)}, weights
+
+
+# Each is one node, or is fused into one, and takes seconds.
+LONG_NODES = {
+    "LSTM": lambda: recurrent("LSTM", 4, 1024, 4000, 1),
+    "RNN": lambda: recurrent("RNN", 1, 2048, 8000, 1),
+    "attention": lambda: (
+        "t = Transpose(x) s = MatMul(x, t) p = Softmax(s) y = MatMul(p, x)",
+        {"x": normal(60000, 32)},
+        {},
+    ),
+    "suppression": lambda: (
+        "y = NonMaxSuppression(x, s, most)",
+        scattered_boxes(80000),
+        {"most": [10**6]},
+    ),
+    "determinant": lambda: ("y = Det(x)", {"x": normal(2, 3000, 3000)}, {}),
+    "integer product": lambda: ("y = MatMul(x, x)", {"x": np.full((2000, 2000), 2**40)}, {}),
+    "sort": lambda: ("y = Unique(x)", {"x": normal(8_000_000)}, {}),
+}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("node", LONG_NODES)
+def test_one_long_node_stops_at_once(node, threads):
+    body, feeds, weights = LONG_NODES[node]()
+    running = session(build(body, feeds, **weights), threads=threads)
+    # The processor's time counts, so that a busy machine does not.
+    earlier = signal.signal(signal.SIGPROF, signal.default_int_handler)
+    start = time.process_time()
+    try:
+        signal.setitimer(signal.ITIMER_PROF, 0.2)
+        with pytest.raises(KeyboardInterrupt):
+            running.run(None, feeds)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, earlier)
+    assert time.process_time() - start < 0.6
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

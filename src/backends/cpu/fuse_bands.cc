@@ -6,6 +6,7 @@
 #include "kernels/depthwise.h"
 #include "kernels/matrices.h"
 #include "kernels/pool.h"
+#include "narrowcast/interruption.h"
 #include "ops/window.h"
 #include "tensor/views.h"
 
@@ -54,6 +55,7 @@ void run_in_bands(DType dtype, const Shape& image, const Window& window, Produce
       band.before[0] = first - top;
       consume(Tensor::borrow(dtype, {1, last - first, image[2], image[3]}, held), band,
               (sample * window.output[0]) + y);
+      Interruption::check();
     }
   });
 }

@@ -35,7 +35,7 @@ Samples samples_for(const Model& model, const Arguments& arguments) {
   if (!arguments.data) {
     throw Error("give real inputs with --data SAMPLES; made-up ones would give false assurance");
   }
-  Feeding feeding;
+  Feeding feeding{.defaults = model.defaults()};
   for (const std::string& link : arguments.carry)
     feeding.carry.insert(split_pair(link, "--carry OUTPUT=INPUT"));
   for (const std::string& setting : arguments.fixed) {
@@ -51,6 +51,10 @@ Samples samples_for(const Model& model, const Arguments& arguments) {
   return Samples::open(*arguments.data, model.inputs(), std::move(feeding));
 }
 
+void warn(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) std::cerr << "warning: " << warning << '\n';
+}
+
 Status judge_outputs(const Model& model, const std::string& path, const Arguments& arguments) {
   const Samples samples = samples_for(model, arguments);
   const std::optional<TosaTest> test = test_of(arguments);
@@ -61,12 +65,10 @@ Status judge_outputs(const Model& model, const std::string& path, const Argument
   const Compliance compliance = with_progress([&](const Progress& progress) {
     return verify_outputs(model, samples, outputs, judging_of(arguments, progress));
   });
+  warn(samples.warnings());
+  warn(outputs.warnings());
   print(compliance, arguments);
   return compliance.passes() ? kDone : kOverBudget;
-}
-
-void warn(const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings) std::cerr << "warning: " << warning << '\n';
 }
 
 void save_report(const Explanation& explanation, const Arguments& arguments) {
@@ -134,6 +136,7 @@ Status explain_command(const Arguments& arguments) {
                         : explain(models[0], models[1], samples, judging);
   });
   save_report(explanation, arguments);
+  warn(explanation.verdict.warnings);
   print(explanation, arguments);
   return explanation.verdict.within_budget() ? kDone : kOverBudget;
 }
@@ -142,8 +145,10 @@ Status run_command(const Arguments& arguments) {
   const SessionOptions options{parse_mode(arguments.mode), arguments.threads};
   const Model model = Model::load(arguments.model);
   const Samples samples = samples_for(model, arguments);
+  warn(samples.warnings());
   const auto paths = with_progress([&](const Progress& progress) {
-    return Session(model, options).run_to_folder(samples, arguments.output, progress);
+    return Session(model.fed_by(samples), options)
+        .run_to_folder(samples, arguments.output, progress);
   });
   if (arguments.json) {
     std::cout << to_json("files", {paths.begin(), paths.end()});
@@ -157,6 +162,7 @@ Status bench_command(const Arguments& arguments) {
   const Model model = Model::load(arguments.model);
   const Samples samples =
       arguments.data ? samples_for(model, arguments) : timing_sample(model, arguments.sizes);
+  warn(samples.warnings());
   try {
     print(bench(model, samples, {arguments.threads, arguments.seconds, arguments.profile}),
           arguments);

@@ -45,8 +45,8 @@ DType element_named(std::string_view name) {
 }
 
 Tensor borrow(const InputBytes& bytes, std::string_view type, const std::vector<int64_t>& shape) {
-  return Tensor::borrow(element_named(type), {shape.begin(), shape.end()}, bytes.data(),
-                        std::make_shared<InputBytes>(bytes));
+  return with_valid_bools(Tensor::borrow(element_named(type), {shape.begin(), shape.end()},
+                                         bytes.data(), std::make_shared<InputBytes>(bytes)));
 }
 
 std::vector<int64_t> sizes_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
@@ -84,6 +84,11 @@ int run_command_line(const std::vector<nb::bytes>& line) {
 }
 
 using NextSample = std::function<std::optional<NamedTensors>()>;
+
+Feeding with_defaults(Feeding feeding, const Model& model) {
+  feeding.defaults = model.defaults();
+  return feeding;
+}
 
 // A metric's name, or a function of two lists of tensors.
 using MetricSource =
@@ -158,11 +163,12 @@ void bind_data(nb::module_& module) {
   nb::class_<Feeding>(module, "Feeding")
       .def(nb::init<std::map<std::string, std::string>, std::map<std::string, double>>());
   nb::class_<Samples>(module, "Samples")
+      .def("warnings", &Samples::warnings)
       .def_static("is_picked", Samples::is_picked)
       .def_static(
           "open",
           [](const std::filesystem::path& path, const Model& model, const Feeding& feeding) {
-            return Samples::open(path, model.inputs(), feeding);
+            return Samples::open(path, model.inputs(), with_defaults(feeding, model));
           },
           WithoutGil())
       .def_static(
@@ -177,11 +183,12 @@ void bind_data(nb::module_& module) {
                   })
       .def_static("read_once",
                   [](const NextSample& next, const Model& model, const Feeding& feeding) {
-                    return Samples::read_once(next, model.inputs(), feeding);
+                    return Samples::read_once(next, model.inputs(), with_defaults(feeding, model));
                   })
       .def_static("of", [](std::vector<NamedTensors> samples, const Model& model,
                            const Feeding& feeding, const std::vector<size_t>& numbers) {
-        return Samples::of(std::move(samples), model.inputs(), feeding, numbers);
+        return Samples::of(std::move(samples), model.inputs(), with_defaults(feeding, model),
+                           numbers);
       });
 }
 

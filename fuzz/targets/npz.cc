@@ -1,5 +1,6 @@
 #include "samples/conform.h"
 #include "samples/numpy_files.h"
+#include "samples/stacks.h"
 #include "target.h"
 
 void narrowcast::fuzz::read(std::string_view bytes) {
@@ -7,6 +8,6 @@ void narrowcast::fuzz::read(std::string_view bytes) {
   NamedTensors arrays;
   for (const auto& [key, index] : archive.members()) arrays[key] = archive.spool(key).decoded();
   const std::vector<Port> inputs{{"x", DType::kF32, Shape{kDynamic, 3}}, {"ids", DType::kI64}};
-  count_stacked(arrays, inputs);
+  stacking_of(arrays, inputs);
   conform(arrays, inputs);
 }

@@ -43,10 +43,10 @@ struct Conversion {
 /// Fails for a model that `convert` would refuse whatever the samples: a TOSA one.
 void check_convertible(const Model& model);
 
-/// Narrows as much of `original` as the budget allows on samples that were not used to fit it.
+/// Narrows as much of `model` as the budget allows on samples that were not used to fit it.
 /// Without a budget, that is default_budget(request.to). `more` takes the place of
 /// `request.search_samples`, where the other samples lie elsewhere.
-Conversion convert(const Model& original, const Samples& samples, const Request& request = {},
+Conversion convert(const Model& model, const Samples& samples, const Request& request = {},
                    const Judging& judging = {}, const RangeSource& more = {});
 
 }  // namespace narrowcast

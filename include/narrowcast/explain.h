@@ -18,12 +18,12 @@ struct Explanation {
   std::vector<std::filesystem::path> sources;
 };
 
-/// Says where the error of `narrowed`, from any tool, comes from.
-Explanation explain(const Model& original, const Model& narrowed, const Samples& samples,
+/// Says where the error of `other`, a narrowed `model` from any tool, comes from.
+Explanation explain(const Model& model, const Model& other, const Samples& samples,
                     const Judging& judging = {});
 
 /// Says what converting every node to `format`, with no repair, would do.
-Explanation explain(const Model& original, Format format, const Samples& samples,
+Explanation explain(const Model& model, Format format, const Samples& samples,
                     Judging judging = {});
 
 /// Explains a conversion's model, with its repairs and its reasons.

@@ -66,6 +66,12 @@ class Model {
   const std::vector<Port>& outputs() const;
   /// This model with some of its summary's `overridable` as inputs, after the others.
   Model with_inputs(std::span<const std::string> names) const;
+  /// Its summary's `overridable`, with their values.
+  std::vector<DefaultInput> defaults() const;
+  /// This model with those of its defaults as inputs that `samples` replace.
+  Model fed_by(const Samples& samples) const;
+  /// This model with those of `defaults` that are its inputs as defaults, in its file too.
+  Model with_defaults(std::span<const DefaultInput> defaults) const;
   /// Its size on disk, with any external data.
   int64_t bytes() const { return bytes_; }
   /// Those that it was read from: its own, and then any external data.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,12 @@ namespace narrowcast {
 /// Tensors by name.
 using NamedTensors = std::map<std::string, Tensor>;
 
+/// An input that has a value unless it is given another.
+struct DefaultInput {
+  Port port;
+  Tensor value;
+};
+
 /// Where inputs come from, other than the samples themselves.
 struct Feeding {
   /// By an output's name, the input that it becomes for the next sample. The samples are then a
@@ -22,13 +29,15 @@ struct Feeding {
   std::map<std::string, std::string> carry;
   /// Inputs whose elements all have one value, in every sample.
   std::map<std::string, double> fixed;
+  /// The model's `defaults()`. Those that any sample or either map names become further inputs.
+  std::vector<DefaultInput> defaults;
 };
 
 /// Inputs for one model. Files are read when a sample is asked for, so any number of them fit.
 class Samples {
  public:
-  /// `path` is a folder of .npz or .npy files, one such file with the samples stacked on a leading
-  /// axis, or a folder in ONNX's test_data_set_N layout.
+  /// `path` is a folder of .npz or .npy files with its sub-folders, one such file with the samples
+  /// stacked on a leading axis, or a folder in ONNX's test_data_set_N layout.
   static Samples open(const std::filesystem::path& path, std::vector<Port> inputs,
                       Feeding feeding = {});
   /// Those of a shard have `numbers`: their places among all samples.
@@ -58,6 +67,8 @@ class Samples {
   bool is_stream() const { return !feeding_.carry.empty(); }
   /// The files that they are read from.
   std::vector<std::filesystem::path> files() const;
+  /// What was left out, and how a layout was read that could mean something else.
+  const std::vector<std::string>& warnings() const { return warnings_; }
 
   /// The sample in the order, types and shapes of the model's inputs. Fails if it does not fit.
   std::vector<Tensor> load(size_t index) const;
@@ -71,16 +82,24 @@ class Samples {
     size_t number = 0;
   };
 
-  Samples(std::vector<Entry> entries, std::vector<Port> inputs, Feeding feeding);
-  static std::vector<Entry> list_folder(const std::filesystem::path& folder,
-                                        const std::vector<Port>& inputs, const Feeding& feeding);
-  static std::vector<Entry> list_file(const std::filesystem::path& path,
-                                      const std::vector<Port>& inputs, const Feeding& feeding);
+  struct Listing {
+    std::vector<Entry> entries;
+    /// Of all samples.
+    std::set<std::string> keys;
+    std::vector<std::string> warnings;
+  };
+
+  Samples(Listing listing, std::vector<Port> inputs, Feeding feeding);
+  static Listing list_folder(const std::filesystem::path& folder, const std::vector<Port>& inputs,
+                             const Feeding& feeding);
+  static Listing list_file(const std::filesystem::path& path, const std::vector<Port>& inputs,
+                           const Feeding& feeding);
   static Entry numbered(size_t number, std::function<NamedTensors()> read);
 
   std::vector<Entry> entries_;
   std::vector<Port> inputs_;
   Feeding feeding_;
+  std::vector<std::string> warnings_;
 };
 
 /// A hash of a loaded sample, which is the same for its repeats.

@@ -31,7 +31,7 @@ from narrowcast._results import Conversion, Explanation, Verdict
 
 Format = Literal["fp16", "bf16", "int8", "fp8", "int4"]
 _SEARCH_SAMPLES_OF_A_DATASET = 512
-_Result = TypeVar("_Result", Conversion, Verdict)
+_Result = TypeVar("_Result", Conversion, Verdict, Explanation)
 
 
 def _warned(result: _Result) -> _Result:
@@ -145,4 +145,4 @@ def explain(
         raise _core.Error("give either a narrowed model or as_format")
     judging = to_judging(original, budget, metric, threads)
     title = pathlib.Path(model).name if isinstance(model, str | os.PathLike) else "model"
-    return Explanation(_core.explain(original, subject, data, judging), title)
+    return _warned(Explanation(_core.explain(original, subject, data, judging), title))

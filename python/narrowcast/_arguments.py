@@ -106,11 +106,16 @@ def port_names(model: _core.Model, side: str) -> list[str]:
     return [port["name"] for port in json.loads(model.summary_json())[side]]
 
 
+def input_names(model: _core.Model) -> list[str]:
+    """With those that have a default."""
+    return port_names(model, "inputs") + port_names(model, "overridable")
+
+
 def to_sample(feeds: Feeds, inputs: list[str]) -> dict[str, _core.Tensor]:
     if not isinstance(feeds, Mapping):
         raise TypeError(f"a sample is a dict of arrays by input name, not {type(feeds).__name__}")
     # Copied, as a generator may fill the same arrays again for its next sample. Other keys may hold
-    # anything, and stay only for the message that an input is missing.
+    # anything, and stay only for messages.
     return {
         str(name): to_tensor(name, feeds[name] if name in inputs else 0).clone() for name in feeds
     }
@@ -138,7 +143,7 @@ def to_samples(
         return _core.Samples.open(source, model, feeding)
     if isinstance(source, CalibrationDataReader):
         source = iter(source.get_next, None)
-    return _core.Samples.read_once(one_by_one(source, port_names(model, "inputs")), model, feeding)
+    return _core.Samples.read_once(one_by_one(source, input_names(model)), model, feeding)
 
 
 def to_judging(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from narrowcast import _core
-from narrowcast._arguments import Feeds, Metric, port_names, to_judging, to_sample
+from narrowcast._arguments import Feeds, Metric, input_names, port_names, to_judging, to_sample
 from narrowcast._parcel import Parcel
 
 # A shard compiles its models, which these many samples make up for.
@@ -43,7 +43,8 @@ def _rows(block: Block, first: int, numbers: list[int]) -> Rows:
 def _samples(
     rows: Rows, model: _core.Model, inputs: list[str], fixed: dict[str, float]
 ) -> _core.Samples:
-    if len(inputs) == 1 and all(list(row) == ["data"] for row in rows.values()):
+    is_unnamed = all(list(row) == ["data"] for row in rows.values())
+    if is_unnamed and len(port_names(model, "inputs")) == 1:
         rows = {number: {inputs[0]: row["data"]} for number, row in rows.items()}  # from_numpy's.
     samples = [to_sample(row, inputs) for row in rows.values()]
     return _core.Samples.of(samples, model, _core.Feeding({}, fixed), list(rows))
@@ -112,7 +113,7 @@ class Shards:
         self._starts = list(itertools.accumulate(lengths, initial=0))
         if self._starts[-1] == 0:
             raise _core.Error("there are no samples")
-        self._model, self._inputs = model, port_names(model, "inputs")
+        self._model, self._inputs = model, input_names(model)
         self._fixed = fixed
         self._threads = _threads_for_a_task(threads)
 

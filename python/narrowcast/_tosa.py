@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -63,4 +64,6 @@ def verify_outputs(
         given = _core.Samples.read_outputs(each, loaded)
     judging = to_judging(loaded, budget, "l2", threads)
     data = to_samples(samples, loaded, None, None)
+    for warning in data.warnings() + given.warnings():
+        warnings.warn(warning, stacklevel=2)
     return Compliance(_core.verify_outputs(loaded, data, given, judging))

@@ -33,14 +33,15 @@ double Benchmark::share_of_limit() const {
 }
 
 Benchmark bench(const Model& model, const Samples& samples, const BenchOptions& options) {
+  const Model fed = model.fed_by(samples);
   const std::vector<Tensor> inputs = samples.load(0);
   ThreadPool pool(options.threads);
   Benchmark result{.instruction_set = kernels::instruction_set(), .threads = pool.size()};
   for (size_t i = 0; i < inputs.size(); ++i) {
-    result.inputs.push_back({model.inputs()[i].name, inputs[i].dtype(), inputs[i].shape()});
+    result.inputs.push_back({fed.inputs()[i].name, inputs[i].dtype(), inputs[i].shape()});
   }
   std::unique_ptr<runtime::Program> program;
-  result.compile_seconds = analysis::time_once([&] { program = cpu::compile(model.module()); });
+  result.compile_seconds = analysis::time_once([&] { program = cpu::compile(fed.module()); });
   const std::function<void()> job = [&] { program->run(inputs, pool); };
   const std::vector<double> times = with_context(samples.label(0), [&] {
     return analysis::time_in_turn({&job, 1}, options.seconds, INT64_MAX)[0];

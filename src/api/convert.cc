@@ -188,19 +188,22 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
 
 void check_convertible(const Model& model) { refuse_tosa(model, "converted"); }
 
-Conversion convert(const Model& original, const Samples& samples, const Request& request,
+Conversion convert(const Model& model, const Samples& samples, const Request& request,
                    const Judging& judging, const RangeSource& more) {
-  check_convertible(original);
+  check_convertible(model);
+  const Model original = model.fed_by(samples);
   Conversion result;
   if (more || request.search_samples == 0 || request.search_samples >= samples.size()) {
     result = search_plans(original, samples, request, judging, more);
   } else {
     const std::pair<Samples, Samples> parts = samples.split(request.search_samples);
     result = search_plans(original, parts.first, request, judging,
-                          [&](const Model& model, const std::vector<size_t>& skipped) {
-                            return Ranges::of(model, parts.second, skipped, judging);
+                          [&](const Model& repaired, const std::vector<size_t>& skipped) {
+                            return Ranges::of(repaired, parts.second, skipped, judging);
                           });
   }
+  if (result.model) result.model = result.model->with_defaults(model.defaults());
+  std::ranges::copy(samples.warnings(), std::back_inserter(result.warnings));
   result.sources = source_files({&original, 1}, samples);
   return result;
 }

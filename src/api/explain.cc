@@ -42,8 +42,10 @@ Model narrow_tosa(const Model& original, Format format, const search::SampleSpli
 
 }  // namespace
 
-Explanation explain(const Model& original, const Model& narrowed, const Samples& samples,
+Explanation explain(const Model& model, const Model& other, const Samples& samples,
                     const Judging& judging) {
+  const Model original = model.fed_by(samples);
+  const Model narrowed = other.fed_by(samples);
   constexpr double kLeastShare = 0.005;
   constexpr size_t kFewestCauses = 5;
   ThreadPool pool(judging.threads);
@@ -69,7 +71,8 @@ Explanation explain(const Model& original, const Model& narrowed, const Samples&
   return explanation;
 }
 
-Explanation explain(const Model& original, Format format, const Samples& samples, Judging judging) {
+Explanation explain(const Model& model, Format format, const Samples& samples, Judging judging) {
+  const Model original = model.fed_by(samples);
   if (format == Format::kAuto) fail("name a format to explain; auto is a search among them");
   judging.budget = budget_of(judging, format);
   const Progress progress = progress_of(judging);

@@ -78,6 +78,44 @@ Model Model::with_inputs(std::span<const std::string> names) const {
   return {std::move(module), bytes_};
 }
 
+std::vector<DefaultInput> Model::defaults() const {
+  std::vector<DefaultInput> defaults;
+  for (const auto& [port, id] : module_->metadata.overridable) {
+    if (const Tensor* value = module_->constant(id)) defaults.push_back({port, *value});
+  }
+  return defaults;
+}
+
+Model Model::fed_by(const Samples& samples) const {
+  std::vector<std::string> names;
+  const ir::Metadata& metadata = module_->metadata;
+  for (const Port& port : samples.inputs()) {
+    const auto is_it = [&](const auto& entry) { return entry.first.name == port.name; };
+    if (std::ranges::any_of(metadata.overridable, is_it)) names.push_back(port.name);
+  }
+  if (names.empty() && !metadata.writes_overridable) return *this;
+  ir::Module module = with_inputs(names).module();
+  module.metadata.writes_overridable = false;
+  return {std::move(module), bytes_};
+}
+
+Model Model::with_defaults(std::span<const DefaultInput> defaults) const {
+  ir::Module module = *module_;
+  module.metadata.overridable.clear();
+  for (const auto& [port, value] : defaults) {
+    const auto found = std::ranges::find(module.inputs, port.name, &Port::name);
+    if (found == module.inputs.end()) continue;
+    const auto id = module.graph.inputs.begin() + (found - module.inputs.begin());
+    module.values[*id].constant = value;
+    module.values[*id].type.shape = value.shape();
+    module.metadata.overridable.emplace_back(*found, *id);
+    module.metadata.writes_overridable = true;
+    module.inputs.erase(found);
+    module.graph.inputs.erase(id);
+  }
+  return module.metadata.overridable.empty() ? *this : Model(std::move(module), bytes_);
+}
+
 const std::vector<std::string>& Model::files() const { return module_->metadata.files; }
 
 ModelMetadata Model::metadata() const {

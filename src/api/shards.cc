@@ -62,7 +62,7 @@ Tally::Tally(State state) : state_(std::make_shared<State>(std::move(state))) {}
 Tally Tally::of(const Model& original, const Model& narrowed, const Samples& samples,
                 const Judging& judging) {
   ThreadPool pool(judging.threads);
-  return Tally(tally(original, narrowed, samples, judging, pool));
+  return Tally(tally(original.fed_by(samples), narrowed.fed_by(samples), samples, judging, pool));
 }
 
 Tally Tally::from_bytes(std::string_view bytes) { return Tally(decode<State>(bytes)); }
@@ -76,6 +76,9 @@ Tally Tally::merged(const Tally& later) const {
   all.samples += later.state_->samples;
   all.work.merge(later.state_->work);
   all.expanded_work.merge(later.state_->expanded_work);
+  for (const std::string& warning : later.state_->warnings) {
+    if (std::ranges::count(all.warnings, warning) == 0) all.warnings.push_back(warning);
+  }
   return Tally(std::move(all));
 }
 

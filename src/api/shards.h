@@ -24,8 +24,10 @@ struct Tally::State {
   analysis::NarrowShare::Counts work;
   /// The same for the first sample, on the model's expansions. Empty if it has none.
   analysis::NarrowShare::Counts expanded_work;
+  /// About the samples.
+  std::vector<std::string> warnings;
 
-  auto fields() { return std::tie(strict, fast, samples, work, expanded_work); }
+  auto fields() { return std::tie(strict, fast, samples, work, expanded_work, warnings); }
 };
 
 struct Ranges::State {

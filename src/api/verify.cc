@@ -175,6 +175,7 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
   }
   for (auto& [error, traced] : worst) observations->worst.push_back(std::move(traced));
   totals.work = work.counts();
+  totals.warnings = samples.warnings();
   return totals;
 }
 
@@ -198,6 +199,7 @@ Verdict conclude(const Tally::State& tally, const Model& original, const Model& 
     verdict.outputs.push_back(
         {original.outputs()[i].name, errors, worse.details(), worse.worst_label()});
   }
+  verdict.warnings = tally.warnings;
   if (&original.module() == &narrowed.module() && format_of(original) != Format::kAuto &&
       !original.module().is_tosa()) {
     verdict.warnings.emplace_back(

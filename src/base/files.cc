@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <random>
 #include <set>
 #include <system_error>
@@ -116,6 +117,12 @@ void PendingFile::commit(const fs::path& path) {
   is_named_ = false;
   // Sync the folder, so that the rename reaches the disk before anything that is done next.
   fsync(Descriptor(open(folder_of(path).c_str(), O_RDONLY | O_CLOEXEC)).get());
+}
+
+PendingFile temporary_file() {
+  const char* folder = std::getenv("TMPDIR");
+  return PendingFile(fs::path(folder && *folder ? folder : "/tmp") /
+                     "(a temporary file, whose folder TMPDIR can change)");
 }
 
 void check_replaceable(const fs::path& path) {

@@ -48,6 +48,9 @@ class PendingFile {
   bool is_named_ = false;
 };
 
+/// An empty file in $TMPDIR, or else in /tmp, that goes when it is closed.
+PendingFile temporary_file();
+
 /// Fails unless replace_file could write `path`.
 void check_replaceable(const std::filesystem::path& path);
 

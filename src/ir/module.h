@@ -81,6 +81,8 @@ struct Metadata {
   int64_t external_bytes = 0;
   /// The weights that the file also lists as inputs, so that a caller may replace them.
   std::vector<std::pair<Port, ValueId>> overridable;
+  /// Otherwise they are written as plain weights, as a pass may have folded them into others.
+  bool writes_overridable = false;
   /// Such as "1.0.0", for a module that was read from a TOSA file.
   std::string tosa_version;
 };

@@ -128,6 +128,11 @@ class Exporter {
       names_[module_.graph.inputs[i]] = value_names_.like(module_.inputs[i].name);
       write_port(module_.inputs[i], *graph.add_input());
     }
+    for (const auto& [port, id] : module_.metadata.overridable) {
+      if (!module_.metadata.writes_overridable) break;
+      write_port(port, *graph.add_input());
+      write_constant(module_.values[id].constant, names_[id] = value_names_.like(port.name));
+    }
     for (size_t i = 0; i < module_.outputs.size(); ++i) {
       const ValueId id = module_.graph.outputs[i];
       value_names_.reserve(module_.outputs[i].name);

@@ -13,7 +13,7 @@ Term exp_minus_one(Term x) {
   return max((x * 0.5).apply(Op::Tanh) * (x.apply(Op::Exp) + 1), x.scalar(-1));
 }
 
-// log(1 + x), corrected by what the sum has lost of a small x.
+// log(1 + x) for x from 0 to 1, corrected by what the sum has lost. Unlike Log1p, it fuses whole.
 Term log_one_plus(Term x) {
   const Term sum = x + 1;
   return sum.apply(Op::Log) + ((x - (sum + -1)) / sum);

@@ -80,31 +80,4 @@ std::vector<Tensor> conform(const NamedTensors& arrays, const std::vector<Port>&
   return tensors;
 }
 
-std::optional<int64_t> count_stacked(const NamedTensors& arrays, const std::vector<Port>& inputs) {
-  std::optional<int64_t> count;
-  std::string counts;
-  bool is_even = true;
-  bool is_empty = true;
-  bool is_single = true;
-  bool is_batch = true;  // Of rows that are samples in their own right.
-  for (const Port& port : inputs) {
-    const auto found = arrays.find(port.name);
-    if (found == arrays.end()) return std::nullopt;
-    if (found->second.rank() == 0) continue;  // All the samples share it.
-    const Shape& shape = found->second.shape();
-    const bool as_row = port.shape && shape.size() > 1 && port.admits(Shape{1} + shape.from(1));
-    if (!as_row && !port.admits(shape.from(1))) return std::nullopt;
-    is_even &= count.value_or(shape[0]) == shape[0];
-    counts += fmt::format("{}{} of {}", count ? ", " : "", shape[0], in_quotes(port.name));
-    count = shape[0];
-    is_empty &= shape.from(1).contains(0);
-    is_single &= port.admits(shape);
-    is_batch &= as_row;
-  }
-  if (!is_even && !is_single) fail("the numbers of stacked samples differ: {}", counts);
-  // Empty rows take no room, so a tiny file could claim any number of them.
-  if (!is_even || is_empty) return std::nullopt;
-  return is_single && (!is_batch || count == 1) ? std::nullopt : count;
-}
-
 }  // namespace narrowcast

@@ -16,7 +16,4 @@ const Tensor& find_input(const NamedTensors& arrays, const Port& port);
 /// Fails if one of `ports`, each an "input" or an "output", is a sequence or an optional.
 void require_tensors(const std::vector<Port>& ports, std::string_view kind);
 
-/// How many samples one file holds, stacked on a leading axis; nothing if it is a single sample.
-std::optional<int64_t> count_stacked(const NamedTensors& arrays, const std::vector<Port>& inputs);
-
 }  // namespace narrowcast

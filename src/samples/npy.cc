@@ -86,6 +86,9 @@ StoredArray open_npy(std::string_view bytes, std::shared_ptr<void> owner, DType 
     fail("the file is truncated: {} {} takes {} bytes, but {} are there", name_of(dtype),
          to_string(shape), shape.elements() * element, data.size());
   }
+  if (data.substr(shape.elements() * element).starts_with(kMagic)) {
+    fail("several arrays were saved into this one file; stack them, or give each a file");
+  }
   Dims order = Dims::range(0, shape.size());
   if (field(header, "fortran_order").starts_with("True")) std::ranges::reverse(order);
   const Tensor stored = Tensor::borrow(dtype == DType::kBool ? DType::kU8 : dtype,

@@ -7,6 +7,7 @@
 #include "narrowcast/interruption.h"
 #include "samples/numpy_files.h"
 #include "samples/tensor_file.h"
+#include "tensor/paging.h"
 
 namespace narrowcast {
 
@@ -90,7 +91,7 @@ StoredArray NpzReader::spool(const std::string& key) {
     while (const size_t count =
                mz_zip_reader_extract_iter_read(reader.get(), piece.data(), piece.size())) {
       unpacked.append({piece.data(), count});
-      drop_pages(file_);
+      release_file_pages(file_);
       Interruption::check();
     }
     // This is where the length and the checksum are compared.

@@ -1,8 +1,7 @@
 #include "samples/stored_array.h"
 
-#include <sys/mman.h>
-
 #include "samples/byte_order.h"
+#include "tensor/paging.h"
 #include "tensor/views.h"
 
 namespace narrowcast {
@@ -17,7 +16,7 @@ Tensor StoredArray::decoded() const {
 Tensor StoredArray::row(int64_t index) const {
   const StoredArray copy{selected(elements, 0, index).clone(), dtype, is_big_endian};
   // All of them, as the system also maps the neighbours of each page that is read.
-  drop_pages(file);
+  release_file_pages(file);
   return copy.decoded();
 }
 
@@ -25,10 +24,6 @@ NamedTensors decoded(const StoredArrays& arrays) {
   NamedTensors tensors;
   for (const auto& [name, array] : arrays) tensors[name] = array.decoded();
   return tensors;
-}
-
-void drop_pages(const MappedFile& file) {
-  if (file.owner) madvise(file.owner.get(), file.bytes.size(), MADV_DONTNEED);
 }
 
 }  // namespace narrowcast

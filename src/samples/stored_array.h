@@ -24,7 +24,4 @@ using StoredArrays = std::map<std::string, StoredArray>;
 
 NamedTensors decoded(const StoredArrays& arrays);
 
-/// Takes a mapped file's pages out of this process's memory. They come back when they are read.
-void drop_pages(const MappedFile& file);
-
 }  // namespace narrowcast

@@ -2,13 +2,6 @@
 
 namespace narrowcast {
 
-PendingFile temporary_file() {
-  std::error_code unusable;
-  const std::filesystem::path folder = std::filesystem::temp_directory_path(unusable);
-  return PendingFile((unusable ? "/tmp" : folder) /
-                     "(a temporary file, whose folder TMPDIR can change)");
-}
-
 TensorFile::TensorFile() : file_(temporary_file()) {}
 
 void TensorFile::push_back(std::span<const Tensor> tensors) {

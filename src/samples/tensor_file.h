@@ -31,7 +31,4 @@ class TensorFile {
   int64_t bytes_ = 0;
 };
 
-/// An empty file in $TMPDIR, or else in /tmp, that goes when it is closed.
-PendingFile temporary_file();
-
 }  // namespace narrowcast

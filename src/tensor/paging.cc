@@ -43,6 +43,11 @@ Mappings& mappings() {
   return all;
 }
 
+void release_range(void* start, size_t bytes) {
+  const size_t into_page = reinterpret_cast<uintptr_t>(start) % getpagesize();
+  madvise(static_cast<std::byte*>(start) - into_page, into_page + bytes, MADV_DONTNEED);
+}
+
 }  // namespace
 
 void allow_release(const MappedFile& file) { mappings().add(file.owner); }
@@ -55,8 +60,11 @@ void release_pages(const Tensor& tensor) {
     const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis];
     (reach < 0 ? first : last) += reach * size_of(tensor.dtype());
   }
-  first -= reinterpret_cast<uintptr_t>(first) % getpagesize();
-  madvise(first, last + 1 - first, MADV_DONTNEED);
+  release_range(first, last + 1 - first);
+}
+
+void release_file_pages(const MappedFile& file) {
+  if (file.owner) release_range(file.owner.get(), file.bytes.size());
 }
 
 Tensor own_pages(const Tensor& tensor) {
@@ -82,11 +90,8 @@ Tensor own_pages(const Tensor& tensor) {
 Tensor paged_out(const Tensor& tensor, int64_t least_bytes) {
   if (tensor.bytes() < least_bytes) return tensor;
   const Tensor dense = dense_in_order(tensor, memory_order(tensor));
-  std::error_code unusable;
-  const std::filesystem::path folder = std::filesystem::temp_directory_path(unusable);
-  if (unusable) return tensor;
   try {
-    PendingFile file(folder / "tensor");
+    PendingFile file = temporary_file();
     file.append({dense.data<char>(), static_cast<size_t>(dense.bytes())});
     const MappedFile mapped = file.map();
     allow_release(mapped);

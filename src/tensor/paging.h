@@ -12,6 +12,8 @@ void allow_release(const MappedFile& file);
 /// Gives back the memory that reading `tensor` took, if it is large and lies in a file. It can
 /// still be read.
 void release_pages(const Tensor& tensor);
+/// The same for a whole file, which must be a real mapping unless it has no owner.
+void release_file_pages(const MappedFile& file);
 
 /// A copy of a row-major tensor, whose memory goes back to the system as soon as it is dropped,
 /// which malloc does not promise. The pages of `tensor` are released along the way.

@@ -13,7 +13,7 @@ import pytest
 from onnx import numpy_helper
 
 import narrowcast
-from support import build, command, normal, save
+from support import build, command, normal, peer, save, save_samples
 
 SAMPLES = normal(11, 1, 3, 4)
 
@@ -192,7 +192,8 @@ def test_extra_keys_of_a_dict_may_hold_anything():
     model = build("y = Exp(x)", "float[1, 3, 4] x").SerializeToString()
     clean = narrowcast.verify(model, samples=[{"x": x} for x in SAMPLES])
     labelled = [{"x": x[0].tolist(), "label": "cat", "boxes": [[1], [2, 3]]} for x in SAMPLES]
-    assert narrowcast.verify(model, samples=labelled).error == clean.error > 0
+    with pytest.warns(UserWarning, match="left out the samples' 'boxes', 'label'"):
+        assert narrowcast.verify(model, samples=labelled).error == clean.error > 0
 
 
 def test_an_npy_file_that_might_be_a_sample_is_not_guessed_at(tmp_path):
@@ -219,6 +220,122 @@ def test_one_sample_vouches_for_its_series_and_a_stray_does_not(tmp_path):
     np.savez(tmp_path / "2.npz", labels=np.arange(9))
     result = command("run", model, "--data", tmp_path, "-o", tmp_path / "out", status=2)
     assert "2.npz: input 'x' (float32 [3]) is missing" in result.stderr
+
+
+def run_on(data, declared, folder):
+    """The results of Neg, and the warnings."""
+    model = save(build("y = Neg(x)", f"float[{declared}] x"), folder / "model.onnx")
+    result = command("run", model, "--data", data, "-o", folder / "out", "--json")
+    said = "".join(line for line in result.stderr.splitlines() if line.startswith("warning"))
+    return [np.load(path)["y"] for path in json.loads(result.stdout)["files"]], said
+
+
+def test_sub_folders_are_read_and_what_is_left_out_is_named(tmp_path):
+    data = save_samples([{"x": x} for x in SAMPLES[:8]], tmp_path / "data")
+    (data / "README.md").write_text("Eight samples.")
+    assert run_on(data, "1, 3, 4", tmp_path)[1] == ""
+    save_samples([{"x": x} for x in SAMPLES[8:]], data / "night")
+    save_samples([{"y": SAMPLES[0]}], data / "results")
+    (data / "night" / "circle").symlink_to(data)
+    np.save(data / "stack.npy", SAMPLES)
+    (data / "9.npz.gz").write_bytes(b"")
+    got, said = run_on(data, "1, 3, 4", tmp_path)
+    np.testing.assert_array_equal(got, -SAMPLES)
+    assert (tmp_path / "out" / "night_2.npz").exists()
+    for name in ("sub-folders 'night'", "'stack.npy'", "'results/0.npz'", "'9.npz.gz'"):
+        assert name in said
+
+
+@pytest.mark.parametrize(
+    ("declared", "count", "doubt"),
+    [
+        ("batch_size, 1, 8", 50, ""),
+        ("1, 1, 8", 50, ""),
+        ("time, 1, 8", 1, "one sequence of 50 steps"),
+        ("a, batch, 8", 1, "one sequence of 50 steps"),
+        ("N, 1, 8", 50, "read as 50 samples"),
+        ("?, 1, 8", 50, "read as 50 samples"),
+    ],
+)
+def test_a_file_that_could_be_a_stack_or_a_sequence(declared, count, doubt, tmp_path):
+    np.save(tmp_path / "x.npy", normal(50, 1, 8))
+    got, said = run_on(tmp_path / "x.npy", declared, tmp_path)
+    assert len(got) == count
+    np.testing.assert_array_equal(np.concatenate(got), -normal(50, 1, 8))
+    assert doubt in said if doubt else not said
+    np.save(tmp_path / "x.npy", normal(1, len(got[0]), 1, 8))
+    assert run_on(tmp_path / "x.npy", declared, tmp_path)[1] == ""
+
+
+def test_arrays_appended_to_one_file_are_not_lost(tmp_path):
+    assert "several arrays" in echo("float[2]", npy(np.ones(2)) * 2, tmp_path, status=2)
+
+
+def amplifier():
+    inputs = "float[batch, 32] x, float[1] gain"
+    return build("a = Mul(x, gain) y = MatMul(a, w)", inputs, gain=[2.0], w=normal(32, 32))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "options", "gains"),
+    [
+        ({}, [], [2, 2, 2]),
+        ({"gain": [5.0]}, [], [5, 5, 5]),
+        ({"gain": [3.0, 4.0, 5.0]}, [], [3, 4, 5]),
+        ({}, ["--set", "gain=7"], [7, 7, 7]),
+    ],
+)
+def test_a_stack_may_replace_a_default(arrays, options, gains, tmp_path):
+    model, x = save(amplifier(), tmp_path / "model.onnx"), normal(3, 1, 32)
+    np.savez(tmp_path / "all.npz", x=x, **arrays)
+    command("run", model, "--data", tmp_path / "all.npz", "-o", tmp_path, *options)
+    got = [np.load(tmp_path / f"00{index}.npz")["y"] for index in range(3)]
+    np.testing.assert_allclose(got, np.c_[gains][:, None] * x @ normal(32, 32), atol=1e-4)
+
+
+@pytest.mark.parametrize("in_files", [False, True])
+def test_a_default_that_some_samples_replace_is_judged_and_kept(in_files, tmp_path):
+    samples = [{"x": x} for x in normal(24, 4, 32)]
+    for sample in samples[5::2]:
+        sample["gain"] = np.float32([9])
+    data = save_samples(samples, tmp_path / "data") if in_files else samples
+    baked = amplifier()
+    del baked.graph.input[1]
+    assert not narrowcast.verify(amplifier(), baked, data).within_budget
+    result = narrowcast.convert(amplifier(), data, to="int8")
+    result.save(tmp_path / "small.onnx")
+    for narrowed in (result, tmp_path / "small.onnx"):
+        assert narrowcast.verify(amplifier(), narrowed, data).within_budget
+        assert narrowcast.explain(amplifier(), narrowed, samples[:2]).within_budget
+    assert narrowcast.convert(result, samples[:5], to="fp16").within_budget
+    for sample in samples[4:6]:
+        expected = sample.get("gain", 2) * sample["x"] @ normal(32, 32)
+        (got,) = peer(tmp_path / "small.onnx").run(None, sample)
+        assert np.linalg.norm(got - expected) < 0.05 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("verb", ["verify", "convert", "explain --as fp16", "run", "bench"])
+def test_a_mistyped_key_in_any_sample_is_named(verb, tmp_path):
+    samples = [{"x": x} for x in normal(16, 4, 32)]
+    samples[11]["gian"] = np.float32([9])
+    model, data = save(amplifier(), tmp_path / "model.onnx"), save_samples(samples, tmp_path / "d")
+    more = {
+        "convert": ["-o", tmp_path / "o"],
+        "run": ["-o", tmp_path / "o"],
+        "bench": ["--seconds=0"],
+    }
+    said = command(*verb.split(), model, "--data", data, *more.get(verb, [])).stderr
+    assert "left out the samples' 'gian', as only 'x', 'gain' can be given" in said
+
+
+def test_temporary_files_go_nowhere_but_to_tmpdir(tmp_path, monkeypatch):
+    model = build("y = Neg(x)", "float[1, 65536] x")
+    samples = [{"x": x} for x in normal(11, 1, 65536)]
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
+    with pytest.raises(narrowcast.Error, match=r"scratch/.*TMPDIR"):
+        narrowcast.verify(model, samples=samples)
+    (tmp_path / "scratch").mkdir()
+    assert narrowcast.verify(model, samples=samples).samples == 11
 
 
 # Samples this large go through a temporary file.

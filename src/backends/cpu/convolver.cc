@@ -104,7 +104,8 @@ void Convolver::run(const runtime::Call& call, const Tensor& zero_point,
   const auto convolve = [&](const Tensor& pixels, int32_t zero, const kernels::Epilogue& finish) {
     if (g.scheme) {
       return kernels::winograd_convolve(
-          *g.scheme, {pixels, zero, g.window, panels(), g.spread_weights, g.gains}, finish, call.pool);
+          *g.scheme, {pixels, zero, g.window, panels(), g.spread_weights, g.gains}, finish,
+          call.pool);
     }
     kernels::depthwise_convolve(pixels, zero, g.window, panels(), finish, call.pool);
     return true;

@@ -101,8 +101,10 @@ class Attribution {
       return entry->second;
     };
     std::vector<double> sensitivities = estimates;
-    check_estimates(sensitivities, std::min(0.01 * replay(0, ids_.size()), 1e-4), replay,
-                    most_replays(trace.tape()));
+    check_estimates(sensitivities,
+                    {.negligible = std::min(0.01 * replay(0, ids_.size()), 1e-4),
+                     .most_measurements = most_replays(trace.tape())},
+                    replay);
     confirm_worst(sensitivities, replay);
     move_to_start_of_fault(sensitivities, diagnosis);
 

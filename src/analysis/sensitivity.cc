@@ -167,10 +167,8 @@ Sensitivities estimate_sensitivities(Trace& trace, Objective& objective, int pro
   return sensitivities;
 }
 
-void check_estimates(std::span<double> estimates, double negligible,
-                     FunctionRef<double(size_t, size_t)> measure, int64_t most_measurements) {
-  // Estimates from a few random probes, and single runs, each scatter by about a factor of two.
-  constexpr double kTolerance = 4;
+void check_estimates(std::span<double> estimates, Checking checking,
+                     FunctionRef<double(size_t, size_t)> measure) {
   constexpr size_t kParts = 4;
   struct Group {
     size_t first;
@@ -180,18 +178,18 @@ void check_estimates(std::span<double> estimates, double negligible,
   };
   std::vector<Group> underestimated;
   const auto check = [&](size_t first, size_t count) {
-    --most_measurements;
+    --checking.most_measurements;
     const double measured = std::min(measure(first, count), kWorstSensitivity);
     const std::span group = estimates.subspan(first, count);
     const double expected = std::reduce(group.begin(), group.end());
-    if (measured > kTolerance * expected)
+    if (measured > checking.tolerance * expected)
       underestimated.push_back({first, count, measured, measured - expected});
   };
   if (!estimates.empty()) check(0, estimates.size());
   while (!underestimated.empty()) {
     const auto [first, count, measured, excess] = underestimated.back();
     underestimated.pop_back();
-    if (count == 1 || measured <= negligible || most_measurements <= 0) {
+    if (count == 1 || measured <= checking.negligible || checking.most_measurements <= 0) {
       for (double& estimate : estimates.subspan(first, count))
         estimate += excess / static_cast<double>(count);
       continue;

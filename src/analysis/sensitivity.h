@@ -43,13 +43,23 @@ using LocalResultVisitor =
 Sensitivities estimate_sensitivities(Trace& trace, Objective& objective, int probes,
                                      const LocalResultVisitor& visit = {});
 
+/// Estimates from a few random probes, and single runs, each scatter by about a factor of two.
+inline constexpr double kUsualScatter = 4;
+
+struct Checking {
+  /// A group with less sensitivity than this is not split.
+  double negligible = 0;
+  /// Nor is one that has no more than this many times what its estimates explain.
+  double tolerance = kUsualScatter;
+  /// After about this many, a group's excess is spread over its nodes.
+  int64_t most_measurements = INT64_MAX;
+};
+
 /// Corrects the `estimates` of some nodes. `measure` gives the true sensitivity of a group, by
-/// position. Errors from different nodes are close to independent, so their sensitivities add up: a
-/// group is split only if it has far more than its estimates explain, and more than is
-/// `negligible`. Finding k such nodes among n takes about k log n measurements. The worst groups
-/// come first. After about `most_measurements`, a group's excess is spread over its nodes.
-void check_estimates(std::span<double> estimates, double negligible,
-                     FunctionRef<double(size_t first, size_t count)> measure,
-                     int64_t most_measurements = INT64_MAX);
+/// position. Errors from different nodes are close to independent, so their sensitivities add up,
+/// and finding k underestimated nodes among n takes about k log n measurements. The worst groups
+/// come first.
+void check_estimates(std::span<double> estimates, Checking checking,
+                     FunctionRef<double(size_t first, size_t count)> measure);
 
 }  // namespace narrowcast::analysis

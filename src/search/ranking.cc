@@ -12,8 +12,12 @@ SampleSplit::Subset choose_samples(const SearchSpace& space) {
   const double each = (space.multiply_adds() + 1) / static_cast<double>(split.fitting().size());
   SampleSplit::Subset samples = split.unseen_by_repairs();
   samples.insert(samples.end(), split.for_repairs().begin(), split.for_repairs().end());
-  samples.resize(
-      std::min(samples.size(), static_cast<size_t>(std::clamp(kMultiplyAdds / each, 3.0, 24.0))));
+  const size_t count =
+      std::min(samples.size(), static_cast<size_t>(std::clamp(kMultiplyAdds / each, 3.0, 24.0)));
+  // Neighbours in a stream are alike, so these are spread over all of it.
+  for (size_t i = 0; i < count && split.is_stream(); ++i)
+    samples[i] = samples[i * samples.size() / count];
+  samples.resize(count);
   std::ranges::sort(samples);
   return samples;
 }
@@ -88,8 +92,14 @@ Sensitivities rank_candidates(SearchSpace& space, double budget) {
                                           space.split().loss().exponent());
   const SampleSplit::Subset samples = choose_samples(space);
   Sensitivities sensitivities = estimate(space, samples);
+  // Gradients see one step of a stream, and not what builds up over many. So there every estimate
+  // that real runs exceed is corrected, and those runs cover all of it.
+  const bool is_stream = space.split().is_stream();
+  const analysis::Checking checking{.negligible = kNegligibleShare * allowed,
+                                    .tolerance = is_stream ? 1 : analysis::kUsualScatter};
   const auto measure = [&](const Plan& plan) {
-    return space.split().surrogate(*space.simulation(plan), samples);
+    return space.split().surrogate(*space.simulation(plan),
+                                   is_stream ? space.split().fitting() : samples);
   };
   // Without fp32 the fallbacks have an error too, which is no candidate's.
   const double least = space.is_always_narrow() ? measure(widest_plan(groups)) : 0;
@@ -101,14 +111,12 @@ Sensitivities rank_candidates(SearchSpace& space, double budget) {
       present.push_back(group);
       estimates.push_back(sensitivities[group][candidate]);
     }
-    analysis::check_estimates(estimates, kNegligibleShare * allowed,
-                              [&](size_t first, size_t count) {
-                                space.split().progress()("checking the ranking", 0, 0);
-                                Plan plan = widest_plan(groups);
-                                for (const size_t group : std::span(present).subspan(first, count))
-                                  plan[group] = candidate;
-                                return measure(plan) - least;
-                              });
+    analysis::check_estimates(estimates, checking, [&](size_t first, size_t count) {
+      space.split().progress()("checking the ranking", 0, 0);
+      Plan plan = widest_plan(groups);
+      for (const size_t group : std::span(present).subspan(first, count)) plan[group] = candidate;
+      return measure(plan) - least;
+    });
     for (size_t i = 0; i < present.size(); ++i) sensitivities[present[i]][candidate] = estimates[i];
   }
   return sensitivities;

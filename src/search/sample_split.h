@@ -29,6 +29,7 @@ class SampleSplit {
 
   ThreadPool& pool() const { return pool_; }
   const Progress& progress() const { return progress_; }
+  bool is_stream() const { return samples_.is_stream(); }
   const analysis::Loss& loss() const { return loss_; }
   /// A program that is measured may give their scores after the model's outputs.
   const std::vector<Decision>& decisions() const { return decisions_; }

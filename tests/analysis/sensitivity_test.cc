@@ -267,7 +267,7 @@ TEST(CheckEstimates, FindsWhatFirstOrderMissedInFewMeasurements) {
   truth[617] = INFINITY;
   truth[3] = 0.01;
   int measurements = 0;
-  check_estimates(estimates, 1e-6, [&](size_t first, size_t count) {
+  check_estimates(estimates, {.negligible = 1e-6}, [&](size_t first, size_t count) {
     ++measurements;
     const std::span group = std::span(truth).subspan(first, count);
     return std::reduce(group.begin(), group.end());
@@ -287,7 +287,7 @@ TEST(CheckEstimates, FindsTheWorstNodeFirstWhenMeasurementsAreLimited) {
     const std::span group = std::span(truth).subspan(first, count);
     return std::reduce(group.begin(), group.end());
   };
-  check_estimates(estimates, 0, measure, 24);
+  check_estimates(estimates, {.most_measurements = 24}, measure);
   EXPECT_THAT(estimates, testing::Pointwise(testing::DoubleNear(1e-9), truth));
   EXPECT_LT(measurements, 24 + 4);
 }

@@ -56,6 +56,28 @@ double share_bound(Spread spread, const NearTies::Estimate& ties, double times) 
   return std::max(symmetric_bound(spread), flips / spread.total.size);
 }
 
+// Each cluster's error, over its own size or else the mean one if that is larger.
+double worst_ratio(const std::map<size_t, Term>& by_cluster) {
+  const double mean = spread_of(by_cluster, 1).total.size / static_cast<double>(by_cluster.size());
+  double worst = 0;
+  for (const auto& [cluster, term] : by_cluster)
+    worst = std::max(worst, Term{term.error, std::max(term.size, mean)}.ratio());
+  return worst;
+}
+
+// A state that adds its errors up drifts like a random walk. Its second half then has three times
+// the squared error of its first, and a stream that is four times as long has twice the error.
+double growth_to_come(const std::map<size_t, Term>& by_stretch) {
+  const size_t half = by_stretch.size() / 2;
+  Term late_over_early;
+  size_t place = 0;
+  for (const auto& [stretch, term] : by_stretch) {
+    if (place < half) late_over_early.size += term.error;
+    if (place++ >= by_stretch.size() - half) late_over_early.error += term.error;
+  }
+  return std::pow(std::clamp(late_over_early.ratio(), 1.0, 3.0), 1 / std::log2(3.0));
+}
+
 // A change d of a gap costs p (1 - p) d² / 2 nats, and p (1 - p) integrates to a half.
 double divergence_at_ties(const NearTies::Estimate& ties) {
   return std::min(ties.density / 4, ties.decisions / 8) * ties.variance;
@@ -68,8 +90,9 @@ double squares_at_ties(const NearTies::Estimate& ties) {
 
 }  // namespace
 
-Margin::Margin(const analysis::LossSums& sizes, const std::vector<Decision>& decisions)
-    : sizes_(sizes), decisions_(decisions) {}
+Margin::Margin(const analysis::LossSums& sizes, const std::vector<Decision>& decisions,
+               bool is_stream)
+    : sizes_(sizes), decisions_(decisions), is_stream_(is_stream) {}
 
 void Margin::choose_criteria(const analysis::LossSums& sample) {
   const analysis::Scorer* scorer = sample.scorer();
@@ -156,7 +179,16 @@ double Margin::upper_bound(double times) const {
   constexpr double kLeastMargin = 1.05;
   double bound = kLeastMargin * sums_.error();
   if (std::isinf(bound)) return bound;
-  for (const Criterion& criterion : criteria_) bound = std::max(bound, bound_of(criterion, times));
+  for (const Criterion& criterion : criteria_) {
+    double own = bound_of(criterion, times);
+    if (is_stream_ && criterion.kind == ScoreKind::kRoot) {
+      // A state that has gone astray may stay so, and then all of a stream is like its worst
+      // stretch.
+      own = std::max(own, std::sqrt(worst_ratio(criterion.by_cluster)));
+      own *= growth_to_come(criterion.by_cluster);
+    }
+    bound = std::max(bound, own);
+  }
   return bound;
 }
 

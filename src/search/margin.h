@@ -13,7 +13,7 @@ namespace narrowcast::search {
 class Margin {
  public:
   /// `sizes` are those of all the samples, and show the outputs' parts. Both must outlive it.
-  Margin(const analysis::LossSums& sizes, const std::vector<Decision>& decisions);
+  Margin(const analysis::LossSums& sizes, const std::vector<Decision>& decisions, bool is_stream);
 
   /// Samples of one `cluster` are alike, and tell no more than one. After the model's outputs,
   /// `got` and `reference` may hold the decisions' scores.
@@ -44,6 +44,7 @@ class Margin {
 
   const analysis::LossSums& sizes_;
   const std::vector<Decision>& decisions_;
+  bool is_stream_;
   analysis::LossSums sums_;
   std::vector<Criterion> criteria_;
   double samples_ = 0;

@@ -139,8 +139,8 @@ bool SampleSplit::run(const runtime::Program& program, const Subset& subset, std
 Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_repaired) const {
   // The unseen third tells the level of the error, and all of them together its uncertainty.
   constexpr double kFittingOverUnseen = 3;
-  Margin all(all_sizes_, decisions_);
-  Margin unseen(all_sizes_, decisions_);
+  Margin all(all_sizes_, decisions_, is_stream());
+  Margin unseen(all_sizes_, decisions_, is_stream());
   if (!run(program, fitting_, "trying plans", all, is_repaired ? &unseen : nullptr))
     return {INFINITY, INFINITY, INFINITY, INFINITY};
   const auto bound = [&](double times) {
@@ -151,12 +151,12 @@ Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_re
 }
 
 double SampleSplit::surrogate(const runtime::Program& program, const Subset& subset) const {
-  Margin margin(all_sizes_, decisions_);
+  Margin margin(all_sizes_, decisions_, is_stream());
   return run(program, subset, {}, margin) ? loss_.surrogate(margin.sums()) : INFINITY;
 }
 
 analysis::Figure SampleSplit::judge(const runtime::Program& program) const {
-  Margin margin(all_sizes_, decisions_);
+  Margin margin(all_sizes_, decisions_, is_stream());
   if (!run(program, held_out_, "checking held-out samples", margin))
     return {INFINITY, "a run that fails"};
   return margin.sums().figure(outputs_);

@@ -45,7 +45,7 @@ def share_of_budget(kind: Callable[[Rng], Trial], seed: int) -> float | None:
     trial, to = kind(rng), FORMATS[seed % len(FORMATS)]
     model, samples = trial.model, given_samples(trial, rng)
     fresh = [trial.draw() for _ in range(FRESH_SAMPLES)]
-    options = trial.options | {"threads": 1}
+    options: dict[str, Any] = trial.options | {"threads": 1}
     narrowest = narrowcast.convert(model, samples, to=to, budget="10000%", **options)
     needed = narrowcast.verify(model, narrowest, fresh, **options).error
     budget = needed * np.exp(rng.uniform(np.log(0.6), np.log(3)))

@@ -45,8 +45,8 @@ class IsolatedRun final : private reference::LazySteps {
 
   Index add(Step step);
   Tensor load(Source source);
-  std::vector<Tensor> compute(Index step) override;
-  bool keep(Index step, std::vector<Tensor>& results) override;
+  std::vector<Tensor> compute(Index index) override;
+  bool keep(Index index, std::vector<Tensor>& results) override;
 
   reference::Tape& tape_;
   std::vector<Step> steps_;

@@ -31,6 +31,33 @@ double mean_of_row(const std::vector<double>& row_values, const Comparison& valu
   return sum.ratio();
 }
 
+// Random signs on the elements of `part`, and zeros elsewhere.
+std::vector<double> signs_over(const Part& part, const Comparison& values, const Shape& shape,
+                               Random& random) {
+  const int64_t count = shape.elements();
+  std::vector<double> signs = random_signs(count, random);
+  if (part.kind == Kind::kCentredRows) {
+    const int64_t length = shape.empty() ? 1 : shape.back();
+    if (length < kLongRow) return std::vector<double>(count);
+    for (int64_t first = 0; first < count; first += length) {
+      const double mean = mean_of_row(signs, values, first, length);
+      for (double& sign : std::span(signs).subspan(first, length)) sign -= mean;
+    }
+  } else if (part.kind == Kind::kChannels) {
+    const int64_t inner = shape.from(part.axis + 1).elements();
+    for (int64_t first = 0; first < count; first += inner) {
+      if (!std::ranges::binary_search(part.channels, first / inner % shape[part.axis]))
+        std::fill_n(signs.begin() + first, inner, 0);
+    }
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const bool counts =
+        part.kind == Kind::kBesideExtremes ? values.is_beside_extremes(i) : values.is_measured(i);
+    if (!counts) signs[i] = 0;
+  }
+  return signs;
+}
+
 }  // namespace
 
 std::string Part::describe() const {
@@ -316,26 +343,9 @@ Tensor OutputMeter::probe(const Tensor& reference, double gain, Random& random) 
   for (const Part& part : parts()) {
     const double size = term(part).size;
     if (part.is_count() || size == 0) continue;
-    std::vector<double> signs = random_signs(reference.size(), random);
-    if (part.kind == Kind::kCentredRows) {
-      const int64_t length = shape.empty() ? 1 : shape.back();
-      if (length < kLongRow) continue;
-      for (int64_t first = 0; first < reference.size(); first += length) {
-        const double mean = mean_of_row(signs, values, first, length);
-        for (double& sign : std::span(signs).subspan(first, length)) sign -= mean;
-      }
-    } else if (part.kind == Kind::kChannels) {
-      const int64_t inner = shape.from(part.axis + 1).elements();
-      for (int64_t first = 0; first < reference.size(); first += inner) {
-        if (!std::ranges::binary_search(part.channels, first / inner % shape[part.axis]))
-          std::fill_n(signs.begin() + first, inner, 0);
-      }
-    }
+    const std::vector<double> signs = signs_over(part, values, shape, random);
     const double weight = gain / std::sqrt(size);
-    for (int64_t i = 0; i < reference.size(); ++i) {
-      if (part.kind == Kind::kBesideExtremes ? values.is_beside_extremes(i) : values.is_measured(i))
-        gradient[i] += weight * signs[i];
-    }
+    for (int64_t i = 0; i < reference.size(); ++i) gradient[i] += weight * signs[i];
   }
   return Tensor::of(shape, gradient);
 }

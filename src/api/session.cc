@@ -35,8 +35,8 @@ std::vector<Tensor> with_scalars(std::span<const Tensor> inputs, const std::vect
   std::vector<Tensor> fitted;
   for (size_t i = 0; i < std::min(inputs.size(), ports.size()); ++i) {
     const Tensor& input = inputs[i];
-    if (!ports[i].shape || !ports[i].shape->empty() || is_sequence(ports[i].dtype) || !input ||
-        input.rank() == 0 || input.size() != 1 || input.dtype() != present(ports[i].dtype)) {
+    if (ports[i].shape != Shape{} || is_sequence(ports[i].dtype) || !input || input.rank() == 0 ||
+        input.size() != 1 || input.dtype() != present(ports[i].dtype)) {
       continue;
     }
     if (fitted.empty()) fitted.assign(inputs.begin(), inputs.end());

@@ -37,7 +37,7 @@ struct Partial {
 struct Derivative {
   Op op;
   Partial by_first;
-  Partial by_second = {};
+  Partial by_second;
 };
 
 constexpr Partial kOne = [](double, double, double) { return 1.0; };

@@ -28,7 +28,8 @@ Tensor LazySteps::evaluate(Index step, size_t result) {
   if (!held(step).empty()) return held(step)[result];
   const std::vector<Index> missing = find_missing(step);
   const auto finish_reading = [this](Index read) {
-    if (steps_[read].reads_left > 0 && --steps_[read].reads_left == 0) drop(read);
+    if (steps_[read].reads_left == 0) return;
+    if (--steps_[read].reads_left == 0) drop(read);
   };
   try {
     for (const Index index : missing) {

@@ -109,7 +109,7 @@ class Tape final : private LazySteps {
     bool is_paged_out = false;
   };
 
-  std::vector<Tensor> compute(Index entry) override;
+  std::vector<Tensor> compute(Index index) override;
   bool keep(Index entry, std::vector<Tensor>& results) override;
   void cut(SegmentLimits limits);
   void release_checkpoints();

@@ -101,8 +101,8 @@ Sensitivities rank_candidates(SearchSpace& space, double budget) {
     return space.split().surrogate(*space.simulation(plan),
                                    is_stream ? space.split().fitting() : samples);
   };
-  // Without fp32 the fallbacks have an error too, which is no candidate's.
-  const double least = space.is_always_narrow() ? measure(widest_plan(groups)) : 0;
+  // A target without fp32, or an original that is narrow, has an error that is no candidate's.
+  const double least = std::min(measure(widest_plan(groups)), analysis::kWorstSensitivity);
   for (size_t candidate = 0; candidate < most_candidates(groups); ++candidate) {
     std::vector<size_t> present;
     std::vector<double> estimates;

@@ -86,7 +86,7 @@ def test_calibration_covers_every_row_when_a_worker_dies(tmp_path):
         "c = Conv(x, w) r = Relu(c) y = Conv(r, w)", "float[1, 8, 9, 9] x", w=normal(8, 8, 3, 3)
     ).SerializeToString()
     pixels = np.random.default_rng(0).uniform(-1, 1, (200, 1, 8, 9, 9)).astype(np.float32)
-    pixels[101] *= 1.3
+    pixels[101] *= 5
     samples, die = [{"x": x} for x in pixels], dying_once(tmp_path / "died")
     sources = {
         "ray": dataset(samples).map(lambda row: die() or row),
@@ -94,7 +94,9 @@ def test_calibration_covers_every_row_when_a_worker_dies(tmp_path):
         "searched alone": samples[::10],
     }
     for name, source in sources.items():
-        narrowcast.convert(model, source, to="int8", search_samples=20).save(tmp_path / name)
+        # In fp8 the scales are fixed, so the file shows what calibration saw.
+        result = narrowcast.convert(model, source, to="fp8", budget=0.5, search_samples=20)
+        result.save(tmp_path / name)
     shared, local, alone = ((tmp_path / name).read_bytes() for name in sources)
     assert (tmp_path / "died").exists()
     assert shared == local != alone

@@ -38,8 +38,10 @@ bool by_zero_point(const Tensor& pixels, const Tensor& zero_points,
                    const kernels::Epilogue& epilogue, const Convolve& convolve) {
   if (zero_points.size() == 1) return convolve(pixels, zero_code(zero_points), epilogue);
   const auto* zeros = zero_points.data<uint8_t>();
-  for (int64_t first = 0, end = 0; first < zero_points.size(); first = end) {
-    while (end < zero_points.size() && zeros[end] == zeros[first]) ++end;
+  const int64_t count = zero_points.size();
+  for (int64_t first = 0, end = 0; first < count; first = end) {
+    const auto differs = [&](uint8_t zero) { return zero != zeros[first]; };
+    end = std::find_if(zeros + first, zeros + count, differs) - zeros;
     if (!convolve(sliced(pixels, 0, first, end - first), zeros[first], epilogue.from_image(first)))
       return false;
   }

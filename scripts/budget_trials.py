@@ -156,7 +156,7 @@ def detections(rng: Rng) -> Trial:
         flat = Squeeze(score, one) kept = Greater(flat, level) y = Compress<axis=0>(table, kept)"""
     anchors = rng.uniform(20, 600, (64, 4))
     model = perceptron(rng, "y", tail, 5, 3, parts=[1, 4], anchors=anchors, one=[1], level=0.7)
-    return Trial(model, rows(rng, 64), 24)
+    return Trial(model, rows(rng, 64), 24, least_budget=0.005)
 
 
 def vocoder(rng: Rng) -> Trial:

@@ -140,6 +140,7 @@ void OutputMeter::add_floats(const Comparison& values, const Shape& shape, int64
       if (!axes_[axis].empty()) axes_[axis][index[axis]].merge(row);
     }
   }
+  samples_with_extremes_ = values.extremes_from > 0 ? 1 : 0;
   if (length >= kLongRow) add_centred(values, length);
   integers_ = all_.misses;
   if (!all_.has_fractions) count_majority<double>(values.got, values.reference);
@@ -201,6 +202,7 @@ void OutputMeter::merge(const OutputMeter& other) {
   }
   centred_.merge(other.centred_);
   beside_extremes_.merge(other.beside_extremes_);
+  samples_with_extremes_ += other.samples_with_extremes_;
   is_distribution_ &= other.is_distribution_;
   integers_.merge(other.integers_);
   for (const auto& [value, counts] : other.majorities_) {
@@ -253,7 +255,9 @@ std::vector<Part> OutputMeter::parts() const {
     if (!is_distribution_) add_channel_parts(parts);
     if (parts.empty())
       parts.push_back({all_.squares.size > 0 ? Kind::kValues : Kind::kValuesAgainstZero});
-    if (beside_extremes_.size > 0) parts.push_back({Kind::kBesideExtremes});
+    // In a few samples such a gap opens by chance.
+    if (2 * samples_with_extremes_ >= samples_ && beside_extremes_.size > 0)
+      parts.push_back({Kind::kBesideExtremes});
     // Of a constant row nothing is left but the rounding of its mean, which is no signal.
     if (centred_.size > 1e-20 * all_.squares.size) parts.push_back({Kind::kCentredRows});
   }

@@ -58,9 +58,9 @@ class OutputMeter {
 
   void merge(const OutputMeter& other);
   auto fields() {
-    return std::tie(samples_, fault_, all_, axes_, centred_, beside_extremes_, is_distribution_,
-                    integers_, majorities_, rows_, worst_, is_integer_, elements_,
-                    finite_elements_);
+    return std::tie(samples_, fault_, all_, axes_, centred_, beside_extremes_,
+                    samples_with_extremes_, is_distribution_, integers_, majorities_, rows_, worst_,
+                    is_integer_, elements_, finite_elements_);
   }
 
   /// Those that these samples show, unless others were adopted.
@@ -99,6 +99,7 @@ class OutputMeter {
   std::vector<std::vector<Channel>> axes_;
   Term centred_;
   Term beside_extremes_;
+  int64_t samples_with_extremes_ = 0;
   Term integers_;
   /// For each value that was most of some sample: how often the reference had it, and both sides.
   std::map<int64_t, std::pair<double, double>> majorities_;

@@ -31,7 +31,7 @@ struct Filters {
   // `live` channels are read by any filter of the layer.
   bool is_sparse(int64_t i, float live, float taps) const {
     // A sum of one sign keeps its sign only if no term that should be zero is rounding noise.
-    const bool has_gaps = weaker_sign[i] == 0 && nonzero[i] < 0.99F * live * taps;
+    const bool has_gaps = weaker_sign[i] == 0 && nonzero[i] < live * taps;
     return has_gaps || 2 * channels_read[i] <= live || weakest_tap[i] < kNegligible * peak[i];
   }
 };

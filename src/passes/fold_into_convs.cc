@@ -51,6 +51,21 @@ bool has_gain(const Affine& affine) {
   return std::ranges::any_of(affine.gain, [](double gain) { return gain != 1; });
 }
 
+// fp16 has little range to spare, so a large or small gain may not go into its weights.
+bool fits_when_folded(const Tensor& filters, const Affine& affine) {
+  if (filters.dtype() != DType::kF16 || !has_gain(affine)) return true;
+  const std::vector<double> weights = filters.to_vector<double>();
+  const size_t length = filters.shape().from(1).elements();
+  for (size_t filter = 0; filter < affine.gain.size(); ++filter) {
+    double peak = 0;
+    for (const double weight : std::span(weights).subspan(filter * length, length))
+      peak = std::max(peak, std::abs(weight));
+    const double folded = peak * std::abs(affine.gain[filter]);
+    if (folded > 0x1p15 || (folded > 0 && folded < std::min(peak, 0x1p-12))) return false;
+  }
+  return true;
+}
+
 void emit_folded(Rewriter& rw, Node conv, const Affine& affine) {
   const Module& module = rw.module();
   const ir::Value& filters = module.values[conv.inputs[1]];
@@ -84,7 +99,8 @@ bool fold_into_conv(Rewriter& rw, Node& node, FunctionRef<bool(const Node&)> pin
     }
     const std::optional<Affine> affine = affine_of(module, node, side, weights->shape());
     // Weights that other nodes read too would have to be copied.
-    if (affine && (!has_gain(*affine) || rw.uses(conv->inputs[1]) <= 1)) {
+    if (affine && (!has_gain(*affine) || rw.uses(conv->inputs[1]) <= 1) &&
+        fits_when_folded(*weights, *affine)) {
       Node folded = *conv;
       folded.outputs = node.outputs;
       emit_folded(rw, std::move(folded), *affine);

@@ -106,7 +106,7 @@ class FolderWalk {
   SampleFolder run() {
     visit(root_);
     if (!nested_.empty()) {
-      warn(fmt::format("samples were also read from the sub-folders {}", list_some(nested_)));
+      warn(fmt::format("samples were read from the sub-folders {}", list_some(nested_)));
     }
     if (!left_out_.empty()) {
       warn(fmt::format("left out {}; a sample in a folder is one .npz or .npy file that holds {}",
@@ -126,10 +126,16 @@ class FolderWalk {
     if (folder != root_ && !own.empty()) nested_.push_back(folder.lexically_relative(root_));
     found_.samples.insert(found_.samples.end(), own.begin(), own.end());
     const std::set<fs::path> taken(own.begin(), own.end());
+    // Beside samples, a sub-folder may well hold their targets, or older ones.
+    const bool descends = folder != root_ || own.empty();
     for (const fs::path& path : entries) {
       if (taken.contains(path)) continue;
       if (fs::is_directory(path, unreadable) && !is_test_data_set(path)) {
-        visit_or_leave_out(path);
+        if (descends) {
+          visit_or_leave_out(path);
+        } else {
+          left_out_.push_back(path.lexically_relative(root_));
+        }
       } else if (is_test_data_set(path) || !is_paperwork(path)) {
         left_out_.push_back(path.lexically_relative(root_));
       }

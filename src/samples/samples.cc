@@ -62,6 +62,20 @@ Tensor filled(const Port& port, double value) {
   return broadcast_to(element, shape).contiguous();
 }
 
+// For an array that has as many rows as there are samples: whether that is by chance.
+bool is_one_setting(const Port& port, const Shape& shape, const Feeding& feeding) {
+  const auto is_this = [&](const DefaultInput& input) { return input.port.name == port.name; };
+  if (shape[0] == 1 || !port.shape || !port.admits(shape) ||
+      std::ranges::none_of(feeding.defaults, is_this))
+    return false;
+  if ((*port.shape)[0] != kDynamic) return true;
+  if (shape.size() > 1) return false;
+  fail(
+      "input {} has as many values as there are samples, so they may be for all of them or one for "
+      "each; give each sample its own file",
+      in_quotes(port.name));
+}
+
 // Sample `index` of the `count` in a stacked file. A carried input may be there just once, for the
 // start, and so may one that has a default, for all.
 NamedTensors unstacked(const StoredArrays& arrays, int64_t index, int64_t count,
@@ -73,7 +87,9 @@ NamedTensors unstacked(const StoredArrays& arrays, int64_t index, int64_t count,
     if (port == inputs.end() || feeding.fixed.contains(name)) continue;
     const Shape& shape = array.elements.shape();
     const bool is_once =
-        is_carried(*port, feeding) ? port->admits(shape) : !shape.empty() && shape[0] != count;
+        is_carried(*port, feeding)
+            ? port->admits(shape)
+            : !shape.empty() && (shape[0] != count || is_one_setting(*port, shape, feeding));
     tensor = !is_once && !shape.empty() && index < shape[0] ? array.row(index) : array.decoded();
   }
   return sample;

@@ -1,6 +1,7 @@
 #include "analysis/loss.h"
 
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "support.h"
@@ -19,10 +20,10 @@ double surrogate_of(std::string_view metric, const std::vector<double>& got,
 }
 
 TEST(Loss, Top1RanksByTheDivergenceOfLogitsOrOfProbabilities) {
-  const double divergence = (0.5 * std::log(2.0)) + (0.25 * std::log(0.5));
+  const double divergence = (0.5 * std::numbers::ln2) - (0.25 * std::numbers::ln2);
   EXPECT_NEAR(surrogate_of("top1", {0.25, 0.5, 0.25}, {0.5, 0.25, 0.25}), divergence, 1e-5);
-  EXPECT_NEAR(surrogate_of("top1", {7, 7 + std::log(2.0), 7}, {std::log(2.0), 0, 0}), divergence,
-              1e-5);
+  EXPECT_NEAR(surrogate_of("top1", {7, 7 + std::numbers::ln2, 7}, {std::numbers::ln2, 0, 0}),
+              divergence, 1e-5);
   EXPECT_EQ(surrogate_of("top1", {NAN, 0, 0}, {2, 1, 0}), INFINITY);
 }
 

@@ -251,9 +251,8 @@ TEST(Sensitivity, OfAValueCoversALongChainOfRenamedOnesBeforeIt) {
 
 TEST(Segments, EndWhereLittleIsAlive) {
   // Each layer has four large steps between two small ones.
-  std::vector<reference::StepSize> steps;
-  for (int32_t i = 0; i < 15; ++i)
-    steps.push_back({i % 5 == 4 ? 10 : 1000, {}, std::min(i + 1, 14)});
+  std::vector<reference::StepSize> steps(15);
+  for (int32_t i = 0; i < 15; ++i) steps[i] = {i % 5 == 4 ? 10 : 1000, {}, std::min(i + 1, 14)};
   EXPECT_THAT(reference::cut_into_segments(steps, {100, 100'000}),
               testing::ElementsAre(0, 5, 10, 15));
   EXPECT_THAT(reference::cut_into_segments(steps, {100'000, 100'000}), testing::ElementsAre(0, 15));

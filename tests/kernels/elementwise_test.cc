@@ -62,8 +62,8 @@ TEST_P(Elementwise, ActivationsMatchTheirFormulas) {
 }
 
 TEST_P(Elementwise, BoundedFunctionsStayWithinTheirBounds) {
-  std::vector<float> values;
-  for (int i = 0; i < 200'000; ++i) values.push_back(-1e-4F * static_cast<float>(i));
+  std::vector<float> values(200'000);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = -1e-4F * static_cast<float>(i);
   const Tensor x = Tensor::of({std::ssize(values)}, values);
   ThreadPool pool(1);
   const auto range_of = [&](Unary function) {

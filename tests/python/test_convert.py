@@ -387,3 +387,12 @@ def test_an_fp16_model_that_overflows_by_itself_is_repaired(tmp_path):
     mended = narrowcast.InferenceSession(tmp_path / "mended.onnx", mode="strict")
     expected = samples[0]["x"].astype(np.float64) ** 2 / 64
     np.testing.assert_allclose(mended.run(None, samples[0])[0], expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("size", "gain"), [(100, 500), (1e-3, 1e-4)])
+def test_a_gain_is_not_folded_into_fp16_weights_that_cannot_hold_it(size, gain, tmp_path):
+    weights = {"w": normal(16, 16, 1, 1, scale=size).astype(np.float16), "gain": np.float16(gain)}
+    model = build("c = Conv(x, w) y = Mul(c, gain)", "float16[1, 16, 4, 4] x", **weights)
+    pictures = normal(24, 1, 16, 4, 4, scale=0.01 if size > 1 else 5000).astype(np.float16)
+    result, _ = convert(model, ({"x": x} for x in pictures), tmp_path, to="int8")
+    assert result.narrow_share == pytest.approx(1)

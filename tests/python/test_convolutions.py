@@ -108,6 +108,12 @@ def test_sparse_filters_keep_exact_zeros(kind):
     assert_like_a_direct_sum("pads=[1,1,1,1]", x, w, is_sparse=True)
 
 
+def test_positive_filters_that_skip_one_channel_keep_exact_zeros():
+    x, w = np.zeros((1, 128, 16, 16), np.float32), abs(normal(128, 128, 3, 3))
+    x[:, :, 6:9, 6:9], x[:, 0], w[:64, 0] = abs(normal(1, 128, 3, 3)), 1, 0
+    assert_like_a_direct_sum("pads=[1,1,1,1]", x, w, is_sparse=True)
+
+
 def test_a_pixel_that_is_done_again_gets_its_whole_epilogue():
     feeds = {"x": normal(2, 64, 17, 18), "r": normal(2, 70, 17, 18)}
     feeds["x"][:, :, 3:9, 5:] = 0

@@ -41,6 +41,13 @@ def test_steady_negative_amounts_are_not_taken_for_masks(columns):
     assert verdict(a, b).error == pytest.approx(0.1, rel=1e-3)
 
 
+def test_a_gap_that_opens_in_one_sample_by_chance_is_no_part():
+    a = normal(20, 5, scale=2000)
+    a[3] = [3000, 1, -2, 1, 2]
+    b = a + normal(20, 5, scale=2, seed=1)
+    assert verdict(a, b).error == pytest.approx(relative_error(b, a), rel=1e-3)
+
+
 def test_large_debts_are_not_taken_for_masks():
     a = normal(16, 50, 2)
     a[..., 0] = 5e3 * a[..., 0] - 6e4

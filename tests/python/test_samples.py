@@ -230,19 +230,30 @@ def run_on(data, declared, folder):
     return [np.load(path)["y"] for path in json.loads(result.stdout)["files"]], said
 
 
-def test_sub_folders_are_read_and_what_is_left_out_is_named(tmp_path):
+def test_a_sub_folder_beside_samples_is_named_and_not_read(tmp_path):
     data = save_samples([{"x": x} for x in SAMPLES[:8]], tmp_path / "data")
     (data / "README.md").write_text("Eight samples.")
     assert run_on(data, "1, 3, 4", tmp_path)[1] == ""
+    save_samples([{"x": x} for x in SAMPLES[8:]], data / "targets")
+    np.save(data / "stack.npy", SAMPLES)
+    got, said = run_on(data, "1, 3, 4", tmp_path)
+    np.testing.assert_array_equal(got, -SAMPLES[:8])
+    assert "'targets'" in said
+    assert "'stack.npy'" in said
+
+
+def test_sub_folders_are_read_and_what_is_left_out_is_named(tmp_path):
+    data = tmp_path / "data"
+    data.mkdir()
+    save_samples([{"x": x} for x in SAMPLES[:8]], data / "day")
     save_samples([{"x": x} for x in SAMPLES[8:]], data / "night")
     save_samples([{"y": SAMPLES[0]}], data / "results")
     (data / "night" / "circle").symlink_to(data)
-    np.save(data / "stack.npy", SAMPLES)
     (data / "9.npz.gz").write_bytes(b"")
     got, said = run_on(data, "1, 3, 4", tmp_path)
     np.testing.assert_array_equal(got, -SAMPLES)
     assert (tmp_path / "out" / "night_2.npz").exists()
-    for name in ("sub-folders 'night'", "'stack.npy'", "'results/0.npz'", "'9.npz.gz'"):
+    for name in ("sub-folders 'day'", "'night'", "'results/0.npz'", "'9.npz.gz'"):
         assert name in said
 
 
@@ -291,6 +302,19 @@ def test_a_stack_may_replace_a_default(arrays, options, gains, tmp_path):
     command("run", model, "--data", tmp_path / "all.npz", "-o", tmp_path, *options)
     got = [np.load(tmp_path / f"00{index}.npz")["y"] for index in range(3)]
     np.testing.assert_allclose(got, np.c_[gains][:, None] * x @ normal(32, 32), atol=1e-4)
+
+
+def test_a_setting_as_long_as_the_stack_is_not_split(tmp_path):
+    x, gains = normal(16, 16), normal(16)
+    np.savez(tmp_path / "all.npz", x=x, g=gains)
+    for length, status in (("16", 0), ("k", 2)):
+        model = build("y = Mul(x, g)", f"float[batch, 16] x, float[{length}] g", g=np.ones(16, "f"))
+        path = save(model, tmp_path / "model.onnx")
+        done = command(
+            "run", path, "--data", tmp_path / "all.npz", "-o", tmp_path / "o", status=status
+        )
+    assert "as many values as there are samples" in done.stderr
+    np.testing.assert_allclose(np.load(tmp_path / "o" / "003.npz")["y"], x[3:4] * gains)
 
 
 @pytest.mark.parametrize("in_files", [False, True])

@@ -8,6 +8,7 @@ namespace narrowcast::runtime {
 
 Block schedule(const ir::Module& module, const ir::Graph& graph, KernelFactory make_kernel) {
   Block block{graph.inputs, graph.outputs};
+  block.steps.reserve(graph.nodes.size());
   constexpr size_t kAtEnd = SIZE_MAX;
   std::map<ir::ValueId, size_t> last_use;  // Of the values that this graph defines.
   const auto use = [&](ir::ValueId id, size_t step) {

@@ -58,7 +58,8 @@ Sensitivities estimate(SearchSpace& space, const SampleSplit::Subset& samples) {
       if (owners[id] < groups.size() && candidate < groups[owners[id]].candidates.size())
         ranked.push_back(id);
     }
-    modules.add(space.make(uniform_plan(groups, candidate)), std::move(ranked));
+    modules.add(space.quantized(assignments_of(groups, uniform_plan(groups, candidate))),
+                std::move(ranked));
   }
 
   analysis::Objective objective(split.loss(), split.sizes(samples));

@@ -45,9 +45,9 @@ bool SearchSpace::is_always_narrow() const {
       groups_, [](const NodeGroup& group) { return !group.members[0].offer.fallback.is_wide(); });
 }
 
-ir::Module SearchSpace::make(Assignments assignments) {
+ir::Module SearchSpace::quantized(Assignments assignments) {
   target_.complete({module_, calibration_}, assignments);
-  return target_.spell(quantizer_.apply(source_, assignments));
+  return quantizer_.apply(source_, assignments);
 }
 
 std::unique_ptr<runtime::Program> SearchSpace::simulation(const Plan& plan) {

@@ -34,8 +34,12 @@ class SearchSpace {
   /// Whether even the widest plan narrows something, as for a target without fp32.
   bool is_always_narrow() const;
 
-  /// As the target spells it. Values keep their ids.
-  ir::Module make(Assignments assignments);
+  /// With the internal Quantize and Dequantize. Values keep their ids.
+  ir::Module quantized(Assignments assignments);
+  /// The same, as the target spells it, which may take many times as many nodes.
+  ir::Module make(Assignments assignments) {
+    return target_.spell(quantized(std::move(assignments)));
+  }
   ir::Module make(const Plan& plan) { return make(assignments_of(groups_, plan)); }
   /// The back end's quick simulation of strict mode.
   std::unique_ptr<runtime::Program> simulation(const Plan& plan);

@@ -6,7 +6,6 @@
 
 #include "narrowcast/error.h"
 #include "reference/map.h"
-#include "reference/reference.h"
 
 namespace narrowcast::analysis {
 namespace {
@@ -42,9 +41,10 @@ double with_local_error(double now, double reference, double local) {
 
 }  // namespace
 
-TracedModules::TracedModules(const ir::Module& original)
-    : precise_(reference::compile(original, Rounding::kNone)),
-      value_count_(original.values.size()) {}
+TracedModules::TracedModules(const ir::Module& original, reference::Sums sums)
+    : precise_(reference::compile(original, Rounding::kNone, sums)),
+      value_count_(original.values.size()),
+      sums_(sums) {}
 
 void TracedModules::add(ir::Module narrowed, ir::ValueIds ranked) {
   Pairing same_ids(value_count_);
@@ -54,8 +54,8 @@ void TracedModules::add(ir::Module narrowed, ir::ValueIds ranked) {
 
 void TracedModules::add(ir::Module narrowed, ir::ValueIds ranked, Pairing pairing,
                         Rounding rounding) {
-  narrowed_.push_back(
-      {reference::compile(std::move(narrowed), rounding), std::move(pairing), std::move(ranked)});
+  narrowed_.push_back({reference::compile(std::move(narrowed), rounding, sums_), std::move(pairing),
+                       std::move(ranked)});
 }
 
 Trace::Trace(const TracedModules& modules, std::vector<Tensor> inputs,

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analysis/isolated_run.h"
-#include "rewrite/widen.h"
+#include "reference/reference.h"
 
 namespace narrowcast::analysis {
 
@@ -15,7 +15,8 @@ class TracedModules {
     ir::ValueIds ranked;
   };
 
-  explicit TracedModules(const ir::Module& original);
+  explicit TracedModules(const ir::Module& original,
+                         reference::Sums sums = reference::Sums::kDouble);
 
   /// Adds a module whose values keep the original's ids.
   void add(ir::Module narrowed, ir::ValueIds ranked);
@@ -28,6 +29,7 @@ class TracedModules {
  private:
   std::unique_ptr<runtime::InterpretedProgram> precise_;
   size_t value_count_;
+  reference::Sums sums_;
   std::vector<Narrowed> narrowed_;
 };
 

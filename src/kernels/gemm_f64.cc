@@ -19,85 +19,121 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr hn::ScalableTag<double> kD;
 constexpr int64_t kDoubles = hn::MaxLanes(kD);
 constexpr int kVectors = 3;
-constexpr int64_t kWidth = kVectors * kDoubles;
+template <class T>
+constexpr int64_t kLanesOf = hn::MaxLanes(hn::ScalableTag<T>());
+template <class T>
+constexpr int64_t kWidth = kVectors * kLanesOf<T>;
 
-struct GemmSize {
-  int64_t columns;
-  int64_t depth;
+struct RowStrides {
+  int64_t a;
+  int64_t c;
 };
 
-// Widens `depth` rows of `width` columns of `b`, from `from` on.
-template <class T>
-void pack_strip(const T* from, const Tensor& b, int64_t depth, int64_t width,
-                double* HWY_RESTRICT strip) {
+// Converts `depth` rows of `width` columns of `b`, from `from` on.
+template <class From, class T>
+void pack_strip(const From* from, const Tensor& b, int64_t depth, int64_t width,
+                T* HWY_RESTRICT strip) {
   const int64_t down = b.strides()[0];
   const int64_t across = b.strides()[1];
-  if (across == 1 && width == kWidth) {
-    for (int64_t k = 0; k < depth; ++k, from += down, strip += kWidth) {
-      for (int64_t column = 0; column < kWidth; ++column) strip[column] = from[column];
+  if (across == 1 && width == kWidth<T>) {
+    for (int64_t k = 0; k < depth; ++k, from += down, strip += kWidth<T>) {
+      // The rows lie too far apart for the processor to foresee the next strip.
+      for (int64_t ahead = 0; ahead < kWidth<T>; ahead += 64 / sizeof(From))
+        __builtin_prefetch(from + (2 * kWidth<T>)-1 - ahead, 0, 2);
+      for (int64_t column = 0; column < kWidth<T>; ++column)
+        strip[column] = static_cast<T>(from[column]);
     }
     return;
   }
-  if (width < kWidth) std::fill_n(strip, depth * kWidth, 0);
+  if (width < kWidth<T>) std::fill_n(strip, depth * kWidth<T>, 0);
   for (int64_t column = 0; column < width; ++column, from += across) {
-    for (int64_t k = 0; k < depth; ++k) strip[(k * kWidth) + column] = from[k * down];
+    for (int64_t k = 0; k < depth; ++k)
+      strip[(k * kWidth<T>)+column] = static_cast<T>(from[k * down]);
+  }
+}
+
+HWY_INLINE void add_lanes(hn::Vec<decltype(kD)> sums, double* to, int64_t count) {
+  if (count >= kDoubles) {
+    hn::StoreU(hn::Add(hn::LoadU(kD, to), sums), kD, to);
+  } else if (count > 0) {
+    hn::StoreN(hn::Add(hn::LoadN(kD, to, count), sums), kD, to, count);
   }
 }
 
 // Adds a's `Rows` rows times a packed strip to c's first `width` columns.
-template <int Rows>
-void add_tile(const double* a, const double* strip, double* c, int64_t depth, int64_t width,
-              GemmSize size) {
-  hn::Vec<decltype(kD)> sums[Rows * kVectors];
+template <int Rows, class T>
+HWY_NOINLINE void add_tile(const T* a, const T* strip, double* c, int64_t depth, int64_t width,
+                           RowStrides strides) {
+  constexpr hn::ScalableTag<T> kT;
+  hn::Vec<decltype(kT)> sums[Rows * kVectors];
 #pragma GCC unroll 32
-  for (auto& sum : sums) sum = hn::Zero(kD);
+  for (auto& sum : sums) sum = hn::Zero(kT);
   for (int64_t k = 0; k < depth; ++k) {
 #pragma GCC unroll 32
     for (int i = 0; i < Rows * kVectors; ++i) {
-      sums[i] = hn::MulAdd(hn::Set(kD, a[(i / kVectors * size.depth) + k]),
-                           hn::Load(kD, strip + (k * kWidth) + (i % kVectors * kDoubles)), sums[i]);
+      sums[i] =
+          hn::MulAdd(hn::Set(kT, a[(i / kVectors * strides.a) + k]),
+                     hn::Load(kT, strip + (k * kWidth<T>)+(i % kVectors * kLanesOf<T>)), sums[i]);
     }
   }
 #pragma GCC unroll 32
   for (int i = 0; i < Rows * kVectors; ++i) {
-    const int64_t column = i % kVectors * kDoubles;
-    if (column >= width) continue;
-    double* to = c + (i / kVectors * size.columns) + column;
-    hn::StoreN(hn::Add(hn::LoadN(kD, to, width - column), sums[i]), kD, to, width - column);
+    const int64_t column = i % kVectors * kLanesOf<T>;
+    double* to = c + (i / kVectors * strides.c) + column;
+    if constexpr (std::is_same_v<T, double>) {
+      add_lanes(sums[i], to, width - column);
+    } else {
+      add_lanes(hn::PromoteLowerTo(kD, sums[i]), to, width - column);
+      add_lanes(hn::PromoteUpperTo(kD, sums[i]), to + kDoubles, width - column - kDoubles);
+    }
+  }
+}
+
+// A run of a's columns meets all the strips while it is in the cache.
+template <class T>
+void add_block_in(const Tensor& a, const Tensor& b, double* c, int64_t c_stride) {
+  constexpr int64_t kDepth = std::is_same_v<T, double> ? 128 : kLongestSingleSum;
+  constexpr int kRows = HWY_REGISTERS >= 32 ? 6 : 4;
+  const RowStrides strides{a.strides()[0], c_stride};
+  const int64_t rows = a.shape()[0];
+  HWY_ALIGN T strip[kDepth * kWidth<T>];
+  for (int64_t first = 0; first < b.shape()[0]; first += kDepth) {
+    const int64_t depth = std::min(kDepth, b.shape()[0] - first);
+    for (int64_t column = 0; column < b.shape()[1]; column += kWidth<T>) {
+      const int64_t width = std::min(kWidth<T>, b.shape()[1] - column);
+      const int64_t offset = (first * b.strides()[0]) + (column * b.strides()[1]);
+      if (b.dtype() == DType::kF64) {
+        pack_strip(b.data<double>() + offset, b, depth, width, strip);
+      } else if (b.dtype() == DType::kF32) {
+        pack_strip(b.data<float>() + offset, b, depth, width, strip);
+      } else {
+        pack_strip(b.data<int32_t>() + offset, b, depth, width, strip);
+      }
+      for (int64_t row = 0; row < rows;) {
+        const bool whole = rows - row >= kRows;
+        (whole ? add_tile<kRows, T> : add_tile<1, T>)(a.data<T>() + (row * strides.a) + first,
+                                                      strip, c + (row * strides.c) + column, depth,
+                                                      width, strides);
+        row += whole ? kRows : 1;
+      }
+    }
   }
 }
 
 }  // namespace
 
-int64_t strip_width() { return kWidth; }
+int64_t strip_width(DType dtype) { return dtype == DType::kF64 ? kWidth<double> : kWidth<float>; }
 
-// `rows` rows of `width` columns of c, which are b's from `column` on.
-void multiply_strip(const double* a, const Tensor& b, int64_t column, double* c, int64_t rows,
-                    int64_t width, Into into) {
-  const GemmSize size{b.shape()[1], b.shape()[0]};
-  constexpr int64_t kDepth = 128;
-  constexpr int kRows = HWY_REGISTERS >= 32 ? 6 : 4;
-  HWY_ALIGN double strip[kDepth * kWidth];
-  for (int64_t row = 0; row < rows && into == Into::kReplace; ++row) {
-    std::fill_n(c + (row * size.columns), width, 0);
-  }
-  for (int64_t first = 0; first < size.depth; first += kDepth) {
-    const int64_t depth = std::min(kDepth, size.depth - first);
-    const int64_t offset = (first * b.strides()[0]) + (column * b.strides()[1]);
-    if (b.dtype() == DType::kF64) {
-      pack_strip(b.data<double>() + offset, b, depth, width, strip);
-    } else if (b.dtype() == DType::kF32) {
-      pack_strip(b.data<float>() + offset, b, depth, width, strip);
-    } else {
-      pack_strip(b.data<int32_t>() + offset, b, depth, width, strip);
-    }
-    for (int64_t row = 0; row < rows;) {
-      const bool whole = rows - row >= kRows;
-      (whole ? add_tile<kRows> : add_tile<1>)(a + (row * size.depth) + first, strip,
-                                              c + (row * size.columns), depth, width, size);
-      row += whole ? kRows : 1;
-    }
-  }
+// c += a * b, multiplied in a's type.
+void add_block(const Tensor& a, const Tensor& b, double* c, int64_t c_stride) {
+  (a.dtype() == DType::kF64 ? add_block_in<double> : add_block_in<float>)(a, b, c, c_stride);
+}
+
+double peak_of_run(const double* x, int64_t count) {
+  auto peak = hn::Zero(kD);
+  int64_t i = 0;
+  for (; i + kDoubles <= count; i += kDoubles) peak = hn::Max(peak, hn::Abs(hn::LoadU(kD, x + i)));
+  return hn::ReduceMax(kD, hn::Max(peak, hn::Abs(hn::LoadN(kD, x + i, count - i))));
 }
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE
@@ -107,26 +143,66 @@ HWY_AFTER_NAMESPACE();
 namespace narrowcast::kernels {
 
 HWY_EXPORT(strip_width);
-HWY_EXPORT(multiply_strip);
+HWY_EXPORT(add_block);
+HWY_EXPORT(peak_of_run);
 
-void gemm_f64(const double* a, const Tensor& b, double* c, int64_t rows, ThreadPool& pool,
-              Into into) {
-  constexpr int64_t kBlockRows = 144;
+namespace {
+
+// Whether fp32 has room for the products of two such matrices.
+bool is_moderate(const Tensor& matrix) {
+  if (matrix.dtype() != DType::kF64) return true;
+  const Tensor runs = permuted(matrix, memory_order(matrix));
+  if (runs.strides()[1] != 1) return false;
+  double peak = 0;
+  for (int64_t run = 0; run < runs.shape()[0]; ++run) {
+    peak = std::max(peak, HWY_DYNAMIC_DISPATCH(peak_of_run)(
+                              runs.data<double>() + (run * runs.strides()[0]), runs.shape()[1]));
+  }
+  return peak > 0x1p-40 && peak < 0x1p40;
+}
+
+// Converting the operands must be paid for.
+bool suits_single(const Tensor& a, const Tensor& b) {
+  constexpr int64_t kShortestSide = 16;
+  return std::min({a.shape()[0], b.shape()[0], b.shape()[1]}) >= kShortestSide && is_moderate(a) &&
+         is_moderate(b);
+}
+
+}  // namespace
+
+void gemm_f64(const Tensor& a, const Tensor& b, double* c, ThreadPool& pool, Into into,
+              Precision precision) {
+  constexpr int64_t kMostRows = 240;
+  constexpr int64_t kWholeTiles = 12;
+  constexpr int64_t kMostStrips = 8;
+  const int64_t rows = a.shape()[0];
+  const int64_t depth = b.shape()[0];
+  const int64_t columns = b.shape()[1];
+  if (rows == 0 || columns == 0) return;
+  const DType work =
+      precision == Precision::kSingle && suits_single(a, b) ? DType::kF32 : DType::kF64;
+  const Tensor left = a.dtype() == work && a.strides()[1] == 1 ? a : a.contiguous(work);
   const DType wide = size_of(b.dtype()) < 4 ? DType::kF32 : DType::kF64;
   const bool readable = b.dtype() == DType::kF32 || b.dtype() == DType::kI32 || b.dtype() == wide;
   const Dims order = memory_order(b);
   const Tensor right = readable ? b : permuted(permuted(b, order).contiguous(wide), order);
-  const int64_t depth = b.shape()[0];
-  const int64_t columns = b.shape()[1];
-  const int64_t width = HWY_DYNAMIC_DISPATCH(strip_width)();
-  const int64_t strips = divide_up(columns, width);
-  const int64_t cost = std::min(rows, kBlockRows) * width * depth / 16;
-  pool.run(divide_up(rows, kBlockRows) * strips, cost, [&](int64_t task, int) {
-    const int64_t row = task / strips * kBlockRows;
-    const int64_t column = task % strips * width;
-    HWY_DYNAMIC_DISPATCH(multiply_strip)
-    (a + (row * depth), right, column, c + (row * columns) + column,
-     std::min(kBlockRows, rows - row), std::min(width, columns - column), into);
+
+  // Each sum is made in one order, however the result is cut into blocks.
+  const int64_t height = round_up(divide_up(rows, divide_up(rows, kMostRows)), kWholeTiles);
+  const int64_t down = divide_up(rows, height);
+  const int64_t strip = HWY_DYNAMIC_DISPATCH(strip_width)(work);
+  const int64_t strips_in_task = down * divide_up(columns, strip) / (int64_t{4} * pool.size());
+  const int64_t width = strip * std::clamp<int64_t>(strips_in_task, 1, kMostStrips);
+  const int64_t across = divide_up(columns, width);
+  pool.run(down * across, std::min(rows, height) * width * depth / 16, [&](int64_t task, int) {
+    const int64_t row = task / across * height;
+    const int64_t column = task % across * width;
+    const Tensor some_rows = sliced(left, 0, row, std::min(height, rows - row));
+    const Tensor some_columns = sliced(right, 1, column, std::min(width, columns - column));
+    double* block = c + (row * columns) + column;
+    for (int64_t i = 0; i < some_rows.shape()[0] && into == Into::kReplace; ++i)
+      std::fill_n(block + (i * columns), some_columns.shape()[1], 0);
+    HWY_DYNAMIC_DISPATCH(add_block)(some_rows, some_columns, block, columns);
   });
 }
 

@@ -3,20 +3,18 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/gemm_f64.h"
 #include "tensor/views.h"
 
 namespace narrowcast::quantize {
 
-Tensor product(const Tensor& a, const Tensor& b, ThreadPool& pool) {
+Tensor product(const Tensor& a, const Tensor& b, ThreadPool& pool, kernels::Precision precision) {
   Tensor result = Tensor::empty(DType::kF64, {a.shape()[0], b.shape()[1]});
-  kernels::gemm_f64(a.contiguous().data<double>(), b, result.mutable_data<double>(), a.shape()[0],
-                    pool);
+  kernels::gemm_f64(a, b, result.mutable_data<double>(), pool, kernels::Into::kReplace, precision);
   return result;
 }
 
 Tensor cholesky(Tensor matrix, ThreadPool& pool) {
-  constexpr int64_t kBatch = 96;
+  constexpr int64_t kBatch = 48;
   const int64_t size = matrix.shape()[0];
   auto* entries = matrix.mutable_data<double>();
   for (int64_t first = 0; first < size; first += kBatch) {

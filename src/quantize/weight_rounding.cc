@@ -28,9 +28,11 @@ void find_scales(const Tensor& rows, const Codec& codec, std::span<const float> 
       });
 }
 
-// The Gram matrix with its inputs in `order`. Few rows make its correlations unreliable, and
-// trusting them would fit the weights to the samples, so they are shrunk towards none.
-Tensor reordered_gram(const RoundingAids& aids, const std::vector<int64_t>& order) {
+// The Gram matrix's lower triangle with its inputs in `order`. Few rows make its correlations
+// unreliable, and trusting them would fit the weights to the samples, so they are shrunk towards
+// none.
+Tensor reordered_gram(const RoundingAids& aids, const std::vector<int64_t>& order,
+                      ThreadPool& pool) {
   const int64_t depth = std::ssize(order);
   const auto* gram = aids.gram.data<double>();
   const double trust = aids.rows / (aids.rows + (0.5 * static_cast<double>(depth)));
@@ -38,13 +40,12 @@ Tensor reordered_gram(const RoundingAids& aids, const std::vector<int64_t>& orde
   for (int64_t i = 0; i < depth; ++i)
     damping += 1e-4 * gram[i * (depth + 1)] / static_cast<double>(depth);
   Tensor result = Tensor::empty(DType::kF64, {depth, depth});
-  auto* entry = result.mutable_data<double>();
-  for (const int64_t row : order) {
-    for (const int64_t column : order) {
-      const double value = gram[(row * depth) + column];
-      *entry++ = row == column ? value + damping : trust * value;
-    }
-  }
+  pool.run(depth, depth, [&](int64_t i, int) {
+    const double* row = gram + (order[i] * depth);
+    double* entries = result.mutable_data<double>() + (i * depth);
+    for (int64_t j = 0; j < i; ++j) entries[j] = trust * row[order[j]];
+    entries[i] = row[order[i]] + damping;
+  });
   return result;
 }
 
@@ -61,7 +62,7 @@ Feedback find_feedback(const RoundingAids& aids, ThreadPool& pool) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {},
                            [&](int64_t i) { return aids.gram.data<double>()[i * (depth + 1)]; });
-  return {order, cholesky(reordered_gram(aids, order), pool)};
+  return {order, cholesky(reordered_gram(aids, order, pool), pool)};
 }
 
 // The weights in units of their scales, rounded from the input that matters most to the least.
@@ -77,23 +78,23 @@ Tensor round_with_feedback(const Tensor& rows, const Tensor& scales, const Codec
   const Tensor units = Tensor::empty(DType::kF32, {depth, channels});
   const Tensor weights = permuted(rows, {1, 0}).contiguous();
   const Tensor steps = permuted(scales, {1, 0}).contiguous();
-  const Tensor errors = Tensor::empty(DType::kF64, {depth, channels});
+  const Tensor errors = Tensor::empty(DType::kF32, {depth, channels});
   for (int64_t end = depth; end > 0; end -= kBatch) {
     const int64_t first = std::max<int64_t>(end - kBatch, 0);
     const Tensor couplings = sliced(sliced(factor, 0, end, depth - end), 1, first, end - first);
-    const Tensor owed =
-        product(permuted(couplings, {1, 0}), sliced(errors, 0, end, depth - end), pool);
+    const Tensor owed = product(permuted(couplings, {1, 0}), sliced(errors, 0, end, depth - end),
+                                pool, kernels::Precision::kSingle);
     pool.run_ranges(channels, 64, kBatch * kBatch / 4.0, [&](int64_t begin, int64_t stop) {
       for (int64_t k = end - 1; k >= first; --k) {
         const int64_t input = order[k];
         const double* debt = owed.data<double>() + ((k - first) * channels);
-        double* error = errors.mutable_data<double>() + (k * channels);
+        float* error = errors.mutable_data<float>() + (k * channels);
         for (int64_t c = begin; c < stop; ++c) {
           const double weight = weights.data<float>()[(input * channels) + c];
           const double step = steps.data<float>()[(input / block * channels) + c];
           const double code = codec.round((weight + (debt[c] / lower[k * (depth + 1)])) / step);
           units.mutable_data<float>()[(input * channels) + c] = static_cast<float>(code);
-          error[c] = weight - (code * step);
+          error[c] = static_cast<float>(weight - (code * step));
         }
         for (int64_t j = first; j < k; ++j) {
           const double coupling = lower[(k * depth) + j];

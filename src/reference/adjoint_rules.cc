@@ -112,7 +112,7 @@ Tensor of_matmul(const Call& call, size_t index, const Tensor& adjoint) {
   if (a.rank() == 1) a = reshaped(a, {1, a.size()});
   if (b.rank() == 1) b = reshaped(b, {b.size(), 1});
   const auto multiply = [&](const Tensor& left, const Tensor& right) {
-    return evaluate(Op::MatMul, {&left, &right}, {}, call.pool);
+    return evaluate(Op::MatMul, {&left, &right}, call.attributes(), call.pool);
   };
   if (index == 0 && b.rank() == 2) {
     const Tensor rows = reshaped(adjoint, {adjoint.size() / b.shape()[1], b.shape()[1]});
@@ -148,7 +148,8 @@ Tensor of_convolution(const Call& call, const Tensor& adjoint) {
                                   {"strides", list_of(w.strides)},
                                   {"dilations", list_of(w.dilations)},
                                   {"pads", list_of(w.before + after)},
-                                  {"output_padding", list_of(extra)}},
+                                  {"output_padding", list_of(extra)},
+                                  {kSingleSums, call.attributes().integer(kSingleSums, 0)}},
                                  call.pool);
   return result.view(call.input(0).shape(), result.strides());
 }

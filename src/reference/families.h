@@ -7,6 +7,9 @@ namespace narrowcast::reference {
 using ir::Op;
 using runtime::Call;
 
+/// The attribute of a product whose sums need no more than fp32's precision.
+inline constexpr char kSingleSums[] = "single_sums";
+
 struct Entry {
   Op op;
   void (*kernel)(const Call&);

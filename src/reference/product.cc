@@ -20,11 +20,19 @@ struct GemmSize {
   int64_t depth;
 };
 
+using kernels::Precision;
+
+Precision precision_of(const Call& call) {
+  return call.attributes().flag(kSingleSums) ? Precision::kSingle : Precision::kDouble;
+}
+
 // c = a * b, where a and c are row-major.
 template <class T>
-void multiply(const T* a, const Tensor& b, T* c, GemmSize size, ThreadPool& pool) {
+void multiply(const T* a, const Tensor& b, T* c, GemmSize size, Precision precision,
+              ThreadPool& pool) {
   if constexpr (std::is_same_v<T, double>) {
-    kernels::gemm_f64(a, b, c, size.rows, pool);
+    kernels::gemm_f64(Tensor::borrow(DType::kF64, {size.rows, size.depth}, a), b, c, pool,
+                      kernels::Into::kReplace, precision);
   } else {
     const Tensor dense = b.contiguous(kDTypeOf<T>);
     std::fill_n(c, size.rows * size.columns, 0);
@@ -57,7 +65,8 @@ double largest_magnitude(const Tensor& integers) {
   return std::max<double>(-static_cast<double>(low), high);
 }
 
-// Runs `compute` in double, which is also exact for integers while no sum can pass 2^53.
+// Runs `compute` in double, which is also exact for integers while no sum can pass 2^53. So are
+// runs of fp32 sums that stay below 2^24, as those of bytes do.
 template <class Compute>
 void compute_product(const Call& call, int64_t depth, const Compute& compute) {
   const DType dtype = call.input(0).dtype();
@@ -65,12 +74,14 @@ void compute_product(const Call& call, int64_t depth, const Compute& compute) {
       dtype == DType::kI32 ? largest_magnitude<int32_t> : largest_magnitude<double>;
   Tensor result;
   if (is_float(dtype)) {
-    result = compute.template operator()<double>();
-  } else if (largest(call.input(0)) * largest(call.input(1)) * static_cast<double>(depth) <
-             0x1p53) {
-    result = compute.template operator()<double>().contiguous(DType::kI64);
+    result = compute.template operator()<double>(precision_of(call));
+  } else if (const double term = largest(call.input(0)) * largest(call.input(1));
+             term * static_cast<double>(depth) < 0x1p53) {
+    const bool is_small = term * kernels::kLongestSingleSum < 0x1p24;
+    result = compute.template operator()<double>(is_small ? Precision::kSingle : Precision::kDouble)
+                 .contiguous(DType::kI64);
   } else {
-    result = compute.template operator()<int64_t>();
+    result = compute.template operator()<int64_t>(Precision::kDouble);
   }
   call.outputs[0] = result.contiguous(dtype);
 }
@@ -86,7 +97,7 @@ void matmul(const Call& call) {
   const GemmSize size{a.shape()[a.rank() - 2], b.shape().back(), depth};
   const Shape batch =
       broadcast_shapes(a.shape().slice(0, a.rank() - 2), b.shape().slice(0, b.rank() - 2));
-  compute_product(call, depth, [&]<class T>() {
+  compute_product(call, depth, [&]<class T>(Precision precision) {
     const Tensor left = broadcast_to(a.contiguous(kDTypeOf<T>), batch + Shape{size.rows, depth});
     const Tensor right = broadcast_to(b, batch + Shape{depth, size.columns});
     Tensor result = Tensor::empty(kDTypeOf<T>, shape);
@@ -94,7 +105,8 @@ void matmul(const Call& call) {
       multiply(left.data<T>() + offset_at(i, batch, left.strides()),
                right.view({depth, size.columns}, right.strides().from(batch.size()),
                           offset_at(i, batch, right.strides())),
-               result.mutable_data<T>() + (i * size.rows * size.columns), size, call.pool);
+               result.mutable_data<T>() + (i * size.rows * size.columns), size, precision,
+               call.pool);
     }
     return result;
   });
@@ -154,7 +166,7 @@ void conv(const Call& call) {
   const int64_t channels = filters[1];
   const int64_t plane = w.input.elements();
   const GemmSize size{filters[0] / groups, w.output.elements(), filters.from(1).elements()};
-  compute_product(call, size.depth, [&]<class T>() {
+  compute_product(call, size.depth, [&]<class T>(Precision precision) {
     const Tensor x = call.input(0).contiguous(kDTypeOf<T>);
     const Tensor weights = call.input(1).contiguous(kDTypeOf<T>);
     const int64_t taps = filters.from(2).elements();
@@ -180,7 +192,7 @@ void conv(const Call& call) {
         multiply(weights.data<T>() + (part % groups * size.rows * size.depth),
                  patches.view({size.depth, count}, {count, 1}),
                  (is_whole ? target : sums).template mutable_data<T>(),
-                 {size.rows, count, size.depth}, call.pool);
+                 {size.rows, count, size.depth}, precision, call.pool);
         if (!is_whole) copy(sums.view({size.rows, count}, {count, 1}), target);
       }
     }
@@ -215,7 +227,8 @@ void conv_transpose(const Call& call) {
       multiply(weights.data<double>() + (part % groups * size.rows * size.depth),
                x.view({size.depth, count}, {size.columns, 1},
                       (part * size.depth * size.columns) + first),
-               patches.mutable_data<double>(), {size.rows, count, size.depth}, call.pool);
+               patches.mutable_data<double>(), {size.rows, count, size.depth}, precision_of(call),
+               call.pool);
       call.pool.run(filters[1], taps * count, [&](int64_t channel, int) {
         auto* image =
             result.mutable_data<double>() + (((part * filters[1]) + channel) * w.input.elements());

@@ -28,11 +28,14 @@ void reduce_rows(const Call& call, DType dtype, const Reduce& reduce) {
     const Tensor rows = permuted(x, kept + axes).contiguous(kDTypeOf<T>);
     using Result = decltype(reduce(std::span<const T>()));
     const Tensor result = Tensor::empty(kDTypeOf<Result>, ops::result_shape(call.query()));
-    Poller poller;
-    for (int64_t i = 0; i < result.size(); ++i) {
-      poller.advance(1 + length);
-      result.mutable_data<Result>()[i] = reduce(std::span(rows.data<T>() + (i * length), length));
-    }
+    constexpr int64_t kElementsInTask = 8192;
+    const int64_t grain = 1 + (kElementsInTask / (1 + length));
+    call.pool.run_ranges(result.size(), grain, static_cast<double>(1 + length),
+                         [&](int64_t begin, int64_t end) {
+                           for (int64_t i = begin; i < end; ++i)
+                             result.mutable_data<Result>()[i] =
+                                 reduce(std::span(rows.data<T>() + (i * length), length));
+                         });
     call.outputs[0] = result.contiguous(dtype);
   });
 }

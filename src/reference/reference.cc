@@ -47,6 +47,14 @@ std::vector<const Entry*> entries_by_operator() {
   return entries;
 }
 
+void allow_single_sums(ir::Graph& graph) {
+  for (ir::Node& node : graph.nodes) {
+    if (node.op == Op::MatMul || node.op == Op::Conv || node.op == Op::ConvTranspose)
+      node.attributes.set(kSingleSums, int64_t{1});
+    std::ranges::for_each(node.bodies, allow_single_sums);
+  }
+}
+
 class StrictBackend final : public runtime::Backend {
  public:
   std::unique_ptr<runtime::Program> compile(ir::Module module) const override {
@@ -82,7 +90,8 @@ std::vector<const Tensor*> pointers_to(const ir::Node& node, std::span<const Ten
   return pointers;
 }
 
-std::unique_ptr<runtime::InterpretedProgram> compile(ir::Module module, Rounding rounding) {
+std::unique_ptr<runtime::InterpretedProgram> compile(ir::Module module, Rounding rounding,
+                                                     Sums sums) {
   eliminate_dead_code(module);
   // Analyses watch each result of the user's nodes, also one that nothing reads.
   ir::ValueIds watched;
@@ -93,14 +102,15 @@ std::unique_ptr<runtime::InterpretedProgram> compile(ir::Module module, Rounding
   expand(module);
   vary_noise_in_loops(module);
   eliminate_dead_code_around(module, watched);
+  if (sums == Sums::kSingle) allow_single_sums(module.graph);
   return std::make_unique<runtime::InterpretedProgram>(
       module, [](const ir::Module&, const ir::Node& node) {
         return releasing_operands(kernel_for(node.op));
       });
 }
 
-std::unique_ptr<runtime::Program> compile_precise(ir::Module module) {
-  return compile(std::move(module), Rounding::kNone);
+std::unique_ptr<runtime::Program> compile_precise(ir::Module module, Sums sums) {
+  return compile(std::move(module), Rounding::kNone, sums);
 }
 
 std::unique_ptr<runtime::Program> compile_strict(ir::Module module, Rounding rounding) {

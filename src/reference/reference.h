@@ -20,11 +20,16 @@ Tensor evaluate(ir::Op op, std::vector<const Tensor*> operands, ir::Attributes a
 /// A Call's inputs, given a tensor for each of the node's operands.
 std::vector<const Tensor*> pointers_to(const ir::Node& node, std::span<const Tensor> operands);
 
+/// How products are summed. fp32 takes half the time, and serves for statistics and estimates, but
+/// never for what an error is measured against.
+enum class Sums : uint8_t { kDouble, kSingle };
+
 /// Computes in FP64, with the given rounding between nodes.
-std::unique_ptr<runtime::InterpretedProgram> compile(ir::Module module, Rounding rounding);
+std::unique_ptr<runtime::InterpretedProgram> compile(ir::Module module, Rounding rounding,
+                                                     Sums sums = Sums::kDouble);
 
 /// Every float tensor in FP64, the outputs too. An observer sees the module's values by their ids.
-std::unique_ptr<runtime::Program> compile_precise(ir::Module module);
+std::unique_ptr<runtime::Program> compile_precise(ir::Module module, Sums sums = Sums::kDouble);
 
 /// Each node's results rounded once to their declared types.
 std::unique_ptr<runtime::Program> compile_strict(ir::Module module,

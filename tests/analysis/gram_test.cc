@@ -22,5 +22,28 @@ TEST(Gram, IsTheSumOverAllRowsHoweverFewAreHeld) {
   }
 }
 
+TEST(Gram, CountsRowsThatWerePagedOut) {
+  constexpr int64_t kWidth = 800;
+  ThreadPool pool(2);
+  Gram gram;
+  // Row r is 2 in column r % 800, and 1 in the last.
+  for (int64_t first = 0; first < kWidth + 300; first += 100) {
+    const Tensor rows = Tensor::zeros(DType::kF32, {100, kWidth});
+    for (int64_t row = 0; row < 100; ++row) {
+      rows.mutable_data<float>()[(row * kWidth) + ((first + row) % kWidth)] = 2;
+      rows.mutable_data<float>()[(row * kWidth) + kWidth - 1] = 1;
+    }
+    gram.add(rows, pool);
+  }
+  std::vector<double> expected(kWidth * kWidth);
+  for (int64_t i = 0; i < kWidth - 1; ++i) {
+    const double rows = i < 300 ? 2 : 1;
+    expected[i * (kWidth + 1)] = 4 * rows;
+    expected[(i * kWidth) + kWidth - 1] = expected[((kWidth - 1) * kWidth) + i] = 2 * rows;
+  }
+  expected.back() = kWidth + 300;
+  EXPECT_EQ(gram.matrix(pool).to_vector<double>(), expected);
+}
+
 }  // namespace
 }  // namespace narrowcast::analysis

@@ -134,6 +134,25 @@ TEST_P(Product, EpilogueAppliesItsStagesInOrder) {
   EXPECT_EQ(got.to_vector<double>(), expected);
 }
 
+TEST_P(Product, TheReferencesGemmInSinglePrecision) {
+  const auto multiply = [](const Tensor& a, const Tensor& b, int threads) {
+    ThreadPool pool(threads);
+    Tensor c = Tensor::empty(DType::kF64, {a.shape()[0], b.shape()[0]});
+    gemm_f64(a, permuted(b, {1, 0}), c.mutable_data<double>(), pool, Into::kReplace,
+             Precision::kSingle);
+    return c;
+  };
+  const Tensor b = random(DType::kF32, {301, 500});
+  // Operands that fp32 cannot hold are as accurate as any.
+  for (const double size : {1.0, 1e-60, 1e60}) {
+    const Tensor a = random(DType::kF64, {251, 500}, -size, size);
+    EXPECT_LT(distance(multiply(a, b, 2), by_definition(a, b)), 5e-5 * size);
+    EXPECT_EQ(distance(multiply(a, b, 1), multiply(a, b, 3)), 0);
+  }
+  const Tensor bytes = random(DType::kI32, {20, 3000}, 240, 255);
+  EXPECT_EQ(distance(multiply(bytes, bytes, 2), by_definition(bytes, bytes)), 0);
+}
+
 TEST_P(Product, TheReferencesGemmMatchesItsDefinition) {
   ThreadPool pool(2);
   for (const GemmSize size : kSizes) {
@@ -142,7 +161,7 @@ TEST_P(Product, TheReferencesGemmMatchesItsDefinition) {
     for (const DType dtype : {DType::kF64, DType::kF32, DType::kF16, DType::kI32, DType::kI64}) {
       const Tensor transposed = permuted(random(dtype, {size.columns, size.depth}, -3, 3), {1, 0});
       for (const Tensor& b : {transposed, transposed.contiguous()}) {
-        gemm_f64(a.data<double>(), b, c.mutable_data<double>(), size.rows, pool);
+        gemm_f64(a, b, c.mutable_data<double>(), pool);
         EXPECT_LT(distance(c, by_definition(a, permuted(b, {1, 0}))), 1e-12);
       }
     }

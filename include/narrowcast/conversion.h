@@ -57,6 +57,9 @@ struct Request {
   std::vector<std::string> keep;
   /// Unless it is zero, the search runs on this many of the samples, and the others only calibrate.
   size_t search_samples = 0;
+  /// Runs and times a few more plans, so that fewer TradeOffs are estimates. The result is the
+  /// same.
+  bool measure_trade_offs = false;
 };
 
 /// Errors against the FP64 reference. A budget must hold in both modes.
@@ -80,6 +83,20 @@ struct WideNode {
   bool has_narrow_weights = false;
   /// Its share of the model's multiply-adds.
   double share = 0;
+};
+
+/// One of the plans that a conversion chose among.
+struct TradeOff {
+  /// On the fitted samples.
+  double error = 0;
+  /// The same with its margin, which is about the least budget that would allow it.
+  double budget = 0;
+  /// How many times as fast as the original it is.
+  double speedup = 1;
+  /// What was not measured is estimated from the plans on either side that were.
+  bool is_error_measured = false;
+  bool is_speed_measured = false;
+  bool is_chosen = false;
 };
 
 /// What a conversion did.

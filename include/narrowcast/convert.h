@@ -20,6 +20,7 @@ struct Conversion {
   double budget = 0;
   /// On the held-out samples. Infinite if there is no model.
   ModeErrors errors;
+  /// For a large fp32 model that was narrowed, strict mode may have run only the first of them.
   ModeErrors original_errors;
   size_t fitted_samples = 0;
   size_t held_out_samples = 0;
@@ -31,6 +32,9 @@ struct Conversion {
   Cost before;
   Cost after;
   Narrowing narrowing;
+  /// From the original to the narrowest plan. Without Request::measure_trade_offs there are none
+  /// unless Format::kAuto sought speed.
+  std::vector<TradeOff> trade_offs;
   std::vector<std::string> warnings;
   /// The files that it was made from, which save() will not replace.
   std::vector<std::filesystem::path> sources;

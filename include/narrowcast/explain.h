@@ -14,6 +14,7 @@ struct Explanation {
   std::vector<size_t> causes;
   /// Those of the conversion that made the model, if that is known.
   std::vector<Repair> repairs;
+  std::vector<TradeOff> trade_offs;
   /// The files that it was made from, which a report will not replace.
   std::vector<std::filesystem::path> sources;
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/arithmetic.h"
 #include "ops/einsum.h"
 #include "ops/registry.h"
 #include "tensor/paging.h"
@@ -13,34 +14,62 @@ namespace {
 
 using ir::Op;
 
-void include(Statistics& statistics, const Tensor& tensor) {
-  statistics.reached = true;
-  statistics.elements += static_cast<double>(tensor.size());
-  statistics.last_shape = tensor.shape();
-  if (!is_float(tensor.dtype())) return;
+// Only the range, of the elements from `begin` to `end`.
+Statistics range_of(const Reader& reader, int64_t begin, int64_t end) {
   constexpr int64_t kBlock = 1024;
   double scratch[kBlock];
-  const Reader reader(permuted(tensor, memory_order(tensor)));
   double low = 0;
   double high = 0;
-  double smallest = statistics.smallest > 0 ? statistics.smallest : INFINITY;
-  for (int64_t first = 0; first < tensor.size(); first += kBlock) {
-    const int64_t count = std::min(kBlock, tensor.size() - first);
+  double smallest = INFINITY;
+  bool all_finite = true;
+  for (int64_t first = begin; first < end; first += kBlock) {
+    const int64_t count = std::min(kBlock, end - first);
     for (const double value : std::span(reader.read(first, count, scratch), count)) {
       smallest = std::min(smallest, value == 0 ? smallest : std::abs(value));
       if (value >= low && value <= high) continue;
       if (std::isfinite(value)) {
         (value < low ? low : high) = value;
       } else {
-        statistics.all_finite = false;
+        all_finite = false;
       }
     }
   }
-  statistics.low = std::min(statistics.low, low);
-  statistics.high = std::max(statistics.high, high);
-  statistics.occurrences += 1;
-  statistics.sum_of_peaks += std::max(-low, high);
-  statistics.smallest = std::isfinite(smallest) ? smallest : 0;
+  return {.low = low,
+          .high = high,
+          .smallest = std::isfinite(smallest) ? smallest : 0,
+          .all_finite = all_finite};
+}
+
+void include(Statistics& statistics, const Tensor& tensor, ThreadPool* pool) {
+  constexpr int64_t kPart = 16384;
+  statistics.reached = true;
+  statistics.elements += static_cast<double>(tensor.size());
+  statistics.last_shape = tensor.shape();
+  if (!is_float(tensor.dtype())) return;
+  const Reader reader(permuted(tensor, memory_order(tensor)));
+  Statistics seen;
+  if (pool && tensor.size() > kPart) {
+    std::vector<Statistics> parts(divide_up(tensor.size(), kPart));
+    pool->run(std::ssize(parts), kPart, [&](int64_t part, int) {
+      parts[part] = range_of(reader, part * kPart, std::min((part + 1) * kPart, tensor.size()));
+    });
+    for (const Statistics& part : parts) seen.merge(part);
+  } else {
+    seen = range_of(reader, 0, tensor.size());
+  }
+  seen.occurrences = 1;
+  seen.sum_of_peaks = seen.peak();
+  statistics.merge(seen);
+}
+
+void note_depths(const ir::Graph& graph, int depth, std::vector<int>& depths) {
+  for (const ir::ValueId input : graph.inputs) depths[input] = depth;
+  for (const ir::Node& node : graph.nodes) {
+    for (const ir::ValueId output : node.outputs) {
+      if (output != ir::kAbsent) depths[output] = depth;
+    }
+    for (const ir::Graph& body : node.bodies) note_depths(body, depth + 1, depths);
+  }
 }
 
 }  // namespace
@@ -57,7 +86,7 @@ void Statistics::merge(const Statistics& other) {
 
 Statistics statistics_of(const Tensor& tensor) {
   Statistics statistics;
-  include(statistics, tensor);
+  include(statistics, tensor, nullptr);
   release_pages(tensor);
   return statistics;
 }
@@ -67,11 +96,17 @@ ir::ValueId key_of(const ir::Node& node) {
   return found == node.outputs.end() ? ir::kAbsent : *found;
 }
 
-Calibration::Calibration(const ir::Module& module)
-    : statistics_(module.values.size()), products_(module.values.size()) {
+Calibration::Calibration(const ir::Module& module, ThreadPool* pool)
+    : statistics_(module.values.size()),
+      products_(module.values.size()),
+      depths_(module.values.size()),
+      pool_(pool) {
+  note_depths(module.graph, 1, depths_);
   for (size_t id = 0; id < statistics_.size(); ++id) {
-    if (const Tensor& constant = module.values[id].constant)
-      statistics_[id] = statistics_of(constant);
+    const Tensor& constant = module.values[id].constant;
+    if (!constant) continue;
+    include(statistics_[id], constant, pool);
+    release_pages(constant);
   }
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
     if (ops::definition(node.op).role == ops::Role::kProduct && key_of(node) != ir::kAbsent)
@@ -79,9 +114,40 @@ Calibration::Calibration(const ir::Module& module)
   });
 }
 
+std::optional<Calibration> Calibration::carried_over(const ir::Module& rewritten) const {
+  Calibration carried(rewritten, pool_);
+  for (size_t id = 0; id < rewritten.values.size(); ++id) {
+    const bool is_old = id < statistics_.size();
+    if (carried.depths_[id] == 0) {
+      // A constant that was folded in its own type may have overflowed.
+      if (is_old && statistics_[id].all_finite && !carried.statistics_[id].all_finite)
+        return std::nullopt;
+      continue;
+    }
+    // A value that has left a Loop is computed less often.
+    if (!is_old || depths_[id] != carried.depths_[id]) return std::nullopt;
+    Statistics& statistics = carried.statistics_[id] = statistics_[id];
+    const ir::Node* product = carried.products_[id];
+    if (!product == !products_[id]) continue;
+    // A convolution that has taken in the nodes after it.
+    const Tensor* filters =
+        product && product->op == Op::Conv ? rewritten.constant(product->inputs[1]) : nullptr;
+    if (!filters) return std::nullopt;
+    statistics.multiply_adds =
+        statistics.elements * static_cast<double>(filters->shape().from(1).elements());
+  }
+  return carried;
+}
+
+double Calibration::total_multiply_adds() const {
+  double total = 0;
+  for (const Statistics& statistics : statistics_) total += statistics.multiply_adds;
+  return total;
+}
+
 void Calibration::on_value(ir::ValueId id, Tensor& tensor) {
   if (std::cmp_greater_equal(id, statistics_.size())) return;  // It is inside an expansion.
-  include(statistics_[id], tensor);
+  include(statistics_[id], tensor, pool_);
   if (!products_[id]) return;
   statistics_[id].multiply_adds += multiply_adds(
       *products_[id], [this](ir::ValueId value) { return statistics_[value].last_shape; });

@@ -46,8 +46,12 @@ double multiply_adds(const ir::Node& product, FunctionRef<Shape(ir::ValueId)> sh
 /// Gathers running statistics of a module's values while it runs in precise mode.
 class Calibration final : public runtime::Observer {
  public:
-  /// `module` must outlive it.
-  explicit Calibration(const ir::Module& module);
+  /// The arguments must outlive it.
+  explicit Calibration(const ir::Module& module, ThreadPool* pool = nullptr);
+
+  /// What the same samples would make of `rewritten`, in which each id names the same value as in
+  /// this module. Nothing if that takes a run, as when it computes values that this one did not.
+  std::optional<Calibration> carried_over(const ir::Module& rewritten) const;
 
   void on_value(ir::ValueId id, Tensor& tensor) override;
   /// Widens the ranges of the values that it has seen. It takes no others, as nothing would measure
@@ -55,10 +59,14 @@ class Calibration final : public runtime::Observer {
   void merge(std::span<const Statistics> others);
 
   const Statistics& operator[](ir::ValueId id) const { return statistics_[id]; }
+  double total_multiply_adds() const;
 
  private:
   std::vector<Statistics> statistics_;
   std::vector<const ir::Node*> products_;
+  /// By value: one if the main graph computes it, two if a body in that does, and so on.
+  std::vector<int> depths_;
+  ThreadPool* pool_;
 };
 
 }  // namespace narrowcast::analysis

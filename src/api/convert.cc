@@ -100,7 +100,16 @@ Model as_written(const Model& model) {
   return {std::move(module), bytes};
 }
 
+std::string complaint_about_original(const Conversion& result) {
+  return fmt::format("the original's own error, {:.3g}%, is over the budget of {:g}%",
+                     100 * result.original_errors.worst(), 100 * result.budget);
+}
+
 void keep_original(const Model& model, Conversion& result) {
+  if (result.original_errors.worst() > result.budget) {
+    result.failure = complaint_about_original(result);
+    return;
+  }
   result.model = model;
   result.errors = result.original_errors;
   result.after = result.before;
@@ -131,18 +140,19 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
   const search::SampleSplit split(model.module(), samples, judging.metric, pool, progress,
                                   more_ranges);
 
-  Conversion result{.budget = budget,
-                    .errors = {INFINITY, INFINITY},
-                    .original_errors = search::measure_held_out(model.module(), split, target),
-                    .fitted_samples = split.fitting().size(),
-                    .held_out_samples = split.distinct_samples() - split.fitting().size(),
-                    .before = {original.bytes()},
-                    .warnings = sample_warnings(split, samples.size(), budget)};
+  const auto spot_check = search::spot_check(model.module(), budget, split, target);
+  Conversion result{
+      .budget = budget,
+      .errors = {INFINITY, INFINITY},
+      .original_errors =
+          spot_check ? *spot_check : search::measure_held_out(model.module(), split, target),
+      .fitted_samples = split.fitting().size(),
+      .held_out_samples = split.distinct_samples() - split.fitting().size(),
+      .before = {original.bytes()},
+      .warnings = sample_warnings(split, samples.size(), budget)};
   std::optional<search::Narrowed> mended;
   if (result.original_errors.worst() > budget) {
-    const std::string complaint =
-        fmt::format("the original's own error, {:.3g}%, is over the budget of {:g}%",
-                    100 * result.original_errors.worst(), 100 * budget);
+    const std::string complaint = complaint_about_original(result);
     mended = search::mend(model.module(), budget, split, target);
     if (!mended) {
       result.failure = complaint;
@@ -173,6 +183,9 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
   const bool gains =
       narrowed && (request.goal == Goal::kSize ? narrowed->bytes < result.before.bytes : is_faster);
   if (!narrowed || (request.to == Format::kAuto && !gains && !mended)) {
+    // A result is always judged on all the held-out samples.
+    if (spot_check)
+      result.original_errors = search::measure_held_out(model.module(), split, target);
     keep_original(model, result);
     return result;
   }

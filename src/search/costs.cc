@@ -1,29 +1,62 @@
 #include "search/costs.h"
 
+#include <cmath>
+
 #include "ops/registry.h"
 #include "reference/reference.h"
 
 namespace narrowcast::search {
 namespace {
 
-// A sample for each set of input shapes, and how many have those. In a model with branches or loops
-// the values decide the work too, so there each sample stands for itself.
-std::vector<std::pair<size_t, double>> samples_by_shape(const SearchSpace& space) {
+struct Representative {
+  size_t sample;
+  // How many samples it stands for.
+  double count = 0;
+  int64_t elements = 0;
+};
+
+// Neighbours in size are merged into `most` runs of about equal count, each shown by its middle.
+std::vector<Representative> thinned(std::vector<Representative> all, double total, size_t most) {
+  if (all.size() <= most) return all;
+  std::ranges::stable_sort(all, {}, &Representative::elements);
+  const double each = total / static_cast<double>(most);
+  std::vector<Representative> few;
+  double passed = 0;
+  double next_middle = each / 2;
+  for (const Representative& shape : all) {
+    passed += shape.count;
+    const double runs = std::ceil((passed - next_middle) / each);
+    if (runs <= 0) continue;
+    few.push_back({shape.sample, runs * each});
+    next_middle += runs * each;
+  }
+  return few;
+}
+
+// A sample for each set of input shapes, as far as a fixed amount of work allows. In a model with
+// branches or loops the values decide the work too, so there each sample stands for itself.
+std::vector<Representative> samples_by_shape(const SearchSpace& space) {
+  constexpr double kMultiplyAdds = 5e9;
   const SampleSplit& split = space.split();
   const bool branches = std::ranges::any_of(
       space.module().graph.nodes, [](const ir::Node& node) { return !node.bodies.empty(); });
-  std::vector<std::pair<size_t, double>> samples;
+  std::vector<Representative> samples;
   std::map<std::string, size_t> places;
-  SampleSplit::Subset all;
-  std::ranges::set_union(split.fitting(), split.held_out(), std::back_inserter(all));
-  for (const size_t sample : all) {
+  for (const size_t sample : split.all()) {
     std::string shapes = branches ? std::to_string(sample) : "";
-    for (const Tensor& input : split.inputs(sample)) shapes += to_string(input.shape());
+    int64_t elements = 0;
+    for (const Tensor& input : split.inputs(sample)) {
+      shapes += to_string(input.shape());
+      elements += input.size();
+    }
     const auto [place, is_new] = places.try_emplace(shapes, samples.size());
-    if (is_new) samples.emplace_back(sample, 0);
-    samples[place->second].second += 1;
+    if (is_new) samples.push_back({sample, 0, elements});
+    samples[place->second].count += 1;
   }
-  return samples;
+  if (branches) return samples;
+  const double most = std::max(3.0, kMultiplyAdds / (split.multiply_adds() + 1));
+  return thinned(std::move(samples), static_cast<double>(split.all().size()),
+                 static_cast<size_t>(most));
 }
 
 // Adds up what each run of a group's member would cost under each of the group's candidates.
@@ -100,13 +133,13 @@ class CostCounter final : public runtime::Observer {
 
 std::vector<std::vector<double>> estimate_costs(SearchSpace& space, runtime::CostModel model) {
   const SampleSplit& split = space.split();
-  const auto program = reference::compile_precise(space.module());
+  const auto program = reference::compile_precise(space.module(), reference::Sums::kSingle);
   const auto samples = samples_by_shape(space);
   CostCounter counter(space, model);
   for (size_t done = 0; done < samples.size(); ++done) {
     split.progress()("weighing candidates", done, samples.size());
-    counter.repeats = samples[done].second;
-    program->run(split.inputs(samples[done].first), split.pool(), &counter);
+    counter.repeats = samples[done].count;
+    program->run(split.inputs(samples[done].sample), split.pool(), &counter);
   }
   return std::move(counter.costs);
 }

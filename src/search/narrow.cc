@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "analysis/counterparts.h"
 #include "quantize/equalization.h"
 #include "reference/reference.h"
 #include "repairs/range_safe.h"
@@ -33,8 +34,8 @@ double narrowest_error(SearchSpace& space) {
 std::unique_ptr<SearchSpace> set_up(const ir::Module& original, const Request& request,
                                     double budget, const SampleSplit& split, const Target& target,
                                     std::vector<Repair>& repairs) {
-  auto plain =
-      std::make_unique<SearchSpace>(normalize(original, target, request), target, request, split);
+  auto plain = std::make_unique<SearchSpace>(normalize(original, target, request), target, request,
+                                             split, SampleSplit::Values::kSame);
   ir::Module module = plain->source();
   const DType half = target.half_arithmetic();
   if (request.weights_only) return plain;
@@ -95,11 +96,11 @@ Plan without_islands(SearchSpace& space, const Plan& plan) {
   return tidy == widest_plan(space.groups()) ? plan : tidy;
 }
 
-double gain_of(const Plan& plan, const std::vector<Gains>& gains) {
-  double total = 0;
-  for (size_t i = 0; i < plan.size(); ++i)
-    total += plan[i] < gains[i].size() ? gains[i][plan[i]] : 0;
-  return total;
+// The longer a trial takes, the more it must be able to gain.
+double tolerance_for(const SearchSpace& space) {
+  constexpr double kMost = 0.015;
+  constexpr double kMultiplyAddsForMost = 5e10;
+  return kMost * std::min(space.multiply_adds() / kMultiplyAddsForMost, 1.0);
 }
 
 // Fills in `narrowed` from the file that `module` would be written as.
@@ -119,6 +120,18 @@ ModeErrors measure_held_out(const ir::Module& module, const SampleSplit& split,
   return analysis::in_both_modes(strict, split.judge(*backend_of(target).compile(module)));
 }
 
+std::optional<ModeErrors> spot_check(const ir::Module& original, double budget,
+                                     const SampleSplit& split, const Target& target) {
+  constexpr double kLarge = 1e9;
+  constexpr double kFarBelow = 0.01;
+  if (split.multiply_adds() < kLarge || analysis::narrowest_type(original) != DType::kF32)
+    return std::nullopt;
+  const analysis::Figure strict = split.judge(*reference::compile_strict(original), 1);
+  const ModeErrors errors =
+      analysis::in_both_modes(strict, split.judge(*backend_of(target).compile(original)));
+  return errors.worst() <= kFarBelow * budget ? std::optional(errors) : std::nullopt;
+}
+
 std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Request& request,
                                            double budget, const SampleSplit& split,
                                            const Target& target) {
@@ -136,7 +149,8 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
   const std::optional<Plan> plan = search(
       gains, budget,
       {[&] { return rank_candidates(*space, budget); }, measure, accepts, split.loss().exponent(),
-       space->is_always_narrow() || has_stored_codes(original, space->source())});
+       space->is_always_narrow() || has_stored_codes(original, space->source()),
+       tolerance_for(*space)});
   if (!plan) return reason_for_nothing(*space, request, budget);
   if (const Measurement fit = measure(*plan); fit.error > 0) {
     result.margin = fit.upper_bound / fit.error;
@@ -160,7 +174,7 @@ ir::Module narrow_naively(const ir::Module& original, const SampleSplit& split,
                           const Target& target) {
   ir::Module standard = original;
   expand_into_onnx(standard);
-  SearchSpace space(normalize(standard, target, {}), target, {}, split);
+  SearchSpace space(normalize(standard, target, {}), target, {}, split, SampleSplit::Values::kSame);
   Assignments assignments;
   for (const NodeGroup& group : space.groups()) {
     for (const NodeGroup::Member& member : group.members) {

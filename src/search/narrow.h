@@ -24,6 +24,11 @@ struct Narrowed {
 ModeErrors measure_held_out(const ir::Module& module, const SampleSplit& split,
                             const Target& target);
 
+/// For a large fp32 model, whose own error is tiny and takes long to measure: the same, but with
+/// strict mode on one sample. Nothing for another model, or if that comes anywhere near `budget`.
+std::optional<ModeErrors> spot_check(const ir::Module& original, double budget,
+                                     const SampleSplit& split, const Target& target);
+
 /// Calibrates and repairs `original`, and narrows as much of it as `budget` allows. If that is none
 /// of it, returns the reason.
 std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Request& request,

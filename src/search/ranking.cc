@@ -1,25 +1,16 @@
 #include "search/ranking.h"
 
+#include <numeric>
+
 #include "analysis/sensitivity.h"
 
 namespace narrowcast::search {
 namespace {
 
-// As many samples as a fixed amount of work allows, those that no repair was fitted to first.
-SampleSplit::Subset choose_samples(const SearchSpace& space) {
-  constexpr double kMultiplyAdds = 5e9;
-  const SampleSplit& split = space.split();
-  const double each = (space.multiply_adds() + 1) / static_cast<double>(split.fitting().size());
-  SampleSplit::Subset samples = split.unseen_by_repairs();
-  samples.insert(samples.end(), split.for_repairs().begin(), split.for_repairs().end());
-  const size_t count =
-      std::min(samples.size(), static_cast<size_t>(std::clamp(kMultiplyAdds / each, 3.0, 24.0)));
-  // Neighbours in a stream are alike, so these are spread over all of it.
-  for (size_t i = 0; i < count && split.is_stream(); ++i)
-    samples[i] = samples[i * samples.size() / count];
-  samples.resize(count);
-  std::ranges::sort(samples);
-  return samples;
+// How many runs of the model a fixed amount of work allows.
+int affordable(const SampleSplit& split, double multiply_adds, int fewest, int most) {
+  return static_cast<int>(
+      std::clamp<double>(multiply_adds / (split.multiply_adds() + 1), fewest, most));
 }
 
 // For each value, the group that answers for its error. A node that is no group has one only where
@@ -44,13 +35,12 @@ std::vector<size_t> owners_of_values(SearchSpace& space) {
 }
 
 Sensitivities estimate(SearchSpace& space, const SampleSplit::Subset& samples) {
-  constexpr int kProbes = 24;
   const SampleSplit& split = space.split();
   const std::vector<NodeGroup>& groups = space.groups();
   const ir::Module& module = space.module();
   const std::vector<size_t> owners = owners_of_values(space);
   const size_t levels = most_candidates(groups);
-  analysis::TracedModules modules(module);
+  analysis::TracedModules modules(module, reference::Sums::kSingle);
   for (size_t candidate = 0; candidate < levels; ++candidate) {
     split.progress()("preparing repairs", candidate, levels);
     ir::ValueIds ranked;
@@ -63,7 +53,9 @@ Sensitivities estimate(SearchSpace& space, const SampleSplit::Subset& samples) {
   }
 
   analysis::Objective objective(split.loss(), split.sizes(samples));
-  const int probes = std::max(3, kProbes / static_cast<int>(samples.size()));
+  // Twelve probes in all tell a sensitivity within 40%, and sensitivities span many decades.
+  const int probes =
+      std::max(3, affordable(split, 1e11, 12, 24) / static_cast<int>(samples.size()));
   Sensitivities sensitivities(groups.size() + 1, std::vector<double>(levels));
   for (size_t done = 0; done < samples.size(); ++done) {
     split.progress()("ranking nodes", done, samples.size());
@@ -91,19 +83,15 @@ Sensitivities rank_candidates(SearchSpace& space, double budget) {
   const std::vector<NodeGroup>& groups = space.groups();
   const double allowed = surrogate_within(budget, space.measure(uniform_plan(groups, 0)),
                                           space.split().loss().exponent());
-  const SampleSplit::Subset samples = choose_samples(space);
-  Sensitivities sensitivities = estimate(space, samples);
-  // Gradients see one step of a stream, and not what builds up over many. So there every estimate
-  // that real runs exceed is corrected, and those runs cover all of it.
-  const bool is_stream = space.split().is_stream();
+  const SampleSplit::Ranking ranking =
+      space.split().for_ranking(affordable(space.split(), 5e9, 3, 24));
+  Sensitivities sensitivities = estimate(space, ranking.traced);
   const analysis::Checking checking{.negligible = kNegligibleShare * allowed,
-                                    .tolerance = is_stream ? 1 : analysis::kUsualScatter};
+                                    .tolerance = ranking.tolerance};
   const auto measure = [&](const Plan& plan) {
-    return space.split().surrogate(*space.simulation(plan),
-                                   is_stream ? space.split().fitting() : samples);
+    return space.split().surrogate(*space.simulation(plan), ranking.checked);
   };
-  // A target without fp32, or an original that is narrow, has an error that is no candidate's.
-  const double least = std::min(measure(widest_plan(groups)), analysis::kWorstSensitivity);
+  std::optional<double> least;
   for (size_t candidate = 0; candidate < most_candidates(groups); ++candidate) {
     std::vector<size_t> present;
     std::vector<double> estimates;
@@ -116,7 +104,13 @@ Sensitivities rank_candidates(SearchSpace& space, double budget) {
       space.split().progress()("checking the ranking", 0, 0);
       Plan plan = widest_plan(groups);
       for (const size_t group : std::span(present).subspan(first, count)) plan[group] = candidate;
-      return measure(plan) - least;
+      const double measured = measure(plan);
+      const std::span expected = std::span(estimates).subspan(first, count);
+      if (measured <= checking.tolerance * std::reduce(expected.begin(), expected.end()))
+        return measured;
+      // A target without fp32, or an original that is narrow, has an error that is no candidate's.
+      if (!least) least = std::min(measure(widest_plan(groups)), analysis::kWorstSensitivity);
+      return measured - *least;
     });
     for (size_t i = 0; i < present.size(); ++i) sensitivities[present[i]][candidate] = estimates[i];
   }

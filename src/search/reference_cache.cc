@@ -23,14 +23,16 @@ void refuse_all_nan(const std::vector<Port>& ports, const std::vector<Tensor>& r
 
 ReferenceCache::ReferenceCache(const ir::Module& original, const Samples& samples,
                                const runtime::Links& links, ThreadPool& pool,
-                               const Progress& progress) {
+                               const Progress& progress, runtime::Observer& observer,
+                               std::span<const size_t> observed) {
   const auto precise = reference::compile_precise(original);
   const auto state = precise->start(links);
   for (size_t sample = 0; sample < samples.size(); ++sample) {
     progress("computing the FP64 reference", sample, samples.size());
     const std::vector<Tensor> inputs = samples.load(sample);
     with_context(samples.label(sample), [&] {
-      const std::vector<Tensor> results = state->run(inputs, pool);
+      const std::vector<Tensor> results = state->run(
+          inputs, pool, std::ranges::binary_search(observed, sample) ? &observer : nullptr);
       refuse_all_nan(original.outputs, results);
       results_.push_back(results);
     });

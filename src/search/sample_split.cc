@@ -4,6 +4,7 @@
 #include <numeric>
 #include <unordered_set>
 
+#include "analysis/sensitivity.h"
 #include "base/errors.h"
 #include "reference/reference.h"
 #include "samples/links.h"
@@ -41,37 +42,52 @@ SampleSplit::SampleSplit(const ir::Module& original, const Samples& samples, con
       progress_(progress),
       more_ranges_(std::move(more_ranges)),
       survey_(survey(samples)),
-      references_(with_scores(original, decisions_), samples, links_, pool, progress) {
-  Subset distinct;
-  std::unordered_set<size_t> seen;
-  for (size_t sample = 0; sample < samples.size(); ++sample) {
-    if (seen.insert(survey_.fingerprints[sample]).second || samples.is_stream())
-      distinct.push_back(sample);
-  }
-  divide(distinct);
-  all_sizes_ = sizes(distinct);
+      subsets_(divide(survey_, samples.is_stream())),
+      calibration_(original, &pool),
+      references_(with_scores(original, decisions_), samples, links_, pool, progress, calibration_,
+                  fitting()) {
+  all_sizes_ = sizes(all());
   all_sizes_.check_reference(outputs_);
   constexpr size_t kEnoughToLearn = 16;
-  for (size_t i = 0; loss_.is_function() && i < std::min(kEnoughToLearn, fitting_.size()); ++i) {
-    const std::vector<Tensor> reference = references_[fitting_[i]];
-    loss_.learn_outputs(std::span(reference).first(outputs_.size()));
-  }
+  for (size_t i = 0; loss_.is_function() && i < std::min(kEnoughToLearn, fitting().size()); ++i)
+    loss_.learn_outputs(outputs_of(references_[fitting()[i]]));
 }
 
-void SampleSplit::divide(const Subset& distinct) {
-  const bool is_stream = samples_.is_stream();
-  distinct_ = distinct.size();
-  independent_ = is_stream || distinct.empty() ? distinct_ : std::ranges::max(survey_.clusters) + 1;
-  for (const size_t sample : distinct) {
-    const size_t i = is_stream ? sample : survey_.clusters[sample];
-    const bool held =
-        is_stream ? i >= independent_ * 3 / 4 : i % 4 == std::min<size_t>(3, independent_ - 1);
-    if (held) held_out_.push_back(sample);
-    if (held && independent_ > 1) continue;
-    const bool is_unseen = is_stream ? i >= independent_ / 2 && i > 0 : i % 4 == 2;
-    (is_unseen ? unseen_by_repairs_ : for_repairs_).push_back(sample);
-    fitting_.push_back(sample);
+SampleSplit::Subsets SampleSplit::divide(const Survey& survey, bool is_stream) {
+  Subsets subsets;
+  std::unordered_set<size_t> seen;
+  for (size_t sample = 0; sample < survey.fingerprints.size(); ++sample) {
+    if (seen.insert(survey.fingerprints[sample]).second || is_stream)
+      subsets.distinct.push_back(sample);
   }
+  if (subsets.distinct.empty()) return subsets;
+  const size_t count = is_stream ? subsets.distinct.size() : std::ranges::max(survey.clusters) + 1;
+  subsets.independent = count;
+  for (const size_t sample : subsets.distinct) {
+    const size_t i = is_stream ? sample : survey.clusters[sample];
+    const bool held = is_stream ? i >= count * 3 / 4 : i % 4 == std::min<size_t>(3, count - 1);
+    if (held) subsets.held_out.push_back(sample);
+    if (held && count > 1) continue;
+    const bool is_unseen = is_stream ? i >= count / 2 && i > 0 : i % 4 == 2;
+    (is_unseen ? subsets.unseen_by_repairs : subsets.for_repairs).push_back(sample);
+    subsets.fitting.push_back(sample);
+  }
+  return subsets;
+}
+
+SampleSplit::Ranking SampleSplit::for_ranking(size_t count) const {
+  Subset traced = subsets_.unseen_by_repairs;
+  traced.insert(traced.end(), for_repairs().begin(), for_repairs().end());
+  count = std::min(count, traced.size());
+  // Neighbours in a stream are alike, so these are spread over all of it.
+  const size_t span = samples_.is_stream() ? traced.size() : count;
+  for (size_t i = 0; i < count; ++i) traced[i] = traced[i * span / count];
+  traced.resize(count);
+  std::ranges::sort(traced);
+  // Gradients see one step of a stream, and not what builds up over many. So there every estimate
+  // that real runs exceed is corrected, and those runs cover all of it.
+  if (samples_.is_stream()) return {traced, fitting(), 1};
+  return {traced, traced, analysis::kUsualScatter};
 }
 
 std::vector<Tensor> SampleSplit::inputs(size_t sample) const {
@@ -84,19 +100,24 @@ std::vector<Tensor> SampleSplit::inputs(size_t sample) const {
 
 analysis::LossSums SampleSplit::sizes(const Subset& subset) const {
   analysis::LossSums sums;
-  for (const size_t sample : subset) {
-    const std::vector<Tensor> reference = references_[sample];
-    sums.merge(loss_.sizes(std::span(reference).first(outputs_.size())));
-  }
+  for (const size_t sample : subset) sums.merge(loss_.sizes(outputs_of(references_[sample])));
   if (!all_sizes_.outputs.empty()) sums.adopt_parts(all_sizes_);
   return sums;
 }
 
-analysis::Calibration SampleSplit::calibrate(const ir::Module& module) const {
-  analysis::Calibration calibration(module);
-  observe(*reference::compile_precise(module), fitting_, "calibrating", calibration);
-  if (more_ranges_) calibration.merge(more_ranges_(module, survey_.fingerprints));
-  return calibration;
+double SampleSplit::multiply_adds() const {
+  return calibration_.total_multiply_adds() / static_cast<double>(fitting().size());
+}
+
+analysis::Calibration SampleSplit::calibrate(const ir::Module& module, Values values) const {
+  std::optional<analysis::Calibration> calibration;
+  if (values == Values::kSame) calibration = calibration_.carried_over(module);
+  if (!calibration) {
+    observe(*reference::compile_precise(module, reference::Sums::kSingle), fitting(), "calibrating",
+            calibration.emplace(module, &pool_));
+  }
+  if (more_ranges_) calibration->merge(more_ranges_(module, survey_.fingerprints));
+  return std::move(*calibration);
 }
 
 void SampleSplit::observe(const runtime::Program& program, const Subset& subset,
@@ -107,10 +128,10 @@ void SampleSplit::observe(const runtime::Program& program, const Subset& subset,
   }
 }
 
-bool SampleSplit::run(const runtime::Program& program, const Subset& subset, std::string_view stage,
-                      Margin& all, Margin* unseen) const {
+bool SampleSplit::run(const runtime::Program& program, std::span<const size_t> subset,
+                      std::string_view stage, Visitor visit) const {
   const auto state = program.start(links_);
-  Subset to_run = subset;
+  Subset to_run(subset.begin(), subset.end());
   if (samples_.is_stream() && !subset.empty()) {
     to_run.resize(subset.back() + 1);
     std::iota(to_run.begin(), to_run.end(), 0);
@@ -127,21 +148,37 @@ bool SampleSplit::run(const runtime::Program& program, const Subset& subset, std
     }
     if (sample != subset[done]) continue;
     const std::vector<Tensor> reference = references_[subset[done++]];
-    const analysis::LossSums sums = loss_.measure(std::span(results).first(outputs_.size()),
-                                                  std::span(reference).first(outputs_.size()));
-    all.add(survey_.clusters[sample], sums, results, reference);
-    if (unseen && std::ranges::binary_search(unseen_by_repairs_, sample))
-      unseen->add(survey_.clusters[sample], sums, results, reference);
+    visit(sample, loss_.measure(outputs_of(results), outputs_of(reference)), results, reference);
   }
   return true;
+}
+
+std::optional<analysis::LossSums> SampleSplit::total_loss(const runtime::Program& program,
+                                                          std::span<const size_t> subset,
+                                                          std::string_view stage) const {
+  analysis::LossSums total;
+  const auto add = [&](size_t, const analysis::LossSums& sums, analysis::Outputs,
+                       analysis::Outputs) {
+    const bool is_first = total.outputs.empty();
+    total.merge(sums);
+    if (is_first) total.adopt_parts(all_sizes_);
+  };
+  if (!run(program, subset, stage, add)) return std::nullopt;
+  return total;
 }
 
 Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_repaired) const {
   // The unseen third tells the level of the error, and all of them together its uncertainty.
   constexpr double kFittingOverUnseen = 3;
-  Margin all(all_sizes_, decisions_, is_stream());
-  Margin unseen(all_sizes_, decisions_, is_stream());
-  if (!run(program, fitting_, "trying plans", all, is_repaired ? &unseen : nullptr))
+  Margin all(all_sizes_, decisions_, samples_.is_stream());
+  Margin unseen = all;
+  const auto add = [&](size_t sample, const analysis::LossSums& sums, analysis::Outputs got,
+                       analysis::Outputs reference) {
+    all.add(survey_.clusters[sample], sums, got, reference);
+    if (is_repaired && std::ranges::binary_search(subsets_.unseen_by_repairs, sample))
+      unseen.add(survey_.clusters[sample], sums, got, reference);
+  };
+  if (!run(program, fitting(), "trying plans", add))
     return {INFINITY, INFINITY, INFINITY, INFINITY};
   const auto bound = [&](double times) {
     return std::max(all.upper_bound(times), unseen.upper_bound(kFittingOverUnseen * times));
@@ -151,15 +188,14 @@ Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_re
 }
 
 double SampleSplit::surrogate(const runtime::Program& program, const Subset& subset) const {
-  Margin margin(all_sizes_, decisions_, is_stream());
-  return run(program, subset, {}, margin) ? loss_.surrogate(margin.sums()) : INFINITY;
+  const auto total = total_loss(program, subset, {});
+  return total ? loss_.surrogate(*total) : INFINITY;
 }
 
-analysis::Figure SampleSplit::judge(const runtime::Program& program) const {
-  Margin margin(all_sizes_, decisions_, is_stream());
-  if (!run(program, held_out_, "checking held-out samples", margin))
-    return {INFINITY, "a run that fails"};
-  return margin.sums().figure(outputs_);
+analysis::Figure SampleSplit::judge(const runtime::Program& program, size_t most) const {
+  const std::span samples(held_out().data(), std::min(most, held_out().size()));
+  const auto total = total_loss(program, samples, "checking held-out samples");
+  return total ? total->figure(outputs_) : analysis::Figure{INFINITY, "a run that fails"};
 }
 
 }  // namespace narrowcast::search

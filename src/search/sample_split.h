@@ -24,29 +24,42 @@ class SampleSplit {
   using MoreRanges = std::function<std::vector<analysis::Statistics>(
       const ir::Module&, const std::vector<size_t>& skipped)>;
 
+  /// How a module's values relate to those that have the same ids in the original.
+  enum class Values : uint8_t { kSame, kChanged };
+
   SampleSplit(const ir::Module& original, const Samples& samples, const Metric& metric,
               ThreadPool& pool, const Progress& progress, MoreRanges more_ranges = {});
 
   ThreadPool& pool() const { return pool_; }
   const Progress& progress() const { return progress_; }
-  bool is_stream() const { return samples_.is_stream(); }
   const analysis::Loss& loss() const { return loss_; }
   /// A program that is measured may give their scores after the model's outputs.
   const std::vector<Decision>& decisions() const { return decisions_; }
 
   /// Repeats of a sample are left out of all subsets.
-  size_t distinct_samples() const { return distinct_; }
+  size_t distinct_samples() const { return subsets_.distinct.size(); }
   /// Samples that nearly repeat each other count as one here, and are never split up.
-  size_t independent_samples() const { return independent_; }
+  size_t independent_samples() const { return subsets_.independent; }
   /// How many further samples make kMoreSamples times as many.
-  size_t more_samples() const { return (kMoreSamples - 1) * independent_; }
+  size_t more_samples() const { return (kMoreSamples - 1) * subsets_.independent; }
   /// Every fourth sample, or the last quarter of a stream. With only one there is nothing to hold
   /// out, and this is that one.
-  const Subset& held_out() const { return held_out_; }
+  const Subset& held_out() const { return subsets_.held_out; }
   /// All the others. Repairs are fitted to two thirds of them, so that the rest can judge those.
-  const Subset& fitting() const { return fitting_; }
-  const Subset& for_repairs() const { return for_repairs_; }
-  const Subset& unseen_by_repairs() const { return unseen_by_repairs_; }
+  const Subset& fitting() const { return subsets_.fitting; }
+  const Subset& for_repairs() const { return subsets_.for_repairs; }
+  /// Both the fitting and the held-out ones.
+  const Subset& all() const { return subsets_.distinct; }
+
+  /// How nodes are ranked: by gradients on some samples, which real runs on others then correct.
+  struct Ranking {
+    Subset traced;
+    Subset checked;
+    /// See analysis::Checking.
+    double tolerance = 0;
+  };
+  /// It traces at most `count` samples, those that no repair was fitted to first.
+  Ranking for_ranking(size_t count) const;
 
   /// A sample, with the reference's state where outputs are carried.
   std::vector<Tensor> inputs(size_t sample) const;
@@ -54,7 +67,10 @@ class SampleSplit {
   /// The merged Loss::sizes of their references, with the parts that all samples show.
   analysis::LossSums sizes(const Subset& subset) const;
 
-  analysis::Calibration calibrate(const ir::Module& module) const;
+  /// The original's, on an average sample.
+  double multiply_adds() const;
+  /// On the fitting samples. Where the values are the same, the reference's runs usually serve.
+  analysis::Calibration calibrate(const ir::Module& module, Values values) const;
 
   void observe(const runtime::Program& program, const Subset& subset, std::string_view stage,
                runtime::Observer& observer) const;
@@ -66,8 +82,8 @@ class SampleSplit {
   /// too.
   Measurement measure_fit(const runtime::Program& program, bool is_repaired) const;
   double surrogate(const runtime::Program& program, const Subset& subset) const;
-  /// On the held-out samples.
-  analysis::Figure judge(const runtime::Program& program) const;
+  /// On the held-out samples, or the first `most` of them.
+  analysis::Figure judge(const runtime::Program& program, size_t most = SIZE_MAX) const;
 
  private:
   /// What reading each sample once finds.
@@ -77,12 +93,32 @@ class SampleSplit {
     std::vector<size_t> clusters;
   };
 
+  struct Subsets {
+    Subset distinct;
+    size_t independent = 0;
+    Subset fitting;
+    Subset held_out;
+    Subset for_repairs;
+    Subset unseen_by_repairs;
+  };
+
+  /// Is shown a sample's loss, and the results with any decisions' scores.
+  using Visitor = FunctionRef<void(size_t sample, const analysis::LossSums&, analysis::Outputs got,
+                                   analysis::Outputs reference)>;
+
   static Survey survey(const Samples& samples);
-  void divide(const Subset& distinct);
-  /// Adds each of `subset` to `all`, and those that no repair saw to `unseen` if that is given.
+  static Subsets divide(const Survey& survey, bool is_stream);
+  /// Without the decisions' scores.
+  analysis::Outputs outputs_of(analysis::Outputs results) const {
+    return results.first(outputs_.size());
+  }
   /// False if a run fails. Progress is reported if there is a `stage`.
-  bool run(const runtime::Program& program, const Subset& subset, std::string_view stage,
-           Margin& all, Margin* unseen = nullptr) const;
+  bool run(const runtime::Program& program, std::span<const size_t> subset, std::string_view stage,
+           Visitor visit) const;
+  /// Nothing if a run fails.
+  std::optional<analysis::LossSums> total_loss(const runtime::Program& program,
+                                               std::span<const size_t> subset,
+                                               std::string_view stage) const;
 
   const Samples& samples_;
   const std::vector<Port> outputs_;
@@ -93,12 +129,8 @@ class SampleSplit {
   const Progress& progress_;
   MoreRanges more_ranges_;
   const Survey survey_;
-  size_t distinct_ = 0;
-  size_t independent_ = 0;
-  Subset fitting_;
-  Subset held_out_;
-  Subset for_repairs_;
-  Subset unseen_by_repairs_;
+  const Subsets subsets_;
+  analysis::Calibration calibration_;
   ReferenceCache references_;
   analysis::LossSums all_sizes_;
 };

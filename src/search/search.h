@@ -38,11 +38,22 @@ struct Judges {
   double exponent = 0.5;
   /// Whether the plan of all fallbacks is a result too, as for a target without fp32.
   bool widest_counts = false;
+  /// The share of the narrowest plan's gain that is not worth one more measurement.
+  double tolerance = 0;
 };
 
 /// About the largest surrogate that a plan within `budget` can have, judged from one `measured`
 /// plan.
 double surrogate_within(double budget, const Measurement& measured, double exponent);
+
+double gain_of(const Plan& plan, const std::vector<Gains>& gains);
+/// The sum of its candidates' sensitivities.
+double predicted_surrogate(const Plan& plan, const Sensitivities& sensitivities);
+
+/// The plans that the search passes on its way from the narrowest to the widest. Between those two
+/// there are at most `most`, evenly spread by gain.
+std::vector<Plan> plans_in_order(const std::vector<Gains>& gains,
+                                 const Sensitivities& sensitivities, int most);
 
 /// A plan of high gain that `judges` accept, or nothing if none that narrows anything was.
 /// Precision rises first where it removes most error per unit of gain, until the plan fits, and

@@ -7,8 +7,8 @@ namespace narrowcast::search {
 namespace {
 
 analysis::Calibration calibration_for(const Target& target, const ir::Module& module,
-                                      const SampleSplit& split) {
-  analysis::Calibration calibration = split.calibrate(module);
+                                      const SampleSplit& split, SampleSplit::Values values) {
+  analysis::Calibration calibration = split.calibrate(module, values);
   if (target.half_arithmetic() == DType::kF16) allow_for_larger_inputs(module, split, calibration);
   return calibration;
 }
@@ -16,27 +16,23 @@ analysis::Calibration calibration_for(const Target& target, const ir::Module& mo
 }  // namespace
 
 SearchSpace::SearchSpace(ir::Module module, const Target& target, const Request& request,
-                         const SampleSplit& split)
+                         const SampleSplit& split, SampleSplit::Values values)
     : source_(std::move(module)),
       decoded_(decoded(source_, target)),
       module_(decoded_.module),
       target_(target),
       split_(split),
-      calibration_(calibration_for(target, module_, split)),
+      calibration_(calibration_for(target, module_, split, values)),
       quantizer_(
           module_, calibration_,
           [this]() -> const analysis::ProductInputs& { return product_inputs(); }, split.pool()),
-      groups_(find_groups({module_, calibration_}, decoded_.stored, target, request)) {
-  ir::for_each_node(module_.graph, [&](const ir::Node& node) {
-    multiply_adds_ += statistics(node).multiply_adds;
-  });
-}
+      groups_(find_groups({module_, calibration_}, decoded_.stored, target, request)) {}
 
 const analysis::ProductInputs& SearchSpace::product_inputs() {
   if (product_inputs_) return *product_inputs_;
   analysis::ProductInputs& inputs = product_inputs_.emplace(module_, calibration_, split_.pool());
-  split_.observe(*reference::compile_precise(module_), split_.for_repairs(), "studying inputs",
-                 inputs);
+  split_.observe(*reference::compile_precise(module_, reference::Sums::kSingle),
+                 split_.for_repairs(), "studying inputs", inputs);
   return inputs;
 }
 

@@ -13,7 +13,7 @@ class SearchSpace {
  public:
   /// `target` and `split` must outlive it.
   SearchSpace(ir::Module module, const Target& target, const Request& request,
-              const SampleSplit& split);
+              const SampleSplit& split, SampleSplit::Values values = SampleSplit::Values::kChanged);
   SearchSpace(const SearchSpace&) = delete;
   SearchSpace& operator=(const SearchSpace&) = delete;
 
@@ -28,7 +28,7 @@ class SearchSpace {
     return calibration_[analysis::key_of(node)];
   }
   /// Over all the samples that calibrated it.
-  double multiply_adds() const { return multiply_adds_; }
+  double multiply_adds() const { return calibration_.total_multiply_adds(); }
   const analysis::ProductInputs& product_inputs();
   std::vector<NodeGroup>& groups() { return groups_; }
   /// Whether even the widest plan narrows something, as for a target without fp32.
@@ -58,7 +58,6 @@ class SearchSpace {
   std::vector<NodeGroup> groups_;
   /// By each group's recipe, as the candidates may be put in another order.
   std::map<std::vector<Recipe>, Measurement> measured_;
-  double multiply_adds_ = 0;
 };
 
 }  // namespace narrowcast::search

@@ -1,6 +1,7 @@
 #include "search/search.h"
 
 #include <cmath>
+#include <set>
 
 #include "support.h"
 
@@ -14,7 +15,10 @@ struct World {
   std::vector<std::vector<double>> errors;
   double surprise = 1;
   double luck = 1;  // What the fitted samples show of the error.
+  double bias = 1;  // Of the ranking, in squared errors.
+  double tolerance = 0;
   int rankings = 0;
+  std::set<Plan> measured;
 
   double error(const Plan& plan) const {
     double squared = 0;
@@ -29,17 +33,19 @@ struct World {
       ++rankings;
       Sensitivities squares = errors;
       for (auto& group : squares) {
-        for (double& square : group) square *= square;
+        for (double& square : group) square *= bias * square;
       }
       return squares;
     };
     return search(gains, budget,
                   {rank,
                    [&](const Plan& plan) {
+                     measured.insert(plan);
                      const double shown = luck * error(plan);
                      return Measurement{shown, shown, shown * shown};
                    },
-                   [&](const Plan& plan) { return surprise * error(plan) <= budget; }});
+                   [&](const Plan& plan) { return surprise * error(plan) <= budget; }, 0.5, false,
+                   tolerance});
   }
 };
 
@@ -67,6 +73,37 @@ TEST(Search, DoesNotTrustAPlanThatFitsOnlyByLuck) {
 TEST(Search, WidensFurtherWhenHeldOutSamplesMissTheBudget) {
   World world{{{0.4}, {0.3}, {0.3}}, {{0.1}, {0.9}, {0.1}}, 2};
   EXPECT_EQ(world.solve(1), (Plan{0, 1, 0}));
+}
+
+// Group i of 200 has a squared error of i + 1, and all gain the same.
+World many_groups() {
+  World world;
+  for (int i = 0; i < 200; ++i) {
+    world.gains.push_back({0.005});
+    world.errors.push_back({std::sqrt(i + 1)});
+  }
+  return world;
+}
+
+TEST(Search, FindsTheBestPlanInFewTries) {
+  for (const double bias : {1.0, 0.3}) {
+    World world = many_groups();
+    world.bias = bias;
+    // The first 140 add up to 9870, and one more would make 10011.
+    EXPECT_EQ(std::ranges::count(world.solve(100).value(), 0), 140);
+    EXPECT_LE(world.measured.size(), 4);
+  }
+}
+
+TEST(Search, GivesUpLittleForItsTolerance) {
+  World world = many_groups();
+  world.tolerance = 0.015;
+  EXPECT_GE(std::ranges::count(world.solve(100).value(), 0), 137);
+}
+
+TEST(Search, ToleranceNeverLeavesNothing) {
+  World world{.gains = {{0.999}, {0.001}}, .errors = {{1000}, {0.1}}, .tolerance = 0.015};
+  EXPECT_EQ(world.solve(1), (Plan{1, 0}));
 }
 
 TEST(Search, SaysWhenNothingCanBeNarrowed) {

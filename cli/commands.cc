@@ -80,7 +80,8 @@ void save_report(const Explanation& explanation, const Arguments& arguments) {
 
 Status convert_command(const Arguments& arguments) {
   const Request request{parse_format(arguments.format), parse_goal(arguments.goal),
-                        arguments.weights_only, arguments.keep, arguments.search_samples};
+                        arguments.weights_only,         arguments.keep,
+                        arguments.search_samples,       arguments.report.has_value()};
   const Model model = Model::load(arguments.model);
   check_convertible(model);
   const Samples samples = samples_for(model, arguments);

@@ -259,14 +259,14 @@ void bind_work(nb::module_& module) {
       "convert",
       [](const Model& model, const Samples& samples, std::string_view to, std::string_view goal,
          bool weights_only, std::vector<std::string> keep, size_t search_samples,
-         const Judging& judging, const std::optional<RangeSource>& more) {
-        return convert(
-            model, samples,
-            {parse_format(to), parse_goal(goal), weights_only, std::move(keep), search_samples},
-            judging, more.value_or(nullptr));
+         bool measure_trade_offs, const Judging& judging, const std::optional<RangeSource>& more) {
+        return convert(model, samples,
+                       {parse_format(to), parse_goal(goal), weights_only, std::move(keep),
+                        search_samples, measure_trade_offs},
+                       judging, more.value_or(nullptr));
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-      nb::arg().none(), WithoutGil());
+      nb::arg(), nb::arg().none(), WithoutGil());
   module.def("verify", verify, WithoutGil());
   module.def("verify_outputs", verify_outputs, WithoutGil());
   module.def("explain",

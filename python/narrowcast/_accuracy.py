@@ -62,6 +62,7 @@ def convert(
     weights_only: bool = False,
     keep: str | Iterable[str] = (),
     search_samples: int | None = None,
+    measure_trade_offs: bool = False,
     metric: Metric = "l2",
     carry: Mapping[str, str] | None = None,
     fixed: Mapping[str, float] | None = None,
@@ -71,6 +72,7 @@ def convert(
     """Narrow as much of `model` as `budget` allows, but no node that matches `keep`.
 
     Samples beyond `search_samples` only calibrate. The default is all, or 512 of a Ray Dataset.
+    `measure_trade_offs` runs and times a few more plans, for the result's `trade_offs`.
     """
     if search_samples is not None and search_samples < 1:
         raise _core.Error(f"search_samples must be at least 1, not {search_samples}")
@@ -84,7 +86,7 @@ def convert(
         data, more = shards.split(search_samples or _SEARCH_SAMPLES_OF_A_DATASET)
     else:
         data, more = to_samples(samples, loaded, carry, fixed), None
-    request = to, goal, weights_only, patterns, search_samples or 0
+    request = to, goal, weights_only, patterns, search_samples or 0, measure_trade_offs
     result = Conversion(_core.convert(loaded, data, *request, judging, more))
     return _warned(result)
 

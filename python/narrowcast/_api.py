@@ -20,6 +20,7 @@ from narrowcast._results import (
     Explanation,
     OutputErrors,
     Repair,
+    TradeOff,
     Verdict,
     WideNode,
 )
@@ -45,6 +46,7 @@ __all__ = [
     "Repair",
     "RunOptions",
     "SessionOptions",
+    "TradeOff",
     "Unpredictable",
     "Value",
     "Verdict",

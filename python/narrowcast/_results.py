@@ -33,6 +33,18 @@ class Repair:
 
 
 @dataclass(frozen=True)
+class TradeOff:
+    """A plan that `convert` chose among. `budget` is about the least that would allow it."""
+
+    error: float
+    budget: float
+    speedup: float
+    error_measured: bool
+    speed_measured: bool
+    chosen: bool
+
+
+@dataclass(frozen=True)
 class Cause:
     """A node, known by its first output, with its share of the squared error."""
 
@@ -126,10 +138,13 @@ class Conversion(_Result):
         self.format: str | None = fields.get("format")
         self.bytes_before: int | None = fields.get("bytes_before")
         self.bytes_after: int | None = fields.get("bytes_after")
+        self.seconds_before: float | None = fields.get("seconds_before")
+        self.seconds_after: float | None = fields.get("seconds_after")
         self.narrow_share: float = fields.get("narrow_share", 0.0)
         self.weight_share: float = fields.get("weight_share", 0.0)
         self.wide_nodes = [WideNode(**node) for node in fields.get("wide_nodes", ())]
         self.repairs = [Repair(**repair) for repair in fields.get("repairs", ())]
+        self.trade_offs = [TradeOff(**plan) for plan in fields.get("trade_offs", ())]
 
     @property
     def model(self) -> _core.Model:

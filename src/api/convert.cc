@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "analysis/calibration.h"
-#include "analysis/timing.h"
 #include "api/engine_backend.h"
 #include "api/judge.h"
 #include "api/load.h"
@@ -75,22 +74,6 @@ void ask_for_samples(const search::Narrowed& narrowed, const search::SampleSplit
       narrowed.margin, split.more_samples(), with_more));
 }
 
-// Sets the times of the original and of the narrowed module, measured in turn.
-void time_both(const ir::Module& original, const ir::Module& narrowed,
-               const search::SampleSplit& split, const runtime::Backend& backend,
-               Conversion& result) {
-  constexpr double kSeconds = 0.3;
-  split.progress()("timing", 0, 0);
-  const std::vector<Tensor> inputs = split.inputs(0);
-  const auto before = backend.compile(original);
-  const auto after = backend.compile(narrowed);
-  const std::array<std::function<void()>, 2> jobs{[&] { before->run(inputs, split.pool()); },
-                                                  [&] { after->run(inputs, split.pool()); }};
-  const auto times = analysis::time_in_turn(jobs, kSeconds);
-  result.before.seconds = analysis::median(times[0]);
-  result.after.seconds = analysis::median(times[1]);
-}
-
 // A file holds only ONNX's operators, so those are what is narrowed and measured.
 Model as_written(const Model& model) {
   ir::Module module = model.module();
@@ -114,6 +97,7 @@ void keep_original(const Model& model, Conversion& result) {
   result.errors = result.original_errors;
   result.after = result.before;
   result.after.bytes = model.bytes();
+  for (TradeOff& plan : result.trade_offs) plan.is_chosen = &plan == result.trade_offs.data();
 }
 
 Conversion search_plans(const Model& original, const Samples& samples, const Request& request,
@@ -161,8 +145,12 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
     result.warnings.push_back(complaint + ", so it was repaired");
   }
 
+  // Only where time is what the search weighs can a plan's speed be told without running it.
+  const bool weighs_time = request.to == Format::kAuto && request.goal == Goal::kSpeed;
+  search::TradeOffCurve curve;
   auto outcome =
-      search::narrow(mended ? mended->module : model.module(), request, budget, split, target);
+      search::narrow(mended ? mended->module : model.module(), request, budget, split, target,
+                     weighs_time || request.measure_trade_offs ? &curve : nullptr);
   result.calibrating_samples = calibrating_samples;
   if (auto* further = std::get_if<search::Narrowed>(&outcome); mended && further) {
     std::vector<Repair>& repairs = further->narrowing.repairs;
@@ -177,7 +165,10 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
     result.failure = std::get<std::string>(outcome);
     return result;
   }
-  time_both(model.module(), narrowed ? narrowed->module : model.module(), split, *backend, result);
+  std::tie(result.before.seconds, result.after.seconds) =
+      split.time_both(*backend->compile(model.module()),
+                      *backend->compile(narrowed ? narrowed->module : model.module()));
+  result.trade_offs = curve.points(narrowed ? result.before.seconds / result.after.seconds : 1);
   // Times vary from run to run, so they decide only for an engine that has no cost model.
   const bool is_faster = backend->cost_model() || result.after.seconds < result.before.seconds;
   const bool gains =

@@ -91,6 +91,7 @@ Explanation explain(const Model& original, const Conversion& conversion, const S
   judging.budget = judging.budget.value_or(conversion.budget);
   Explanation explanation = explain(original, *conversion.model, samples, judging);
   explanation.repairs = conversion.narrowing.repairs;
+  explanation.trade_offs = conversion.trade_offs;
   std::map<std::string_view, std::string_view> reasons;
   for (const WideNode& node : conversion.narrowing.wide_nodes) reasons[node.tensor] = node.reason;
   for (NodeFinding& node : explanation.nodes) node.reason = reasons[node.tensor];

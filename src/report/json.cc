@@ -78,6 +78,19 @@ Json list_of(const std::vector<Repair>& repairs) {
   return list;
 }
 
+Json list_of(const std::vector<TradeOff>& plans) {
+  Json list = Json::array();
+  for (const TradeOff& plan : plans) {
+    list.push_back({{"error", plan.error},
+                    {"budget", plan.budget},
+                    {"speedup", plan.speedup},
+                    {"error_measured", plan.is_error_measured},
+                    {"speed_measured", plan.is_speed_measured},
+                    {"chosen", plan.is_chosen}});
+  }
+  return list;
+}
+
 Json blame_of(const NodeFinding& node) {
   return {{"tensor", node.tensor},
           {"name", node.name},
@@ -142,7 +155,8 @@ std::string to_json(const Conversion& conversion) {
                  {"narrow_share", conversion.narrowing.narrow_share},
                  {"weight_share", conversion.narrowing.weight_share},
                  {"repairs", list_of(conversion.narrowing.repairs)},
-                 {"wide_nodes", wide}});
+                 {"wide_nodes", wide},
+                 {"trade_offs", list_of(conversion.trade_offs)}});
   return dump(object);
 }
 
@@ -175,6 +189,7 @@ std::string page_data(const Explanation& explanation, std::string_view title) {
   for (const NodeFinding& node : explanation.nodes) nodes.push_back(object_of(node));
   Json object = object_of(explanation);
   object["title"] = title;
+  object["trade_offs"] = list_of(explanation.trade_offs);
   object["nodes"] = std::move(nodes);
   object["causes"] = explanation.causes;
   return dump(object, kOneLine);

@@ -134,7 +134,7 @@ std::optional<ModeErrors> spot_check(const ir::Module& original, double budget,
 
 std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Request& request,
                                            double budget, const SampleSplit& split,
-                                           const Target& target) {
+                                           const Target& target, TradeOffCurve* curve) {
   check_patterns(original, request.keep);
   Narrowed result;
   const auto space = set_up(original, request, budget, split, target, result.narrowing.repairs);
@@ -144,15 +144,27 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
     write_and_measure(space->make(written), split, target, result);
     return result.errors.worst() <= budget;
   };
-  const auto measure = [&](const Plan& plan) { return space->measure(plan); };
-  const std::vector<Gains> gains = weigh_candidates(*space, request);
-  const std::optional<Plan> plan = search(
-      gains, budget,
-      {[&] { return rank_candidates(*space, budget); }, measure, accepts, split.loss().exponent(),
-       space->is_always_narrow() || has_stored_codes(original, space->source()),
-       tolerance_for(*space)});
+  SearchRecord record{weigh_candidates(*space, request)};
+  const std::vector<Gains>& gains = record.gains;
+  const auto rank = [&] { return record.sensitivities = rank_candidates(*space, budget); };
+  const auto measure = [&](const Plan& plan) {
+    record.tried.push_back(plan);
+    return space->measure(plan);
+  };
+  const std::optional<Plan> plan =
+      search(gains, budget,
+             {rank, measure, accepts, split.loss().exponent(),
+              space->is_always_narrow() || has_stored_codes(original, space->source()),
+              tolerance_for(*space)});
+  if (plan) record.tried.push_back(*plan);
+  if (curve) {
+    const bool measures = request.measure_trade_offs && most_candidates(space->groups()) > 0;
+    if (measures && record.sensitivities.empty()) rank();
+    record.chosen = plan.value_or(widest_plan(space->groups()));
+    *curve = TradeOffCurve(*space, record, budget, measures);
+  }
   if (!plan) return reason_for_nothing(*space, request, budget);
-  if (const Measurement fit = measure(*plan); fit.error > 0) {
+  if (const Measurement fit = space->measure(*plan); fit.error > 0) {
     result.margin = fit.upper_bound / fit.error;
     if (gain_of(*plan, gains) < 0.95 * gain_of(Plan(gains.size()), gains))
       result.margin_with_more = fit.bound_with_more / fit.error;

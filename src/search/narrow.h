@@ -5,6 +5,7 @@
 #include "narrowcast/conversion.h"
 #include "search/sample_split.h"
 #include "search/target.h"
+#include "search/trade_offs.h"
 
 namespace narrowcast::search {
 
@@ -30,10 +31,10 @@ std::optional<ModeErrors> spot_check(const ir::Module& original, double budget,
                                      const SampleSplit& split, const Target& target);
 
 /// Calibrates and repairs `original`, and narrows as much of it as `budget` allows. If that is none
-/// of it, returns the reason.
+/// of it, returns the reason. Either way it fills in `curve`, if that is given.
 std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Request& request,
                                            double budget, const SampleSplit& split,
-                                           const Target& target);
+                                           const Target& target, TradeOffCurve* curve = nullptr);
 
 /// For an fp16 model that misses its own budget: a repaired one that meets it, if there is one.
 std::optional<Narrowed> mend(ir::Module module, double budget, const SampleSplit& split,

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "analysis/sensitivity.h"
+#include "analysis/timing.h"
 #include "base/errors.h"
 #include "reference/reference.h"
 #include "samples/links.h"
@@ -196,6 +197,17 @@ analysis::Figure SampleSplit::judge(const runtime::Program& program, size_t most
   const std::span samples(held_out().data(), std::min(most, held_out().size()));
   const auto total = total_loss(program, samples, "checking held-out samples");
   return total ? total->figure(outputs_) : analysis::Figure{INFINITY, "a run that fails"};
+}
+
+std::pair<double, double> SampleSplit::time_both(const runtime::Program& first,
+                                                 const runtime::Program& second) const {
+  constexpr double kSeconds = 0.3;
+  progress_("timing", 0, 0);
+  const std::vector<Tensor> sample = inputs(0);
+  const std::array<std::function<void()>, 2> jobs{[&] { first.run(sample, pool_); },
+                                                  [&] { second.run(sample, pool_); }};
+  const auto times = analysis::time_in_turn(jobs, kSeconds);
+  return {analysis::median(times[0]), analysis::median(times[1])};
 }
 
 }  // namespace narrowcast::search

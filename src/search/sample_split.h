@@ -85,6 +85,10 @@ class SampleSplit {
   /// On the held-out samples, or the first `most` of them.
   analysis::Figure judge(const runtime::Program& program, size_t most = SIZE_MAX) const;
 
+  /// The seconds that each takes for the first sample, measured in turn.
+  std::pair<double, double> time_both(const runtime::Program& first,
+                                      const runtime::Program& second) const;
+
  private:
   /// What reading each sample once finds.
   struct Survey {

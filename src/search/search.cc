@@ -100,21 +100,16 @@ class Search {
 
   double predicted(const Plan& plan) const { return predicted_surrogate(plan, sensitivity_); }
 
-  // One run of a plan is one draw of its rounding errors, and a search that tries many finds a
-  // lucky one. The sum of the groups' sensitivities averages many draws, so it must fit too.
-  double least_budget(const Plan& plan) const {
-    const Measurement measured = judges_.measure(plan);
-    const double luck = measured.surrogate > 0 ? predicted(plan) / measured.surrogate : 1;
-    return measured.upper_bound * std::pow(std::max(luck, 1.0), judges_.exponent);
+  double needs(const Plan& plan) const {
+    return least_budget(judges_.measure(plan), predicted(plan), judges_.exponent);
   }
 
-  bool fits(const Plan& plan) const { return least_budget(plan) <= budget_; }
+  bool fits(const Plan& plan) const { return needs(plan) <= budget_; }
 
   // The largest prediction that should fit, to judge by one plan. Nothing if that tells nothing.
   std::optional<double> room_shown_by(const Plan& plan) const {
     if (judges_.exponent <= 0) return std::nullopt;
-    const double room =
-        predicted(plan) * std::pow(budget_ / least_budget(plan), 1 / judges_.exponent);
+    const double room = predicted(plan) * std::pow(budget_ / needs(plan), 1 / judges_.exponent);
     return std::isfinite(room) && room > 0 ? std::optional(room) : std::nullopt;
   }
 
@@ -222,6 +217,11 @@ double surrogate_within(double budget, const Measurement& measured, double expon
   const double power = exponent > 0 ? 1 / exponent : 2;
   const double scaled = measured.surrogate * std::pow(budget / measured.error, power);
   return std::isfinite(scaled) && scaled > 0 ? scaled : std::pow(budget, power);
+}
+
+double least_budget(const Measurement& measured, double predicted, double exponent) {
+  const double luck = measured.surrogate > 0 ? predicted / measured.surrogate : 1;
+  return measured.upper_bound * std::pow(std::max(luck, 1.0), exponent);
 }
 
 double gain_of(const Plan& plan, const std::vector<Gains>& gains) { return sum_over(plan, gains); }

@@ -46,6 +46,11 @@ struct Judges {
 /// plan.
 double surrogate_within(double budget, const Measurement& measured, double exponent);
 
+/// The least budget that a plan fits. One run of it is one draw of its rounding errors, and a
+/// search that tries many finds a lucky one. Its `predicted` surrogate averages many draws, so that
+/// must fit too.
+double least_budget(const Measurement& measured, double predicted, double exponent);
+
 double gain_of(const Plan& plan, const std::vector<Gains>& gains);
 /// The sum of its candidates' sensitivities.
 double predicted_surrogate(const Plan& plan, const Sensitivities& sensitivities);

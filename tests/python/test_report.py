@@ -1,5 +1,6 @@
 """The HTML report, as headless Chromium renders it."""
 
+import json
 import shutil
 import subprocess
 from dataclasses import dataclass, field
@@ -121,3 +122,25 @@ def test_five_thousand_nodes_are_shown_a_page_at_a_time(tmp_path):
     assert page.by_id("node-count").text == "5,000 nodes"
     assert 0 < len(page.by_id("node-rows").all("tr")) <= MOST_ROWS
     assert len(page.descendants) < 2000
+
+
+def test_a_conversion_shows_speed_against_error(tmp_path):
+    nodes = [f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(8)]
+    weights = {f"w{i}": normal(64, 64, scale=1 / 8, seed=i) for i in range(8)}
+    model = save(build(" ".join(nodes), "float[n, 64] x0", "x8", **weights), tmp_path / "m.onnx")
+    data = save_samples([{"x0": x} for x in normal(16, 32, 64)], tmp_path / "samples")
+    options = ["--to", "int8", "--budget", "2%", "--json", "--report", tmp_path / "out.html"]
+    result = subprocess.run(
+        [COMMAND, "convert", model, "--data", data, "-o", tmp_path / "out.onnx", *options],
+        capture_output=True,
+        check=True,
+    )
+    plans = json.loads(result.stdout)["trade_offs"]
+    section = render(tmp_path / "out.html").by_id("trade-offs")
+    assert "hidden" not in section.attributes
+    assert int(section.all("canvas")[0].attributes["width"]) > 0
+    assert "A budget of 3% would give" in section.by_id("another-percent").text
+    rows = section.by_id("trade-off-rows").all("tr")
+    assert len(rows) == sum(plan["speed_measured"] for plan in plans) > 2
+    [chosen] = [row.text for row in rows if row.text.startswith("Chosen")]
+    assert f"{next(plan['speedup'] for plan in plans if plan['chosen']):.2f}" in chosen

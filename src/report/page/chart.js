@@ -1,4 +1,4 @@
-// What both charts share: nodes from left to right, a logarithmic scale, hovering and zooming.
+// What the charts of nodes share: nodes from left to right, a logarithmic scale, hovering and zooming.
 
 const MARGIN = { left: 58, right: 112, top: 28, bottom: 22 };
 
@@ -11,9 +11,9 @@ function decadesOf(values) {
   return [Math.floor(low - 0.1), Math.ceil(high + 0.1)];
 }
 
-// One drawing of the nodes from `first` up to `end`. Colours are named as in page.css.
-class Plot {
-  constructor(canvas, { decades, hasInfinity }, { first, end }) {
+// A canvas, cleared for one drawing. Colours are named as in page.css.
+class Drawing {
+  constructor(canvas) {
     const { width, height } = canvas.getBoundingClientRect();
     canvas.width = Math.round(width * devicePixelRatio);
     canvas.height = Math.round(height * devicePixelRatio);
@@ -21,28 +21,10 @@ class Plot {
     this.pen = canvas.getContext("2d");
     this.pen.scale(devicePixelRatio, devicePixelRatio);
     this.pen.textBaseline = "middle";
-    Object.assign(this, { first, end, decades, hasInfinity });
     this.left = MARGIN.left;
     this.right = width - MARGIN.right;
-    // Infinity has a row of its own above the scale.
-    this.top = MARGIN.top + (hasInfinity ? 24 : 0);
+    this.top = MARGIN.top;
     this.bottom = height - MARGIN.bottom;
-    this.step = (this.right - this.left) / Math.max(end - first, 1);
-  }
-
-  x(position) {
-    return this.left + (position - this.first + 0.5) * this.step;
-  }
-
-  y(value) {
-    if (value === Infinity) return MARGIN.top;
-    const [low, high] = this.decades;
-    const height = clamp((Math.log10(value) - low) / (high - low), 0, 1);
-    return this.bottom - height * (this.bottom - this.top);
-  }
-
-  positionAt(x) {
-    return clamp(this.first + Math.floor((x - this.left) / this.step), this.first, this.end - 1);
   }
 
   use(colour, opacity = 1) {
@@ -60,6 +42,37 @@ class Plot {
     this.pen.beginPath();
     this.pen.arc(x, y, radius, 0, 2 * Math.PI);
     this.pen.fill();
+  }
+}
+
+function redrawOnChange(redraw) {
+  addEventListener("resize", redraw);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+}
+
+// One drawing of the nodes from `first` up to `end`.
+class Plot extends Drawing {
+  constructor(canvas, { decades, hasInfinity }, { first, end }) {
+    super(canvas);
+    Object.assign(this, { first, end, decades, hasInfinity });
+    // Infinity has a row of its own above the scale.
+    if (hasInfinity) this.top += 24;
+    this.step = (this.right - this.left) / Math.max(end - first, 1);
+  }
+
+  x(position) {
+    return this.left + (position - this.first + 0.5) * this.step;
+  }
+
+  y(value) {
+    if (value === Infinity) return MARGIN.top;
+    const [low, high] = this.decades;
+    const height = clamp((Math.log10(value) - low) / (high - low), 0, 1);
+    return this.bottom - height * (this.bottom - this.top);
+  }
+
+  positionAt(x) {
+    return clamp(this.first + Math.floor((x - this.left) / this.step), this.first, this.end - 1);
   }
 
   axes(describe) {
@@ -212,9 +225,7 @@ function showCharts(kindsById, nodes, onSelect) {
     ([id, kind]) => new Chart(byId(id), kind, nodes, { onSelect, onZoom }),
   );
   for (const button of zoomOutButtons) button.addEventListener("click", () => onZoom(everything));
-  const redraw = () => charts.forEach((chart) => chart.draw());
   onZoom(everything);
-  addEventListener("resize", redraw);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+  redrawOnChange(() => charts.forEach((chart) => chart.draw()));
   for (const chart of charts) chart.canvas.parentElement.hidden = nodes.length === 0;
 }

@@ -20,7 +20,7 @@ struct Conversion {
   double budget = 0;
   /// On the held-out samples. Infinite if there is no model.
   ModeErrors errors;
-  /// For a large fp32 model that was narrowed, strict mode may have run only the first of them.
+  /// For a large fp32 model that was narrowed, perhaps on only the first of them.
   ModeErrors original_errors;
   size_t fitted_samples = 0;
   size_t held_out_samples = 0;

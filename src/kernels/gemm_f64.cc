@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "tensor/reader.h"
 #include "tensor/views.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -161,6 +162,19 @@ bool is_moderate(const Tensor& matrix) {
   return peak > 0x1p-40 && peak < 0x1p40;
 }
 
+Tensor with_dense_rows_of(DType dtype, const Tensor& matrix, ThreadPool& pool) {
+  if (matrix.strides()[1] != 1) return matrix.contiguous(dtype);
+  if (matrix.dtype() == dtype) return matrix;
+  Tensor dense = Tensor::empty(dtype, matrix.shape());
+  const int64_t length = matrix.shape()[1];
+  pool.run(matrix.shape()[0], length / 2, [&](int64_t row, int) {
+    convert_elements(matrix.dtype(),
+                     matrix.data() + (row * matrix.strides()[0] * size_of(matrix.dtype())), 1,
+                     dtype, dense.mutable_data() + (row * length * size_of(dtype)), length);
+  });
+  return dense;
+}
+
 // Converting the operands must be paid for.
 bool suits_single(const Tensor& a, const Tensor& b) {
   constexpr int64_t kShortestSide = 16;
@@ -181,7 +195,7 @@ void gemm_f64(const Tensor& a, const Tensor& b, double* c, ThreadPool& pool, Int
   if (rows == 0 || columns == 0) return;
   const DType work =
       precision == Precision::kSingle && suits_single(a, b) ? DType::kF32 : DType::kF64;
-  const Tensor left = a.dtype() == work && a.strides()[1] == 1 ? a : a.contiguous(work);
+  const Tensor left = with_dense_rows_of(work, a, pool);
   const DType wide = size_of(b.dtype()) < 4 ? DType::kF32 : DType::kF64;
   const bool readable = b.dtype() == DType::kF32 || b.dtype() == DType::kI32 || b.dtype() == wide;
   const Dims order = memory_order(b);

@@ -26,8 +26,8 @@ std::map<ir::ValueId, std::pair<ir::Op, ir::ValueIds>> pinned_nodes(const ir::Mo
   return nodes;
 }
 
-double narrowest_error(SearchSpace& space) {
-  return space.measure(uniform_plan(space.groups(), 0)).upper_bound;
+double narrowest_error(SearchSpace& space, double budget) {
+  return space.measure(uniform_plan(space.groups(), 0), budget).upper_bound;
 }
 
 // Tries the repairs that change the graph, and calibrates afresh if any is kept.
@@ -53,12 +53,12 @@ std::unique_ptr<SearchSpace> set_up(const ir::Module& original, const Request& r
            group.members[0].node->op == ir::Op::Conv;
   };
   const double error =
-      std::ranges::any_of(plain->groups(), is_narrow_conv) ? narrowest_error(*plain) : 0;
+      std::ranges::any_of(plain->groups(), is_narrow_conv) ? narrowest_error(*plain, budget) : 0;
   if (error <= budget) return plain;
   std::vector<Repair> evened = quantize::equalize_layers(module, plain->product_inputs());
   if (evened.empty() || !pins_hold()) return plain;
   auto repaired = std::make_unique<SearchSpace>(module, target, request, split);
-  if (narrowest_error(*repaired) >= error) return plain;
+  if (narrowest_error(*repaired, budget) >= error) return plain;
   repairs = std::move(evened);
   return repaired;
 }
@@ -122,13 +122,11 @@ ModeErrors measure_held_out(const ir::Module& module, const SampleSplit& split,
 
 std::optional<ModeErrors> spot_check(const ir::Module& original, double budget,
                                      const SampleSplit& split, const Target& target) {
-  constexpr double kLarge = 1e9;
   constexpr double kFarBelow = 0.01;
-  if (split.multiply_adds() < kLarge || analysis::narrowest_type(original) != DType::kF32)
-    return std::nullopt;
+  if (!split.is_large() || analysis::narrowest_type(original) != DType::kF32) return std::nullopt;
   const analysis::Figure strict = split.judge(*reference::compile_strict(original), 1);
   const ModeErrors errors =
-      analysis::in_both_modes(strict, split.judge(*backend_of(target).compile(original)));
+      analysis::in_both_modes(strict, split.judge(*backend_of(target).compile(original), 1));
   return errors.worst() <= kFarBelow * budget ? std::optional(errors) : std::nullopt;
 }
 
@@ -149,7 +147,7 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
   const auto rank = [&] { return record.sensitivities = rank_candidates(*space, budget); };
   const auto measure = [&](const Plan& plan) {
     record.tried.push_back(plan);
-    return space->measure(plan);
+    return space->measure(plan, budget);
   };
   const std::optional<Plan> plan =
       search(gains, budget,

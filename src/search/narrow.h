@@ -25,8 +25,8 @@ struct Narrowed {
 ModeErrors measure_held_out(const ir::Module& module, const SampleSplit& split,
                             const Target& target);
 
-/// For a large fp32 model, whose own error is tiny and takes long to measure: the same, but with
-/// strict mode on one sample. Nothing for another model, or if that comes anywhere near `budget`.
+/// For a large fp32 model, whose own error is tiny and takes long to measure: the same, but on
+/// one sample. Nothing for another model, or if that comes anywhere near `budget`.
 std::optional<ModeErrors> spot_check(const ir::Module& original, double budget,
                                      const SampleSplit& split, const Target& target);
 

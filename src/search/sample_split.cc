@@ -149,7 +149,8 @@ bool SampleSplit::run(const runtime::Program& program, std::span<const size_t> s
     }
     if (sample != subset[done]) continue;
     const std::vector<Tensor> reference = references_[subset[done++]];
-    visit(sample, loss_.measure(outputs_of(results), outputs_of(reference)), results, reference);
+    const analysis::LossSums sums = loss_.measure(outputs_of(results), outputs_of(reference));
+    if (!visit(sample, sums, results, reference)) break;
   }
   return true;
 }
@@ -163,25 +164,32 @@ std::optional<analysis::LossSums> SampleSplit::total_loss(const runtime::Program
     const bool is_first = total.outputs.empty();
     total.merge(sums);
     if (is_first) total.adopt_parts(all_sizes_);
+    return true;
   };
   if (!run(program, subset, stage, add)) return std::nullopt;
   return total;
 }
 
-Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_repaired) const {
+Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_repaired,
+                                     double hopeless) const {
   // The unseen third tells the level of the error, and all of them together its uncertainty.
   constexpr double kFittingOverUnseen = 3;
   Margin all(all_sizes_, decisions_, samples_.is_stream());
   Margin unseen = all;
+  constexpr size_t kFewestToTell = 6;
+  const size_t first_look = is_large() ? std::max(kFewestToTell, fitting().size() / 4) : 0;
+  size_t done = 0;
   const auto add = [&](size_t sample, const analysis::LossSums& sums, analysis::Outputs got,
                        analysis::Outputs reference) {
     all.add(survey_.clusters[sample], sums, got, reference);
     if (is_repaired && std::ranges::binary_search(subsets_.unseen_by_repairs, sample))
       unseen.add(survey_.clusters[sample], sums, got, reference);
+    return ++done != first_look || all.sums().error() <= hopeless;
   };
   if (!run(program, fitting(), "trying plans", add))
     return {INFINITY, INFINITY, INFINITY, INFINITY};
   const auto bound = [&](double times) {
+    times *= static_cast<double>(fitting().size()) / static_cast<double>(done);
     return std::max(all.upper_bound(times), unseen.upper_bound(kFittingOverUnseen * times));
   };
   return {std::max(all.sums().error(), unseen.sums().error()), bound(1),

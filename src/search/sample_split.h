@@ -69,6 +69,8 @@ class SampleSplit {
 
   /// The original's, on an average sample.
   double multiply_adds() const;
+  /// Whether runs take so long that it pays to leave out those that would hardly tell anything.
+  bool is_large() const { return multiply_adds() >= 1e9; }
   /// On the fitting samples. Where the values are the same, the reference's runs usually serve.
   analysis::Calibration calibrate(const ir::Module& module, Values values) const;
 
@@ -79,8 +81,8 @@ class SampleSplit {
   // index, the errors are infinite.
 
   /// On the fitting samples. Repairs overfit, so a repaired plan must fit the unseen ones alone
-  /// too.
-  Measurement measure_fit(const runtime::Program& program, bool is_repaired) const;
+  /// too. A large model stops after a quarter of them if its error is then above `hopeless`.
+  Measurement measure_fit(const runtime::Program& program, bool is_repaired, double hopeless) const;
   double surrogate(const runtime::Program& program, const Subset& subset) const;
   /// On the held-out samples, or the first `most` of them.
   analysis::Figure judge(const runtime::Program& program, size_t most = SIZE_MAX) const;
@@ -106,8 +108,8 @@ class SampleSplit {
     Subset unseen_by_repairs;
   };
 
-  /// Is shown a sample's loss, and the results with any decisions' scores.
-  using Visitor = FunctionRef<void(size_t sample, const analysis::LossSums&, analysis::Outputs got,
+  /// Is shown a sample's loss, and the results with any decisions' scores. Says whether to go on.
+  using Visitor = FunctionRef<bool(size_t sample, const analysis::LossSums&, analysis::Outputs got,
                                    analysis::Outputs reference)>;
 
   static Survey survey(const Samples& samples);

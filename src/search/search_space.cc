@@ -50,14 +50,17 @@ std::unique_ptr<runtime::Program> SearchSpace::simulation(const Plan& plan) {
   return backend_of(target_).simulate_strict(with_scores(make(plan), split_.decisions()));
 }
 
-Measurement SearchSpace::measure(const Plan& plan) {
+Measurement SearchSpace::measure(const Plan& plan, double budget) {
+  // If a quarter of the samples have twice the budget's error, the others cannot make up for it.
+  constexpr double kHopeless = 2;
   std::vector<Recipe> recipes(plan.size());
   for (size_t i = 0; i < plan.size(); ++i) {
     if (plan[i] < groups_[i].candidates.size()) recipes[i] = groups_[i].candidates[plan[i]];
   }
   if (const auto found = measured_.find(recipes); found != measured_.end()) return found->second;
   const bool is_repaired = std::ranges::any_of(recipes, &Recipe::is_repaired);
-  return measured_[recipes] = split_.measure_fit(*simulation(plan), is_repaired);
+  return measured_[recipes] =
+             split_.measure_fit(*simulation(plan), is_repaired, kHopeless * budget);
 }
 
 }  // namespace narrowcast::search

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "quantize/quantizer.h"
 #include "search/node_groups.h"
 #include "search/normalize.h"
@@ -43,8 +45,9 @@ class SearchSpace {
   ir::Module make(const Plan& plan) { return make(assignments_of(groups_, plan)); }
   /// The back end's quick simulation of strict mode.
   std::unique_ptr<runtime::Program> simulation(const Plan& plan);
-  /// The simulation's error on the fitting samples, which is measured once for each plan.
-  Measurement measure(const Plan& plan);
+  /// The simulation's error on the fitting samples, which is measured once for each plan. That
+  /// may end early if it is far above a `budget`.
+  Measurement measure(const Plan& plan, double budget = INFINITY);
 
  private:
   const ir::Module source_;

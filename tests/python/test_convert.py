@@ -396,3 +396,18 @@ def test_a_gain_is_not_folded_into_fp16_weights_that_cannot_hold_it(size, gain, 
     pictures = normal(24, 1, 16, 4, 4, scale=0.01 if size > 1 else 5000).astype(np.float16)
     result, _ = convert(model, ({"x": x} for x in pictures), tmp_path, to="int8")
     assert result.narrow_share == pytest.approx(1)
+
+
+def test_a_large_model_takes_shortcuts_that_leave_its_verdict_whole(tmp_path):
+    nodes = [f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(8)]
+    weights = {f"w{i}": normal(512, 512, scale=512**-0.5, seed=i) for i in range(8)}
+    model = build(" ".join(nodes), "float[n, 512] x0", "x8", **weights)
+    samples = [{"x0": x} for x in normal(16, 480, 512)]
+    held_out = samples[3::4]
+    # int8 throughout is more than twice over this budget.
+    result = narrowcast.convert(model, samples, to="int8", budget=0.012)
+    assert 0 < result.weight_share < 1
+    assert result.error == narrowcast.verify(model, result.model, held_out).error <= 0.012
+    kept = narrowcast.convert(model, samples, keep="MatMul")
+    assert kept.format == "unchanged"
+    assert kept.error == narrowcast.verify(model, samples=held_out).error

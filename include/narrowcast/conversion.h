@@ -19,6 +19,7 @@ enum class Format : uint8_t {
   kInt8,
   kFp8,
   kInt4,
+  kInt16,
 };
 
 struct FormatInfo {
@@ -27,7 +28,8 @@ struct FormatInfo {
 };
 /// In the order of Format's enumerators.
 inline constexpr FormatInfo kFormats[] = {{"auto", 0.01}, {"fp16", 0.01}, {"bf16", 0.03},
-                                          {"int8", 0.05}, {"fp8", 0.05},  {"int4", 0.1}};
+                                          {"int8", 0.05}, {"fp8", 0.05},  {"int4", 0.1},
+                                          {"int16", 0.01}};
 
 constexpr std::string_view name_of(Format format) {
   return kFormats[static_cast<size_t>(format)].name;

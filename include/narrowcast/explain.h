@@ -6,7 +6,7 @@ namespace narrowcast {
 
 struct Explanation {
   Verdict verdict;
-  /// The narrowest format in the model: "fp16", "bf16", "int8", "fp8", "int4" or "fp32".
+  /// The narrowest format in the model: "fp16", "bf16", "int16", "int8", "fp8", "int4" or "fp32".
   std::string format;
   /// The user's nodes that have float results, in the order in which they run.
   std::vector<NodeFinding> nodes;

@@ -29,7 +29,7 @@ from narrowcast._parcel import Parcel
 from narrowcast._ray import Shards
 from narrowcast._results import Conversion, Explanation, Verdict
 
-Format = Literal["fp16", "bf16", "int8", "fp8", "int4"]
+Format = Literal["fp16", "bf16", "int16", "int8", "fp8", "int4"]
 _SEARCH_SAMPLES_OF_A_DATASET = 512
 _Result = TypeVar("_Result", Conversion, Verdict, Explanation)
 

@@ -38,9 +38,9 @@ bool is_clamp(Op op) { return op == Op::Relu || op == Op::Clip; }
 
 // Orders the types that can hold real values, narrowest first; others come last.
 int width_of(DType dtype) {
-  constexpr DType kOrder[] = {DType::kI2,     DType::kU2,   DType::kF4,   DType::kI4, DType::kU4,
-                              DType::kF8E5Uz, DType::kF8E5, DType::kF8Uz, DType::kF8, DType::kI8,
-                              DType::kU8,     DType::kBF16, DType::kF16,  DType::kF32};
+  constexpr DType kOrder[] = {DType::kI2,     DType::kU2,   DType::kF4,   DType::kI4,  DType::kU4,
+                              DType::kF8E5Uz, DType::kF8E5, DType::kF8Uz, DType::kF8,  DType::kI8,
+                              DType::kU8,     DType::kBF16, DType::kI16,  DType::kF16, DType::kF32};
   return static_cast<int>(std::ranges::find(kOrder, dtype) - kOrder);
 }
 
@@ -171,8 +171,9 @@ std::map<ValueId, Counterpart> find_counterparts(const ir::Module& written,
 DType narrowest_type(const ir::Module& module) {
   DType narrowest = DType::kF32;
   for (const ir::Value& value : module.values) {
-    // Bytes that are no constant may be an image.
-    if (value.constant || !is_byte(value.type.dtype)) keep_narrower(narrowest, value.type.dtype);
+    // Integers that are no constant may be a picture or a sound.
+    if (value.constant || !is_whole_byte_code(value.type.dtype))
+      keep_narrower(narrowest, value.type.dtype);
   }
   return narrowest;
 }

@@ -1,5 +1,7 @@
 #include "analysis/narrow_share.h"
 
+#include <set>
+
 #include "analysis/calibration.h"
 #include "ops/registry.h"
 #include "passes/passes.h"
@@ -24,13 +26,19 @@ NarrowShare::NarrowShare(const ir::Module& module)
   ir::Module lifted = module;
   passes::lift(lifted);
   is_narrow_.resize(lifted.values.size());
+  std::set<ir::ValueId> rotated;
   ir::for_each_node(lifted.graph, [&](const ir::Node& node) {
     if (key_of(node) == ir::kAbsent || node.input(0) == ir::kAbsent) return;
+    if (node.op == Op::Rotate) rotated.insert(node.output());
     const bool moves =
         ops::definition(node.op).role == ops::Role::kMovement && node.op != Op::Where;
     if (node.op == Op::Dequantize || (moves && is_narrow_[node.inputs[0]])) {
       is_narrow_[key_of(node)] = true;
     }
+  });
+  // A file spells a rotation as a product and a Reshape, but it takes only additions.
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    if (rotated.contains(key_of(node))) products_[node.inputs[0]] = nullptr;
   });
 }
 

@@ -1,5 +1,6 @@
 #include "analysis/product_inputs.h"
 
+#include "ops/product.h"
 #include "tensor/views.h"
 
 namespace narrowcast::analysis {
@@ -26,13 +27,18 @@ bool is_studied(const ir::Module& module, const ir::Node& node) {
 }  // namespace
 
 bool multiplies_by_matrix(const ir::Module& module, const ir::Node& node) {
+  if (node.op == Op::Conv) {
+    const Tensor* filters = module.constant(node.inputs[1]);
+    return filters && filters->shape().from(2).elements() == 1 &&
+           node.attributes.integer("group", 1) == 1 && !ops::has_padding(node);
+  }
   return (node.op == Op::MatMul || (node.op == Op::Gemm && !node.attributes.flag("transA"))) &&
          module.constant(node.inputs[1]) && module.rank(node.inputs[1]) == 2;
 }
 
 ProductInputs::ProductInputs(const ir::Module& module, const Calibration& calibration,
-                             ThreadPool& pool)
-    : module_(module), calibration_(calibration), pool_(pool) {
+                             ThreadPool& pool, bool with_histograms)
+    : module_(module), calibration_(calibration), pool_(pool), with_histograms_(with_histograms) {
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
     if (is_studied(module, node))
       inputs_[{node.inputs[0], node.op == Op::Conv}].readers.push_back(&node);
@@ -40,14 +46,19 @@ ProductInputs::ProductInputs(const ir::Module& module, const Calibration& calibr
 }
 
 void ProductInputs::on_value(ir::ValueId id, Tensor& tensor) {
-  if (const auto found = inputs_.find({id, true}); found != inputs_.end()) {
-    found->second.channels.add(tensor, 1);
-    add_to_histogram(found->second, tensor, calibration_[id]);
-  }
-  if (const auto found = inputs_.find({id, false}); found != inputs_.end()) {
-    found->second.channels.add(tensor, -1);
-    constexpr int64_t kWidest = 4096;  // Its matrix takes 134 MB.
-    if (tensor.shape().back() <= kWidest) found->second.gram.add(tensor, pool_);
+  constexpr int64_t kWidest = 4096;  // Its Gram matrix takes 134 MB.
+  for (const bool is_image : {true, false}) {
+    const auto found = inputs_.find({id, is_image});
+    if (found == inputs_.end()) continue;
+    ProductInput& input = found->second;
+    const Tensor rows = is_image ? permuted(tensor, axis_last(tensor.rank(), 1)) : tensor;
+    input.channels.add(tensor, is_image ? 1 : -1);
+    if (is_image && with_histograms_) add_to_histogram(input, tensor, calibration_[id]);
+    const auto needs_gram = [&](const ir::Node* node) {
+      return multiplies_by_matrix(module_, *node);
+    };
+    if (rows.shape().back() <= kWidest && std::ranges::any_of(input.readers, needs_gram))
+      input.gram.add(rows, pool_);
   }
 }
 

@@ -15,14 +15,15 @@ struct ProductInput {
   /// The products that share it.
   std::vector<const ir::Node*> readers;
   ChannelRanges channels;
-  /// For a convolution: how many elements other than zero lie in each of kBins equal parts of the
-  /// calibrated range.
+  /// For a convolution, if it was asked for: how many elements other than zero lie in each of kBins
+  /// equal parts of the calibrated range.
   std::vector<double> histogram;
   /// For a matrix product that is not too wide.
   Gram gram;
 };
 
-/// True for a MatMul or a Gemm that multiplies the rows of its first operand by a constant matrix.
+/// True for a MatMul or a Gemm that multiplies the rows of its first operand by a constant matrix,
+/// and for a Conv that does so with each position.
 bool multiplies_by_matrix(const ir::Module& module, const ir::Node& node);
 
 /// Gathers running statistics of what Conv, MatMul and Gemm nodes with constant weights read, while
@@ -30,7 +31,8 @@ bool multiplies_by_matrix(const ir::Module& module, const ir::Node& node);
 class ProductInputs final : public runtime::Observer {
  public:
   /// The arguments must outlive it.
-  ProductInputs(const ir::Module& module, const Calibration& calibration, ThreadPool& pool);
+  ProductInputs(const ir::Module& module, const Calibration& calibration, ThreadPool& pool,
+                bool with_histograms = false);
 
   void on_value(ir::ValueId id, Tensor& tensor) override;
 
@@ -41,6 +43,7 @@ class ProductInputs final : public runtime::Observer {
   const ir::Module& module_;
   const Calibration& calibration_;
   ThreadPool& pool_;
+  bool with_histograms_;
   /// By the value, and whether a convolution reads it.
   std::map<std::pair<ir::ValueId, bool>, ProductInput> inputs_;
 };

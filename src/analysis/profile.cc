@@ -59,9 +59,8 @@ std::vector<NodeTime> Profiler::against_limits(size_t runs, ThreadPool& pool) co
   for (auto& [size, bandwidth] : bandwidths) bandwidth = kernels::bytes_per_second(size, pool);
   // Before a node's weights are read again, all the others have been.
   const double for_weights = kernels::bytes_per_second(static_cast<int64_t>(all_weights), pool);
-  const double floats = kernels::multiply_adds_per_second(kernels::kFloatKernels, pool);
-  const double integers = kernels::multiply_adds_per_second(
-      *kernels::find_kernels(kStaticUint8, per_channel(DType::kI8, 7)), pool);
+  const double floats = kernels::multiply_adds_per_second(DType::kF32, pool);
+  const double integers = kernels::multiply_adds_per_second(DType::kU8, pool);
   std::vector<NodeTime> nodes;
   for (const auto& [origin, total] : totals_) {
     const double computing =

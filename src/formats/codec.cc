@@ -1,6 +1,7 @@
 #include "formats/codec.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "formats/elements.h"
 
@@ -9,6 +10,11 @@ namespace {
 
 // With so few bits every code counts, also the lowest, which has no positive twin.
 constexpr int kFewBits = 4;
+
+double norm_of(std::span<const float> values) {
+  const auto square = [](double x) { return x * x; };
+  return std::sqrt(std::transform_reduce(values.begin(), values.end(), 0.0, std::plus{}, square));
+}
 
 }  // namespace
 
@@ -26,7 +32,7 @@ Codec::Codec(const Encoding& encoding) : encoding_(encoding) {
   const double half = std::ldexp(1, encoding.bits - 1);
   highest_ = std::min(half, limits.highest - zero_point_);
   lowest_ = encoding.bits <= kFewBits ? -half : -highest_;
-  step_per_peak_ = static_cast<float>(1 / highest_);
+  step_per_size_ = static_cast<float>(1 / highest_);
 }
 
 double Codec::steps() const {
@@ -36,6 +42,8 @@ double Codec::steps() const {
 float Codec::scale_for(std::span<const float> weights) const {
   // Low enough to lose nothing, and high enough that products of two scales stay normal.
   constexpr float kLeast = 1e-18F;
+  if (encoding_.is_scaled_by_norm())
+    return std::max(static_cast<float>(norm_of(weights) / highest_), kLeast);
   float extreme = 0;
   for (const float weight : weights) {
     extreme = std::abs(weight) > std::abs(extreme) ? weight : extreme;
@@ -73,13 +81,17 @@ Quantization Codec::map_for(float low, float high) const {
   const auto lowest = static_cast<int32_t>(limits_of(encoding_.dtype).lowest);
   float scale = (high - low) / static_cast<float>(steps());
   if (encoding_.per == Granularity::kImage) {
-    scale = std::isfinite(scale) ? scale + kLeastScale : NAN;
+    scale = std::isfinite(scale) ? scale + least_scale() : NAN;
   }
   if (scale == 0) return {};
   return {scale, lowest + static_cast<int32_t>(Quantization{scale}.encode(-low, 0, steps()))};
 }
 
 Quantization Codec::map_for(std::span<const float> activations) const {
+  if (encoding_.is_scaled_by_norm()) {
+    const auto norm = static_cast<float>(norm_of(activations));
+    return {std::isfinite(norm * norm) ? symmetric_scale(norm) : NAN};
+  }
   float low = 0;
   float high = 0;
   const bool keeps_nan = encoding_.symmetric || encoding_.per == Granularity::kImage;

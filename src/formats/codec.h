@@ -12,9 +12,6 @@ namespace narrowcast {
 /// The arithmetic of a quantised Encoding: which codes it has, and how its scales are chosen.
 class Codec {
  public:
-  /// Added to the scale of a row or an image, so that all zeros can be divided by it.
-  static constexpr float kLeastScale = std::numeric_limits<float>::min();
-
   explicit Codec(const Encoding& encoding);
 
   /// The code for zero if the encoding is symmetric: 128 in uint8, and 0 in a signed type.
@@ -33,8 +30,14 @@ class Codec {
 
   /// The scale for one channel or block of symmetric weights.
   float scale_for(std::span<const float> weights) const;
-  /// The scale for symmetric integer activations whose largest magnitude is `peak`.
-  float symmetric_scale(float peak) const { return (peak * step_per_peak_) + kLeastScale; }
+  /// Added to the scale of a row or an image, so that all zeros can be divided by it. For a norm it
+  /// also covers the elements whose squares underflow.
+  float least_scale() const {
+    return encoding_.is_scaled_by_norm() ? 0x1p-70F : std::numeric_limits<float>::min();
+  }
+  /// Symmetric integer activations have a scale of this times their size, plus least_scale(). Their
+  /// size is their largest magnitude, or their norm.
+  float step_per_size() const { return step_per_size_; }
   /// The map for activations from `low` to `high`.
   Quantization map_for(float low, float high) const;
   /// The map for these very activations. That of a row or an image has a scale of NaN if any
@@ -42,12 +45,14 @@ class Codec {
   Quantization map_for(std::span<const float> activations) const;
 
  private:
+  float symmetric_scale(float size) const { return (size * step_per_size_) + least_scale(); }
+
   Encoding encoding_;
   double (*round_float_)(double) = nullptr;
   int32_t zero_point_ = 0;
   double lowest_ = 0;
   double highest_ = 0;
-  float step_per_peak_ = 0;
+  float step_per_size_ = 0;
 };
 
 /// 7 if symmetric int8 `codes` fit an encoding of so many bits, and otherwise 8.

@@ -42,12 +42,21 @@ struct Encoding {
   constexpr bool is_quantized() const { return per != Granularity::kNone; }
   constexpr bool is_integer() const { return is_quantized() && !is_minifloat(dtype); }
   constexpr bool is_half() const { return narrowcast::is_half(dtype); }
+  /// Whether a scale follows the Euclidean norm of its elements, and not their largest magnitude.
+  /// The codes then have a norm of 2^15, so no sum of products of two such vectors overflows int32.
+  constexpr bool is_scaled_by_norm() const {
+    return dtype == DType::kI16 && bits == 16 &&
+           (per == Granularity::kRow || per == Granularity::kChannel);
+  }
   /// What an element takes in a file, with its share of a block's fp32 scale.
   double bytes() const;
 };
 
 /// The bits that an element of `dtype` takes in a file.
 int stored_bits(DType dtype);
+
+/// int8, uint8 or int16: codes that every engine can gather and cast.
+constexpr bool is_whole_byte_code(DType dtype) { return is_byte(dtype) || dtype == DType::kI16; }
 
 /// fp16 or bf16.
 constexpr Encoding half_floats(DType dtype) { return {dtype, 16}; }
@@ -66,6 +75,9 @@ constexpr Encoding per_row(DType dtype, int bits) {
 }
 
 inline constexpr Encoding kFp32;
+inline constexpr Encoding kUint8Rows = per_row(DType::kU8, 8);
+inline constexpr Encoding kInt16Rows = per_row(DType::kI16, 16);
+inline constexpr Encoding kInt16Weights = per_channel(DType::kI16, 16);
 /// Activations over a calibrated range, as QuantizeLinear usually has them.
 inline constexpr Encoding kStaticUint8{DType::kU8, 8, Granularity::kTensor, 0, false};
 /// Activations over the whole tensor's range in each run, as DynamicQuantizeLinear has them.

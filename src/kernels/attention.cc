@@ -1,38 +1,11 @@
 #include "kernels/attention.h"
 
-#include <cfloat>
-#include <cmath>
-
 #include "base/poller.h"
 #include "kernels/dots.h"
-#include "kernels/product.h"
+#include "kernels/packed_head.h"
 #include "kernels/score_steps.h"
 
 namespace narrowcast::kernels {
-namespace {
-
-bool is_finite(const Panels& panels) {
-  int others = 0;
-  for (const float x :
-       std::span(reinterpret_cast<const float*>(panels.data), panels.group_bytes() / 4)) {
-    others |= std::abs(x) <= FLT_MAX ? 0 : 1;
-  }
-  return others == 0;
-}
-
-// Multiplies `weights` by `values`. If the rows of `weights` are short, only the first rows of
-// `values` are used.
-void sum_values(const Patches& weights, const Panels& values, float* result, int64_t stride) {
-  const int64_t width = weights.row_stride == values.steps() ? values.columns : panel_size().width;
-  for (int64_t column = 0; column < values.columns; column += width) {
-    const Panels part{.data = values.data + (column * values.column_bytes(values.steps())),
-                      .columns = std::min(width, values.columns - column),
-                      .segment_length = weights.row_stride};
-    multiply(weights, part, {.result = result + column, .result_stride = stride});
-  }
-}
-
-}  // namespace
 
 Shape scores_shape(Shape product, std::span<const ScoreStep> steps) {
   for (const ScoreStep& step : steps) {
@@ -42,7 +15,7 @@ Shape scores_shape(Shape product, std::span<const ScoreStep> steps) {
 }
 
 Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
-                 std::span<const ScoreStep> steps, ThreadPool& pool) {
+                 std::span<const ScoreStep> steps, DType arithmetic, ThreadPool& pool) {
   const Shape scores =
       scores_shape(broadcast_shapes(batch_of(queries.shape()), batch_of(keys.shape())) +
                        Shape{rows_of(queries), keys.shape().back()},
@@ -61,13 +34,17 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
   Tensor result = empty_in_order(DType::kF32, shape, order);
   if (result.size() == 0) return result;
   const Matrices q(with_dense_rows(queries), batch, rows, depth);
-  const Matrices k(keys, batch, depth, length);
-  const Matrices v(values, batch, length, columns);
+  // For a token or two, as in decoding, packing the keys and values would cost more than it saves.
+  constexpr int64_t kMostUnpackedRows = 3;
+  const bool rounds = arithmetic == DType::kI16 && rows > kMostUnpackedRows && depth * length > 0 &&
+                      keys.shape().back() == length;
+  const Dims swapped = axis_last(keys.rank(), keys.rank() - 2);
+  const Matrices k(rounds ? permuted(with_dense_rows(permuted(keys, swapped)), swapped) : keys,
+                   batch, depth, length);
+  const Matrices v(rounds ? with_dense_rows(values) : values, batch, length, columns);
   const Matrices out(result, batch, rows, columns);
   const Weigher weigher(steps, batch, rows, length);
 
-  // For a token or two, as in decoding, packing the keys and values would cost more than it saves.
-  constexpr int64_t kMostUnpackedRows = 3;
   if (rows <= kMostUnpackedRows && k.row_stride() == 1 && v.column_stride() == 1) {
     const Scratch scratch(4 * length, pool);
     const int64_t cost = length * (depth + columns + 16) / 16;
@@ -93,16 +70,15 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
   const int64_t parts = groups % pool.size() == 0 || groups > 4 * pool.size()
                             ? 1
                             : std::min<int64_t>(pool.size(), divide_up(heads * rows, kChunk));
-  const Scratch packed_keys(k.layout().group_bytes(), pool);
-  const Scratch packed_values(v.layout().group_bytes(), pool);
+  const PackedHead layout(k, v, rounds);
+  const Scratch packed(layout.bytes(), pool);
   const Scratch chunks(kChunk * length * 4, pool);
   const int64_t cost = ((heads * rows / parts) + 16) * length * (depth + columns + 16) / 64;
   pool.run(groups * parts, cost, [&](int64_t task, int thread) {
     const int64_t first_head = task / parts * heads;
-    const Panels key_panels = k.pack(first_head, packed_keys.of(thread));
-    const Panels value_panels = v.pack(first_head, packed_values.of(thread));
+    const PackedHead head = layout.pack(first_head, packed.of(thread));
     // Masked keys can be skipped only if all is finite: zero times NaN or infinity is NaN.
-    const bool skips = weigher.ends_early() && is_finite(key_panels) && is_finite(value_panels);
+    const bool skips = weigher.ends_early() && head.is_finite();
     auto* weights = reinterpret_cast<float*>(chunks.of(thread));
     Poller poller;
     const int64_t end = group_chunks * ((task % parts) + 1) / parts;
@@ -110,14 +86,14 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
       const int64_t matrix = first_head + (chunk / head_chunks);
       const int64_t first = chunk % head_chunks * kChunk;
       const int64_t count = std::min(kChunk, rows - first);
-      Panels seen = key_panels;
+      Panels seen = head.keys();
       if (skips) {
         seen.columns =
             std::min(length, round_up(weigher.end_of(matrix, first, count), panel_size().width));
       }
-      weigher.weigh(q.rows(matrix, first, count), seen, matrix, first, weights);
-      sum_values({.data = weights, .rows = count, .row_stride = seen.columns}, value_panels,
-                 out.row(matrix, first), out.row_stride());
+      weigher.weigh(q.rows(matrix, first, count), seen, head.key_scales(), matrix, first, weights);
+      head.sum_values({.data = weights, .rows = count, .row_stride = seen.columns},
+                      out.row(matrix, first), out.row_stride());
       poller.advance(count * length);
     }
   });

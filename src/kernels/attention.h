@@ -32,10 +32,11 @@ struct ScoreStep {
 /// The shape of the scores after `product` is broadcast with each operand of `steps`.
 Shape scores_shape(Shape product, std::span<const ScoreStep> steps);
 
-/// steps(queries * keys) * values in fp32, a few rows at a time, so that the scores never leave the
+/// steps(queries * keys) * values, a few rows at a time, so that the scores never leave the
 /// cache. `keys` is already transposed, and the leading axes broadcast. The result is laid out like
-/// the queries, which makes merging the heads afterwards free.
+/// the queries, which makes merging the heads afterwards free. `arithmetic` is fp32, or int16 if
+/// the operands of both products may be rounded to that.
 Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
-                 std::span<const ScoreStep> steps, ThreadPool& pool);
+                 std::span<const ScoreStep> steps, DType arithmetic, ThreadPool& pool);
 
 }  // namespace narrowcast::kernels

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "formats/codec.h"
+#include "kernels/row_rounding.h"
 #include "tensor/views.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -28,6 +29,7 @@ void narrow_as(const float* from, void* to, int64_t count) {
 void widen_run(DType dtype, const void* from, float* to, int64_t count) {
   if (dtype == DType::kF16) widen_all(static_cast<const hwy::float16_t*>(from), count, to);
   if (dtype == DType::kBF16) widen_all(static_cast<const hwy::bfloat16_t*>(from), count, to);
+  if (dtype == DType::kI16) widen_all(static_cast<const int16_t*>(from), count, to);
   if (dtype == DType::kI8) widen_all(static_cast<const int8_t*>(from), count, to);
   if (dtype == DType::kU8 || dtype == DType::kBool)
     widen_all(static_cast<const uint8_t*>(from), count, to);
@@ -101,38 +103,6 @@ void quantize_covered_run(Quantization map, const float* from, uint8_t* to, int6
   });
 }
 
-// The largest magnitude, or NaN if an element is not finite.
-HWY_INLINE float peak_of_row(const float* row, int64_t length) {
-  // Without its sign, a float's bits are in the order of its magnitude, with NaN above infinity.
-  VI peak = hn::Zero(kI);
-  for_each_vector(length, [&](int64_t i, auto lanes) HWY_ATTR {
-    peak = hn::Max(peak, hn::BitCast(kI, hn::Abs(load(row + i, lanes))));
-  });
-  const auto largest = hwy::BitCastScalar<float>(hn::ReduceMax(kI, peak));
-  return largest + (largest * 0);
-}
-
-void quantize_row_run(const Codec& codec, const float* from, int64_t rows, int64_t length,
-                      uint8_t* to, float* scales) {
-  // A few rows at a time, which stay in the first-level cache between the two passes.
-  constexpr int64_t kRows = 4;
-  const VI zero_point = hn::Set(kI, codec.zero_point());
-  for (int64_t first = 0; first < rows; first += kRows) {
-    const int64_t end = std::min(rows, first + kRows);
-    for (int64_t row = first; row < end; ++row) {
-      scales[row] = codec.symmetric_scale(peak_of_row(from + (row * length), length));
-    }
-    for (int64_t row = first; row < end; ++row) {
-      const VF scale = splat(scales[row]);
-      const int64_t start = row * length;
-      for_each_vector(length, [=](int64_t i, auto lanes) HWY_ATTR {
-        store_rounded_codes(hn::Add(hn::Div(load(from + start + i, lanes), scale), splat(kRounder)),
-                            zero_point, to + start + i, lanes);
-      });
-    }
-  }
-}
-
 }  // namespace narrowcast::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -146,7 +116,6 @@ HWY_EXPORT(dequantize_run);
 HWY_EXPORT(range_of_run);
 HWY_EXPORT(extremes_of_run);
 HWY_EXPORT(quantize_covered_run);
-HWY_EXPORT(quantize_row_run);
 
 namespace {
 
@@ -222,20 +191,21 @@ std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool) {
 }
 
 std::array<Tensor, 3> quantize_rows(const Tensor& x, ThreadPool& pool) {
-  static const Codec codec(per_row(DType::kU8, 8));
   const Tensor dense = dense_in_order(x, Dims::range(0, x.rank()));
   Shape shape = x.shape();
-  const int64_t length = shape.empty() ? 1 : std::exchange(shape.back(), 1);
-  const Tensor codes = Tensor::empty(DType::kU8, x.shape());
+  const RowRounding rounding{kUint8Rows, shape.empty() ? 1 : std::exchange(shape.back(), 1)};
   const Tensor scales = Tensor::empty(DType::kF32, shape);
-  const double row_cost = 2 * kElementCost * static_cast<double>(length);
+  const int64_t stride = rounding.row_bytes();
+  const Tensor codes = Tensor::empty(DType::kU8, {scales.size(), stride});
+  const Patches rows{.data = dense.data(), .rows = scales.size(), .row_stride = rounding.length};
+  const double row_cost = 2 * kElementCost * static_cast<double>(stride);
   pool.run_ranges(
-      scales.size(), (kGrain / (length + 1)) + 1, row_cost, [&](int64_t begin, int64_t end) {
-        HWY_DYNAMIC_DISPATCH(quantize_row_run)(
-            codec, dense.data<float>() + (begin * length), end - begin, length,
-            codes.mutable_data<uint8_t>() + (begin * length), scales.mutable_data<float>() + begin);
+      rows.rows, (kGrain / (stride + 1)) + 1, row_cost, [&](int64_t begin, int64_t end) {
+        rounding.round(rows.slice(begin, end - begin), codes.mutable_data() + (begin * stride),
+                       stride, scales.mutable_data<float>() + begin, nullptr);
       });
-  return {codes, scales, Tensor::scalar(static_cast<uint8_t>(codec.zero_point()))};
+  return {reshaped(sliced(codes, 1, 0, rounding.length), x.shape()), scales,
+          Tensor::scalar(static_cast<uint8_t>(Codec(kUint8Rows).zero_point()))};
 }
 
 Tensor find_extremes(const Tensor& x, ThreadPool& pool) {

@@ -8,7 +8,7 @@
 // Conversions between fp32 and the narrow formats. Each result is laid out like its operand.
 namespace narrowcast::kernels {
 
-/// From fp16, bf16, int8, uint8 or bool to fp32.
+/// From fp16, bf16, int16, int8, uint8 or bool to fp32.
 Tensor widen(const Tensor& x, ThreadPool& pool);
 
 /// From fp32 to fp16 or bf16.
@@ -22,7 +22,7 @@ Tensor dequantize(const Tensor& codes, Quantization map, ThreadPool& pool);
 
 /// The Quantizer for kDynamicUint8.
 std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool);
-/// The Quantizer for uint8 with a scale for each row. Its results are row-major.
+/// The Quantizer for kUint8Rows. Each row's codes lie side by side.
 std::array<Tensor, 3> quantize_rows(const Tensor& x, ThreadPool& pool);
 /// The Quantizer for kUint8Images.
 std::array<Tensor, 3> quantize_images(const Tensor& x, ThreadPool& pool);

@@ -15,7 +15,7 @@ struct Rescale;
 
 /// What happens to a product's sums before they leave the cache, in the order of these fields.
 struct Epilogue {
-  /// For sums of integers, one for each row, or null.
+  /// Set by a product that rounds its rows itself: one for each row. It cannot also fake-quantise.
   const float* row_scales = nullptr;
   float scale = 1;
   /// One for each column, or null.

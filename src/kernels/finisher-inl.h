@@ -18,8 +18,8 @@ class Finisher {
  public:
   static constexpr int64_t kMostColumns = 4 * kLanes;
 
-  /// The whole result has `rows` rows. `column_sums` is null unless the sums are int32, from rows
-  /// around `zero_point`.
+  /// The whole result has `rows` rows. `column_sums` is null unless the sums are int32, from uint8
+  /// rows around `zero_point`. They are int32 too where the epilogue has row scales.
   Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64_t columns,
            const int32_t* column_sums = nullptr, int32_t zero_point = 0);
   Finisher(const Finisher&) = delete;
@@ -65,8 +65,6 @@ class Finisher {
   HWY_ALIGN mutable int32_t offsets_[kMostColumns];
   mutable LaneExtremes extremes_;
   mutable int64_t image_ = 0;
-  /// Where rows have scales of their own, the columns' are here, and `scales_` are ones.
-  HWY_ALIGN float early_scales_[kMostColumns];
   HWY_ALIGN float bias_[kMostColumns];
   std::optional<Rescaler> rescaler_;
   const Epilogue& e_;
@@ -87,8 +85,6 @@ class Finisher {
   Pipe pipe_;
   /// Where an activation cannot join them, what comes before it and what comes after.
   Pipe stages_[2] = {};
-  /// Where rows have scales of their own, what comes after those.
-  Pipe after_row_scales_ = nullptr;
   /// Where images are treated apart, what is done to the rows of one.
   Pipe within_image_ = nullptr;
 };

@@ -16,10 +16,13 @@ namespace narrowcast::kernels::HWY_NAMESPACE {
 // A pipe takes each vector of columns down the rows, through an input stage, an activation and an
 // output stage. The stages copy their constants, which then stay in registers across byte stores.
 struct Finisher::Pipes {
-  template <bool Integer, bool FakeQuantize, class Residual>
+  enum class Sums : uint8_t { kFloats, kIntegers, kScaledByRow };
+
+  template <Sums Kind, bool FakeQuantize, class Residual>
   struct Scale {
     HWY_INLINE Scale(const Finisher& f, int64_t row, int64_t i)
         : scale(load(f.scales_ + i)), bias(load(f.bias_ + i)), offset(load(f.offsets_ + i)) {
+      if constexpr (Kind == Sums::kScaledByRow) row_scale = f.e_.row_scales + row;
       if constexpr (FakeQuantize) grid = f.e_.fake_quantize.value_or(grid);
       if constexpr (std::is_same_v<Residual, uint8_t>) map = f.e_.residual_map.value_or(map);
       if constexpr (!std::is_void_v<Residual>) {
@@ -29,8 +32,12 @@ struct Finisher::Pipes {
     }
 
     HWY_INLINE VF next(VF sum, auto lanes) {
-      if constexpr (Integer) sum = hn::ConvertTo(kF, hn::Sub(hn::BitCast(kI, sum), offset));
-      VF x = hn::MulAdd(sum, scale, bias);
+      if constexpr (Kind != Sums::kFloats)
+        sum = hn::ConvertTo(kF, hn::Sub(hn::BitCast(kI, sum), offset));
+      // A column's scale is small, and comes first so that a large row's cannot overflow on the
+      // way.
+      VF x = Kind == Sums::kScaledByRow ? hn::MulAdd(hn::Mul(sum, scale), splat(*row_scale++), bias)
+                                        : hn::MulAdd(sum, scale, bias);
       if constexpr (FakeQuantize) {
         const auto zero = static_cast<float>(grid.zero_point);
         x = hn::Mul(hn::Round(clamp(x, splat(-zero), splat(255 - zero))), splat(grid.scale));
@@ -51,6 +58,7 @@ struct Finisher::Pipes {
     VI offset;
     Quantization grid;
     Quantization map;
+    const float* row_scale = nullptr;
     const std::byte* residual = nullptr;
     int64_t stride = 0;
   };
@@ -118,21 +126,6 @@ struct Finisher::Pipes {
     f.stages_[1](f, sums, width, row, rows);
   }
 
-  // A column's scale is small, and comes first so that a large row's cannot overflow on the way.
-  static void scale_rows(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
-    const float* scales = f.e_.row_scales + row;
-    for (int64_t i = 0; i < f.columns_; i += kLanes) {
-      const VI offset = load(f.offsets_ + i);
-      const VF of_column = load(f.early_scales_ + i);
-      for (int64_t r = 0; r < rows; ++r) {
-        float* sum = sums + (r * width) + i;
-        const VF exact = hn::ConvertTo(kF, hn::Sub(hn::BitCast(kI, load(sum)), offset));
-        store(hn::Mul(hn::Mul(exact, of_column), splat(scales[r])), sum);
-      }
-    }
-    f.after_row_scales_(f, sums, width, row, rows);
-  }
-
   static void keep_sums(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
     for (; rows > 0; --rows, ++row, sums += width) {
       auto* to = reinterpret_cast<int32_t*>(f.result_.data + (row * f.result_.stride));
@@ -171,12 +164,12 @@ struct Finisher::Pipes {
     return in_stages;
   }
 
-  template <bool Integer, bool FakeQuantize>
+  template <Sums Kind, bool FakeQuantize>
   static Pipe choose(Finisher& f) {
     const Epilogue& e = f.e_;
-    if (e.residual && e.residual_map) return with_input<Scale<Integer, FakeQuantize, uint8_t>>(f);
-    if (e.residual) return with_input<Scale<Integer, FakeQuantize, float>>(f);
-    using Input = Scale<Integer, FakeQuantize, void>;
+    if (e.residual && e.residual_map) return with_input<Scale<Kind, FakeQuantize, uint8_t>>(f);
+    if (e.residual) return with_input<Scale<Kind, FakeQuantize, float>>(f);
+    using Input = Scale<Kind, FakeQuantize, void>;
     if constexpr (!FakeQuantize) {
       if (e.activation == Unary::kHardSwish) return into_result<Input, Unary::kHardSwish>(e);
     }
@@ -186,10 +179,11 @@ struct Finisher::Pipes {
   static Pipe choose(Finisher& f) {
     if (f.rescaler_) return rescale;
     if (f.e_.dtype == DType::kI32) return keep_sums;
-    if (f.integer_ && !f.e_.row_scales)
-      return f.e_.fake_quantize ? choose<true, true>(f) : choose<true, false>(f);
-    f.after_row_scales_ = f.e_.fake_quantize ? choose<false, true>(f) : choose<false, false>(f);
-    return f.e_.row_scales ? scale_rows : f.after_row_scales_;
+    using enum Sums;
+    if (f.e_.row_scales) return choose<kScaledByRow, false>(f);
+    if (f.e_.fake_quantize)
+      return f.integer_ ? choose<kIntegers, true>(f) : choose<kFloats, true>(f);
+    return f.integer_ ? choose<kIntegers, false>(f) : choose<kFloats, false>(f);
   }
 };
 
@@ -225,10 +219,6 @@ Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64
     store(e_.bias ? hn::Mul(load(e_.bias + column + i, lanes), splat(unit_)) : splat(0), bias_ + i);
   });
   enter_image(0);
-  for (int64_t i = 0; e_.row_scales && i < columns; i += kLanes) {
-    store(load(scales_ + i), early_scales_ + i);
-    store(splat(1), scales_ + i);
-  }
   if (e_.rescale) rescaler_.emplace(*e_.rescale, column, columns);
   pipe_ = Pipes::choose(*this);
   if ((e_.image_scales || e_.image_extremes) && rows > e_.image_rows) {

@@ -6,36 +6,73 @@
 #include <hwy/targets.h>
 #include <strings.h>
 
+#if HWY_ARCH_X86
+#include <hwy/x86_cpuid.h>
+#endif
+
 #include "base/errors.h"
 
 namespace narrowcast::kernels {
 namespace {
 
-const std::vector<int64_t>& targets() {
-  static const std::vector<int64_t> all = hwy::SupportedAndGeneratedTargets();
+struct InstructionSet {
+  int64_t target;
+  bool adds_vnni;
+
+  std::string name() const {
+    return std::string(hwy::TargetName(target)) + (adds_vnni ? "_VNNI" : "");
+  }
+};
+
+// Alder Lake has AVX-VNNI, and Cascade Lake AVX512-VNNI without the rest of AVX3_DL.
+bool can_add_vnni([[maybe_unused]] int64_t target) {
+#if HWY_ARCH_X86
+  if (target != HWY_AVX2 && target != HWY_AVX3) return false;
+  uint32_t leaf[4];  // eax to edx.
+  hwy::x86::Cpuid(7, 0, leaf);
+  if (target == HWY_AVX3) return hwy::x86::IsBitSet(leaf[2], 11);
+  if (leaf[0] < 1) return false;
+  hwy::x86::Cpuid(7, 1, leaf);
+  return hwy::x86::IsBitSet(leaf[0], 4);
+#else
+  return false;
+#endif
+}
+
+const std::vector<InstructionSet>& available() {
+  static const std::vector<InstructionSet> all = [] {
+    std::vector<InstructionSet> found;
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+      if (found.empty() && can_add_vnni(target)) found.push_back({target, true});
+      found.push_back({target, false});
+    }
+    return found;
+  }();
   return all;
 }
 
-int64_t& chosen() {
-  static int64_t target = targets().front();
-  return target;
+InstructionSet& chosen() {
+  static InstructionSet set = available().front();
+  return set;
 }
 
 }  // namespace
 
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
-  for (const int64_t target : targets()) names.emplace_back(hwy::TargetName(target));
+  for (const InstructionSet& set : available()) names.push_back(set.name());
   return names;
 }
 
-std::string instruction_set() { return hwy::TargetName(chosen()); }
+std::string instruction_set() { return chosen().name(); }
+
+bool adds_vnni() { return chosen().adds_vnni; }
 
 void use_instruction_set(std::string_view name) {
-  for (const int64_t target : targets()) {
-    if (strcasecmp(std::string(name).c_str(), hwy::TargetName(target)) != 0) continue;
-    chosen() = target;
-    hwy::GetChosenTarget().Update(target);
+  for (const InstructionSet& set : available()) {
+    if (strcasecmp(std::string(name).c_str(), set.name().c_str()) != 0) continue;
+    chosen() = set;
+    hwy::GetChosenTarget().Update(set.target);
     return;
   }
   fail("there is no instruction set {} here; expected {}", in_quotes(name),

@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 
 // Returns the number of multiply-adds.
-int64_t multiply_zeros(const ProductKernels& row) {
+int64_t multiply_zeros(DType type) {
   constexpr int64_t kSteps = 96;
   constexpr int64_t kTiles = 2000;
   HWY_ALIGN std::byte zeros[4 * kSteps * kPanelWidth] = {};
@@ -29,9 +29,9 @@ int64_t multiply_zeros(const ProductKernels& row) {
                   .weights = zeros,
                   .upcoming = {{zeros, 0}, {zeros, 0}},
                   .sums = sums};
-  const TileKernel kernel = row.multiply(kPanelWidth)[kTileRows];
-  for (int64_t i = 0; i < kTiles; ++i) kernel(tile);
-  return kTiles * kSteps * kTileRows * kPanelWidth * 4 / size_of(row.activations.dtype);
+  const TileKernels& kernels = (is_byte(type) ? short_sum_tiles : float_tiles)(kPanelWidth);
+  for (int64_t i = 0; i < kTiles; ++i) kernels[kernels.most_rows](tile);
+  return kTiles * kSteps * kernels.most_rows * kPanelWidth * 4 / size_of(type);
 }
 
 // `count` is a multiple of 256.
@@ -77,8 +77,8 @@ double best_rate(ThreadPool& pool, FunctionRef<int64_t(int64_t share, int attemp
 
 }  // namespace
 
-double multiply_adds_per_second(const ProductKernels& row, ThreadPool& pool) {
-  return best_rate(pool, [&](int64_t, int) { return HWY_DYNAMIC_DISPATCH(multiply_zeros)(row); });
+double multiply_adds_per_second(DType type, ThreadPool& pool) {
+  return best_rate(pool, [&](int64_t, int) { return HWY_DYNAMIC_DISPATCH(multiply_zeros)(type); });
 }
 
 double bytes_per_second(int64_t bytes, ThreadPool& pool) {

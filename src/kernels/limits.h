@@ -6,8 +6,9 @@
 // What this machine can do with all of a pool's threads, measured in a few milliseconds each.
 namespace narrowcast::kernels {
 
-/// Of the product's innermost loop, on operands in the first-level cache.
-double multiply_adds_per_second(const ProductKernels& row, ThreadPool& pool);
+/// Of the product's fastest innermost loop for fp32 or for uint8, on operands in the first-level
+/// cache.
+double multiply_adds_per_second(DType rows, ThreadPool& pool);
 
 /// Of reading `bytes` again and again, from whichever cache or memory holds so many.
 double bytes_per_second(int64_t bytes, ThreadPool& pool);

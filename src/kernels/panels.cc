@@ -3,11 +3,39 @@
 #include "base/arithmetic.h"
 #include "base/errors.h"
 #include "formats/codec.h"
+#include "formats/short_sums.h"
 #include "tensor/arena.h"
 #include "tensor/copy.h"
 #include "tensor/views.h"
 
 namespace narrowcast::kernels {
+namespace {
+
+// Of [groups, columns, steps]. A rounded row's norm is about 2^15, and by Cauchy and Schwarz a sum
+// is at most that times the column's.
+bool int16_sums_fit(const Tensor& cells) {
+  constexpr int64_t kLargestNorm = 40'000;
+  const int64_t depth = 2 * cells.shape()[2];
+  for (int64_t first = 0; first < 2 * cells.size(); first += depth) {
+    int64_t squares = 0;
+    for (const int32_t weight : std::span(cells.data<int16_t>() + first, depth))
+      squares += static_cast<int64_t>(weight * weight);
+    if (squares > kLargestNorm * kLargestNorm) return false;
+  }
+  return true;
+}
+
+// Of whole runs of weights.
+bool are_sums_short(std::span<const int8_t> weights) {
+  int heaviest = 0;
+  for (size_t run = 0; run < weights.size(); run += kShortSumRun) {
+    heaviest = std::max(heaviest, std::max(weight_of_short_sum(&weights[run]),
+                                           weight_of_short_sum(&weights[run + 2])));
+  }
+  return heaviest <= kHeaviestShortSum;
+}
+
+}  // namespace
 
 int64_t Panels::group_bytes() const {
   return round_up(columns, panel_size().lanes) * column_bytes(steps());
@@ -28,18 +56,27 @@ void pack_group(const Panels& layout, const void* cells, const Dims& strides, st
   }
 }
 
-PackedWeights::PackedWeights(const Tensor& weights, const Encoding& activations)
+PackedWeights::PackedWeights(const Tensor& weights, const Encoding& activations,
+                             RowConstants before_rounding)
     : panels_{
           .dtype = weights.dtype(),
           .table_row = find_kernels(activations, {weights.dtype(), stored_bits(weights.dtype())}),
           .groups = weights.shape()[0],
           .columns = weights.shape()[1],
           .segments = weights.shape()[2],
-          .segment_length = weights.shape()[3]} {
+          .segment_length = weights.shape()[3]},
+      before_rounding_(std::move(before_rounding)) {
   ensure(panels_.table_row != nullptr, "the kernel table has a row for these weights");
   const Tensor cells = panels_.is_integer()
                            ? integer_cells(weights)
                            : reshaped(weights, {panels_.groups, panels_.columns, panels_.steps()});
+  if (panels_.dtype == DType::kI16 && !int16_sums_fit(cells)) {
+    *this = PackedWeights(weights.contiguous(DType::kF32));
+    return;
+  }
+  if (panels_.is_integer() && panels_.dtype == DType::kI8) survey_bytes(cells);
+  panels_.transform = {before_rounding_.offsets.data<float>(),
+                       before_rounding_.factors.data<float>(), before_rounding_.rotation};
   storage_ = WeightSlabs::empty({panels_.groups, panels_.group_bytes()});
   for (int64_t group = 0; group < panels_.groups; ++group) {
     pack_group(panels_, selected(cells, 0, group).data(), {cells.strides()[2], cells.strides()[1]},
@@ -48,13 +85,32 @@ PackedWeights::PackedWeights(const Tensor& weights, const Encoding& activations)
   panels_.data = storage_.data();
 }
 
-// [groups, columns, steps], each cell four weights of one segment. Also sums the columns.
-Tensor PackedWeights::integer_cells(const Tensor& weights) {
-  Tensor cells = Tensor::zeros(DType::kI32, {panels_.groups, panels_.columns, panels_.steps()});
-  const Shape padded = weights.shape().slice(0, 3) + Shape{4 * panels_.segment_steps()};
-  copy_strided(weights.shape(), 1, weights.data(), weights.strides(), cells.mutable_data(),
-               row_major_strides(padded));
+PackedWeights PackedWeights::as_floats() const {
+  const PanelSize size = panel_size();
+  const int64_t steps = panels_.steps();
+  const Tensor cells = Tensor::empty(
+      DType::kI16, {1, panels_.columns, panels_.segments, 2 * panels_.segment_steps()});
+  for (int64_t first = 0; first < panels_.columns; first += size.width) {
+    const int64_t columns = std::min(size.width, panels_.columns - first);
+    copy_strided({columns, steps}, 4, panels_.data + panels_.offset_of(first),
+                 {1, round_up(columns, size.lanes)}, cells.mutable_data() + (4 * first * steps),
+                 {steps, 1});
+  }
+  return PackedWeights(sliced(cells, 3, 0, panels_.segment_length).contiguous(DType::kF32));
+}
 
+// [groups, columns, steps], each cell four bytes of weights of one segment.
+Tensor PackedWeights::integer_cells(const Tensor& weights) const {
+  Tensor cells = Tensor::zeros(DType::kI32, {panels_.groups, panels_.columns, panels_.steps()});
+  const Shape padded =
+      weights.shape().slice(0, 3) + Shape{panels_.step_length() * panels_.segment_steps()};
+  copy_strided(weights.shape(), size_of(weights.dtype()), weights.data(), weights.strides(),
+               cells.mutable_data(), row_major_strides(padded));
+  return cells;
+}
+
+// Sums the columns, and finds the fastest kernel that is exact for them.
+void PackedWeights::survey_bytes(const Tensor& cells) {
   column_sums_ = Tensor::empty(DType::kI32, {panels_.groups * panels_.columns});
   const int64_t depth = 4 * panels_.steps();
   for (int64_t column = 0; column < column_sums_.size(); ++column) {
@@ -69,9 +125,10 @@ Tensor PackedWeights::integer_cells(const Tensor& weights) {
     column_sums_.mutable_data<int32_t>()[column] = sum;
   }
   panels_.column_sums = column_sums_.data<int32_t>();
-  const int bits = bits_needed({cells.data<int8_t>(), static_cast<size_t>(cells.bytes())});
+  const std::span all(cells.data<int8_t>(), static_cast<size_t>(cells.bytes()));
+  const int bits = bits_needed(all);
   panels_.table_row = find_kernels(panels_.table_row->activations, per_channel(DType::kI8, bits));
-  return cells;
+  panels_.has_short_sums = bits < 8 && panels_.segment_steps() % 2 == 0 && are_sums_short(all);
 }
 
 }  // namespace narrowcast::kernels

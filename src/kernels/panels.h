@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/row_rounding.h"
 #include "kernels/table.h"
 #include "narrowcast/tensor.h"
 
@@ -19,19 +20,34 @@ struct Panels {
   int64_t columns = 0;
   int64_t segments = 1;
   int64_t segment_length = 0;
-  /// For integer rows, each column's sum, by which the rows' zero point is taken out.
+  /// For uint8 rows, each column's sum, by which the rows' zero point is taken out.
   const int32_t* column_sums = nullptr;
   /// And the most that one column's weights of one sign add up to.
   int64_t heaviest_column = 0;
   /// Unless it is zero, the weights are codes, and each run of this many steps has its own header:
   /// a row of fp32 scales and a row of uint8 zero points. Two steps of 4-bit codes share a row.
   int64_t block = 0;
+  /// Whether they keep to formats/short_sums.h.
+  bool has_short_sums = false;
+  /// For rows that the kernel rounds.
+  RowTransform transform;
+  /// Unless it is zero, a panel holds so many steps, and steps() are multiplied from `first_step`
+  /// on.
+  int64_t stored_steps = 0;
+  int64_t first_step = 0;
 
-  /// Whether the rows are codes, whose products are summed in int32.
+  /// Whether codes are multiplied, and their products summed in int32.
   bool is_integer() const { return table_row->activations.is_quantized(); }
-  int64_t segment_steps() const { return is_integer() ? (segment_length + 3) / 4 : segment_length; }
+  /// Whether the rows come in fp32, and the kernel rounds them to those codes.
+  bool rounds_rows() const { return table_row->activations.per == Granularity::kRow; }
+  bool reads_codes() const { return is_integer() && !rounds_rows(); }
+  /// How many elements of a row a step covers.
+  int64_t step_length() const { return is_integer() ? 4 / size_of(dtype) : 1; }
+  int64_t segment_steps() const {
+    return is_integer() ? ((segment_length * size_of(dtype)) + 3) / 4 : segment_length;
+  }
   /// Elements past a segment's end that its last step reads.
-  int64_t slack() const { return is_integer() ? (4 * segment_steps()) - segment_length : 0; }
+  int64_t slack() const { return reads_codes() ? (4 * segment_steps()) - segment_length : 0; }
   int64_t steps() const { return segments * segment_steps(); }
   /// Bytes for one column in one step.
   int64_t cell_bytes() const { return is_integer() ? 4 : size_of(dtype); }
@@ -41,6 +57,10 @@ struct Panels {
     return (count / block * kBlockHeaderBytes) + (is_nibble(dtype) ? count / 2 : count);
   }
   int64_t group_bytes() const;
+  /// Where the panel that starts at `column` lies in its group, in bytes.
+  int64_t offset_of(int64_t column) const {
+    return column * column_bytes(stored_steps > 0 ? stored_steps : steps());
+  }
 };
 
 /// A matrix of (code - zero point) * scale, the last two of which hold for a block of a column.
@@ -68,22 +88,35 @@ PanelSize panel_size();
 /// `target`, which has room for layout.group_bytes().
 void pack_group(const Panels& layout, const void* cells, const Dims& strides, std::byte* target);
 
+/// The constants of a RowTransform. Each is absent, or holds an fp32 entry for each input.
+struct RowConstants {
+  Tensor offsets;
+  Tensor factors;
+  int64_t rotation = 1;
+};
+
 /// Weights packed once, when a model is loaded.
 class PackedWeights {
  public:
   /// `weights` is [groups, columns, segments, segment length], and the kernel table must have a row
-  /// for its type and `activations`.
-  explicit PackedWeights(const Tensor& weights, const Encoding& activations = kFp32);
+  /// for its type and `activations`. int16 weights whose sums could overflow are multiplied in
+  /// fp32.
+  explicit PackedWeights(const Tensor& weights, const Encoding& activations = kFp32,
+                         RowConstants before_rounding = {});
   explicit PackedWeights(const BlockWeights& weights);
 
   const Panels& panels() const { return panels_; }
+  /// For int16 weights of one group: the same codes, packed as fp32.
+  PackedWeights as_floats() const;
 
  private:
-  Tensor integer_cells(const Tensor& weights);
+  Tensor integer_cells(const Tensor& weights) const;
+  void survey_bytes(const Tensor& cells);
 
   Panels panels_;
   Tensor storage_;
   Tensor column_sums_;
+  RowConstants before_rounding_;
 };
 
 }  // namespace narrowcast::kernels

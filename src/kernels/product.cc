@@ -1,6 +1,11 @@
 #include "kernels/product.h"
 
+#include <bit>
+#include <vector>
+
 #include "base/arithmetic.h"
+#include "formats/codec.h"
+#include "kernels/isa.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/product.cc"
@@ -23,15 +28,24 @@ static_assert(kSliceSteps % Panels::kLongestBlock == 0);
 
 class Product {
  public:
-  Product(const Patches& rows, const Panels& weights, const Epilogue& epilogue, int threads)
+  // `rows` are those from `first` on, of a result that has `all`.
+  Product(const Patches& rows, int64_t first, int64_t all, const Panels& weights,
+          const Epilogue& epilogue, int threads)
       : rows_(rows),
+        first_(first),
+        all_(all),
         weights_(weights),
         epilogue_(epilogue),
         panels_per_group_(divide_up(weights.columns, kPanelWidth)),
         panels_(weights.groups * panels_per_group_),
         group_bytes_(weights.group_bytes()),
         element_bytes_(size_of(rows.dtype)),
-        tile_rows_(tile_rows(round_up(weights.columns, kLanes))),
+        // One tile of short sums cannot fetch all of the next weights.
+        kernels_for_(weights.has_short_sums && 2 * rows.rows >= kPanelWidth
+                         ? short_sum_tiles
+                         : weights.table_row->multiply),
+        tile_rows_(
+            kernels_for_(std::min(kPanelWidth, round_up(weights.columns, kLanes))).most_rows),
         single_row_(rows.rows == 1 && !weights.is_integer()),
         widens_(weights.cell_bytes() < 4) {
     const int64_t tiles = divide_up(rows.rows, tile_rows_);
@@ -48,8 +62,8 @@ class Product {
     // sums.
     const int64_t slice = widens_ && rows.rows < 48 ? Panels::kLongestBlock : kSliceSteps;
     const int64_t slices = std::max<int64_t>(1, divide_up(weights.steps(), slice));
-    slice_steps_ =
-        round_up(divide_up(weights.steps(), slices), std::max<int64_t>(weights.block, 1));
+    const int64_t grain = weights.has_short_sums ? 2 : std::max<int64_t>(weights.block, 1);
+    slice_steps_ = round_up(divide_up(weights.steps(), slices), grain);
   }
 
   int64_t tasks() const { return blocks_ * panels_; }
@@ -70,9 +84,9 @@ class Product {
     const int64_t width = round_up(columns, kLanes);
     const int64_t start = group * weights_.segment_length;
     const std::byte* data = static_cast<const std::byte*>(rows_.data) + (start * element_bytes_);
-    const std::byte* packed =
-        weights_.data + (group * group_bytes_) + (column * weights_.column_bytes(weights_.steps()));
-    const Finisher finisher(epilogue_, rows_.rows, (group * weights_.columns) + column, columns,
+    const std::byte* packed = weights_.data + (group * group_bytes_) + weights_.offset_of(column) +
+                              (4 * width * weights_.first_step);
+    const Finisher finisher(epilogue_, all_, (group * weights_.columns) + column, columns,
                             weights_.column_sums, rows_.zero_point);
     if (single_row_) {
       run_lone_row(data + (rows_.row_offset(0) * element_bytes_), packed, width, finisher);
@@ -104,7 +118,7 @@ class Product {
     Tile tile{.segment_steps = weights_.segment_steps()};
     const std::byte* starts[kMostBlockRows + 1];
     find_starts(data, first_row, count, starts);
-    const TileKernels& kernels = weights_.table_row->multiply(width);
+    const TileKernels& kernels = kernels_for_(width);
     // A short tile ends before memory can answer.
     const int64_t lead = steps < 48 ? kRowsFinishedTogether : 0;
     const int64_t ahead = (rows_.row_stride + rows_.segments.back()) * element_bytes_;
@@ -118,18 +132,18 @@ class Product {
       packed += width * weights_.column_bytes(tile.steps);
       step += tile.steps;
       Lookahead lookahead(packed, width * weights_.cell_bytes(),
-                          divide_up(count, tile_rows(width)));
+                          divide_up(count, kernels.most_rows));
       for (int64_t row = 0, finished = 0; row < count;) {
-        const int64_t height = next_tile_rows(count - row, width);
+        const int64_t height = kernels.next_rows(count - row);
         tile.rows = starts + row;
         tile.sums = sums + ((slice_steps_ == steps ? row - finished : row) * width);
         lookahead.assign(tile, starts[row + height - 1] + ahead);
-        if (step == steps) finisher.prefetch(first_row + row + lead, height);
+        if (step == steps) finisher.prefetch(first_ + first_row + row + lead, height);
         kernels[height](tile);
         row += height;
         if (step < steps || (row - finished < kRowsFinishedTogether && row < count)) continue;
         finisher.finish(sums + (slice_steps_ == steps ? 0 : finished * width), width,
-                        first_row + finished, row - finished);
+                        first_ + first_row + finished, row - finished);
         finished = row;
       }
     } while (step < steps);
@@ -156,7 +170,7 @@ class Product {
   // The last is repeated.
   void find_starts(const std::byte* data, int64_t first, int64_t count,
                    const std::byte** starts) const {
-    const int shift = element_bytes_ == 4 ? 2 : 0;
+    const int shift = std::countr_zero(static_cast<uint64_t>(element_bytes_));
     if (const int64_t* offsets = rows_.row_offsets) {
       for (int64_t i = 0; i < count; ++i) starts[i] = data + (offsets[first + i] << shift);
     } else {
@@ -167,12 +181,15 @@ class Product {
   }
 
   const Patches& rows_;
+  int64_t first_;
+  int64_t all_;
   const Panels& weights_;
   const Epilogue& epilogue_;
   int64_t panels_per_group_;
   int64_t panels_;
   int64_t group_bytes_;
   int64_t element_bytes_;
+  const TileKernels& (*kernels_for_)(int64_t width);
   int64_t tile_rows_;
   bool single_row_;
   bool widens_;
@@ -182,21 +199,73 @@ class Product {
   int64_t slice_steps_ = 0;
 };
 
+void share(ThreadPool* pool, int64_t tasks, int64_t cost, ThreadPool::Task task) {
+  if (pool) return pool->run(tasks, cost, task);
+  for (int64_t index = 0; index < tasks; ++index) task(index, 0);
+}
+
+void multiply_part(const Patches& rows, int64_t first, int64_t all, const Panels& weights,
+                   const Epilogue& epilogue, ThreadPool* pool) {
+  const Product product(rows, first, all, weights, epilogue, pool ? pool->size() : 1);
+  share(pool, product.tasks(), product.task_cost(), [&](int64_t task, int) { product.run(task); });
+}
+
+// A part of the rows at a time, whose codes stay in the cache of the thread that multiplies them.
+void round_and_multiply(const Patches& rows, const Panels& weights, Epilogue epilogue,
+                        ThreadPool* pool) {
+  constexpr int64_t kCachedBytes = 128 << 10;
+  constexpr int64_t kRowsOfATask = 8;
+  const int threads = pool ? pool->size() : 1;
+  const RowRounding rounding{weights.table_row->activations,
+                             weights.groups * weights.segment_length, weights.segments,
+                             weights.transform};
+  const int64_t row_bytes = rounding.row_bytes();
+  const int64_t blocks = std::clamp<int64_t>(kCachedBytes / (kMostBlockRows * row_bytes), 1, 8);
+  const int64_t parts = divide_up(rows.rows, threads * blocks * kMostBlockRows);
+  const int64_t most = round_up(divide_up(rows.rows, parts), parts > 1 ? 4 * kTileRows : 1);
+  // The last step of a group may reach past its row.
+  const int64_t code_bytes = round_up((most * row_bytes) + 4, 64);
+  const int64_t scratch_bytes = rounding.scratch_bytes();
+  const Tensor storage =
+      Tensor::empty(DType::kU8, {code_bytes + (threads * scratch_bytes) + (4 * rows.rows)});
+  std::byte* const scratch = storage.mutable_data() + code_bytes;
+  auto* const scales = reinterpret_cast<float*>(scratch + (threads * scratch_bytes));
+  epilogue.row_scales = scales;
+
+  Patches codes{.data = storage.data(),
+                .dtype = rounding.encoding.dtype,
+                .zero_point = Codec(rounding.encoding).zero_point(),
+                .row_stride = rounding.row_codes()};
+  std::vector<int64_t> segments(weights.segments > 1 ? weights.segments : 0);
+  for (int64_t i = 0; i < std::ssize(segments); ++i) segments[i] = i * rounding.spacing();
+  if (!segments.empty()) codes.segments = segments;
+  for (int64_t first = 0; first < rows.rows; first += most) {
+    codes.rows = std::min(most, rows.rows - first);
+    const int64_t tasks = std::min<int64_t>(4 * threads, divide_up(codes.rows, kRowsOfATask));
+    const int64_t cost = codes.rows / tasks * (codes.row_stride + 32) / 8;
+    share(pool, tasks, cost, [&](int64_t task, int thread) {
+      const int64_t begin = codes.rows * task / tasks;
+      const int64_t end = codes.rows * (task + 1) / tasks;
+      rounding.round(rows.slice(first + begin, end - begin),
+                     storage.mutable_data() + (begin * row_bytes), row_bytes,
+                     scales + first + begin, scratch + (thread * scratch_bytes));
+    });
+    multiply_part(codes, first, rows.rows, weights, epilogue, pool);
+  }
+}
+
 }  // namespace
 
 PanelSize target_panel_size() {
-  return {kLanes, kPanelWidth, !HWY_ARCH_X86 ? 4 : HWY_TARGET <= HWY_AVX3_DL ? 2 : 1.33};
+  const bool has_vnni = HWY_TARGET <= HWY_AVX3_DL || adds_vnni();
+  return {kLanes, kPanelWidth, !HWY_ARCH_X86 ? 4 : has_vnni ? 2 : 1.5};
 }
 
 void run_product(const Patches& rows, const Panels& weights, const Epilogue& epilogue,
                  ThreadPool* pool) {
   if (rows.rows == 0) return;
-  const Product product(rows, weights, epilogue, pool ? pool->size() : 1);
-  if (pool) {
-    pool->run(product.tasks(), product.task_cost(), [&](int64_t task, int) { product.run(task); });
-  } else {
-    for (int64_t task = 0; task < product.tasks(); ++task) product.run(task);
-  }
+  weights.rounds_rows() ? round_and_multiply(rows, weights, epilogue, pool)
+                        : multiply_part(rows, 0, rows.rows, weights, epilogue, pool);
 }
 
 void finish_rows(const float* sums, int64_t rows, int64_t columns, const Epilogue& epilogue) {

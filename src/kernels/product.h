@@ -8,7 +8,7 @@
 namespace narrowcast::kernels {
 
 /// GEMM, GEMV, and dense and grouped convolution. Group g reads each segment from
-/// g * segment_length on. Integer kernels read a segment in whole steps, so up to three bytes past
+/// g * segment_length on. A segment of codes is read in whole steps, so up to three bytes past
 /// its end must be readable. The bits of the result do not depend on the number of threads.
 void multiply(const Patches& rows, const Panels& weights, const Epilogue& epilogue,
               ThreadPool& pool);

@@ -42,7 +42,9 @@ std::vector<Block> pack_blocks(const Tensor& stored, std::span<const float> scal
     }
     const auto slab = [&](int64_t from, int64_t count) {
       const Tensor rows = permuted(sliced(columns, 0, from, count), {1, 0});
-      return Recurrence::Slab{from, PackedWeights(reshaped(rows, {1, rows.shape()[0], 1, count}))};
+      return Recurrence::Slab{from,
+                              PackedWeights(reshaped(rows, {1, rows.shape()[0], 1, count}),
+                                            stored.dtype() == DType::kI16 ? kInt16Rows : kFp32)};
     };
     blocks.push_back({first, units, std::move(own_scales), slab(begin, end - begin)});
     if (end - begin < size)

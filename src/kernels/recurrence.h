@@ -96,8 +96,8 @@ class Recurrence {
     std::optional<Slab> other;
   };
 
-  /// The weights are `stored`, [size, gates * size] in fp32, fp16, bf16 or int8, times one of
-  /// `scales` for each column.
+  /// The weights are `stored`, [size, gates * size] in fp32, fp16, bf16, int16 or int8, times one
+  /// of `scales` for each column. For int16 weights the state is rounded to int16 too.
   Recurrence(const Cell& cell, const Tensor& stored, std::span<const float> scales);
 
   void run(const RecurrenceData& data, Schedule schedule, ThreadPool& pool) const;

@@ -14,8 +14,20 @@
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 
+// For x <= 0, in half the instructions of exp.
+HWY_INLINE VF coarse_exp(VF x) {
+  constexpr float kBiased = kRounder + 127;  // The low bits then hold a float's exponent.
+  const VF log2e = splat(std::numbers::log2e_v<float>);
+  const VF shifted = hn::MulAdd(x, log2e, splat(kBiased));
+  const VF rest = hn::MulSub(x, log2e, hn::Sub(shifted, splat(kBiased)));
+  const VF near_one =
+      polynomial(rest, 0.99999926F, 0.69312181F, 0.24024745F, 0.05591786F, 0.00957010F);
+  const VF power = hn::BitCast(kF, hn::ShiftLeft<23>(hn::BitCast(kI, shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-28)), hn::Mul(near_one, power));
+}
+
 // Processes several rows at once, to overlap their dependency chains.
-template <int Rows>
+template <int Rows, bool Coarse>
 HWY_INLINE void softmax_together(const float* from, float* to, int64_t length) {
   // Lanes are summed over this many elements, and those sums then added up, to keep errors small.
   constexpr int64_t kPart = 32 * kLanes;
@@ -36,17 +48,19 @@ HWY_INLINE void softmax_together(const float* from, float* to, int64_t length) {
   for (int64_t first = 0; first < length; first += kPart) {
     VF sums[Rows];
     each_row([&](int row) HWY_ATTR { sums[row] = splat(0); });
-    for_each_vector(
-        std::min(kPart, length - first),
-        [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-          VF powers[Rows];
-          each_row([&](int row) HWY_ATTR __attribute__((always_inline)) {
-            powers[row] = exp(hn::Sub(load(from + (row * length) + first + i, lanes), peaks[row]));
-            sums[row] = hn::Add(sums[row], or_filler(powers[row], lanes, splat(0)));
-          });
-          each_row([&](int row)
-                       HWY_ATTR { store(powers[row], to + (row * length) + first + i, lanes); });
-        });
+    for_each_vector(std::min(kPart, length - first),
+                    [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+                      VF powers[Rows];
+                      each_row([&](int row) HWY_ATTR __attribute__((always_inline)) {
+                        const VF x =
+                            hn::Sub(load(from + (row * length) + first + i, lanes), peaks[row]);
+                        powers[row] = Coarse ? coarse_exp(x) : exp(x);
+                        sums[row] = hn::Add(sums[row], or_filler(powers[row], lanes, splat(0)));
+                      });
+                      each_row([&](int row) HWY_ATTR {
+                        store(powers[row], to + (row * length) + first + i, lanes);
+                      });
+                    });
     each_row([&](int row) HWY_ATTR { totals[row] += hn::ReduceSum(kF, sums[row]); });
   }
   each_row([&](int row) HWY_ATTR {
@@ -60,7 +74,13 @@ HWY_INLINE void softmax_together(const float* from, float* to, int64_t length) {
 
 void softmax_run(const float* from, float* to, int64_t rows, int64_t length) {
   in_groups(rows, [=]<int Rows>(int64_t row) HWY_ATTR {
-    softmax_together<Rows>(from + (row * length), to + (row * length), length);
+    softmax_together<Rows, false>(from + (row * length), to + (row * length), length);
+  });
+}
+
+void coarse_softmax_run(float* data, int64_t rows, int64_t length) {
+  in_groups(rows, [=]<int Rows>(int64_t row) HWY_ATTR {
+    softmax_together<Rows, true>(data + (row * length), data + (row * length), length);
   });
 }
 
@@ -92,6 +112,7 @@ HWY_AFTER_NAMESPACE();
 namespace narrowcast::kernels {
 
 HWY_EXPORT(softmax_run);
+HWY_EXPORT(coarse_softmax_run);
 HWY_EXPORT(normalize_run);
 
 namespace {
@@ -114,6 +135,10 @@ Tensor map_rows(const Tensor& x, ThreadPool& pool,
 
 void softmax_rows(float* data, int64_t rows, int64_t length) {
   HWY_DYNAMIC_DISPATCH(softmax_run)(data, data, rows, length);
+}
+
+void coarse_softmax_rows(float* data, int64_t rows, int64_t length) {
+  HWY_DYNAMIC_DISPATCH(coarse_softmax_run)(data, rows, length);
 }
 
 Tensor softmax(const Tensor& x, int64_t axis, ThreadPool& pool) {

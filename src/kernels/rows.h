@@ -8,6 +8,9 @@ namespace narrowcast::kernels {
 
 /// In place, on `rows` rows that lie one after another.
 void softmax_rows(float* data, int64_t rows, int64_t length);
+/// The same for results that will be rounded to 16 bits: to about 2^-18 of their size, and with
+/// zeros for those below 2^-40 of the largest.
+void coarse_softmax_rows(float* data, int64_t rows, int64_t length);
 
 Tensor softmax(const Tensor& x, int64_t axis, ThreadPool& pool);
 

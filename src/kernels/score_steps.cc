@@ -68,16 +68,18 @@ int64_t Weigher::end_of(int64_t matrix, int64_t first, int64_t count) const {
   return end;
 }
 
-void Weigher::weigh(const Patches& queries, const Panels& keys, int64_t matrix, int64_t first,
-                    float* weights) const {
-  multiply(queries, keys, epilogue_for(matrix, first, weights, keys.columns));
-  apply_the_rest(matrix, first, queries.rows, weights, keys.columns);
+void Weigher::weigh(const Patches& queries, const Panels& keys, const float* key_scales,
+                    int64_t matrix, int64_t first, float* weights) const {
+  Epilogue epilogue = epilogue_for(matrix, first, weights, keys.columns);
+  epilogue.column_scales = key_scales;
+  multiply(queries, keys, epilogue);
+  apply_the_rest(matrix, first, queries.rows, weights, keys.columns, keys.is_integer());
 }
 
 void Weigher::weigh(std::span<float> products, int64_t matrix, int64_t index) const {
   const int64_t length = std::ssize(products);
   finish_matrix(products.data(), 1, length, epilogue_for(matrix, index, products.data(), length));
-  apply_the_rest(matrix, index, 1, products.data(), length);
+  apply_the_rest(matrix, index, 1, products.data(), length, false);
 }
 
 Epilogue Weigher::epilogue_for(int64_t matrix, int64_t first, float* weights,
@@ -93,10 +95,10 @@ Epilogue Weigher::epilogue_for(int64_t matrix, int64_t first, float* weights,
 }
 
 void Weigher::apply_the_rest(int64_t matrix, int64_t first, int64_t rows, float* weights,
-                             int64_t length) const {
+                             int64_t length, bool is_coarse) const {
   for (const Bound& step : std::span(steps_).subspan(steps_[0].kind == Kind::kAdd ? 1 : 0)) {
     if (step.kind == Kind::kSoftmax) {
-      softmax_rows(weights, rows, length);
+      (is_coarse ? coarse_softmax_rows : softmax_rows)(weights, rows, length);
       continue;
     }
     for (int64_t i = 0; i < rows && length > 0; ++i) {

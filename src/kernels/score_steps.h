@@ -22,9 +22,9 @@ class Weigher {
   int64_t end_of(int64_t matrix, int64_t first, int64_t count) const;
 
   /// Writes a dense row for each query, with a weight for each of `keys`, which may be the first
-  /// few.
-  void weigh(const Patches& queries, const Panels& keys, int64_t matrix, int64_t first,
-             float* weights) const;
+  /// few. Keys in int16 have a scale each.
+  void weigh(const Patches& queries, const Panels& keys, const float* key_scales, int64_t matrix,
+             int64_t first, float* weights) const;
   /// The same for one query, from its products with the keys.
   void weigh(std::span<float> products, int64_t matrix, int64_t index) const;
 
@@ -40,8 +40,8 @@ class Weigher {
 
   void find_ends(const Tensor& mask, const Shape& batch, int64_t rows);
   Epilogue epilogue_for(int64_t matrix, int64_t first, float* weights, int64_t length) const;
-  void apply_the_rest(int64_t matrix, int64_t first, int64_t rows, float* weights,
-                      int64_t length) const;
+  void apply_the_rest(int64_t matrix, int64_t first, int64_t rows, float* weights, int64_t length,
+                      bool is_coarse) const;
   static void apply(const Bound& step, int64_t matrix, int64_t index, std::span<float> row);
 
   /// The first steps are fused into the product's epilogue.

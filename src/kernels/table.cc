@@ -28,8 +28,9 @@ constexpr ProductKernels kTable[] = {
     {kDynamicUint8, kInt8, byte_tiles, quantize_tensor},
     {kUint8Images, kInt7, seven_bit_tiles, quantize_images},
     {kUint8Images, kInt8, byte_tiles, quantize_images},
-    {per_row(DType::kU8, 8), kInt7, seven_bit_tiles, quantize_rows},
-    {per_row(DType::kU8, 8), kInt8, byte_tiles, quantize_rows},
+    {kUint8Rows, kInt7, seven_bit_tiles, quantize_rows},
+    {kUint8Rows, kInt8, byte_tiles, quantize_rows},
+    {kInt16Rows, kInt16Weights, pair_tiles},
 };
 
 }  // namespace

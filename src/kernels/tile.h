@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -34,8 +35,20 @@ struct Tile {
 };
 
 using TileKernel = void (*)(const Tile&);
-/// By the number of rows.
-using TileKernels = std::array<TileKernel, kTallTileRows + 1>;
+
+struct TileKernels {
+  std::array<TileKernel, kTallTileRows + 1> by_rows;
+  int64_t most_rows;
+
+  TileKernel operator[](int64_t rows) const { return by_rows[rows]; }
+
+  /// How many of the rows that are `left` the next tile takes. A few tiles of five in place of six
+  /// spare a last one that is too short to keep the multipliers busy.
+  int64_t next_rows(int64_t left) const {
+    const int64_t short_by = most_rows == 6 ? (6 - (left % 6)) % 6 : 0;
+    return short_by > 0 && left >= 5 * short_by ? 5 : std::min(left, most_rows);
+  }
+};
 
 // The kernels of the instruction set in use, for a panel of `width` columns.
 
@@ -45,6 +58,9 @@ const TileKernels& byte_tiles(int64_t width);
 /// The same for 7-bit weights, two of whose products cannot overflow 16 bits. That allows a faster
 /// instruction on x86 without VNNI.
 const TileKernels& seven_bit_tiles(int64_t width);
+/// The same again, for weights that keep to formats/short_sums.h, and runs of an even number of
+/// steps.
+const TileKernels& short_sum_tiles(int64_t width);
 /// Steps of two int16 in the rows and in the weights, whose sums may wrap round.
 const TileKernels& pair_tiles(int64_t width);
 

@@ -21,16 +21,6 @@ inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 // For each thread. With so many, the weights arrive while they are being multiplied.
 inline constexpr int64_t kFewestRowsToShare = 40;
 
-constexpr int tile_rows(int64_t width) { return width < kPanelWidth ? kTallTileRows : kTileRows; }
-
-/// How many of the rows that are `left` the next tile takes. A few tiles of five spare a last one
-/// that is too short to keep the multipliers busy.
-constexpr int64_t next_tile_rows(int64_t left, int64_t width) {
-  if (width < kPanelWidth) return std::min<int64_t>(left, kTallTileRows);
-  const int64_t short_by = (kTileRows - (left % kTileRows)) % kTileRows;
-  return short_by > 0 && left >= 5 * short_by ? 5 : std::min<int64_t>(left, kTileRows);
-}
-
 /// For a lone fp32 row, and weights that may be narrower.
 TileKernel row_kernel(DType weights, int64_t width, bool in_order);
 

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <utility>
 
+#include "kernels/isa.h"
 #include "kernels/panels.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -14,59 +15,90 @@ HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 namespace {
 
+// Whether x86's dot-product instructions always exist in this target, or do on some processors.
+constexpr bool kHasVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+constexpr bool kMayHaveVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+
+// With an intrinsic, GCC 12 copies each sum to another register and back.
+#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+#define NARROWCAST_VNNI(name) "%{vex%} " name " %2, %1, %0"
+#else
+#define NARROWCAST_VNNI(name) name " %2, %1, %0"
+#endif
+
+using Shorts = hn::Repartition<int16_t, Floats>;
+using Codes = hn::Repartition<uint8_t, Floats>;
+using Weights = hn::Repartition<int8_t, Floats>;
+
+// Vectors are held as floats only so that one loop serves all kinds of step.
+HWY_INLINE VF broadcast_cell(const std::byte* from) {
+  float cell = 0;
+  std::memcpy(&cell, from, sizeof cell);
+  return splat(cell);
+}
+
+HWY_INLINE VF add_as_integers(VF sum, VI more) {
+  return hn::BitCast(kF, hn::Add(hn::BitCast(kI, sum), more));
+}
+
+HWY_INLINE hn::Vec<Shorts> two_products(VF row, VF weights) {
+  return hn::SatWidenMulPairwiseAdd(Shorts(), hn::BitCast(Codes(), row),
+                                    hn::BitCast(Weights(), weights));
+}
+
+HWY_INLINE VF add_short_sums(VF sum, hn::Vec<Shorts> short_sums) {
+  return add_as_integers(sum, hn::WidenMulPairwiseAdd(kI, short_sums, hn::Set(Shorts(), 1)));
+}
+
 struct FloatStep {
   using Element = float;
-  static HWY_INLINE VF broadcast(const std::byte* from) {
-    return splat(*reinterpret_cast<const float*>(from));
-  }
   static HWY_INLINE VF add(VF sum, VF row, VF weights) { return hn::MulAdd(row, weights, sum); }
 };
 
-// Vectors are held as floats only so that one loop serves both kinds of step.
-template <bool SmallWeights>
-struct IntegerStep {
+struct ByteStep {
   using Element = uint8_t;
-  static HWY_INLINE VF broadcast(const std::byte* from) {
-    int32_t codes = 0;
-    std::memcpy(&codes, from, sizeof codes);
-    return hn::BitCast(kF, hn::Set(kI, codes));
-  }
   static HWY_INLINE VF add(VF sum, VF row, VF weights) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
-    // With the intrinsic, GCC 12 copies each sum to another register and back.
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
-    return sum;
-#else
-    const auto codes = hn::BitCast(hn::Repartition<uint8_t, Floats>(), row);
-    const auto factors = hn::BitCast(hn::Repartition<int8_t, Floats>(), weights);
-    if constexpr (SmallWeights) {
-      const hn::Repartition<int16_t, Floats> shorts;
-      const auto pairs = hn::SatWidenMulPairwiseAdd(shorts, codes, factors);
-      const VI quads = hn::WidenMulPairwiseAdd(kI, pairs, hn::Set(shorts, 1));
-      return hn::BitCast(kF, hn::Add(hn::BitCast(kI, sum), quads));
-    }
-    return hn::BitCast(kF, hn::SumOfMulQuadAccumulate(kI, codes, factors, hn::BitCast(kI, sum)));
-#endif
+    return hn::BitCast(
+        kF, hn::SumOfMulQuadAccumulate(kI, hn::BitCast(Codes(), row),
+                                       hn::BitCast(Weights(), weights), hn::BitCast(kI, sum)));
   }
 };
 
-struct PairStep {
-  using Element = float;  // Offsets count whole steps.
-  static HWY_INLINE VF broadcast(const std::byte* from) {
-    return IntegerStep<false>::broadcast(from);
-  }
+struct SevenBitStep {
+  using Element = uint8_t;
   static HWY_INLINE VF add(VF sum, VF row, VF weights) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
-    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
-    return sum;
-#else
-    const hn::Repartition<int16_t, Floats> shorts;
-    const VI pairs =
-        hn::WidenMulPairwiseAdd(kI, hn::BitCast(shorts, row), hn::BitCast(shorts, weights));
-    return hn::BitCast(kF, hn::Add(hn::BitCast(kI, sum), pairs));
-#endif
+    return add_short_sums(sum, two_products(row, weights));
   }
 };
+
+// Takes two steps at once.
+struct ShortSumStep {
+  using Element = uint8_t;
+};
+
+struct PairStep {
+  using Element = int16_t;
+  static HWY_INLINE VF add(VF sum, VF row, VF weights) {
+    return add_as_integers(sum, hn::WidenMulPairwiseAdd(kI, hn::BitCast(Shorts(), row),
+                                                        hn::BitCast(Shorts(), weights)));
+  }
+};
+
+template <class Code>
+struct VnniStep {
+  using Element = Code;
+  static HWY_INLINE VF add(VF sum, [[maybe_unused]] VF row, [[maybe_unused]] VF weights) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    if constexpr (sizeof(Code) == 1) {
+      asm(NARROWCAST_VNNI("vpdpbusd") : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
+    } else {
+      asm(NARROWCAST_VNNI("vpdpwssd") : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
+    }
+#endif
+    return sum;
+  }
+};
+#undef NARROWCAST_VNNI
 
 // Calls `visit(offset, count)` for each run of steps that lie side by side in the rows.
 template <class Element, class Visit>
@@ -96,24 +128,37 @@ void multiply_tile(const Tile& tile) {
   const std::byte* rows[Rows];
 #pragma GCC unroll 8
   for (int row = 0; row < Rows; ++row) rows[row] = tile.rows[row];
+  const auto add_step = [&](int64_t offset) HWY_ATTR __attribute__((always_inline)) {
+    constexpr int kSteps = std::is_same_v<Step, ShortSumStep> ? 2 : 1;
+    if constexpr (kSteps == 2) {
+      __builtin_prefetch(std::exchange(first.data, first.data + (2 * first.step)), 0, 2);
+    } else if constexpr (Rows <= kTileRows) {
+      fetch();  // The tallest tiles are short of loads, and of registers for addresses.
+    }
+    VF panel[kSteps * Vectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < kSteps * Vectors; ++v) panel[v] = load(weights + (v * kLanes));
+    weights += kSteps * Vectors * kLanes;
+#pragma GCC unroll 8
+    for (int row = 0; row < Rows; ++row) {
+      const VF value = broadcast_cell(rows[row] + offset);
+#pragma GCC unroll 8
+      for (int v = 0; v < Vectors; ++v) {
+        VF& sum = sums[(row * Vectors) + v];
+        if constexpr (kSteps == 2) {
+          const auto next =
+              two_products(broadcast_cell(rows[row] + offset + 4), panel[Vectors + v]);
+          sum = add_short_sums(sum, hn::Add(two_products(value, panel[v]), next));
+        } else {
+          sum = Step::add(sum, value, panel[v]);
+        }
+      }
+    }
+    return 4 * kSteps;
+  };
   for_each_run<typename Step::Element>(
       tile, [&](int64_t offset, int64_t count) HWY_ATTR __attribute__((always_inline)) {
-        for (const int64_t end = offset + (4 * count); offset < end; offset += 4) {
-          // The tallest tiles are short of loads, and of registers for addresses.
-          if constexpr (Rows <= kTileRows) fetch();
-          VF panel[Vectors];
-#pragma GCC unroll 8
-          for (int v = 0; v < Vectors; ++v) panel[v] = load(weights + (v * kLanes));
-          weights += Vectors * kLanes;
-#pragma GCC unroll 8
-          for (int row = 0; row < Rows; ++row) {
-            const VF value = Step::broadcast(rows[row] + offset);
-#pragma GCC unroll 8
-            for (int v = 0; v < Vectors; ++v) {
-              sums[(row * Vectors) + v] = Step::add(sums[(row * Vectors) + v], value, panel[v]);
-            }
-          }
-        }
+        for (const int64_t end = offset + (4 * count); offset < end;) offset += add_step(offset);
       });
 #pragma GCC unroll 32
   for (int i = 0; i < Rows * Vectors; ++i) store(sums[i], tile.sums + (i * kLanes));
@@ -138,7 +183,7 @@ void multiply_row(const Tile& tile) {
         for (int64_t line = 0; line < kStepBytes; line += 64) {
           __builtin_prefetch(reinterpret_cast<const std::byte*>(weights) + kLookAhead + line);
         }
-        const VF value = FloatStep::broadcast(from);
+        const VF value = broadcast_cell(from);
 #pragma GCC unroll 8
         for (int v = 0; v < Vectors; ++v, weights += kLanes) {
           sums[v] = hn::MulAdd(value, load_as_float(weights), sums[v]);
@@ -162,19 +207,32 @@ const TileKernels& tile_kernels_of(int64_t vectors) {
   if constexpr (Vectors > 1) {
     if (vectors < Vectors) return tile_kernels_of<Step, Vectors - 1>(vectors);
   }
+  // Short sums hold two steps' weights in registers, which leaves fewer for rows.
+  constexpr int kMost = std::is_same_v<Step, ShortSumStep> && Vectors > 1 ? 4
+                        : Vectors < kPanelVectors                         ? kTallTileRows
+                                                                          : kTileRows;
+  // A tile may take one row more than it is asked for, so that fewer kernels are compiled.
   constexpr TileKernel kFour = multiply_tile<Step, 4, Vectors>;
-  constexpr TileKernel kFive = multiply_tile < Step, Vectors == kPanelVectors ? 5 : 6, Vectors > ;
-  constexpr TileKernel kMost = multiply_tile<Step, tile_rows(Vectors * kLanes), Vectors>;
-  static constexpr TileKernels kKernels{nullptr,
-                                        multiply_tile<Step, 1, Vectors>,
-                                        multiply_tile<Step, 2, Vectors>,
-                                        kFour,
-                                        kFour,
-                                        kFive,
-                                        multiply_tile<Step, 6, Vectors>,
-                                        kMost,
-                                        kMost};
+  constexpr TileKernel kFive = multiply_tile < Step, kMost == 6 ? 5 : std::min(6, int{kMost}),
+                       Vectors > ;
+  constexpr TileKernel kSix = multiply_tile<Step, std::min(6, int{kMost}), Vectors>;
+  constexpr TileKernel kEight = multiply_tile<Step, kMost, Vectors>;
+  static constexpr TileKernels kKernels{
+      {nullptr, multiply_tile<Step, 1, Vectors>, multiply_tile<Step, 2, Vectors>, kFour, kFour,
+       kFive, kSix, kEight, kEight},
+      kMost};
   return kKernels;
+}
+
+// Those of `Step`, unless there is an instruction for dot products.
+template <class Step>
+const TileKernels& integer_kernels(int64_t width) {
+  if constexpr (kMayHaveVnni) {
+    if (kHasVnni || adds_vnni())
+      return tile_kernels_of<VnniStep<typename Step::Element>>(width / kLanes);
+  }
+  using Plain = std::conditional_t<kHasVnni, VnniStep<typename Step::Element>, Step>;
+  return tile_kernels_of<Plain>(width / kLanes);
 }
 
 template <class Weight, int Vectors = kPanelVectors>
@@ -189,16 +247,18 @@ TileKernel row_kernel_of(int64_t vectors, bool in_order) {
 
 const TileKernels& for_floats(int64_t width) { return tile_kernels_of<FloatStep>(width / kLanes); }
 
-const TileKernels& for_bytes(int64_t width) {
-  return tile_kernels_of<IntegerStep<false>>(width / kLanes);
-}
+const TileKernels& for_bytes(int64_t width) { return integer_kernels<ByteStep>(width); }
 
 const TileKernels& for_seven_bits(int64_t width) {
-  constexpr bool kSmallWeightsGain = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL;
-  return tile_kernels_of<IntegerStep<kSmallWeightsGain>>(width / kLanes);
+  return integer_kernels<std::conditional_t<HWY_ARCH_X86, SevenBitStep, ByteStep>>(width);
 }
 
-const TileKernels& for_pairs(int64_t width) { return tile_kernels_of<PairStep>(width / kLanes); }
+const TileKernels& for_short_sums(int64_t width) {
+  if constexpr (!kMayHaveVnni) return for_seven_bits(width);
+  return integer_kernels<std::conditional_t<kMayHaveVnni, ShortSumStep, ByteStep>>(width);
+}
+
+const TileKernels& for_pairs(int64_t width) { return integer_kernels<PairStep>(width); }
 
 TileKernel row_kernel(DType weights, int64_t width, bool in_order) {
   return visit_weight_type(weights, [=]<class Weight>() HWY_ATTR {
@@ -215,12 +275,16 @@ namespace narrowcast::kernels {
 HWY_EXPORT(for_floats);
 HWY_EXPORT(for_bytes);
 HWY_EXPORT(for_seven_bits);
+HWY_EXPORT(for_short_sums);
 HWY_EXPORT(for_pairs);
 
 const TileKernels& float_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_floats)(width); }
 const TileKernels& byte_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_bytes)(width); }
 const TileKernels& seven_bit_tiles(int64_t width) {
   return HWY_DYNAMIC_DISPATCH(for_seven_bits)(width);
+}
+const TileKernels& short_sum_tiles(int64_t width) {
+  return HWY_DYNAMIC_DISPATCH(for_short_sums)(width);
 }
 const TileKernels& pair_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_pairs)(width); }
 

@@ -61,7 +61,8 @@ class Convolution {
         epilogue_(epilogue),
         axes_(tiling(scheme, operands.window)),
         inputs_(image_.shape().back()),
-        steps_(plain_.is_integer() ? inputs_ / 2 : inputs_),
+        steps_(plain_.is_integer() ? divide_up(inputs_, 2) : inputs_),
+        rounding_{kInt16Rows, inputs_},
         outputs_(plain_.columns),
         points_(axes_[0].points * axes_[1].points),
         zero_point_(operands.zero_point),
@@ -71,7 +72,7 @@ class Convolution {
       spread_ = Transforms::spread;
       gather_ = Transforms::gather;
     };
-    plain_.is_integer() ? adopt(IntegerTileTransform{}) : visit_scheme(scheme, adopt);
+    plain_.reads_codes() ? adopt(IntegerTileTransform{}) : visit_scheme(scheme, adopt);
     if (!gains_) return;
     visit_scheme(scheme, [&]<class Down, class Across>(TileTransform<Down, Across>) {
       guard_ = TileGuard<Down, Across>::unsafe_results;
@@ -99,6 +100,10 @@ class Convolution {
     product_stride_ = ((room + 1) * kPanelWidth) + kGap;
     const Scratch spread(4 * points_ * spread_stride_, pool);
     const Scratch products(4 * points_ * product_stride_, pool);
+    // Where tiles are rounded: the scales of a batch, and then one tile in fp32.
+    const int64_t scale_count = round_up(room * points_, kLanes);
+    const Scratch rounded(plain_.rounds_rows() ? 4 * (scale_count + (points_ * float_stride())) : 0,
+                          pool);
     const auto floats = [](std::byte* bytes) { return reinterpret_cast<float*>(bytes); };
     const int64_t panel_cost = room * points_ * steps_ * kPanelVectors / 8;
     std::atomic<bool> finite = true;
@@ -110,15 +115,21 @@ class Convolution {
       const int64_t count = std::min(tiles, groups * (batch + 1) / batches * kTileRows) - first;
       float* const inputs = floats(spread.of(thread));
       float* const sums = floats(products.of(thread));
+      float* const scales = plain_.rounds_rows() ? floats(rounded.of(thread)) : nullptr;
       for (int64_t i = 0; i < count; ++i) {
         const Place corner = place_of(first + i);
         const void* pixels[kMostPoints];
         find_pixels(corner, axes_[0].points, axes_[1].points, pixels);
         if (guard_ && (parts == 1 || i % parts == part)) add_unsafe(corner, pixels, unsafe[thread]);
-        spread_(pixels, inputs_, inputs + (i * tile_stride_), spread_stride_);
+        float* const tile = inputs + (i * tile_stride_);
+        if (scales) {
+          spread_and_round(pixels, scales + scale_count, tile, scales + (i * points_));
+        } else {
+          spread_(pixels, inputs_, tile, spread_stride_);
+        }
       }
       for (int64_t panel = panels * part / parts; panel < panels * (part + 1) / parts; ++panel) {
-        multiply(inputs, count, panel * kPanelWidth, sums);
+        multiply(inputs, scales, count, panel * kPanelWidth, sums);
         if (!finish(sums, first, count, panel * kPanelWidth)) finite = false;
       }
     });
@@ -159,6 +170,14 @@ class Convolution {
         *pixel++ = inside ? image_.data() + (index * pixel_bytes) : padding_.data();
       }
     }
+  }
+
+  int64_t float_stride() const { return round_up(inputs_, kLanes) | kGap; }
+
+  void spread_and_round(const void* const* pixels, float* scratch, float* to, float* scales) const {
+    spread_(pixels, inputs_, scratch, float_stride());
+    rounding_.round({.data = scratch, .rows = points_, .row_stride = float_stride()},
+                    reinterpret_cast<std::byte*>(to), 4 * spread_stride_, scales, nullptr);
   }
 
   void add_unsafe(Place corner, const void* const* pixels, std::vector<Place>& unsafe) const {
@@ -218,28 +237,48 @@ class Convolution {
     }
   }
 
-  void multiply(const float* spread, int64_t count, int64_t column, float* sums) const {
+  // Turns one point's integer sums into floats.
+  void scale_sums(float* sums, int64_t count, int64_t width, const float* of_tiles,
+                  const float* of_columns) const {
+    for (int64_t i = 0; i < width; i += kLanes) {
+      const VF of_column = load(of_columns + i);
+      for (int64_t row = 0; row < count; ++row) {
+        float* sum = sums + (row * width) + i;
+        const VF exact = hn::ConvertTo(kF, hn::BitCast(kI, load(sum)));
+        store(hn::Mul(hn::Mul(exact, of_column), splat(of_tiles[row * points_])), sum);
+      }
+    }
+  }
+
+  // Rounded tiles have `scales`, [tile][point], and their weights have a row of them at each point.
+  void multiply(const float* spread, const float* scales, int64_t count, int64_t column,
+                float* sums) const {
     const int64_t width = round_up(std::min(kPanelWidth, outputs_ - column), kLanes);
-    const int64_t bytes = 4 * steps_ * width;
+    const int64_t stored_steps = steps_ + (scales ? 1 : 0);
+    const int64_t bytes = 4 * stored_steps * width;
     const TileKernels& kernels = plain_.is_integer() ? pair_tiles(width) : float_tiles(width);
     const std::byte* starts[(kMostGroups * kTileRows) + 1];
     Tile tile{.segment_steps = steps_, .steps = steps_};
-    tile.weights = weights_.data() + (4 * column * points_ * steps_);
+    tile.weights = weights_.data() + (4 * column * points_ * stored_steps);
     for (int64_t i = 0; i <= count; ++i) {
       starts[i] =
           reinterpret_cast<const std::byte*>(spread + (std::min(i, count - 1) * tile_stride_));
     }
     for (int64_t point = 0; point < points_; ++point, tile.weights += bytes) {
       const int64_t offset = point * spread_stride_;
-      tile.segment = &offset;
-      Lookahead lookahead(tile.weights + bytes, 4 * width, divide_up(count, tile_rows(width)));
+      const int64_t in_elements = plain_.is_integer() ? 2 * offset : offset;
+      tile.segment = &in_elements;
+      Lookahead lookahead(tile.weights + bytes, 4 * width, divide_up(count, kernels.most_rows));
       for (int64_t row = 0, height = 0; row < count; row += height) {
-        height = next_tile_rows(count - row, width);
+        height = kernels.next_rows(count - row);
         tile.rows = starts + row;
         tile.sums = sums + (point * product_stride_) + (row * width);
         lookahead.assign(tile, starts[row + height - 1] + (4 * (offset + tile_stride_)));
         kernels[height](tile);
       }
+      if (!scales) continue;
+      scale_sums(sums + (point * product_stride_), count, width, scales + point,
+                 reinterpret_cast<const float*>(tile.weights) + (steps_ * width));
     }
   }
 
@@ -276,6 +315,7 @@ class Convolution {
   std::array<TileAxis, 2> axes_;
   int64_t inputs_;
   int64_t steps_;
+  RowRounding rounding_;
   int64_t outputs_;
   int64_t points_;
   int32_t zero_point_;
@@ -296,7 +336,7 @@ Tensor spread_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) {
     Tensor result = Tensor::empty(DType::kF32, {round_up(plain.columns, kLanes) * per_column});
     pool.run(divide_up(plain.columns, kPanelWidth), 16 * per_column, [&](int64_t panel, int) {
       const int64_t column = panel * kPanelWidth;
-      spread(plain.data + (column * plain.column_bytes(plain.steps())),
+      spread(plain.data + plain.offset_of(column),
              round_up(std::min(kPanelWidth, plain.columns - column), kLanes),
              result.mutable_data<float>() + (column * per_column));
     });
@@ -320,6 +360,31 @@ Tensor spread_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) {
   });
 }
 
+Tensor spread_and_round_weights(Winograd scheme, const Panels& floats, ThreadPool& pool) {
+  return visit_scheme(scheme, [&]<class Transforms>(Transforms) {
+    const int64_t inputs = floats.steps() / Transforms::kTaps;
+    const int64_t point_cells = divide_up(inputs, 2) + 1;
+    const int64_t per_column = Transforms::kPoints * point_cells;
+    Tensor result = Tensor::empty(DType::kI32, {round_up(floats.columns, kLanes) * per_column});
+    const Scratch scratch(4 * Transforms::kPoints * inputs * kPanelWidth, pool);
+    pool.run(
+        divide_up(floats.columns, kPanelWidth), 64 * per_column, [&](int64_t panel, int thread) {
+          const int64_t column = panel * kPanelWidth;
+          const int64_t width = round_up(std::min(kPanelWidth, floats.columns - column), kLanes);
+          auto* spread = reinterpret_cast<float*>(scratch.of(thread));
+          Transforms::spread_taps(
+              reinterpret_cast<const float*>(floats.data + floats.offset_of(column)),
+              inputs * width, spread);
+          for (int64_t point = 0; point < Transforms::kPoints; ++point) {
+            round_columns(spread + (point * inputs * width), inputs, width,
+                          result.mutable_data() +
+                              (4 * ((column * per_column) + (point * point_cells * width))));
+          }
+        });
+    return result;
+  });
+}
+
 bool run_winograd(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue,
                   ThreadPool& pool) {
   return Convolution(scheme, operands, epilogue).run(pool);
@@ -332,10 +397,15 @@ HWY_AFTER_NAMESPACE();
 namespace narrowcast::kernels {
 
 HWY_EXPORT(spread_weights);
+HWY_EXPORT(spread_and_round_weights);
 HWY_EXPORT(run_winograd);
 
 Tensor winograd_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) {
   return HWY_DYNAMIC_DISPATCH(spread_weights)(scheme, plain, pool);
+}
+
+Tensor rounded_winograd_weights(Winograd scheme, const Panels& floats, ThreadPool& pool) {
+  return HWY_DYNAMIC_DISPATCH(spread_and_round_weights)(scheme, floats, pool);
 }
 
 bool winograd_convolve(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue,

@@ -11,7 +11,8 @@
 namespace narrowcast::kernels {
 
 /// The kernel's size, then the output tile's: k3x3By4x4 is F(4x4, 3x3). The 1-D schemes run along
-/// either axis. Integers use only the first, which is exact for them.
+/// either axis. uint8 images use only the first, which is exact for them. With int16 weights
+/// the transforms are in fp32, and their results are rounded to int16 at each point.
 enum class Winograd : uint8_t {
   k3x3By4x4,
   k3x3By2x2,
@@ -25,7 +26,10 @@ inline constexpr size_t kWinogradSchemes = 5;
 /// None if the direct product should be faster.
 std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, const Panels& plain);
 
+/// `plain` holds floats, or int8 weights for uint8 images.
 Tensor winograd_weights(Winograd scheme, const Panels& plain, ThreadPool& pool);
+/// For a convolution in int16, from its weights packed as floats.
+Tensor rounded_winograd_weights(Winograd scheme, const Panels& floats, ThreadPool& pool);
 
 /// For fp32 rows and a kernel that has a scheme: each input channel's largest weight, as a share of
 /// the largest of all. No tensor if a filter is sparse, as one that shifts, masks or reads a few

@@ -35,11 +35,12 @@ std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, con
   constexpr int64_t kFewestChannels = 32;
   const int64_t inputs = plain.segments * plain.segment_length / window.kernel.elements();
   const int64_t outputs = plain.columns;
-  const bool integer = plain.is_integer();
+  const bool integer = plain.reads_codes();
   if (integer && (inputs % 32 != 0 || 255 * plain.heaviest_column >= 1 << 25)) return std::nullopt;
   // In multiply-adds: fetching a weight, and transforming one channel at one point.
   constexpr double kFetch = 8;
-  constexpr double kTransform = 16;
+  // A product in int16 is faster, and has its operands rounded and its sums scaled.
+  const double transform = plain.rounds_rows() ? 32 : 16;
   const int64_t rank = window.kernel.size();
   const Dims ones = Dims::filled(rank, 1);
   if (rank > 2 || window.strides != ones || window.dilations != ones ||
@@ -48,7 +49,7 @@ std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, con
   }
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double per_tile = (integer ? panel_size().cost_of_16_bits : 1) *
-                          (1 + (kTransform / real(inputs)) + (kTransform / real(outputs)));
+                          (1 + (transform / real(inputs)) + (transform / real(outputs)));
   // The transformed weights take more memory, so require a gain of 10%.
   double least =
       0.9 * real(window.kernel.elements()) * (real(batch * window.output.elements()) + kFetch);

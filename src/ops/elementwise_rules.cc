@@ -123,6 +123,7 @@ constexpr Definition kElementwiseRules[] = {
     core(Op::Cast, cast),
     core(Op::Quantize, quantize_rule),
     core(Op::Dequantize, dequantize_rule),
+    core(Op::Rotate, [](const Query& q, size_t) { return shaped_like_first(q, q.dtype(0)); }),
     core(Op::QuantizeLinear, quantize),
     core(Op::DequantizeLinear, dequantize),
     core(Op::DynamicQuantizeLinear, dynamic_quantize),

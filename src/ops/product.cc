@@ -100,4 +100,8 @@ Shape conv_shape(const ir::Attributes& attributes, const Shape& x, const Shape& 
 
 std::span<const Definition> product_rules() { return kProductRules; }
 
+bool has_padding(const ir::Node& conv) {
+  return std::ranges::any_of(conv.attributes.dims("pads", {}), [](int64_t n) { return n != 0; });
+}
+
 }  // namespace narrowcast::ops

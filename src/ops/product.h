@@ -13,4 +13,7 @@ void check_conv(const ir::Attributes& attributes, const Shape& x, const Shape& w
 /// Conv's result. Fails if the operands do not fit.
 Shape conv_shape(const ir::Attributes& attributes, const Shape& x, const Shape& weights);
 
+/// Whether a Conv whose kernel is one position has explicit padding, which alone can enlarge it.
+bool has_padding(const ir::Node& conv);
+
 }  // namespace narrowcast::ops

@@ -1,5 +1,6 @@
 #include "formats/codec.h"
 #include "ops/quantize.h"
+#include "passes/lift_rotation.h"
 #include "passes/lift_scales.h"
 #include "passes/lift_weights.h"
 #include "passes/matching.h"
@@ -88,6 +89,7 @@ void lift_quantize(Rewriter& rw, Node& node) {
 ValueId lift_dequantize(Rewriter& rw, const Node& node) {
   const Module& module = rw.module();
   if (const ValueId images = lift_scaled_images(rw, node); images != kAbsent) return images;
+  if (const ValueId rows = lift_matrix_rows(rw, node); rows != kAbsent) return rows;
   const DType result = rw.infer(node)[0].dtype;
   // A narrower result would round the scale.
   if (size_of(result) < size_of(module.dtype(node.inputs[1]))) return kAbsent;
@@ -163,11 +165,11 @@ ValueId lift_integer_product(Rewriter& rw, const Node& mul) {
                 product->attributes);
 }
 
-// The spellings of activations that end in a Mul.
-constexpr ValueId (*kScaledSpellings[])(Rewriter&, const Node&) = {
-    lift_small_floats,
-    lift_integer_product,
-    lift_scaled_rows,
+// The spellings of activations, by the operator that they end in.
+constexpr std::pair<Op, ValueId (*)(Rewriter&, const Node&)> kSpellings[] = {
+    {Op::Mul, lift_small_floats}, {Op::Mul, lift_integer_product},
+    {Op::Mul, lift_scaled_rows},  {Op::Reshape, lift_flattened_rows},
+    {Op::Reshape, lift_rotation},
 };
 
 bool lift_node(Rewriter& rw, Node& node) {
@@ -178,8 +180,8 @@ bool lift_node(Rewriter& rw, Node& node) {
   }
   ValueId lifted =
       node.op == Op::DequantizeLinear ? lift_dequantize(rw, node) : lift_weights(rw, node);
-  for (const auto read : kScaledSpellings) {
-    if (lifted == kAbsent && node.op == Op::Mul) lifted = read(rw, node);
+  for (const auto& [op, read] : kSpellings) {
+    if (lifted == kAbsent && node.op == op) lifted = read(rw, node);
   }
   if (lifted != kAbsent) rw.define(node.output(), lifted);
   return lifted != kAbsent;

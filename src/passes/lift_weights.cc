@@ -61,7 +61,7 @@ MaybeWeights after_cast(const Rewriter& rw, const Node& cast) {
     return weights;
   }
   const Tensor codes = stored_constant(rw, cast.inputs[0]);
-  const bool holds_codes = is_byte(codes.dtype()) || is_code(codes.dtype());
+  const bool holds_codes = is_whole_byte_code(codes.dtype()) || is_code(codes.dtype());
   if (!holds_codes || codes.dtype() == DType::kF8E8 || codes.size() < 2) return std::nullopt;
   return classified(codes, one, {});
 }
@@ -200,7 +200,8 @@ ValueId lift_table(Rewriter& rw, const Node& mul) {
   }
   const Tensor codes = stored_constant(rw, rows->inputs[0]);
   const Tensor* scales = rw.module().constant(factors->inputs[0]);
-  if (!is_byte(codes.dtype()) || codes.rank() == 0 || !scales || !is_float(scales->dtype()) ||
+  if (!is_whole_byte_code(codes.dtype()) || codes.rank() == 0 || !scales ||
+      !is_float(scales->dtype()) ||
       scales->shape() != Shape{codes.shape()[0]} + Shape::filled(codes.rank() - 1, 1)) {
     return kAbsent;
   }

@@ -51,7 +51,8 @@ Tensor zero_padded(const Tensor& matrix, const Shape& shape) {
 ValueId gather_before_dequantizing(Rewriter& rw, const Node& node) {
   if (node.op != Op::Gather || node.attributes.integer("axis", 0) != 0) return kAbsent;
   const std::optional<QuantizedWeights> table = find_quantized_weights(rw, node.inputs[0]);
-  if (!table || table->has_blocks() || !is_byte(table->codes.dtype()) || table->codes.rank() == 0) {
+  if (!table || table->has_blocks() || !is_whole_byte_code(table->codes.dtype()) ||
+      table->codes.rank() == 0) {
     return kAbsent;
   }
   const DType dtype = table->scales.dtype();

@@ -32,7 +32,7 @@ ValueId add_quantized_weights(Rewriter& rw, const QuantizedWeights& weights,
 /// `matrix` with zeros after its rows and its columns, up to `shape`: it fills a short last block.
 Tensor zero_padded(const Tensor& matrix, const Shape& shape);
 
-/// For a Gather of rows from a table of bytes: the same result from a Gather of the codes, so that
+/// For a Gather of rows from a table of codes: the same result from a Gather of the codes, so that
 /// only those rows are dequantised. It adds only ONNX's operators. kAbsent for any other node.
 ValueId gather_before_dequantizing(Rewriter& rw, const Node& node);
 

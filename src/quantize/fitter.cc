@@ -3,7 +3,9 @@
 #include <cmath>
 #include <set>
 
+#include "formats/short_sums.h"
 #include "quantize/clipping.h"
+#include "quantize/short_sums.h"
 #include "quantize/smoothing.h"
 
 namespace narrowcast::quantize {
@@ -28,6 +30,21 @@ analysis::ChannelRanges merged_channels(std::span<const analysis::ProductInput* 
   return all;
 }
 
+InputTransform fit_transform(const analysis::ChannelRanges& channels,
+                             std::span<const Tensor> filters, const Transforms& kind) {
+  // A short rotation leaves an outlier standing out.
+  constexpr int64_t kShortestThatEvens = 32;
+  const int64_t count = std::ssize(channels.peaks);
+  const bool is_evened = kind.rotation && rotation_for(count) >= kShortestThatEvens;
+  InputTransform transform{.divisors = is_evened
+                                           ? balancing_factors(channels, filters, kind.centring)
+                                           : smoothing_factors(channels, filters)};
+  for (int64_t c = 0; kind.centring && c < count; ++c)
+    transform.offsets.push_back(static_cast<float>(channels.sums[c] / channels.count));
+  if (kind.rotation) transform.add_rotation(count);
+  return transform;
+}
+
 }  // namespace
 
 // The samples that set a range can never show what it clips. So it gets as much room above their
@@ -50,7 +67,7 @@ Quantization Fitter::input_map(const Node& product, const Recipe& recipe) {
   if (transforms.smoothing) {
     // Each channel was seen to reach its own peak only, so the range leaves some room.
     constexpr double kHeadroom = 1.25;
-    const std::span<const float> factors = smoothing(product, recipe);
+    const std::span<const float> factors = transform(product, recipe).divisors;
     double peak = 0;
     for (size_t c = 0; c < factors.size(); ++c)
       peak = std::max(peak, input->channels.peaks[c] / factors[c]);
@@ -62,8 +79,15 @@ Quantization Fitter::input_map(const Node& product, const Recipe& recipe) {
   return entry->second;
 }
 
-std::span<const float> Fitter::smoothing(const Node& product, const Recipe& recipe) {
-  return smoothing_of(product, recipe).factors;
+const InputTransform& Fitter::transform(const Node& product, const Recipe& recipe) {
+  return fitted_transform(product, recipe).transform;
+}
+
+const std::vector<float>& Fitter::centring_bias(const Node& product, const Recipe& recipe) {
+  const auto [entry, is_new] = centring_biases_.try_emplace({product.output(), recipe.transforms});
+  if (is_new && recipe.transforms.centring)
+    entry->second = transform(product, recipe).bias_for(as_filters(module_, product));
+  return entry->second;
 }
 
 // All readers of one input get the same factors, so that it is scaled and quantised once. So do all
@@ -87,10 +111,21 @@ std::vector<const analysis::ProductInput*> Fitter::inputs_tied_to(
   return tied;
 }
 
-const Fitter::Smoothing& Fitter::smoothing_of(const Node& product, const Recipe& recipe) {
+const Fitter::Fitted& Fitter::fitted_transform(const Node& product, const Recipe& recipe) {
+  const Transforms kind{.centring = recipe.transforms.centring,
+                        .rotation = recipe.transforms.rotation};
   const analysis::ProductInput* input =
       recipe.transforms.smoothing ? inputs_().of(product) : nullptr;
-  if (!input || smoothings_.contains(input)) return smoothings_[input];
+  if (!input && !kind.rotation) return rotations_[0];
+  if (!input) {
+    const Tensor& weights = *module_.constant(product.inputs[1]);
+    const int64_t channels =
+        weights.size() / weights.shape()[weight_operands(module_, product)[0].axis];
+    const auto [entry, is_new] = rotations_.try_emplace(channels);
+    if (is_new) entry->second.transform.add_rotation(channels);
+    return entry->second;
+  }
+  if (transforms_.contains({input, kind})) return transforms_[{input, kind}];
   const std::vector<const analysis::ProductInput*> tied = inputs_tied_to(*input);
   std::vector<Tensor> filters;
   std::set<ValueId> seen;
@@ -99,28 +134,32 @@ const Fitter::Smoothing& Fitter::smoothing_of(const Node& product, const Recipe&
       if (seen.insert(reader->inputs[1]).second) filters.push_back(as_filters(module_, *reader));
     }
   }
-  const Smoothing made{smoothing_factors(merged_channels(tied), filters),
-                       analysis::key_of(product)};
-  for (const analysis::ProductInput* each : tied) smoothings_[each] = made;
-  return smoothings_[input];
+  const Fitted made{fit_transform(merged_channels(tied), filters, kind), analysis::key_of(product)};
+  for (const analysis::ProductInput* each : tied) transforms_[{each, kind}] = made;
+  return transforms_[{input, kind}];
 }
 
-Tensor Fitter::smoothed_rows(const Node& node, const WeightOperand& operand, const Recipe& recipe) {
-  Tensor rows = as_rows(*module_.constant(node.inputs[operand.index]), operand.axis);
-  const std::span<const float> factors = smoothing(node, recipe);
-  if (factors.empty()) return rows;
-  return reshaped(scale_inputs(as_filters(module_, node), factors), rows.shape());
+Tensor Fitter::transformed_rows(const Node& node, const WeightOperand& operand,
+                                const Recipe& recipe) {
+  const Tensor& weights = *module_.constant(node.inputs[operand.index]);
+  const InputTransform& undone = transform(node, recipe);
+  if (undone.divisors.empty()) return as_rows(weights, operand.axis);
+  const int64_t channels = weights.shape()[operand.axis];
+  return reshaped(undone.weights_for(as_filters(module_, node)),
+                  {channels, weights.size() / channels});
 }
 
 // GPTQ fits shared weights to the inputs of all their readers together.
-void Fitter::add_grams(Readers readers, std::span<const float> factors, RoundingAids& aids) {
-  std::set<const analysis::ProductInput*> seen;
+void Fitter::add_grams(Readers readers, const InputTransform& transform, RoundingAids& aids) {
+  std::vector<const analysis::ProductInput*> seen;
   for (const Node* reader : readers) {
     const analysis::ProductInput* input = inputs_().of(*reader);
-    if (!input || !calibration_[reader->inputs[0]].all_finite || !seen.insert(input).second)
+    if (!input || !calibration_[reader->inputs[0]].all_finite ||
+        std::ranges::count(seen, input) > 0)
       continue;
     const Tensor gram = input->gram.matrix(pool_);
     if (!gram) continue;
+    seen.push_back(input);
     aids.rows += input->channels.count;
     if (!aids.gram) {
       aids.gram = gram;
@@ -129,11 +168,7 @@ void Fitter::add_grams(Readers readers, std::span<const float> factors, Rounding
     for (int64_t i = 0; i < gram.size(); ++i)
       aids.gram.mutable_data<double>()[i] += gram.data<double>()[i];
   }
-  if (!aids.gram) return;
-  auto* entry = aids.gram.mutable_data<double>();
-  for (const double row : factors) {
-    for (const double column : factors) *entry++ /= row * column;
-  }
+  if (aids.gram) aids.gram = transform.gram_for(std::move(aids.gram), merged_channels(seen));
 }
 
 // Runtimes hold a bias in int32, in units of both scales. A filter of tiny weights needs a scale
@@ -152,13 +187,36 @@ std::vector<float> Fitter::least_scales(Readers readers, const Recipe& recipe) {
   return least;
 }
 
+RoundedWeights Fitter::round(const Node& node, const WeightOperand& operand, const Recipe& recipe,
+                             Readers readers) {
+  const bool has_bias_in_codes = recipe.activations.is_integer() && is_byte(recipe.weights.dtype) &&
+                                 recipe.activations.per != Granularity::kRow;
+  std::vector<float> least =
+      has_bias_in_codes ? least_scales(readers, recipe) : std::vector<float>();
+  Tensor rows = transformed_rows(node, operand, recipe);
+  const Shape& shape = module_.constant(node.inputs[operand.index])->shape();
+  const int64_t taps = node.op == Op::Conv ? shape.from(2).elements() : 1;
+  const bool shortens =
+      recipe.weights == per_channel(DType::kI8, 7) && rows.shape()[1] % (kShortSumRun * taps) == 0;
+  if (shortens) {
+    rows = rows.contiguous(DType::kF32);
+    const std::vector<float> scales = scales_for_short_sums(rows, taps);
+    least.resize(scales.size());
+    std::ranges::transform(least, scales, least.begin(), std::ranges::max);
+  }
+  RoundingAids aids{least};
+  if (recipe.rounding == WeightRounding::kGptq) add_grams(readers, transform(node, recipe), aids);
+  RoundedWeights rounded = round_weights(rows, recipe.weights, aids, pool_);
+  if (shortens) shorten_sums(rounded.codes, taps);
+  return rounded;
+}
+
 const RoundedWeights& Fitter::weights(const Node& node, const WeightOperand& operand,
                                       const Recipe& recipe) {
   const std::array alone{&node};
   Readers readers = shared_.readers(node, operand);
-  const Smoothing& smoothed = smoothing_of(node, recipe);
   Recipe fitted = recipe;
-  ValueId owner = smoothed.leader;
+  ValueId owner = fitted_transform(node, recipe).leader;
   if (readers.empty()) {
     readers = alone;
     owner = analysis::key_of(node);
@@ -168,16 +226,13 @@ const RoundedWeights& Fitter::weights(const Node& node, const WeightOperand& ope
     if (!has_integer_bias && !recipe.is_repaired()) owner = kAbsent;
   } else if (owner == kAbsent) {
     // One copy serves the readers that multiply its codes and those that do not.
-    fitted = {.activations = kStaticUint8, .weights = recipe.weights, .rounding = recipe.rounding};
+    fitted = {.activations = kStaticUint8,
+              .weights = recipe.weights,
+              .transforms = {.rotation = recipe.transforms.rotation},
+              .rounding = recipe.rounding};
   }
-  return store_.rounded(
-      *module_.constant(node.inputs[operand.index]), operand.axis, fitted, owner, [&] {
-        const std::vector<float> least =
-            fitted.activations.is_integer() ? least_scales(readers, fitted) : std::vector<float>();
-        RoundingAids aids{least};
-        if (recipe.rounding == WeightRounding::kGptq) add_grams(readers, smoothed.factors, aids);
-        return round_weights(smoothed_rows(node, operand, recipe), recipe.weights, aids, pool_);
-      });
+  return store_.rounded(*module_.constant(node.inputs[operand.index]), operand.axis, fitted, owner,
+                        [&] { return round(node, operand, fitted, readers); });
 }
 
 const std::vector<float>& Fitter::bias(const Node& conv, const Recipe& recipe) {
@@ -189,8 +244,8 @@ const std::vector<float>& Fitter::bias(const Node& conv, const Recipe& recipe) {
       recipe.transforms.bias_correction ? inputs_().of(conv) : nullptr;
   if (!input) return bias;
 
-  const std::span<const float> factors = smoothing(conv, recipe);
-  const Tensor exact = smoothed_rows(conv, {1, 0}, recipe).contiguous(DType::kF32);
+  const std::span<const float> factors = transform(conv, recipe).divisors;
+  const Tensor exact = transformed_rows(conv, {1, 0}, recipe).contiguous(DType::kF32);
   const Tensor rounded = values_of(weights(conv, {1, 0}, recipe), recipe.weights);
   const Shape shape = as_filters(module_, conv).shape();
   bias.resize(shape[0] * shape[1]);

@@ -2,6 +2,7 @@
 
 #include "analysis/product_inputs.h"
 #include "formats/codec.h"
+#include "quantize/input_transform.h"
 #include "quantize/shared_weights.h"
 #include "quantize/weight_store.h"
 
@@ -28,8 +29,10 @@ class Fitter {
   Quantization calibrated_map(ir::ValueId value, const Encoding& encoding) const;
   /// The static map of a product's input, after any smoothing or clipping.
   Quantization input_map(const ir::Node& product, const Recipe& recipe);
-  /// What each channel of a product's input is divided by; none without smoothing.
-  std::span<const float> smoothing(const ir::Node& product, const Recipe& recipe);
+  /// All products that read one input, or the same weights, have the same.
+  const InputTransform& transform(const ir::Node& product, const Recipe& recipe);
+  /// What makes up for the offsets of that transform, if it has any.
+  const std::vector<float>& centring_bias(const ir::Node& product, const Recipe& recipe);
 
   const RoundedWeights& weights(const ir::Node& node, const WeightOperand& operand,
                                 const Recipe& recipe);
@@ -38,17 +41,20 @@ class Fitter {
 
  private:
   using Readers = std::span<const ir::Node* const>;
-  struct Smoothing {
-    std::vector<float> factors;
-    /// One of the products that have these factors, by which their weights' copy is known.
+  struct Fitted {
+    InputTransform transform;
+    /// If it is fitted to the samples: one of the products that have it, by which their weights'
+    /// copy is known.
     ir::ValueId leader = ir::kAbsent;
   };
 
-  const Smoothing& smoothing_of(const ir::Node& product, const Recipe& recipe);
+  const Fitted& fitted_transform(const ir::Node& product, const Recipe& recipe);
   std::vector<const analysis::ProductInput*> inputs_tied_to(const analysis::ProductInput& input);
   std::vector<float> least_scales(Readers readers, const Recipe& recipe);
-  void add_grams(Readers readers, std::span<const float> factors, RoundingAids& aids);
-  Tensor smoothed_rows(const ir::Node& node, const WeightOperand& operand, const Recipe& recipe);
+  void add_grams(Readers readers, const InputTransform& transform, RoundingAids& aids);
+  RoundedWeights round(const ir::Node& node, const WeightOperand& operand, const Recipe& recipe,
+                       Readers readers);
+  Tensor transformed_rows(const ir::Node& node, const WeightOperand& operand, const Recipe& recipe);
 
   const ir::Module& module_;
   const analysis::Calibration& calibration_;
@@ -56,7 +62,10 @@ class Fitter {
   ProductInputsSource inputs_;
   ThreadPool& pool_;
   WeightStore store_;
-  std::map<const analysis::ProductInput*, Smoothing> smoothings_;
+  std::map<std::pair<const analysis::ProductInput*, Transforms>, Fitted> transforms_;
+  /// Those that only rotate, by the number of channels.
+  std::map<int64_t, Fitted> rotations_;
+  std::map<std::pair<ir::ValueId, Transforms>, std::vector<float>> centring_biases_;
   std::map<std::pair<const analysis::ProductInput*, Encoding>, Quantization> clipped_;
   std::map<std::pair<ir::ValueId, Recipe>, std::vector<float>> biases_;
 };

@@ -4,6 +4,7 @@
 
 #include "ops/quantize.h"
 #include "ops/registry.h"
+#include "ops/rotation.h"
 #include "quantize/weight_layout.h"
 #include "rewrite/dead_code.h"
 #include "rewrite/index_arithmetic.h"
@@ -37,12 +38,15 @@ class NodeQuantizer {
     set_float_types(node, role);
     if (recipe_.activations.is_quantized()) quantize_activations(original, role, node);
     if (recipe_.weights.is_quantized()) quantize_weights(original, node);
-    if (!recipe_.output.is_quantized()) return false;
+    const std::vector<float>& bias = fitter_.centring_bias(original, recipe_);
+    if (!recipe_.output.is_quantized() && bias.empty()) return false;
     const ValueId result = std::exchange(node.outputs[0], rw_.module().add({}));
-    const ValueId unrounded = node.outputs[0];
+    ValueId value = node.outputs[0];
     rw_.emit(std::move(node));
-    rw_.define(result, fake_quantized(unrounded, recipe_.output,
-                                      fitter_.calibrated_map(result, recipe_.output)));
+    if (!bias.empty()) value = rw_.add(Op::Add, {value, by_channel(bias, channel_rank(original))});
+    if (recipe_.output.is_quantized())
+      value = fake_quantized(value, recipe_.output, fitter_.calibrated_map(result, recipe_.output));
+    rw_.define(result, value);
     return true;
   }
 
@@ -85,7 +89,9 @@ class NodeQuantizer {
     const Encoding& encoding = recipe_.activations;
     const bool is_product = role == ops::Role::kProduct;
     // A product's later operands, such as a bias, are not multiplied.
-    const size_t count = std::min(node.inputs.size(), is_product ? 2 : SIZE_MAX);
+    const size_t count = std::min(node.inputs.size(), !is_product                ? SIZE_MAX
+                                                      : node.op == Op::Attention ? 3
+                                                                                 : 2);
     for (size_t i = 0; i < count; ++i) {
       const ValueId operand = original.inputs[i];
       if (!is_float(declared_.dtype(operand)) || declared_.constant(operand) ||
@@ -94,7 +100,12 @@ class NodeQuantizer {
       }
       ValueId& input = node.inputs[i];
       const bool is_first_factor = is_product && i == 0;
-      if (is_first_factor) input = smoothed(original, input);
+      if (encoding.per == Granularity::kRow) {
+        if (i == 0) drop_skipped_positions(original, node);
+        input = rounded_by_rows(original, i, input);
+        continue;
+      }
+      if (is_first_factor) input = transformed(original, input, channel_rank(original));
       Quantization map;
       if (!encoding.dynamic) {
         map = is_first_factor ? fitter_.input_map(original, recipe_)
@@ -104,17 +115,74 @@ class NodeQuantizer {
     }
   }
 
-  ValueId smoothed(const Node& product, ValueId x) {
-    const std::span<const float> factors = fitter_.smoothing(product, recipe_);
-    if (factors.empty()) return x;
-    const bool is_conv = product.op == Op::Conv;
-    return rw_.once({static_cast<int64_t>(Op::Mul), x, is_conv ? 1 : 0}, [&] {
-      std::vector<float> inverses(factors.size());
-      std::ranges::transform(factors, inverses.begin(), [](float factor) { return 1 / factor; });
-      const int64_t rank = is_conv ? declared_.constant(product.inputs[1])->rank() : 2;
-      const Tensor vector = Tensor::of({std::ssize(inverses)}, inverses);
-      return ValueIds{rw_.add(Op::Mul, {x, rw_.constant(along_axis(vector, 1, rank))})};
+  // The rank of a convolution's operands, whose channels come second. Two where they come last.
+  int64_t channel_rank(const Node& product) const {
+    const bool is_conv = product.op == Op::Conv || product.op == Op::ConvTranspose;
+    return is_conv ? declared_.rank(product.inputs[1]).value_or(2) : 2;
+  }
+
+  ValueId by_channel(const std::vector<float>& values, int64_t rank) {
+    return rw_.constant(along_axis(Tensor::of({std::ssize(values)}, values), 1, rank));
+  }
+
+  ValueId transformed(const Node& product, ValueId x, int64_t rank) {
+    const InputTransform& transform = fitter_.transform(product, recipe_);
+    if (transform.divisors.empty()) return x;
+    const auto identity = std::bit_cast<int64_t>(&transform);
+    return rw_.once({static_cast<int64_t>(Op::Mul), x, identity}, [&] {
+      std::vector<float> factors = transform.divisors;
+      for (float& factor : factors) factor = 1 / factor;
+      if (!transform.offsets.empty())
+        x = rw_.add(Op::Sub, {x, by_channel(transform.offsets, rank)});
+      x = rw_.add(Op::Mul, {x, by_channel(factors, rank)});
+      if (transform.rotation > 1)
+        x = ops::add_rotate(rw_, x, std::ssize(factors), transform.rotation);
+      return ValueIds{x};
     })[0];
+  }
+
+  // A strided convolution of single positions gets only those that it reads. OpenVINO would turn it
+  // into a matrix product and forget its strides.
+  void drop_skipped_positions(const Node& original, Node& conv) {
+    const Dims strides = conv.attributes.dims("strides", {});
+    if (strides.elements() == 1 || !analysis::multiplies_by_matrix(declared_, original)) return;
+    const auto list = [&](const Dims& dims) { return rw_.ints({dims.begin(), dims.end()}); };
+    const int64_t count = strides.size();
+    conv.inputs[0] = rw_.add(Op::Slice, {conv.inputs[0], list(Dims::filled(count, 0)),
+                                         list(Dims::filled(count, INT64_MAX)),
+                                         list(Dims::range(2, count + 2)), list(strides)});
+    conv.attributes.erase("strides");
+  }
+
+  // Whether attention's weights are a few elementwise steps before `value`.
+  bool follows_softmax(ValueId value, int steps = 3) const {
+    const Node* node = rw_.producer(value);
+    if (!node || ops::definition(node->op).role == ops::Role::kProduct) return false;
+    const auto follows = [&](ValueId input) { return follows_softmax(input, steps - 1); };
+    return node->op == Op::Softmax || (steps > 0 && std::ranges::any_of(node->inputs, follows));
+  }
+
+  // A row holds one token or one position, so that no other can change its codes. It lies along the
+  // axis that is summed over, but for attention's values.
+  ValueId rounded_by_rows(const Node& product, size_t operand, ValueId x) {
+    Dims order;
+    if (const int64_t rank = channel_rank(product); rank > 2) order = axis_last(rank, 1);
+    if (product.op == Op::MatMul && operand == 1 && !follows_softmax(product.inputs[0])) {
+      const int64_t rank = declared_.rank(product.inputs[1]).value_or(2);
+      order = axis_last(rank, rank - 2);
+    }
+    x = transposed(x, order);
+    if (operand == 0) x = transformed(product, x, 2);
+    return transposed(fake_quantized(x, recipe_.activations, {}), inverse_permutation(order));
+  }
+
+  ValueId transposed(ValueId x, const Dims& order) {
+    if (order.empty()) return x;
+    const ir::Ints perm(order.begin(), order.end());
+    ir::Ints key{static_cast<int64_t>(Op::Transpose), x};
+    key.insert(key.end(), perm.begin(), perm.end());
+    return rw_.once(key,
+                    [&] { return ValueIds{rw_.add(Op::Transpose, {x}, {{"perm", perm}})}; })[0];
   }
 
   // Readers of one value share its codes. Each has its own Dequantize, which an engine fuses into

@@ -7,7 +7,8 @@
 
 namespace narrowcast::quantize {
 
-/// What is done to a product's operands, with the help of the samples, so that rounding costs less.
+/// What is done to a product's operands, so that rounding costs less. All but the rotation are
+/// fitted to the samples.
 struct Transforms {
   /// SmoothQuant: the input's outlier channels are moved into the weights.
   bool smoothing = false;
@@ -15,8 +16,15 @@ struct Transforms {
   bool clipping = false;
   /// A convolution's bias makes up for the mean error of its rounded weights.
   bool bias_correction = false;
+  /// The mean of each of a matrix product's input channels is moved into the bias.
+  bool centring = false;
+  /// A matrix product's input and its weights are rotated in blocks: see ops/rotation.h.
+  bool rotation = false;
 
   auto operator<=>(const Transforms&) const = default;
+
+  /// Whether the weights then suit only an input that has been transformed.
+  bool changes_weights() const { return smoothing || rotation; }
 };
 
 enum class WeightRounding : uint8_t {
@@ -45,7 +53,10 @@ struct Recipe {
   /// The same encodings, with no transform and rounding to nearest.
   Recipe plain() const { return {activations, weights, output}; }
   /// Whether it is fitted to the samples beyond their ranges. Users see that as a repair.
-  bool is_repaired() const { return *this != plain(); }
+  bool is_repaired() const {
+    return rounding != WeightRounding::kNearest ||
+           transforms != Transforms{.rotation = transforms.rotation};
+  }
 };
 
 /// A recipe for one node, with the constants that it treats as weights.

@@ -47,6 +47,17 @@ double expected_error(const analysis::ChannelRanges& channels, std::span<const T
   return error;
 }
 
+// A channel that the samples left quiet may not be on the next, so none counts as far below most.
+void raise_quiet_channels(std::vector<double>& energies) {
+  constexpr double kLeastShare = 0.01;
+  std::vector<double> live;
+  std::ranges::copy_if(energies, std::back_inserter(live), [](double x) { return x > 0; });
+  const auto middle = live.begin() + (std::ssize(live) / 2);
+  std::ranges::nth_element(live, middle);
+  for (double& energy : energies)
+    energy = live.empty() ? 1 : std::max(energy / *middle, kLeastShare);
+}
+
 }  // namespace
 
 Tensor as_filters(const ir::Module& module, const ir::Node& product) {
@@ -89,6 +100,24 @@ std::vector<float> smoothing_factors(const analysis::ChannelRanges& channels,
     }
   }
   return best;
+}
+
+std::vector<float> balancing_factors(const analysis::ChannelRanges& channels,
+                                     std::span<const Tensor> filters, bool centred) {
+  const size_t count = channels.peaks.size();
+  std::vector<double> inputs = channels.squares;
+  for (size_t c = 0; centred && c < count; ++c)
+    inputs[c] -= channels.sums[c] * channels.sums[c] / channels.count;
+  std::vector<double> weights(count);
+  for (const Tensor& filter : filters) {
+    for_each_weight(filter, [&](int64_t, int64_t input, double w) { weights[input] += w * w; });
+  }
+  raise_quiet_channels(inputs);
+  raise_quiet_channels(weights);
+  std::vector<float> factors(count);
+  for (size_t c = 0; c < count; ++c)
+    factors[c] = static_cast<float>(std::pow(inputs[c] / weights[c], 0.25));
+  return factors;
 }
 
 Tensor scale_inputs(const Tensor& filters, std::span<const float> factors) {

@@ -14,6 +14,11 @@ Tensor as_filters(const ir::Module& module, const ir::Node& product);
 std::vector<float> smoothing_factors(const analysis::ChannelRanges& channels,
                                      std::span<const Tensor> filters);
 
+/// The same for an input that is rotated afterwards, and `centred` before. Its error then follows
+/// the channels' energy and not their peaks, and is least where that equals the weights'.
+std::vector<float> balancing_factors(const analysis::ChannelRanges& channels,
+                                     std::span<const Tensor> filters, bool centred);
+
 /// `filters`, with each input's weights multiplied by its factor.
 Tensor scale_inputs(const Tensor& filters, std::span<const float> factors);
 

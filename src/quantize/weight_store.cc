@@ -22,7 +22,9 @@ const RoundedWeights& WeightStore::rounded(const Tensor& weights, int64_t axis,
                                            FunctionRef<RoundedWeights()> make) {
   const ViewKey view = view_key(permuted(weights, axis_first(weights.rank(), axis)));
   const Recipe what_matters = reader == ir::kAbsent
-                                  ? Recipe{.weights = recipe.weights, .rounding = recipe.rounding}
+                                  ? Recipe{.weights = recipe.weights,
+                                           .transforms = {.rotation = recipe.transforms.rotation},
+                                           .rounding = recipe.rounding}
                                   : recipe;
   RoundedWeights& entry = rounded_[{view, what_matters, reader}];
   if (!entry.codes) {

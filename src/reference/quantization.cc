@@ -4,6 +4,7 @@
 #include "formats/elements.h"
 #include "ops/quantize.h"
 #include "ops/registry.h"
+#include "ops/rotation.h"
 #include "reference/families.h"
 #include "reference/map.h"
 #include "tensor/reader.h"
@@ -173,10 +174,16 @@ void quantize(const Call& call) {
   encoding.dynamic ? quantize_dynamically(call, encoding) : quantize_statically(call);
 }
 
+void rotate(const Call& call) {
+  const Tensor& x = call.input(0);
+  call.outputs[0] = ops::rotated(x, ops::rotation_block(call.node)).contiguous(x.dtype());
+}
+
 constexpr Entry kQuantizationKernels[] = {
     {Op::Cast, cast},
     {Op::Quantize, quantize},
     {Op::Dequantize, dequantize},
+    {Op::Rotate, rotate},
     {Op::QuantizeLinear, quantize_statically},
     {Op::DequantizeLinear, dequantize},
     {Op::DynamicQuantizeLinear,

@@ -16,9 +16,10 @@ struct Job {
   double weight_count = 0;
   Encoding activations;
   Encoding weights;
-  /// Whether the input's channels are scaled before they are rounded.
+  /// Whether the input's channels are scaled, and rotated, before they are rounded.
   bool is_smoothed = false;
-  /// How many nodes read the input, and so share the cost of rounding it.
+  bool is_rotated = false;
+  /// How many nodes read the input, and so may share the cost of rounding it.
   int readers = 1;
   /// How many weights the whole model multiplies, which decides the cache that they are read from.
   double model_weights = 0;

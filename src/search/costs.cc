@@ -89,6 +89,7 @@ class CostCounter final : public runtime::Observer {
       job.activations = recipe.activations;
       job.weights = recipe.weights;
       job.is_smoothed = recipe.transforms.smoothing;
+      job.is_rotated = recipe.transforms.rotation;
       costs[index][candidate] += repeats * model_(job);
     }
   }

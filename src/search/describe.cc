@@ -9,6 +9,7 @@ void describe_repairs(const Recipe& recipe, const std::string& tensor,
                       std::vector<Repair>& repairs) {
   const std::pair<bool, const char*> kinds[] = {
       {recipe.transforms.smoothing, "moves its input's outliers into the weights"},
+      {recipe.transforms.rotation, "rotates its input and weights, so that no channel stands out"},
       {recipe.rounding == quantize::WeightRounding::kGptq,
        "rounds its weights so that their errors cancel"},
       {recipe.transforms.clipping, "clips its input's rare extremes"},
@@ -19,9 +20,12 @@ void describe_repairs(const Recipe& recipe, const std::string& tensor,
   }
 }
 
-// Of two that take the same room, a float has the fewer digits.
+// Of two that take the same room, int16 is named: it is there for its arithmetic.
 bool is_narrower(const Encoding& a, const Encoding& b) {
-  return std::pair(a.bytes(), a.is_integer()) < std::pair(b.bytes(), b.is_integer());
+  const auto order = [](const Encoding& e) {
+    return std::tuple(e.bytes(), e.dtype != DType::kI16, e.is_integer());
+  };
+  return order(a) < order(b);
 }
 
 }  // namespace
@@ -41,7 +45,7 @@ void describe(SearchSpace& space, const Plan& plan, const Plan& searched, const 
       const std::string& tensor = space.module().values[analysis::key_of(node)].name;
       const double share =
           space.statistics(node).multiply_adds / std::max(space.multiply_adds(), 1.0);
-      narrowest = std::min(narrowest, recipe.weights, is_narrower);
+      narrowest = std::min({narrowest, recipe.weights, recipe.activations}, is_narrower);
       describe_repairs(recipe, tensor, narrowing.repairs);
       std::string reason = member.offer.obstacle;
       const Recipe best = group.outcome_of(member, 0);

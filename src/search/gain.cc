@@ -5,21 +5,33 @@
 namespace narrowcast::search {
 namespace {
 
-// Rounding activations loses more than rounding weights, unless those get only a few bits.
-int coarseness(const Recipe& recipe) {
+enum class Coarseness : uint8_t { kInt16, kWeightsOnly, kEightBits, kFewBits };
+
+// Rounding activations to 8 bits loses more than rounding weights, unless those get only a few.
+Coarseness coarseness(const Recipe& recipe) {
   constexpr int kFewBits = 6;
-  return recipe.weights.bits <= kFewBits ? 2 : recipe.multiplies_narrow() ? 1 : 0;
+  if (recipe.weights.bits <= kFewBits) return Coarseness::kFewBits;
+  if (recipe.activations.dtype == DType::kI16) return Coarseness::kInt16;
+  return recipe.multiplies_narrow() ? Coarseness::kEightBits : Coarseness::kWeightsOnly;
+}
+
+bool is_finer(const Recipe& a, const Recipe& b) {
+  Recipe with_other_weights = a;
+  with_other_weights.weights = b.weights;
+  return coarseness(a) < coarseness(b) ||
+         (a.multiplies_narrow() && with_other_weights == b && a.weights.bits > b.weights.bits);
 }
 
 // Whether a candidate that saves this much time is no faster than a finer one, or than the
 // fallback.
 bool is_outdone(const NodeGroup& group, const Gains& saved, size_t candidate) {
-  const int level = coarseness(group.candidates[candidate]);
+  const Recipe& recipe = group.candidates[candidate];
   for (size_t other = 0; other < saved.size(); ++other) {
-    if (coarseness(group.candidates[other]) < level && saved[other] >= saved[candidate])
+    if (is_finer(group.candidates[other], recipe) && saved[other] >= saved[candidate] &&
+        (saved[other] > 0 || coarseness(recipe) != Coarseness::kWeightsOnly))
       return true;
   }
-  return level > 0 && saved[candidate] <= 0;
+  return coarseness(recipe) != Coarseness::kWeightsOnly && saved[candidate] <= 0;
 }
 
 // The shares of the model's time that are saved.

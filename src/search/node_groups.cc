@@ -45,7 +45,9 @@ void heed_storage(Member& member, DType stored, bool has_quantized_input) {
   const Encoding encoding = per_channel(stored, stored_bits(stored));
   const size_t count = member.offer.recipes.size();
   std::erase_if(member.offer.recipes, [&](const Recipe& recipe) {
-    return !recipe.output.is_half() && recipe.weights.bytes() >= encoding.bytes();
+    const bool multiplies_faster = is_float(stored) && recipe.multiplies_narrow();
+    return !multiplies_faster && !recipe.output.is_half() &&
+           recipe.weights.bytes() >= encoding.bytes();
   });
   if (!is_float(stored)) {
     member.given = {has_quantized_input ? kStaticUint8 : kFp32, encoding};
@@ -81,19 +83,20 @@ bool can_read(const Member& member, const Recipe& recipe) {
 }
 
 // First come the candidates under which all members read one copy of their weights, which is fitted
-// to all their inputs. If some cannot smooth theirs, as a table cannot, smoothing takes a second
+// to all their inputs. If some cannot transform theirs, as a table cannot, that takes a second
 // copy. Two in 8 bits are still half the size of fp32.
 std::vector<Recipe> shared_candidates(const std::vector<Member>& members) {
   std::vector<Recipe> one_copy;
   std::vector<Recipe> two_copies;
   for (const Member& member : members) {
     for (const Recipe& recipe : member.offer.recipes) {
-      const bool smooths = recipe.transforms.smoothing;
+      const bool transforms = recipe.transforms.changes_weights();
       const bool serves_all = std::ranges::all_of(members, [&](const Member& reader) {
-        return smooths ? offers(reader, recipe) : can_read(reader, recipe);
+        return transforms ? offers(reader, recipe) : can_read(reader, recipe);
       });
       std::vector<Recipe>& kind = serves_all ? one_copy : two_copies;
-      if ((serves_all || smooths) && std::ranges::count(kind, recipe) == 0) kind.push_back(recipe);
+      if ((serves_all || transforms) && std::ranges::count(kind, recipe) == 0)
+        kind.push_back(recipe);
     }
   }
   std::ranges::stable_sort(one_copy, std::greater{}, &Recipe::multiplies_narrow);
@@ -120,7 +123,7 @@ Recipe NodeGroup::recipe_of(const Member& member, size_t candidate) const {
   if (candidate >= candidates.size()) return member.offer.fallback;
   const Recipe& recipe = candidates[candidate];
   if (offers(member, recipe)) return recipe;
-  if (recipe.transforms.smoothing) return member.offer.recipes.back().plain();
+  if (recipe.transforms.changes_weights()) return member.offer.recipes.back().plain();
   return {.weights = recipe.weights, .rounding = recipe.rounding};
 }
 
@@ -135,10 +138,10 @@ double NodeGroup::bytes_per_weight(size_t candidate) const {
   std::set<std::pair<Encoding, bool>> copies;
   for (const Member& member : members) {
     const Recipe recipe = recipe_of(member, candidate);
-    copies.emplace(recipe.weights, recipe.transforms.smoothing);
+    copies.emplace(recipe.weights, recipe.transforms.changes_weights());
   }
   double bytes = 0;
-  for (const auto& [encoding, is_smoothed] : copies)
+  for (const auto& [encoding, is_transformed] : copies)
     bytes += encoding.is_wide() ? stored_bits(stored) / 8.0 : encoding.bytes();
   return bytes;
 }

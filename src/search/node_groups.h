@@ -31,7 +31,7 @@ struct NodeGroup {
   Recipe recipe_of(const Member& member, size_t candidate) const;
   /// The same, with what was narrow before.
   Recipe outcome_of(const Member& member, size_t candidate) const;
-  /// Smoothed weights are a second copy if some member cannot smooth its input.
+  /// Transformed weights are a second copy if some member cannot transform its input.
   double bytes_per_weight(size_t candidate) const;
 };
 

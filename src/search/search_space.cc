@@ -30,7 +30,12 @@ SearchSpace::SearchSpace(ir::Module module, const Target& target, const Request&
 
 const analysis::ProductInputs& SearchSpace::product_inputs() {
   if (product_inputs_) return *product_inputs_;
-  analysis::ProductInputs& inputs = product_inputs_.emplace(module_, calibration_, split_.pool());
+  const bool may_clip = std::ranges::any_of(groups_, [](const NodeGroup& group) {
+    return std::ranges::any_of(group.candidates,
+                               [](const Recipe& r) { return r.transforms.clipping; });
+  });
+  analysis::ProductInputs& inputs =
+      product_inputs_.emplace(module_, calibration_, split_.pool(), may_clip);
   split_.observe(*reference::compile_precise(module_, reference::Sums::kSingle),
                  split_.for_repairs(), "studying inputs", inputs);
   return inputs;

@@ -19,8 +19,9 @@ struct GemmSize {
   int64_t depth;
 };
 
-constexpr GemmSize kSizes[] = {{1, 1, 1},    {1, 70, 131}, {2, 17, 8},     {3, 33, 4},
-                               {5, 64, 516}, {13, 7, 20},  {151, 130, 36}, {7, 49, 1100}};
+constexpr GemmSize kSizes[] = {{1, 1, 1},      {1, 70, 131}, {2, 17, 8},
+                               {3, 33, 4},     {5, 64, 516}, {13, 7, 20},
+                               {151, 130, 36}, {45, 41, 48}, {7, 49, 1100}};
 
 // (a - zero_point) times b, which is [columns, depth].
 Tensor by_definition(const Tensor& a, const Tensor& b, double zero_point = 0) {
@@ -89,7 +90,7 @@ TEST_P(Product, BlocksOfCodesMatchTheirValues) {
 
 TEST_P(Product, IntegersAreExact) {
   for (const auto [rows, columns, depth] : kSizes) {
-    for (const double largest : {64, 127}) {
+    for (const double largest : {32, 64, 127}) {
       const Tensor a = random(DType::kU8, {rows, (depth + 3) / 4 * 4}, 0, 255);
       const Tensor b = random(DType::kI8, {columns, a.shape()[1]}, -largest, largest);
       EXPECT_EQ(distance(product(a, b, {.dtype = DType::kI32}, 77), by_definition(a, b, 77)), 0);
@@ -103,6 +104,17 @@ TEST_P(Product, IntegersNeverSaturate) {
     const Tensor b = random(DType::kI8, {40, 64}, weight, weight);
     EXPECT_THAT(product(a, b, {.dtype = DType::kI32}).to_vector<double>(),
                 testing::Each(64 * 255 * weight));
+  }
+}
+
+TEST_P(Product, ShortSumsAreExactUpToTheirLimitAndNotUsedBeyond) {
+  for (const double weight : {-33, -32, 32, 33}) {
+    const Tensor a = random(DType::kU8, {67, 1040}, 255, 255);
+    const Tensor b = random(DType::kI8, {70, 1040}, weight, weight);
+    EXPECT_EQ(PackedWeights(reshaped(b, {1, 70, 1, 1040}), kStaticUint8).panels().has_short_sums,
+              std::abs(weight) == 32);
+    EXPECT_THAT(product(a, b, {.dtype = DType::kI32}).to_vector<double>(),
+                testing::Each(1040 * 255 * weight));
   }
 }
 

@@ -62,8 +62,8 @@ TEST_P(Rows, AttentionMatchesItsDefinitionForOneQueryOrMany) {
         expected[(row * kDepth) + (i % kDepth)] += weights[i / kDepth] * keys.data<float>()[i];
       }
     }
-    const Tensor got =
-        attention(queries, permuted(keys, {1, 0}), keys, std::array{ScoreStep{}}, pool);
+    const Tensor got = attention(queries, permuted(keys, {1, 0}), keys, std::array{ScoreStep{}},
+                                 DType::kF32, pool);
     EXPECT_LT(distance(got, Tensor::of(queries.shape(), expected)), 1e-5);
   }
 }

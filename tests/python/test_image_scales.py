@@ -30,9 +30,9 @@ NETWORKS = {
         [(11, 1, 3, 3), (5, 11, 1, 1)],
     ),
     "grouped": (
-        (6, 20),
-        "a = Conv<pads=[2, 2], group=2>(x, u) y = Conv(a, v)",
-        [(10, 3, 5), (4, 10, 1)],
+        (6, 20, 3),
+        "a = Conv<pads=[2, 0, 2, 1], group=2>(x, u) y = Conv(a, v)",
+        [(10, 3, 5, 2), (4, 10, 1, 1)],
     ),
     "one pixel": ((40, 1, 1), "a = Conv(x, u) y = Conv(a, v)", [(24, 40, 1, 1), (70, 24, 1, 1)]),
     "bands": (
@@ -101,23 +101,23 @@ def test_an_image_does_not_depend_on_its_batch(narrowed):
 
 @pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf, -np.inf])
 def test_a_nan_is_kept_and_stays_in_its_image(narrowed, value):
-    shape, (_, *engines) = narrowed
+    shape, (original, *engines) = narrowed
     clean = normal(3, *shape, seed=2)
     x = clean.copy()
     x[1].flat[-1] = value
     # ONNX Runtime's own pooling loses a NaN, in the original too.
     for run in engines[:3] if shape == NETWORKS["pooled bands"][0] else engines:
         y = run(x)
-        assert np.isnan(y[1]).all()
+        assert np.isnan(y[1][~np.isfinite(original(x)[1])]).all()
         np.testing.assert_array_equal(y[::2], run(clean)[::2])
 
 
 def test_an_input_with_no_negative_element_has_all_256_codes(tmp_path):
-    model = build("y = Conv(x, w)", "float[n, 2, 256] x", w=np.eye(2, dtype=np.float32)[..., None])
-    _, file = convert(model, [{"x": x} for x in normal(16, 1, 2, 256)], tmp_path, to="int8")
-    x = np.arange(512, dtype=np.float32).reshape(1, 2, 256) % 256
+    model = build("y = Conv(x, w)", "float[n, 1, 16, 16] x", w=np.float32([[[[1, 0], [0, 0]]]]))
+    _, file = convert(model, [{"x": x} for x in normal(16, 1, 1, 16, 16)], tmp_path, to="int8")
+    x = np.arange(256, dtype=np.float32).reshape(1, 1, 16, 16)
     for engine in (session(file), peer(file, optimize=True)):
-        np.testing.assert_allclose(engine.run(None, {"x": x})[0], x, rtol=1e-6)
+        np.testing.assert_allclose(engine.run(None, {"x": x})[0], x[..., :-1, :-1], rtol=1e-6)
 
 
 @pytest.mark.parametrize("product", ["Conv", "MatMul"])

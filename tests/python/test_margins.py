@@ -80,7 +80,7 @@ def test_one_large_column_does_not_make_samples_alike():
 
 def test_a_small_part_decides_what_stays_wide(tmp_path):
     body = "a = MatMul(x, w) b = MatMul(x, v) c = Sin(b) y = Concat<axis=1>(a, c)"
-    model = build(body, "float[n, 32] x", w=normal(32, 64, scale=100), v=normal(32, 8))
+    model = build(body, "float[n, 32] x", w=normal(32, 64, scale=100), v=normal(32, 8, scale=3))
     result, narrowed = convert(model, ({"x": x} for x in normal(32, 4, 32)), tmp_path, to="int8")
     assert [node.tensor for node in result.wide_nodes] == ["b"]
     x = normal(500, 32, seed=1)

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backends/cpu/compile.h"
+#include "backends/cpu/fusions.h"
 #include "backends/cpu/lowering.h"
 #include "backends/cpu/product_plan.h"
 #include "ops/quantize.h"
@@ -26,6 +27,9 @@ constexpr const char* kLayers[] = {
     "wb) }",
     "(float[1, 32, 6, 6] x, float[8, 32, 2, 2] w, float[8] wb) => (float[] y) { y = Conv(x, w, wb) "
     "}",
+    "(float[2, 32, 9] x, float[8, 32, 3] w) => (float[] y) { y = Conv(x, w) }",
+    "(float[2, 32, 5, 5] x, float[8, 32, 1, 1] w) => (float[] y) { y = Conv<strides = [2, 2]>(x, "
+    "w) }",
     R"((float[4, 9] x, float[9, 40] w) => (float[] y) {
         at = ArgMax<axis = 1, keepdims = 0>(x) y = Gather(w, at) })",
 };
@@ -60,7 +64,8 @@ Encoding encoding_behind(const ir::Module& module, ir::ValueId value) {
   if (is_half(module.dtype(value))) return half_floats(module.dtype(value));
   if (producer == module.graph.nodes.end()) return kFp32;
   if (producer->op == Op::Dequantize) return ops::encoding_of(*producer);
-  const bool passes_on = producer->op == Op::Reshape || producer->op == Op::Cast;
+  const bool passes_on =
+      producer->op == Op::Reshape || producer->op == Op::Transpose || producer->op == Op::Cast;
   return passes_on ? encoding_behind(module, producer->inputs[0]) : kFp32;
 }
 
@@ -86,10 +91,16 @@ std::set<Recipe> expect_round_trips(const OnnxTarget& target, const char* graph)
     const ir::Module written = target.write(layer.space.make(search::Plan{i})).module;
     EXPECT_EQ(lifted_encodings(written),
               std::pair(candidates[i].activations, candidates[i].weights));
-    // Fast mode runs what was lifted, and strict mode the file as it is.
+    // Fast mode runs what was lifted, and strict mode the file as it is. But fast mode rounds a
+    // window of several positions to 16 bits by itself.
+    const bool rounds_windows = candidates[i].activations.per == Granularity::kRow &&
+                                inputs[0].rank() > 2 &&
+                                std::string_view(graph).find("Conv(") != std::string_view::npos;
     EXPECT_LE(test::distance(cpu::backend().simulate_strict(written)->run(inputs, layer.pool)[0],
                              reference::compile_strict(written)->run(inputs, layer.pool)[0]),
-              candidates[i].output.is_half() ? 0.1 : 1e-3);
+              candidates[i].output.is_half() ? 0.1
+              : rounds_windows               ? 3e-3
+                                             : 1e-3);
   }
   return {candidates.begin(), candidates.end()};
 }
@@ -109,7 +120,7 @@ TEST(OnnxTarget, EveryRecipeIsLiftedToTheEncodingsThatItWasWrittenWith) {
 
 FOR_EACH_INSTRUCTION_SET(Int8Rows);
 
-TEST_P(Int8Rows, RunAsOneQuantiserAndFusedProducts) {
+TEST_P(Int8Rows, AreRoundedByTheProductsThatReadThem) {
   const OnnxTarget target(onnx_recipes({.to = Format::kInt8}), nullptr);
   for (const char* rows : {"float[2, 53, 70] x", "float[1, 70] x"}) {
     const std::string graph = fmt::format(R"(({}, float[70, 90] w, float[70, 90] wt, float[90] wb,
@@ -125,7 +136,45 @@ TEST_P(Int8Rows, RunAsOneQuantiserAndFusedProducts) {
                              reference::compile_strict(module)->run(inputs, layer.pool)[0]),
               1e-3);
     cpu::lower(module);
-    EXPECT_EQ(test::operators_of(module), "Quantize FusedProduct FusedProduct FusedChain");
+    EXPECT_EQ(test::operators_of(module), "FusedProduct FusedProduct FusedChain");
+  }
+}
+
+TEST(OnnxTarget, EveryRoundingOfRowsIsPartOfItsProductsKernel) {
+  const OnnxTarget target(onnx_recipes({.to = Format::kAuto}), nullptr);
+  for (const char* graph : {kLayers[0], kLayers[1], kLayers[4]}) {
+    CalibratedLayer layer(graph, target);
+    const std::vector<Recipe>& candidates = layer.space.groups().at(0).candidates;
+    for (size_t i = 0; i < candidates.size() && candidates[i].multiplies_narrow(); ++i) {
+      ir::Module module = target.write(layer.space.make(search::Plan{i})).module;
+      cpu::lower(module);
+      EXPECT_THAT(test::operators_of(module), testing::AnyOf("FusedProduct", "Slice FusedProduct"));
+      EXPECT_EQ(std::any_cast<const cpu::ProductPlan&>(module.graph.nodes.back().plan).activations,
+                candidates[i].activations);
+    }
+  }
+}
+
+TEST(OnnxTarget, AttentionAndRecurrencesInInt16RunOnTheirKernels) {
+  const OnnxTarget target(onnx_recipes({.to = Format::kInt16}), nullptr);
+  for (
+      const auto& [graph, fused] : {
+          std::pair(R"((float[2, 9, 8] x) => (float[] y) { k = Transpose<perm = [0, 2, 1]>(x)
+               s = MatMul(x, k) p = Softmax(s) y = MatMul(p, x) })",
+                    Op::FusedAttention),
+          std::pair(
+              R"((float[5, 2, 8] x, float[2, 24, 8] w, float[2, 24, 6] wr, float[2, 48] wb) => (float[] y) {
+               y = LSTM<hidden_size = 6, direction = "bidirectional">(x, w, wr, wb) })",
+              Op::FusedRecurrence),
+      }) {
+    CalibratedLayer layer(graph, target);
+    ir::Module module =
+        target.write(layer.space.make(search::uniform_plan(layer.space.groups(), 0))).module;
+    cpu::lower(module);
+    const auto node = std::ranges::find(module.graph.nodes, fused, &ir::Node::op);
+    ASSERT_NE(node, module.graph.nodes.end()) << test::operators_of(module);
+    EXPECT_TRUE(node->attributes.flag(cpu::kMayRound));
+    EXPECT_THAT(test::operators_of(module), testing::Not(testing::HasSubstr("uantize")));
   }
 }
 
@@ -139,10 +188,10 @@ std::vector<std::pair<Encoding, bool>> products_of(const ir::Module& lowered) {
   return products;
 }
 
-constexpr const char* kResidualBlock = R"((float[2, 32, 6, 6] x, float[32, 32, 1, 1] w1,
-    float[32, 1, 1, 1] w2, float[32, 32, 1, 1] w3, float[32, 32, 1, 1] w4) => (float[] y) {
-    a = Conv(x, w1) b = Relu(a) c = Conv<group = 32>(b, w2) d = Conv(c, w3) e = Add(d, b)
-    f = Relu(e) y = Conv(f, w4) })";
+constexpr const char* kResidualBlock = R"((float[2, 32, 6, 6] x, float[32, 32, 2, 2] w1,
+    float[32, 1, 1, 1] w2, float[32, 32, 3, 3] w3, float[32, 32, 2, 2] w4) => (float[] y) {
+    a = Conv(x, w1) b = Relu(a) c = Conv<group = 32>(b, w2) d = Conv<pads = [1, 1, 1, 1]>(c, w3)
+    e = Add(d, b) f = Relu(e) y = Conv(f, w4) })";
 
 TEST(OnnxTarget, AConvolutionFindsTheRangeThatTheNextOneNeeds) {
   const OnnxTarget target(onnx_recipes({.to = Format::kInt8}), nullptr);
@@ -184,8 +233,8 @@ TEST_P(Int8Images, AreRoundedAsTheFileSays) {
               y = Conv<pads = [1, 2, 1, 0]>(x, w) })",
            R"((float[3, 32, 12, 12] x, float[40, 32, 3, 3] w) => (float[] y) {
               y = Conv<pads = [1, 1, 1, 1]>(x, w) })",
-           R"((float[5, 19, 3] x, float[19, 1, 3] w) => (float[] y) {
-              y = Conv<pads = [1, 1], group = 19>(x, w) })",
+           R"((float[5, 19, 3, 4] x, float[19, 1, 3, 3] w) => (float[] y) {
+              y = Conv<pads = [1, 1, 1, 1], group = 19>(x, w) })",
        }) {
     CalibratedLayer layer(graph, target);
     const ir::Module module = target.write(layer.space.make(search::Plan{0})).module;

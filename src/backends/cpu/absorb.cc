@@ -168,7 +168,8 @@ class Absorber {
   }
 
   bool fake_quantize(const Node& dequantize) {
-    if (plan_.stage != Stage::kCodes || plan_.stage_before_codes >= Stage::kFakeQuantize ||
+    if (plan_.stage != Stage::kCodes || plan_.rounds_rows() ||
+        plan_.stage_before_codes >= Stage::kFakeQuantize ||
         passes::constant_map(rw_.module(), &dequantize) != plan_.epilogue.result_map) {
       return false;
     }

@@ -73,6 +73,7 @@ void lower(Module& module, Rounding rounding) {
                           {"simplify arithmetic", simplify_arithmetic},
                           {"make codes unsigned", make_codes_unsigned},
                           {"merge duplicates", passes::merge_duplicates},
+                          {"fuse row rounding", fuse_row_rounding},
                           {"pool codes", pool_codes},
                           {"fuse activations",
                            [&](Module& lowered) { fuse_activations(lowered, declared); }},

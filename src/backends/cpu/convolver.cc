@@ -28,7 +28,10 @@ kernels::PackedWeights pack_filters(const ProductPlan& plan, const ir::Attribute
   const int64_t length = merges_taps(attributes) ? shape[1] * shape.back() : shape[1];
   return kernels::PackedWeights(
       reshaped(filters, {groups, shape[0] / groups, depth / length, length}),
-      image == DType::kU8 ? kStaticUint8 : kFp32);
+      plan.rounds_rows()    ? plan.activations
+      : image == DType::kU8 ? kStaticUint8
+                            : kFp32,
+      plan.before_rounding);
 }
 
 // For a kernel that pads with one zero point: gives it each run of images that share theirs, for as
@@ -69,6 +72,27 @@ Convolver::Convolver(const ProductPlan& plan, const ir::Attributes& attributes, 
       is_depthwise_(is_depthwise(plan, attributes)),
       weights_(pack_filters(plan, attributes, image)) {}
 
+void Convolver::prepare_winograd(Geometry& geometry, ThreadPool& pool) const {
+  // Weights in int16 are surveyed and transformed as floats.
+  std::optional<kernels::PackedWeights> floats;
+  const auto plain = [&]() -> const kernels::Panels& {
+    if (!panels().rounds_rows()) return panels();
+    return (floats ? *floats : floats.emplace(weights_.as_floats())).panels();
+  };
+  if (!panels().reads_codes()) {
+    geometry.gains = made_once(gains_, [&] {
+      return kernels::winograd_gains(plain(), geometry.window.kernel.elements());
+    });
+    if (!geometry.gains) geometry.scheme.reset();
+  }
+  if (const auto scheme = geometry.scheme) {
+    const auto spread =
+        panels().rounds_rows() ? kernels::rounded_winograd_weights : kernels::winograd_weights;
+    geometry.spread_weights = made_once(spread_weights_[static_cast<size_t>(*scheme)],
+                                        [&] { return spread(*scheme, plain(), pool); });
+  }
+}
+
 const Convolver::Geometry& Convolver::geometry(const runtime::Call& call) const {
   return call.for_this_shape([&](const Shape& image) {
     const ir::Attributes& attributes = call.attributes();
@@ -79,16 +103,7 @@ const Convolver::Geometry& Convolver::geometry(const runtime::Call& call) const 
     if (attributes.integer("group", 1) == 1 && !attributes.flag("local_bound")) {
       made.scheme = kernels::choose_winograd(made.window, image[0], panels());
     }
-    if (made.scheme && !panels().is_integer()) {
-      made.gains = made_once(
-          gains_, [&] { return kernels::winograd_gains(panels(), made.window.kernel.elements()); });
-      if (!made.gains) made.scheme.reset();
-    }
-    if (const auto scheme = made.scheme) {
-      made.spread_weights = made_once(spread_weights_[static_cast<size_t>(*scheme)], [&] {
-        return kernels::winograd_weights(*scheme, panels(), call.pool);
-      });
-    }
+    if (made.scheme) prepare_winograd(made, call.pool);
     // Winograd's method falls back on the plain product only for floats that are not finite.
     if (!made.scheme || call.input(0).dtype() == DType::kF32) {
       made.patches.emplace(image, made.window,

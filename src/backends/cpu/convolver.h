@@ -33,6 +33,9 @@ class Convolver {
            const kernels::Epilogue& epilogue) const;
 
  private:
+  /// Fills in the weights for its scheme, or takes the scheme away if they do not suit it.
+  void prepare_winograd(Geometry& geometry, ThreadPool& pool) const;
+
   Shape weight_shape_;
   bool is_depthwise_;
   kernels::PackedWeights weights_;

@@ -29,8 +29,9 @@ struct Rates {
 // Measured on Zen 3 for AVX2 and SSE2, and as ratios on Zen 5 for AVX3_DL. The others are counted
 // from their instructions. The last row, which is SSE2's, serves any other instruction set.
 constexpr Rates kRates[] = {
-    {"AVX3_DL", 30, 116, 116, 58, 16, 16, 12}, {"AVX3", 30, 42, 30, 31, 16, 16, 10},
-    {"AVX2", 16, 29, 20, 22, 8, 7, 5},         {"NEON_BF16", 8, 16, 16, 4, 4, 3, 2},
+    {"AVX3_DL", 30, 116, 116, 58, 16, 16, 12}, {"AVX3_VNNI", 30, 116, 116, 58, 16, 16, 10},
+    {"AVX3", 30, 48, 30, 31, 16, 16, 10},      {"AVX2_VNNI", 16, 60, 60, 30, 8, 7, 5},
+    {"AVX2", 16, 35, 20, 23, 8, 7, 5},         {"NEON_BF16", 8, 16, 16, 4, 4, 3, 2},
     {"", 5, 9, 9, 10, 0.7, 2.5, 1.5},
 };
 
@@ -40,6 +41,10 @@ constexpr double kFinishing = 2;
 constexpr double kFindingRange = 1.5;
 constexpr double kRounding = 3;
 constexpr double kSmoothing = 3;
+// Where a product rounds its own rows, which are then in the cache.
+constexpr double kRoundingRows = 2.5;
+constexpr double kTransformingRows = 1;
+constexpr double kRotating = 2.5;
 constexpr double kWinogradTransform = 6;
 // And for each row that has a scale.
 constexpr double kRowScale = 12;
@@ -58,15 +63,15 @@ class Estimate {
         rates_(*std::ranges::find(kRates, std::end(kRates) - 1, kernels::instruction_set(),
                                   &Rates::instruction_set)),
         lanes_(kernels::panel_size().lanes),
-        is_integer_(job.activations.is_integer()),
+        arithmetic_(arithmetic()),
+        is_integer_(arithmetic_.is_integer()),
         weights_(weights_in_memory()) {}
 
   double cycles() const {
     const double results = kCall + (kFinishing * vectors(job_.result));
     // The codes and the scales are gathered apart, and then widened and multiplied.
     if (job_.node.op == ir::Op::Gather) return job_.weights.is_wide() ? results : 3 * results;
-    return results + (rounding_the_input() / job_.readers) +
-           (job_.node.op == ir::Op::Conv && job_.weight_count > 0 ? convolution() : product(1));
+    return results + rounding_the_input() + (is_conv() ? convolution() : product(1));
   }
 
  private:
@@ -77,10 +82,38 @@ class Estimate {
            job_.node.op == ir::Op::RNN;
   }
 
+  bool is_conv() const { return job_.node.op == ir::Op::Conv && job_.weight_count > 0; }
+  int64_t groups() const { return job_.node.attributes.integer("group", 1); }
+  bool is_depthwise() const {
+    return is_conv() && groups() > 1 && groups() == job_.filters[0] && job_.filters[1] == 1;
+  }
+  bool is_attention() const { return job_.weight_count == 0 && job_.input.size() > 2; }
+
+  // What the kernel multiplies, as fuse_row_rounding and the attention kernel decide it.
+  Encoding arithmetic() const {
+    constexpr int64_t kMostUnpackedRows = 3;
+    if (job_.activations.per != Granularity::kRow) return job_.activations;
+    if (is_conv()) {
+      if (is_depthwise()) return kFp32;
+      return job_.filters.from(2).elements() > 1 ? kInt16Rows : job_.activations;
+    }
+    const bool has_kernel = is_attention() ? job_.input[job_.input.size() - 2] > kMostUnpackedRows
+                                           : is_recurrent() || job_.filters.size() == 2;
+    return has_kernel && job_.node.op != ir::Op::ConvTranspose ? job_.activations : kFp32;
+  }
+
+  double rounding_rows(double rows, double length) const {
+    const double each = kRoundingRows + (job_.is_rotated ? kRotating : 0) +
+                        (job_.is_rotated || job_.is_smoothed ? kTransformingRows : 0);
+    return rows * (kRowScale + (each * std::ceil(length / real(lanes_))));
+  }
+
   // Those that no kernel reads narrow are widened when the model is loaded.
   Encoding weights_in_memory() const {
     const ir::Op op = job_.node.op;
     const bool is_matrix = (op == ir::Op::MatMul || op == ir::Op::Gemm) && job_.filters.size() == 2;
+    if (arithmetic_ == kInt16Rows) return kInt16Weights;
+    if (job_.weights == kInt16Weights) return kFp32;
     if (job_.weights.per == Granularity::kBlock) return is_matrix ? job_.weights : kFp32;
     const bool stays_narrow =
         is_recurrent() || ((is_matrix || op == ir::Op::Conv) && job_.weight_count > kFewWeights);
@@ -88,14 +121,34 @@ class Estimate {
                                                                               : kFp32;
   }
 
+  // In passes of its own, and not by the product's kernel.
   double rounding_the_input() const {
-    if (!is_integer_) return 0;
+    if (!job_.activations.is_integer() || job_.activations == kInt16Rows ||
+        arithmetic_ == kUint8Rows) {
+      return 0;
+    }
     double cycles = kCall + ((kFindingRange + kRounding) * vectors(job_.input));
     if (job_.is_smoothed) cycles += kCall + (kSmoothing * vectors(job_.input));
-    if (job_.activations.per == Granularity::kRow && !job_.input.empty()) {
-      cycles += kRowScale * real(job_.input.slice(0, job_.input.size() - 1).elements());
+    // Positions have a scale each, and so are widened again.
+    if (job_.activations == kUint8Rows) {
+      cycles += (2 * (kCall + (kRounding * vectors(job_.input)))) +
+                (kRowScale * real(job_.input[0] * job_.input.from(2).elements()));
     }
-    return cycles;
+    return cycles / job_.readers;
+  }
+
+  // By the product's kernel. A recurrent one rounds its state again for each block of columns.
+  double rounding_in_the_kernel() const {
+    constexpr double kRecurrentColumns = 256;
+    if (arithmetic_.per != Granularity::kRow || job_.multiply_adds == 0) return 0;
+    const double columns = is_conv()        ? real(job_.filters[0])
+                           : is_recurrent() ? std::min(real(job_.filters[1]), kRecurrentColumns)
+                                            : real(job_.result.back());
+    const double length = is_conv()        ? real(groups() * job_.filters.from(1).elements())
+                          : is_recurrent() ? real(job_.result.back())
+                                           : real(job_.input.back());
+    const double rows = job_.multiply_adds * real(groups()) / (columns * length);
+    return rounding_rows(rows, length) + (kCall / 2 * (is_recurrent() ? rows : 1));
   }
 
   // Weights are fetched while others are multiplied, though never quite for nothing.
@@ -106,9 +159,14 @@ class Estimate {
 
   // The kernel makes `padding` times as many multiply-adds as the operator has.
   double product(double padding) const {
-    const double rate = !is_integer_ ? rates_.fp32 : weights_.bits < 8 ? rates_.int7 : rates_.int8;
+    const double rate = !is_integer_                ? rates_.fp32
+                        : arithmetic_ == kInt16Rows ? rates_.int16
+                        : weights_.bits < 8         ? rates_.int7
+                                                    : rates_.int8;
     const double passes = is_recurrent() ? real(job_.input[0]) : 1;
-    double arithmetic = padding * job_.multiply_adds / rate;
+    const double rows = job_.multiply_adds / std::max(passes * job_.weight_count, 1.0);
+    // A lone row of codes spends as long on loads as on arithmetic.
+    double arithmetic = (is_integer_ && rows <= 1 ? 2 : 1) * padding * job_.multiply_adds / rate;
     if (!is_integer_ && !weights_.is_wide()) {
       const double widening = passes * job_.weight_count /
                               (weights_.is_half()    ? rates_.from_fp16
@@ -117,27 +175,25 @@ class Estimate {
       // For a lone row that is done in registers, beside the multiplications. For more they are
       // stored and read again, once for each block of rows.
       constexpr double kBlockRows = 144;
-      const double rows = job_.multiply_adds / std::max(passes * job_.weight_count, 1.0);
       arithmetic = rows <= 1 ? std::max(arithmetic, widening)
                              : arithmetic + (2 * widening * std::ceil(rows / kBlockRows));
     }
-    return overlapped(arithmetic, passes * job_.weight_count * weights_.bytes());
+    return rounding_in_the_kernel() +
+           overlapped(arithmetic, passes * job_.weight_count * weights_.bytes());
   }
 
   double convolution() const {
     const Shape& filters = job_.filters;
-    const int64_t groups = job_.node.attributes.integer("group", 1);
     // A depthwise one sums in fp32, whatever it reads.
-    if (groups > 1 && groups == filters[0] && filters[1] == 1) {
-      return 2 * job_.multiply_adds / rates_.fp32;
-    }
-    const int64_t columns = filters[0] / groups;
-    if (const std::optional<double> cycles = groups == 1 ? winograd() : std::nullopt)
+    if (is_depthwise()) return 2 * job_.multiply_adds / rates_.fp32;
+    const int64_t columns = filters[0] / groups();
+    if (const std::optional<double> cycles = groups() == 1 ? winograd() : std::nullopt)
       return *cycles;
-    // Columns fill whole vectors, and codes are read in fours along a row of taps.
-    const int64_t length = groups == 1 ? filters[1] * filters.back() : filters[1];
-    return product(real(round_up(columns, lanes_) * round_up(length, is_integer_ ? 4 : 1)) /
-                   real(columns * length));
+    // Columns fill whole vectors, and codes are read four bytes at a time along a row of taps.
+    const int64_t length = groups() == 1 ? filters[1] * filters.back() : filters[1];
+    return product(
+        real(round_up(columns, lanes_) * round_up(length, 4 / size_of(arithmetic_.dtype))) /
+        real(columns * length));
   }
 
   std::optional<double> winograd() const {
@@ -145,14 +201,21 @@ class Estimate {
     const Window window = ops::window(job_.node.attributes, job_.input.from(2), filters.from(2));
     kernels::Panels plain{.columns = filters[0], .segment_length = filters.from(1).elements()};
     if (is_integer_)
-      plain.table_row = kernels::find_kernels(kStaticUint8, per_channel(DType::kI8, 8));
+      plain.table_row = arithmetic_ == kInt16Rows
+                            ? kernels::find_kernels(kInt16Rows, kInt16Weights)
+                            : kernels::find_kernels(kStaticUint8, per_channel(DType::kI8, 8));
     const auto scheme = kernels::choose_winograd(window, job_.input[0], plain);
     if (!scheme) return std::nullopt;
     const auto [down, across] = kernels::tiling(*scheme, window);
     const double points = real(down.points * across.points);
     const double tiles = real(job_.input[0] * down.tiles * across.tiles);
     const double weights = points * real(filters[0] * filters[1]);
-    return (kWinogradTransform * tiles * points * real(filters[0] + filters[1]) / real(lanes_)) +
+    const double rounding =
+        plain.rounds_rows() ? rounding_rows(tiles * points, real(filters[1])) +
+                                  (kFinishing * tiles * points * real(filters[0]) / real(lanes_))
+                            : 0;
+    return rounding +
+           (kWinogradTransform * tiles * points * real(filters[0] + filters[1]) / real(lanes_)) +
            overlapped(tiles * weights / (is_integer_ ? rates_.int16 : rates_.fp32),
                       weights * (is_integer_ ? 2 : 4));
   }
@@ -160,6 +223,7 @@ class Estimate {
   const Job& job_;
   const Rates& rates_;
   int64_t lanes_;
+  Encoding arithmetic_;
   bool is_integer_;
   Encoding weights_;
 };

@@ -48,6 +48,10 @@ class Matcher {
     rw_.emit({.op = Op::FusedAttention,
               .inputs = std::move(inputs),
               .outputs = second.outputs,
+              .attributes = {{kMayRound,
+                              first->attributes.flag(kMayRound) && second.attributes.flag(kMayRound)
+                                  ? 1
+                                  : 0}},
               .origin = first->origin,
               .plan = std::move(plan)});
     return true;

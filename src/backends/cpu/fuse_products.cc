@@ -1,7 +1,6 @@
 #include "backends/cpu/absorb.h"
 #include "backends/cpu/fusions.h"
-#include "backends/cpu/product_plan.h"
-#include "backends/cpu/weights.h"
+#include "backends/cpu/plan_product.h"
 #include "ops/expansion.h"
 #include "ops/quantize.h"
 #include "passes/matching.h"
@@ -17,44 +16,25 @@ bool suits_kernels(const Tensor& weights, bool convolution) {
   return weights.size() > 0 && (convolution ? weights.rank() >= 3 : weights.rank() == 2);
 }
 
-void emit_product(Rewriter& rw, const Node& node, ValueIds inputs, ProductPlan plan) {
-  rw.emit({.op = Op::FusedProduct,
-           .inputs = std::move(inputs),
-           .outputs = node.outputs,
-           .attributes = node.attributes,
-           .plan = std::move(plan)});
-}
-
 // True if the kernels can multiply the codes that `dequantize` reads by the plan's weights.
 bool multiplies_codes(const ProductPlan& plan, const Node& dequantize) {
   const Encoding activations = ops::encoding_of(dequantize);
-  // A scale is applied to finished sums, so it must not change within a convolution's window.
-  const Granularity finest = plan.convolution ? Granularity::kImage : Granularity::kRow;
-  return (activations.per == Granularity::kTensor || activations.per == finest) &&
+  return (activations.per == Granularity::kTensor ||
+          (plan.convolution && activations.per == Granularity::kImage)) &&
          suits_integer_kernels(plan) &&
          kernels::find_kernels(activations, per_channel(DType::kI8, 8));
 }
 
 // MatMul and Conv.
 bool fuse_real(Rewriter& rw, const Node& node) {
-  const bool convolution = node.op == Op::Conv;
-  const std::optional<Weights> weights = find_weights(rw, node.inputs[1]);
-  if (!weights || !suits_kernels(weights->stored, convolution)) return false;
-  std::optional<std::vector<float>> scales = weights->scales_along(convolution ? 0 : 1);
-  if (!scales) return false;
-  ProductPlan plan{convolution, weights->stored, std::move(*scales)};
-  if (node.input(2) != kAbsent) {
-    const Tensor bias = passes::small_constant(rw, node.inputs[2]);
-    if (!bias || bias.size() != plan.columns()) return false;
-    plan.bias = bias.to_vector<float>();
-    plan.stage = ProductPlan::Stage::kBias;
-  }
+  std::optional<ProductPlan> plan = plan_product(rw, node, find_weights(rw, node.inputs[1]));
+  if (!plan) return false;
   const Node* source = rw.producer(node.inputs[0], Op::Dequantize);
-  if (source && multiplies_codes(plan, *source)) {
-    plan.activations = ops::encoding_of(*source);
-    emit_product(rw, node, {source->inputs[0], source->input(2), source->inputs[1]}, plan);
+  if (source && multiplies_codes(*plan, *source)) {
+    plan->activations = ops::encoding_of(*source);
+    emit_product(rw, node, {source->inputs[0], source->input(2), source->inputs[1]}, *plan);
   } else {
-    emit_product(rw, node, {node.inputs[0]}, plan);
+    emit_product(rw, node, {node.inputs[0]}, *plan);
   }
   return true;
 }
@@ -101,6 +81,30 @@ bool fuse(Rewriter& rw, Node& node) {
 }
 
 }  // namespace
+
+std::optional<ProductPlan> plan_product(const Rewriter& rw, const Node& node,
+                                        const std::optional<Weights>& weights) {
+  const bool convolution = node.op == Op::Conv;
+  if (!weights || !suits_kernels(weights->stored, convolution)) return std::nullopt;
+  std::optional<std::vector<float>> scales = weights->scales_along(convolution ? 0 : 1);
+  if (!scales) return std::nullopt;
+  ProductPlan plan{convolution, weights->stored, std::move(*scales)};
+  if (node.input(2) != kAbsent) {
+    const Tensor bias = passes::small_constant(rw, node.inputs[2]);
+    if (!bias || bias.size() != plan.columns()) return std::nullopt;
+    plan.bias = bias.to_vector<float>();
+    plan.stage = ProductPlan::Stage::kBias;
+  }
+  return plan;
+}
+
+void emit_product(Rewriter& rw, const Node& node, ValueIds inputs, ProductPlan plan) {
+  rw.emit({.op = Op::FusedProduct,
+           .inputs = std::move(inputs),
+           .outputs = node.outputs,
+           .attributes = node.attributes,
+           .plan = std::move(plan)});
+}
 
 bool suits_integer_kernels(const ProductPlan& plan) {
   // A depthwise convolution sums its taps in fp32.

@@ -45,7 +45,8 @@ bool fuse_recurrence(Rewriter& rw, Node& node) {
   if (!cell) return false;
   RecurrencePlan plan{*cell};
   ValueId& operand = node.inputs[ops::Recurrence::kWeights];
-  const std::optional<Weights> weights = find_weights(rw, operand);
+  const std::optional<Weights> weights =
+      (node.attributes.flag(kMayRound) ? find_int16_weights : find_weights)(rw, operand);
   if (auto scales =
           weights && weights->stored.rank() == 2 ? weights->scales_along(1) : std::nullopt) {
     plan.weights = weights->stored;

@@ -16,6 +16,12 @@ void simplify_arithmetic(Module& module);
 /// int8 activations become uint8, which is what the integer kernels multiply.
 void make_codes_unsigned(Module& module);
 
+/// A product whose input is rounded by rows becomes a FusedProduct that does the rounding, with any
+/// transform before it. Other rounding to int16 is dropped, and its readers get kMayRound.
+void fuse_row_rounding(Module& module);
+/// The attribute of a MatMul or a Recurrence whose kernel may round its operands to int16.
+inline constexpr const char* kMayRound = "may_round";
+
 /// A quantisation moves before a MaxPool, and cancels against its own inverse.
 void pool_codes(Module& module);
 

@@ -82,7 +82,7 @@ Kernel static_quantization(const Module& module, const Node& node) {
 }
 
 Kernel cast(DType from, DType to) {
-  if (to == DType::kF32 && (is_half(from) || is_byte(from) || from == DType::kBool)) {
+  if (to == DType::kF32 && (is_half(from) || is_whole_byte_code(from) || from == DType::kBool)) {
     return [](const Call& call) { call.outputs[0] = kernels::widen(call.input(0), call.pool); };
   }
   if (from != DType::kF32 || !is_half(to)) return nullptr;

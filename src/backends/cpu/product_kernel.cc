@@ -1,5 +1,6 @@
 #include "backends/cpu/product_kernel.h"
 
+#include "backends/cpu/work.h"
 #include "kernels/convert.h"
 #include "ops/product.h"
 #include "tensor/copy.h"
@@ -15,14 +16,15 @@ using kernels::PackedWeights;
 using runtime::Call;
 
 std::variant<PackedWeights, Convolver> pack(ProductPlan plan, const ir::Node& node, DType rows) {
-  if (rows == DType::kF32 && !plan.blocks && plan.weights.size() <= kFewWeights) {
+  if (rows == DType::kF32 && !plan.rounds_rows() && !plan.blocks &&
+      plan.weights.size() <= kFewWeights) {
     plan.weights = plan.weights.contiguous(DType::kF32);
   }
   if (plan.convolution) return Convolver(plan, node.attributes, rows);
   if (plan.blocks) return PackedWeights(*plan.blocks);
   const Shape& shape = plan.weights.shape();
   return PackedWeights(reshaped(permuted(plan.weights, {1, 0}), {1, shape[1], 1, shape[0]}),
-                       plan.activations);
+                       plan.activations, plan.before_rounding);
 }
 
 Tensor as_matrix(const Tensor& x, int64_t depth, int64_t slack) {
@@ -64,19 +66,17 @@ void ProductKernel::operator()(const Call& call) const {
 
 ProductKernel::Bound ProductKernel::bind(const Call& call) const {
   const Tensor* zero_point = call.optional(ProductPlan::kZeroPoint);
-  const bool by_row = plan_.activations.per == Granularity::kRow;
   const bool by_image = plan_.activations.per == Granularity::kImage;
-  Bound bound{
-      plan_.epilogue,
-      by_row || by_image ? call.input(ProductPlan::kScale).contiguous() : column_scales(call),
-      zero_point ? *zero_point : zero_};
+  Bound bound{plan_.epilogue,
+              by_image ? call.input(ProductPlan::kScale).contiguous() : column_scales(call),
+              zero_point ? *zero_point : zero_};
   Epilogue& epilogue = bound.epilogue;
   epilogue.column_scales = plan_.scales.data();
   if (by_image) {
     epilogue.image_scales = bound.scales.data<float>();
     epilogue.image_zero_points = bound.zero_point.data<uint8_t>();
   } else if (bound.scales) {
-    (by_row ? epilogue.row_scales : epilogue.column_scales) = bound.scales.data<float>();
+    epilogue.column_scales = bound.scales.data<float>();
   }
   if (plan_.convolution) epilogue.image_rows = convolver().geometry(call).window.output.elements();
   if (call.outputs.size() > 1) {
@@ -94,8 +94,8 @@ ProductKernel::Bound ProductKernel::bind(const Call& call) const {
 
 runtime::Work ProductKernel::work_for(const Shape& result) const {
   runtime::Work work{.weight_bytes = weight_bytes_};
-  (panels().is_integer() ? work.integer_multiply_adds : work.multiply_adds) =
-      result.elements() * (weight_shape_.elements() / columns_);
+  count_multiply_adds(result.elements() * (weight_shape_.elements() / columns_),
+                      panels().table_row->activations.dtype, work);
   return work;
 }
 
@@ -118,7 +118,7 @@ Tensor ProductKernel::run(const Call& call, const Shape& shape, const Tensor& ze
   const bool in_place =
       residual && residual->dtype() == epilogue.dtype &&
       call.may_overwrite(ProductPlan::kResidual) &&
-      (!plan_.convolution || panels().is_integer() || !convolver().geometry(call).scheme);
+      (!plan_.convolution || panels().reads_codes() || !convolver().geometry(call).scheme);
   const Tensor added =
       residual ? dense_in_order(broadcast_to(*residual, shape), columns_last) : Tensor{};
   Tensor result = in_place ? added : empty_in_order(epilogue.dtype, shape, columns_last);
@@ -142,8 +142,7 @@ Tensor ProductKernel::run(const Call& call, const Shape& shape, const Tensor& ze
 Tensor ProductKernel::run_then_broadcast(const Call& call, const Shape& shape, Bound bound,
                                          const Tensor& residual) const {
   Epilogue& tail = bound.epilogue;
-  const Epilogue head{.row_scales = std::exchange(tail.row_scales, nullptr),
-                      .column_scales = std::exchange(tail.column_scales, nullptr),
+  const Epilogue head{.column_scales = std::exchange(tail.column_scales, nullptr),
                       .bias = std::exchange(tail.bias, nullptr),
                       .result_stride = columns_,
                       .image_rows = tail.image_rows,

@@ -76,6 +76,16 @@ std::optional<Weights> find_weights(const Rewriter& rw, ValueId value) {
   return codes ? std::optional(Weights{codes, found->scales}) : std::nullopt;
 }
 
+std::optional<Weights> find_int16_weights(const Rewriter& rw, ValueId value) {
+  const auto found = passes::find_quantized_weights(rw, value);
+  if (!found || found->has_blocks()) return std::nullopt;
+  if (found->codes.dtype() == DType::kI16 && !found->zero_points)
+    return {{found->codes, found->scales}};
+  const std::optional<Weights> bytes = find_weights(rw, value);
+  if (!bytes) return std::nullopt;
+  return {{bytes->stored.contiguous(DType::kI16), bytes->scales}};
+}
+
 std::optional<kernels::BlockWeights> find_block_weights(const Rewriter& rw, ValueId value) {
   const auto found = passes::find_quantized_weights(rw, value);
   if (!found || !found->has_blocks() || found->axis != 0 || found->codes.rank() != 2 ||

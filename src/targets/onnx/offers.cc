@@ -6,6 +6,7 @@
 #include "formats/elements.h"
 #include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
+#include "quantize/input_transform.h"
 #include "quantize/weight_layout.h"
 
 namespace narrowcast::targets {
@@ -90,30 +91,87 @@ class OfferMaker {
     ir::ValueIds weights;
     for (const auto& operand : operands_) weights.push_back(node_.inputs[operand.index]);
     note_weights(weights);
-    if (operands_.empty()) {
-      offer_.obstacle = "it has no weights";
-      return;
+    if (operands_.empty()) return consider_activations(row);
+    if (row.nodes != Nodes::kWithWeights && role_ == Role::kProduct && !is(row.nodes) &&
+        !is(Nodes::kConvolutions) && !is(Nodes::kMatrixProducts)) {
+      offer_.obstacle =
+          fmt::format("it has no recipe with {}-bit operands", row.recipe.activations.bits);
     }
-    if (row.nodes != Nodes::kWithWeights && role_ == Role::kProduct &&
-        kind() == Nodes::kWithWeights) {
-      offer_.obstacle = "it has no recipe with 8-bit operands";
-    }
-    if ((row.nodes != Nodes::kWithWeights && row.nodes != kind()) || !can_store(row.recipe)) return;
-    Recipe nearest = row.recipe;
+    if (!is(row.nodes) || !can_store(row.recipe)) return;
+    if (row.recipe.multiplies_narrow()) offer_.obstacle.clear();
+    Recipe recipe = row.recipe;
+    if (recipe.transforms.rotation && !can_rotate()) recipe.transforms.rotation = false;
+    Recipe nearest = recipe;
     nearest.rounding = WeightRounding::kNearest;
     const bool can_use_gptq =
         analysis::multiplies_by_matrix(module_, node_) && calibration_[node_.inputs[0]].all_finite;
     // The narrowest candidate needs no GPTQ, so that a model which fits with it is spared the work.
     if (offer_.recipes.empty() || !can_use_gptq) add(nearest, weights);
-    if (can_use_gptq) add(row.recipe, weights);
+    if (can_use_gptq) add(recipe, weights);
   }
 
-  Nodes kind() const {
-    if (node_.op == Op::Conv) return Nodes::kConvolutions;
-    const bool is_unscaled =
-        node_.attributes.real("alpha", 1) == 1 && node_.attributes.real("beta", 1) == 1;
-    return analysis::multiplies_by_matrix(module_, node_) && is_unscaled ? Nodes::kMatrixProducts
-                                                                         : Nodes::kWithWeights;
+  // A product with no weights.
+  void consider_activations(const RecipeRow& row) {
+    if (row.nodes == Nodes::kProducts && is(row.nodes)) {
+      add({.activations = row.recipe.activations}, {});
+      offer_.obstacle.clear();
+    } else if (offer_.recipes.empty()) {
+      offer_.obstacle = "it has no weights";
+    }
+  }
+
+  bool is(Nodes nodes) const {
+    const bool is_conv = node_.op == Op::Conv;
+    const bool is_matrix_product = analysis::multiplies_by_matrix(module_, node_) &&
+                                   node_.attributes.real("alpha", 1) == 1 &&
+                                   node_.attributes.real("beta", 1) == 1;
+    switch (nodes) {
+      case Nodes::kConvolutions:
+        return is_conv;
+      case Nodes::kMatrixProducts:
+        return is_matrix_product;
+      case Nodes::kSequenceConvolutions:
+        return is_conv && !is_matrix_product && reads_sequence();
+      case Nodes::kImageConvolutions:
+        return is_conv && !is_matrix_product && !reads_sequence();
+      case Nodes::kProducts:
+        return has_rows_to_round();
+      default:
+        return true;
+    }
+  }
+
+  // It has one spatial axis to speak of, or one whose length is open, as a spectrogram has.
+  bool reads_sequence() const {
+    const Shape kernel = module_.constant(node_.inputs[1])->shape().from(2);
+    if (kernel.size() == 1 || kernel.elements() == 1) return true;
+    const Shape& seen = calibration_[node_.inputs[0]].last_shape;
+    const Shape sizes = module_.shape(node_.inputs[0]).value_or(Shape{kDynamic, kDynamic}).from(2);
+    return std::ranges::count(sizes, kDynamic) == 1 ||
+           (seen.size() > 2 && std::ranges::count(seen.from(2), 1) >= kernel.size() - 1);
+  }
+
+  bool has_rows_to_round() const {
+    if (role_ != Role::kProduct || module_.constant(node_.inputs[0])) return false;
+    const auto are_matrices = [&](size_t operand) {
+      return module_.rank(node_.inputs[operand]).value_or(0) >= 2;
+    };
+    switch (node_.op) {
+      case Op::MatMul:
+        return are_matrices(1);
+      case Op::Attention:
+        return true;
+      default:
+        return !operands_.empty() && !node_.attributes.flag("transA");
+    }
+  }
+
+  // A file rotates through a Reshape, for which the rank must be known.
+  bool can_rotate() const {
+    const Shape shape = module_.shape(node_.inputs[0]).value_or(Shape{});
+    const Tensor& weights = *module_.constant(node_.inputs[1]);
+    return !shape.empty() &&
+           quantize::rotation_for(weights.size() / weights.shape()[operands_[0].axis]) > 1;
   }
 
   bool can_store(const Recipe& recipe) const {

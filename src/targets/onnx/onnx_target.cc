@@ -35,11 +35,11 @@ bool is_minor_depthwise(const search::CalibratedModule& model, const ir::Node& n
 std::optional<search::Offer> OnnxTarget::recipes(const search::CalibratedModule& model,
                                                  const ir::Node& node) const {
   std::optional<search::Offer> offer = make_offer(table_, model, node);
-  const auto rounds_images = [](const quantize::Recipe& recipe) {
-    return recipe.activations == kUint8Images;
+  const auto rounds_to_bytes = [](const quantize::Recipe& recipe) {
+    return recipe.activations.dynamic && is_byte(recipe.activations.dtype);
   };
   if (offer && is_minor_depthwise(model, node) &&
-      std::erase_if(offer->recipes, rounds_images) > 0) {
+      std::erase_if(offer->recipes, rounds_to_bytes) > 0) {
     offer->obstacle = "a depthwise convolution is faster on fp32 activations";
   }
   return offer;
@@ -53,8 +53,9 @@ void OnnxTarget::complete(const search::CalibratedModule& model,
 
 double OnnxTarget::speed_gain(const quantize::Recipe& recipe) const {
   if (!recipe.multiplies_narrow()) return 0;
-  // uint8 weights take a slower kernel on some processors, and smoothing takes a pass of its own.
-  return (recipe.weights.dtype == DType::kU8 ? 0.9 : 1) * (recipe.transforms.smoothing ? 0.95 : 1);
+  // uint8 weights take a slower kernel on some processors, and a transform takes time too.
+  return (recipe.weights.dtype == DType::kU8 ? 0.9 : 1) *
+         (recipe.transforms.changes_weights() ? 0.95 : 1);
 }
 
 DType OnnxTarget::half_arithmetic() const {
@@ -69,10 +70,9 @@ ir::Module OnnxTarget::spell(ir::Module module) const {
 }
 
 search::Written OnnxTarget::write(const ir::Module& module) const {
-  // Each reader of shared weights has been given its own scales.
-  constexpr int64_t kFewestMerged = 16;
+  // Each reader of shared weights has been given its own scales, and each formula its own numbers.
   ir::Module merged = module;
-  passes::merge_equal_constants(merged, [](const Tensor& x) { return x.size() >= kFewestMerged; });
+  passes::merge_equal_constants(merged, [](const Tensor&) { return true; });
   auto [read, bytes] = onnx_io::read_back(merged);
   return {std::move(read), bytes};
 }

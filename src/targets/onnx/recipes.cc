@@ -15,7 +15,6 @@ constexpr unsigned kToFp8 = to(Format::kFp8);
 
 constexpr Encoding kFp16 = half_floats(DType::kF16);
 constexpr Encoding kBf16 = half_floats(DType::kBF16);
-constexpr Encoding kUint8Rows = per_row(DType::kU8, 8);
 constexpr Encoding kFp8{DType::kF8, 8, Granularity::kTensor};
 constexpr Encoding kFp8Weights = per_channel(DType::kF8, 8);
 constexpr Encoding kInt8Weights = per_channel(DType::kI8, 8);
@@ -27,8 +26,10 @@ constexpr Encoding kUint8Weights = per_channel(DType::kU8, 8);
 constexpr Transforms kCorrected{.bias_correction = true};
 constexpr Transforms kSmoothed{.smoothing = true, .bias_correction = true};
 
-constexpr Recipe with_gptq(Recipe recipe, bool smoothing = false) {
-  recipe.transforms.smoothing = smoothing;
+constexpr Transforms kRotated{.rotation = true};
+constexpr Transforms kFitted{.smoothing = true, .centring = true, .rotation = true};
+
+constexpr Recipe with_gptq(Recipe recipe) {
   recipe.rounding = quantize::WeightRounding::kGptq;
   return recipe;
 }
@@ -45,14 +46,21 @@ constexpr Row kRecipes[] = {
     {to(Format::kBf16), Nodes::kAll, {kBf16, kBf16, kBf16}},
     {to(Format::kBf16), Nodes::kAll, {.weights = kBf16}},
 
-    {kToInt8, Nodes::kConvolutions, {kUint8Images, kInt7Weights}},
-    {kToInt8, Nodes::kConvolutions, {kUint8Images, kInt7Weights, {}, kCorrected}},
-    {kToInt8, Nodes::kConvolutions, {kUint8Images, kInt7Weights, {}, kSmoothed}},
-    {kToInt8, Nodes::kConvolutions, {kUint8Images, kUint8Weights, {}, kCorrected}},
-    {kToInt8, Nodes::kConvolutions, {kUint8Images, kUint8Weights, {}, kSmoothed}},
+    {kToInt8, Nodes::kImageConvolutions, {kUint8Images, kInt7Weights}},
+    {kToInt8, Nodes::kImageConvolutions, {kUint8Images, kInt7Weights, {}, kCorrected}},
+    {kToInt8, Nodes::kImageConvolutions, {kUint8Images, kInt7Weights, {}, kSmoothed}},
+    {kToInt8, Nodes::kImageConvolutions, {kUint8Images, kUint8Weights, {}, kCorrected}},
+    {kToInt8, Nodes::kImageConvolutions, {kUint8Images, kUint8Weights, {}, kSmoothed}},
+    {kToInt8, Nodes::kSequenceConvolutions, {kUint8Rows, kInt7Weights}},
+    {kToInt8, Nodes::kSequenceConvolutions, {kUint8Rows, kInt7Weights, {}, kSmoothed}},
+    {kToInt8, Nodes::kSequenceConvolutions, {kUint8Rows, kUint8Weights, {}, kSmoothed}},
     {kToInt8, Nodes::kMatrixProducts, {kUint8Rows, kInt7Weights}},
-    {kToInt8, Nodes::kMatrixProducts, with_gptq({kUint8Rows, kInt7Weights}, true)},
-    {kToInt8, Nodes::kMatrixProducts, with_gptq({kUint8Rows, kUint8Weights}, true)},
+    {kToInt8, Nodes::kMatrixProducts, {kUint8Rows, kInt7Weights, {}, kRotated}},
+    {kToInt8, Nodes::kMatrixProducts, with_gptq({kUint8Rows, kInt7Weights, {}, kFitted})},
+    {kToInt8, Nodes::kMatrixProducts, with_gptq({kUint8Rows, kUint8Weights, {}, kFitted})},
+
+    {to(Format::kInt16) | kForSpeed, Nodes::kProducts, {kInt16Rows, kInt16Weights}},
+    {to(Format::kInt16), Nodes::kWithWeights, {.weights = kInt16Weights}},
 
     {kToFp8, Nodes::kConvolutions, {kFp8, kFp8Weights}},
     {kToFp8, Nodes::kMatrixProducts, with_gptq({kFp8, kFp8Weights})},

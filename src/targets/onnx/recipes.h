@@ -8,8 +8,15 @@ namespace narrowcast::targets {
 /// The nodes that a row of a recipe table is for.
 enum class Nodes : uint8_t {
   kConvolutions,
-  /// MatMul and Gemm with a constant matrix.
+  /// MatMul and Gemm with a constant matrix, and convolutions that are one for each position.
   kMatrixProducts,
+  /// The other convolutions, where their input is a sequence. Its padding must not set a range.
+  kSequenceConvolutions,
+  /// And where it is a picture or a volume.
+  kImageConvolutions,
+  /// Every product whose first operand is computed, also with a second one that is, as in
+  /// attention.
+  kProducts,
   /// Those that have quantize::weight_operands.
   kWithWeights,
   /// Every node that computes with floats, or reads a table of them.

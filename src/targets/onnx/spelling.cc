@@ -2,12 +2,13 @@
 
 #include <set>
 
-#include "formats/codec.h"
 #include "ops/expansion.h"
 #include "ops/quantize.h"
+#include "ops/rotation.h"
 #include "passes/quantized_weights.h"
 #include "quantize/constant_pool.h"
 #include "rewrite/dead_code.h"
+#include "targets/onnx/dynamic_spelling.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
 
@@ -23,21 +24,21 @@ class Speller {
     // Weights are spelled where they are read, as that depends on the reader.
     if (node.op == Op::Dequantize && rw.module().constant(node.inputs[0])) return false;
     if (node.op == Op::Quantize || node.op == Op::Dequantize) return spell_activations(rw, node);
+    if (node.op == Op::Rotate) return spell_rotation(rw, node);
     if (const ValueId rows = passes::gather_before_dequantizing(rw, node); rows != kAbsent) {
       rw.define(node.output(), rows);
       return true;
     }
     const bool has_integer_input = integer_activations_.contains(node.input(0));
-    if (has_integer_input && node.op == Op::Conv) spell_images(rw, node);
-    for (ValueId& input : node.inputs) {
-      const auto weights = passes::find_quantized_weights(rw, input);
-      if (!weights) continue;
-      const ops::Codes operands = ops::codes_of(*rw.producer(input));
-      input = has_integer_input && weights->encoding.is_integer() && !weights->has_blocks()
-                  ? for_integer_product(rw, node.op, operands.codes, *weights)
-                  : for_float_product(rw, operands, *weights);
+    if (has_integer_input && node.op == Op::Transpose) integer_activations_.insert(node.output());
+    const Node* rows = rw.producer(node.input(0), Op::Dequantize);
+    const bool scales_after = rows && ops::encoding_of(*rows) == kUint8Rows &&
+                              (node.op == Op::MatMul || node.op == Op::Gemm);
+    for (ValueId& input : std::span(node.inputs).subspan(scales_after ? 1 : 0)) {
+      input = spell_operand(rw, node, input, has_integer_input);
     }
-    return has_integer_input && scale_rows_after(rw, node);
+    if (scales_after) scale_rows_after(rw, node, *rows);
+    return scales_after;
   }
 
  private:
@@ -45,8 +46,8 @@ class Speller {
     const Encoding encoding = ops::encoding_of(node);
     if (!encoding.is_integer()) return spell_small_floats(rw, node, encoding);
     if (node.op == Op::Dequantize) integer_activations_.insert(node.output());
-    if (encoding.per == Granularity::kRow) return node.op == Op::Quantize && spell_rows(rw, node);
-    if (encoding.per == Granularity::kImage) return false;  // Only its reader knows its rank.
+    // Rows and images are spelled where they are read, too.
+    if (encoding.per != Granularity::kTensor) return false;
     node.attributes = {};
     if (node.op == Op::Dequantize) {
       node.op = Op::DequantizeLinear;
@@ -56,68 +57,58 @@ class Speller {
     return false;
   }
 
-  // ONNX has no dynamic quantisation by row, so the rows are divided by their scales first.
-  static bool spell_rows(Rewriter& rw, const Node& node) {
-    const Encoding encoding = ops::encoding_of(node);
-    const Codec codec(encoding);
-    const Term x{&rw, node.inputs[0]};
-    const Term last_axis = x.ints({-1});
-    const Term peak = with_nan_of(x, last_axis, x.apply(Op::Abs).apply(Op::ReduceMax, {last_axis}));
-    const Term scale = (peak * (1 / codec.largest())) + double{Codec::kLeastScale};
-    const Term zero_point{&rw, rw.scalar(codec.zero_point(), encoding.dtype)};
-    rw.replace(node.outputs[0],
-               (x / scale).apply(Op::QuantizeLinear, {x.scalar(1), zero_point}).id);
-    rw.replace(node.outputs[1], scale.id);
-    rw.replace(node.outputs[2], zero_point.id);
+  ValueId spell_operand(Rewriter& rw, const Node& reader, ValueId input, bool multiplies_codes) {
+    const Node* dequantize = rw.producer(input, Op::Dequantize);
+    if (!dequantize) return input;
+    if (const auto weights = passes::find_quantized_weights(rw, input)) {
+      const ops::Codes operands = ops::codes_of(*dequantize);
+      return multiplies_codes && weights->encoding.is_integer() && !weights->has_blocks()
+                 ? for_integer_product(rw, reader.op, operands.codes, *weights)
+                 : for_float_product(rw, operands, *weights);
+    }
+    if (ops::encoding_of(*dequantize).per == Granularity::kRow) return spell_rows(rw, *dequantize);
+    return spell_images(rw, *dequantize, rw.module().rank(reader.inputs[1]).value_or(0));
+  }
+
+  // As a Kronecker product, since a large one would outweigh a small model.
+  static Term hadamard_matrix(Rewriter& rw, int64_t size) {
+    const ValueIds made = rw.once({static_cast<int64_t>(Op::Rotate), size}, [&] {
+      const int64_t outer = ops::kShortestRotation;
+      const int64_t inner = size / outer;
+      if (inner == 1) return ValueIds{rw.constant(ops::hadamard_matrix(size))};
+      const Term first{&rw,
+                       rw.constant(reshaped(ops::hadamard_matrix(outer), {outer, 1, outer, 1}))};
+      const Term second{&rw, rw.constant(reshaped(ops::hadamard_matrix(inner), {inner, 1, inner}))};
+      return ValueIds{(first * second).reshaped({size, size}).id};
+    });
+    return {&rw, made[0]};
+  }
+
+  // A zero in a shape keeps that axis's size.
+  static bool spell_rotation(Rewriter& rw, const Node& rotate) {
+    const Term x{&rw, rotate.inputs[0]};
+    const int64_t block = ops::rotation_block(rotate);
+    const int64_t length = ops::rotation_length(rotate);
+    const auto with_last_axes = [&](Term rows, const ir::Ints& last) {
+      ir::Ints sizes(x.rank().value_or(1) - 1, 0);
+      sizes.insert(sizes.end(), last.begin(), last.end());
+      return rows.reshaped(x.ints(sizes));
+    };
+    const Term blocks = with_last_axes(x, {length / block, block});
+    rw.define(rotate.output(),
+              with_last_axes(blocks.apply(Op::MatMul, {hadamard_matrix(rw, block)}), {length}).id);
     return true;
   }
 
-  // ONNX has no dynamic quantisation by image either, so this is DynamicQuantizeLinear's formula
-  // over the other axes. QuantizeLinear could take the scales along axis 0, but OpenVINO misreads
-  // that where the batch's size is open.
-  static void spell_images(Rewriter& rw, Node& conv) {
-    const Node* images = rw.producer(conv.inputs[0], Op::Dequantize);
-    if (!images) return;
-    const Term x{&rw, rw.producer(images->inputs[0])->inputs[0]};
-    const Dims others = Dims::range(1, rw.module().rank(conv.inputs[1]).value_or(0));
-    const ValueIds parts = rw.once({static_cast<int64_t>(Op::Quantize), x.id}, [&] {
-      const Term axes = x.ints({others.begin(), others.end()});
-      const Term zero = x.scalar(0);
-      const Term low = x.apply(Op::ReduceMin, {axes}).apply(Op::Min, {zero});
-      const Term high = x.apply(Op::ReduceMax, {axes}).apply(Op::Max, {zero});
-      const Term span = with_nan_of(x, axes, high - low);
-      const Term scale =
-          (span / x.scalar(Codec(kUint8Images).steps())) + double{Codec::kLeastScale};
-      const Term zero_point = (low.apply(Op::Neg) / scale).apply(Op::Round);
-      const Term one = x.scalar(1);
-      const Term no_offset{&rw, rw.scalar(0, DType::kU8)};
-      const auto as_codes = [&](Term whole) {
-        return whole.apply(Op::QuantizeLinear, {one, no_offset}).id;
-      };
-      return ValueIds{as_codes((x * scale.apply(Op::Reciprocal)).apply(Op::Round) + zero_point),
-                      scale.apply(Op::Squeeze, {axes}).id,
-                      as_codes(zero_point.apply(Op::Squeeze, {axes}))};
-    });
-    conv.inputs[0] = rw.add(Op::DequantizeLinear, parts, {{"axis", 0}});
-  }
-
-  // Engines differ on the maximum of a NaN, but none loses one in a sum.
-  static Term with_nan_of(Term x, Term axes, Term reduced) {
-    return reduced + (x.apply(Op::ReduceSum, {axes}) * 0.0);
-  }
-
   // Engines multiply codes that have one scale, so the rows' scales are applied to the product.
-  static bool scale_rows_after(Rewriter& rw, Node& product) {
-    const Node* rows = rw.producer(product.inputs[0], Op::Dequantize);
-    if (!rows) return false;
-    const auto [codes, scale, zero_point] = ops::codes_of(*rows);
+  static void scale_rows_after(Rewriter& rw, Node& product, const Node& rows) {
+    const auto [codes, scale, zero_point] = spell_row_codes(rw, rows);
     const ValueId result = product.output();
     const Term bias{&rw, product.input(2)};
     product.inputs = {rw.add(Op::DequantizeLinear, {codes, rw.scalar(1, DType::kF32), zero_point}),
                       product.inputs[1]};
     const Term scaled = Term{&rw, rw.add(std::move(product), 1)[0]} * Term{&rw, scale};
     rw.define(result, (bias ? scaled + bias : scaled).id);
-    return true;
   }
 
   // Casts, because ONNX Runtime's optimiser turns a quantised pair into nodes that have no fp8
@@ -137,7 +128,7 @@ class Speller {
     const Shape channels{weights.scales.size()};
     ValueIds operands{codes, rw.constant(reshaped(weights.scales, channels))};
     // Zeros take a byte for each channel, but ONNX Runtime fuses only a MatMul without them.
-    if (weights.zero_points || product != Op::MatMul) {
+    if (weights.zero_points || (product != Op::MatMul && is_byte(weights.codes.dtype()))) {
       const Tensor zero = weights.zero_points ? weights.zero_points : Tensor::scalar(0);
       operands.push_back(
           rw.constant(broadcast_to(zero, channels).contiguous(weights.codes.dtype())));

@@ -114,6 +114,44 @@ def test_positive_filters_that_skip_one_channel_keep_exact_zeros():
     assert_like_a_direct_sum("pads=[1,1,1,1]", x, w, is_sparse=True)
 
 
+@pytest.mark.parametrize("skipped", [0, 1e-7])
+@pytest.mark.parametrize("case", WINOGRAD)
+def test_filters_of_both_signs_that_skip_channels_keep_exact_zeros(case, skipped):
+    attributes, shape, w = WINOGRAD[case]
+    x, w = normal(*shape) * (normal(1, 1, *shape[2:], seed=1) > 1), normal(*w)
+    x[:, -3:], w[::5, -3:] = 1, skipped * w[::5, -3:]
+    assert_like_a_direct_sum(attributes, x, w)
+
+
+@pytest.mark.parametrize("size", [1e-4, 1e-9])
+@pytest.mark.parametrize("kind", ["one tap", "one channel", "skips"])
+def test_a_tiny_filter_keeps_exact_zeros(kind, size):
+    x, w = normal(1, 64, 16, 16), normal(64, 64, 3, 3)
+    w[7] *= size
+    if kind == "one tap":
+        w[7, :, :2], x[:, :, ::3] = 0, 0
+    else:
+        first = 1 if kind == "one channel" else 60
+        w[7, first:], x[:, :first, 3:10, 3:10] = 0, 0
+    assert_like_a_direct_sum("pads=[1,1,1,1]", x, w, is_sparse=kind == "one tap")
+
+
+def test_dead_filters_and_scattered_zeros_leave_winograd_in_use():
+    x, w = np.maximum(normal(1, 64, 16, 16), 0), normal(64, 64, 3, 3, scale=0.05)
+    w[::3] *= 3e-7
+    w[1::3] *= normal(21, 64, 1, 1) > -1
+
+    def result(w):
+        body = "f = Cast<to=1>(w) y = Conv<pads=[1,1,1,1]>(x, f)"
+        return run(build(body, {"x": x}, w=w.astype(np.float16)), {"x": x})[0][:, 2]
+
+    # The methods round differently. A filter with one tap makes the layer take the direct one.
+    dense, sparse = normal(*w.shape, seed=1), w.copy()
+    dense[2], sparse[5, :, 1:] = w[2], 0
+    assert np.mean(result(w) == result(dense)) > 0.99
+    assert np.mean(result(w) == result(sparse)) < 0.5
+
+
 def test_a_pixel_that_is_done_again_gets_its_whole_epilogue():
     feeds = {"x": normal(2, 64, 17, 18), "r": normal(2, 70, 17, 18)}
     feeds["x"][:, :, 3:9, 5:] = 0

@@ -27,12 +27,36 @@ double least_gap(const Channel& small, const Channel& large) {
   return std::max(gap, std::pow(1e4, 1 / std::min(live_count(small), live_count(large))));
 }
 
+// A class's probability stays near zero or near one, where a position has its values in between.
+bool may_be_coordinate(const Channel& channel) {
+  const double mean = channel.sum / channel.count();
+  return variance_of(channel) < std::min(mean * mean, mean * (1 - mean) / 2);
+}
+
+// Whether the `larger` channels are boxes or a point, scaled to 0..1, and no common classes. Those
+// lie in a block or on both sides of the scores. Of a box, only the position need be spread evenly.
+bool are_coordinates(std::span<const Channel> channels, ChannelSet larger) {
+  std::ranges::sort(larger);
+  size_t blocks = 1;
+  for (size_t i = 1; i < larger.size(); ++i) blocks += larger[i] == larger[i - 1] + 1 ? 0 : 1;
+  const size_t spread =
+      std::ranges::count_if(larger, [&](int32_t i) { return may_be_coordinate(channels[i]); });
+  if (larger.size() == 2) return spread == 2 && (larger[1] == 1 || channels.size() == 3);
+  constexpr double kLeastSide = 0.01;
+  if (std::ranges::any_of(larger, [&](int32_t i) { return channels[i].high < kLeastSide; }))
+    return false;
+  const bool starts_with_box = larger.size() >= 4 && larger[3] == larger[0] + 3;
+  return starts_with_box && blocks <= 2 && 2 * spread >= larger.size();
+}
+
 // `order` has the largest scale first.
 std::vector<ChannelSet> split_at_gaps(std::span<const Channel> channels, const ChannelSet& order) {
   // How many gaps a group may span, so that small steps cannot add up.
   const double widest_span = channels.size() <= kWidestTable ? 2 : 16;
   // Classes whose probability never reaches this are rare, and not on another scale.
   constexpr double kNotableProbability = 0.25;
+  // No detector reports a score below this.
+  constexpr double kLeastScore = 1e-3;
   // What is left of an exact zero in FP64.
   const double noise = 1e-12 * std::min(scale_of(channels[order[0]]), 1.0);
 
@@ -53,7 +77,13 @@ std::vector<ChannelSet> split_at_gaps(std::span<const Channel> channels, const C
     const bool is_steady = channel.count() >= 8 && channel.high < 20 * channel.low;
     const bool is_rare_class = channel.may_be_probabilities() && previous.may_be_probabilities() &&
                                i > last_notable && !is_steady;
-    if (is_far && !is_rare_class && scale_of(channel) > noise) groups.emplace_back();
+    // Beside coordinates there is no common class for it to be rarer than.
+    const auto is_a_score = [&] {
+      return channel.high >= kLeastScore && (i == 4 || is_far_below(previous, 1)) &&
+             are_coordinates(channels, {order.begin(), order.begin() + static_cast<ptrdiff_t>(i)});
+    };
+    if (is_far && scale_of(channel) > noise && (!is_rare_class || is_a_score()))
+      groups.emplace_back();
     groups.back().push_back(order[i]);
   }
   return groups;

@@ -86,6 +86,26 @@ def test_a_small_steady_quantity_is_no_rare_class():
     assert verdict(a, a * [1, 0]).error == 1
 
 
+@pytest.mark.parametrize("logit", [-5, -8])
+@pytest.mark.parametrize(
+    ("columns", "scores"),
+    [(5, [4]), (5, [0]), (84, range(4, 84)), (6, [4, 5]), (15, [4]), (3, [2])],
+)
+def test_faint_scores_are_not_hidden_by_boxes_scaled_to_one(columns, scores, logit):
+    is_score = np.isin(np.arange(columns), scores)
+    a = np.random.default_rng(0).uniform(size=(16, 50, columns))
+    if columns == 84:
+        a[..., 2:4] = np.minimum(0.05 * np.exp(normal(16, 50, 2)), 1)
+    if columns == 6:
+        a[..., 2:4] *= 0.02
+    a[..., is_score] = 1 / (1 + np.exp(-logit - normal(16, 50, len(scores), scale=0.8)))
+    assert a[..., is_score].max() < 0.25
+    # Small boxes may share a scale with the scores.
+    part = a[..., 2:] if (columns, logit) == (6, -5) else a[..., is_score]
+    expected = np.linalg.norm(a[..., is_score] / 2) / np.linalg.norm(part)
+    assert verdict(a, np.where(is_score, a / 2, a)).error == pytest.approx(expected, rel=1e-5)
+
+
 def test_a_sparse_flag_among_floats_is_judged_where_it_is_set():
     a = normal(16, 50, 3)
     a[..., 1] = a[..., 1] > 2
@@ -108,6 +128,15 @@ def rare_classes():
     return 1 / (1 + np.exp(np.array([0, 0, 1, 9, 10, 16]) - normal(32, 8, 6)))
 
 
+def rare_classes_after_confident_ones():
+    logits = normal(32, 8, 12) * np.repeat([6, 1], [4, 8]) - np.repeat([0, 7], [4, 8])
+    return 1 / (1 + np.exp(-logits))
+
+
+def ever_rarer_classes():
+    return 1 / (1 + np.exp(np.linspace(0, 12, 24) - normal(32, 8, 24)))
+
+
 def steady_logits():
     return normal(32, 1, 6, scale=0.05) + np.float32([2, -1.5, 0.02, 1, -0.06, 3])
 
@@ -119,6 +148,8 @@ def steady_logits():
         sound_after_silence,
         dead_features,
         rare_classes,
+        rare_classes_after_confident_ones,
+        ever_rarer_classes,
         steady_logits,
         lambda: normal(2, 1, 10),
     ],

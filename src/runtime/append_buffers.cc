@@ -1,62 +1,88 @@
 #include "runtime/append_buffers.h"
 
+#include <unordered_set>
+
 #include "ops/registry.h"
 #include "tensor/copy.h"
 #include "tensor/views.h"
 
 namespace narrowcast::runtime {
 
-bool AppendBuffer::can_extend(const Tensor& head, int64_t axis, int64_t length) const {
-  return holds(head) && head.data() == whole_.data() && head.shape() == filled_ &&
-         head.strides() == whole_.strides() && length <= whole_.shape()[axis];
+bool AppendBuffer::is_last_result(const Tensor& tensor) const {
+  return holds(tensor) && tensor.data() == filled_.data() && tensor.shape() == filled_.shape() &&
+         tensor.strides() == filled_.strides();
 }
 
 void AppendBuffer::concat(const Call& call) {
   const Shape shape = ops::result_shape(call.query());
   const int64_t axis = resolve_axis(call.attributes().integer("axis", 0), shape.size());
-  const bool in_place = can_extend(call.input(0), axis, shape[axis]);
-  if (!in_place) {
+  const int64_t length = shape[axis];
+  std::optional<size_t> in_place;
+  int64_t before = 0;
+  for (size_t i = 0; i < call.inputs.size() && !in_place; ++i) {
+    if (axis == axis_ && is_last_result(call.input(i))) {
+      in_place = i;
+      grows_at_front_ |= before > 0;
+      grows_at_back_ |= before + call.input(i).shape()[axis] < length;
+    } else {
+      before += call.input(i).shape()[axis];
+    }
+  }
+  if (in_place && before <= start_ && start_ - before + length <= whole_.shape()[axis]) {
+    start_ -= before;
+  } else {
+    const int64_t room = shape.elements() > 0 ? length : 0;
+    in_place.reset();
+    axis_ = axis;
+    start_ = grows_at_front_ ? room : 0;
     Shape capacity = shape;
-    if (shape.elements() > 0) capacity[axis] *= 2;
+    capacity[axis] += start_ + (grows_at_back_ || !grows_at_front_ ? room : 0);
     const Arena::Scope heap(nullptr);
     whole_ = Tensor::empty(call.input(0).dtype(), capacity);
   }
   // If this run fails, the next one's operand is shorter than this, and moves to new storage.
-  filled_ = shape;
-  const Tensor result = whole_.view(shape, whole_.strides());
-  int64_t start = in_place ? call.input(0).shape()[axis] : 0;
-  for (const Tensor* part : call.inputs.subspan(in_place ? 1 : 0)) {
-    copy(*part, sliced(result, axis, start, part->shape()[axis]), call.pool);
-    start += part->shape()[axis];
+  filled_ = sliced(whole_, axis, start_, length);
+  int64_t start = 0;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const int64_t count = call.input(i).shape()[axis];
+    if (in_place != i) copy(call.input(i), sliced(filled_, axis, start, count), call.pool);
+    start += count;
   }
-  call.outputs[0] = result;
+  call.outputs[0] = filled_;
 }
 
+// Any other Concat would outgrow the buffer at once, and is better off in the arena.
 AppendBuffers::AppendBuffers(const Block& main, const Links& links) : buffers_(links.size()) {
-  for (size_t i = 0; i < links.size(); ++i) link_of_[main.inputs[links[i].input]] = i;
-  if (!links.empty()) follow(main);
-  // Any other tensor would outgrow its buffer at once, and is better off in the arena.
-  std::vector<bool> grows(links.size());
+  if (links.empty()) return;
+  Sources sources;
+  for (const Link& link : links) sources[main.inputs[link.input]];
+  follow(main, sources);
   for (size_t i = 0; i < links.size(); ++i) {
-    const auto found = link_of_.find(main.outputs[links[i].output]);
-    grows[i] = found != link_of_.end() && found->second == i;
+    std::unordered_set<ir::ValueId> way;
+    for (ir::ValueIds next{main.outputs[links[i].output]}; !next.empty();) {
+      const auto found = sources.find(next.back());
+      next.pop_back();
+      if (found != sources.end() && way.insert(found->first).second)
+        next.insert(next.end(), found->second.begin(), found->second.end());
+    }
+    if (!way.contains(main.inputs[links[i].input])) continue;
+    for (const ir::ValueId id : way) link_of_.emplace(id, i);
   }
-  std::erase_if(link_of_, [&](const auto& entry) { return !grows[entry.second]; });
 }
 
-void AppendBuffers::follow(const Block& block) {
+void AppendBuffers::follow(const Block& block, Sources& sources) {
   const auto pass_on = [&](ir::ValueId from, ir::ValueId to) {
-    if (const auto found = link_of_.find(from); found != link_of_.end() && to != ir::kAbsent)
-      link_of_.emplace(to, found->second);
+    if (sources.contains(from) && to != ir::kAbsent) sources[to].push_back(from);
   };
   for (const Step& step : block.steps) {
     const ir::Node& node = step.node;
-    if (node.op == ir::Op::Concat || node.op == ir::Op::Identity)
-      pass_on(node.inputs[0], node.output());
+    if (node.op == ir::Op::Concat || node.op == ir::Op::Identity) {
+      for (const ir::ValueId input : node.inputs) pass_on(input, node.output());
+    }
     if (node.op != ir::Op::If) continue;
     // A merged decoder has one branch for its first step, and one for those with a cache.
     for (const Block& branch : step.bodies) {
-      follow(branch);
+      follow(branch, sources);
       for (size_t i = 0; i < node.outputs.size(); ++i) pass_on(branch.outputs[i], node.outputs[i]);
     }
   }

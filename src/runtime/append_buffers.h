@@ -11,18 +11,22 @@ namespace narrowcast::runtime {
 /// Each element is written once, so the views that it has given out never change.
 class AppendBuffer {
  public:
-  /// A Concat kernel. If the first operand is this buffer's last result and there is room, only the
-  /// others are copied. Otherwise all move to new storage of twice their length.
+  /// A Concat kernel. If an operand is this buffer's last result and there is room, only the others
+  /// are copied. Otherwise all move to new storage, with as much room again at each end that grows.
   void concat(const Call& call);
 
   bool holds(const Tensor& tensor) const { return whole_ && tensor.storage() == whole_.storage(); }
 
  private:
-  bool can_extend(const Tensor& head, int64_t axis, int64_t length) const;
+  bool is_last_result(const Tensor& tensor) const;
 
   Tensor whole_;
-  /// Of the part that has been written, which starts where `whole_` does.
-  Shape filled_;
+  /// The part that has been written, and where it starts along the axis.
+  Tensor filled_;
+  int64_t axis_ = 0;
+  int64_t start_ = 0;
+  bool grows_at_front_ = false;
+  bool grows_at_back_ = false;
 };
 
 /// An AppendBuffer for each link whose output is its input with something concatenated to it.
@@ -35,10 +39,13 @@ class AppendBuffers {
   const AppendBuffer& of_link(size_t link) const { return buffers_[link]; }
 
  private:
-  void follow(const Block& block);
+  /// For each value that holds all of a linked input: the values that hand that on to it.
+  using Sources = std::unordered_map<ir::ValueId, ir::ValueIds>;
+
+  static void follow(const Block& block, Sources& sources);
 
   std::vector<AppendBuffer> buffers_;
-  /// For each value that begins with a linked input, that link's position.
+  /// For each value on the way from a link's input to its output, that link's position.
   std::unordered_map<ir::ValueId, size_t> link_of_;
 };
 

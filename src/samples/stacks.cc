@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 
 #include "base/errors.h"
@@ -14,18 +15,49 @@ namespace {
 enum class FirstAxis : uint8_t { kUnknown, kBatch, kTime };
 
 std::string name_of_axis(const Port& port, size_t axis) {
-  std::string name = axis < port.dimension_names.size() ? port.dimension_names[axis] : "";
+  return axis < port.dimension_names.size() ? port.dimension_names[axis] : "";
+}
+
+std::string in_lower_case(std::string name) {
   std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
   return name;
 }
 
+// "maxSeq_len2" has "max", "seq" and "len".
+std::vector<std::string> words_of(std::string_view name) {
+  std::vector<std::string> words;
+  unsigned char previous = ' ';
+  for (const unsigned char c : name) {
+    if (std::isalpha(c)) {
+      if (!std::isalpha(previous) || (std::islower(previous) && std::isupper(c)))
+        words.emplace_back();
+      words.back() += static_cast<char>(std::tolower(c));
+    }
+    previous = c;
+  }
+  return words;
+}
+
+bool names_time(std::string_view name) {
+  const std::vector<std::string> words = words_of(name);
+  const auto has_any = [&](std::initializer_list<std::string_view> wanted) {
+    return std::ranges::find_first_of(words, wanted) != words.end();
+  };
+  const auto ends_in_time = [](std::string_view word) {
+    return std::ranges::any_of(
+        std::array{"step", "steps", "frame", "frames", "tokens", "seqlen", "length"},
+        [&](std::string_view end) { return word.ends_with(end); });
+  };
+  // Frames that are counted are time, but sequences that are counted are samples.
+  return has_any({"t", "time", "token", "len"}) || std::ranges::any_of(words, ends_in_time) ||
+         (has_any({"seq", "sequence"}) && !has_any({"count", "n", "num", "number"}));
+}
+
 FirstAxis first_axis_of(const Port& port) {
-  const std::string name = name_of_axis(port, 0);
-  const auto holds = [&](std::string_view word) { return name.find(word) != std::string::npos; };
-  if (holds("batch")) return FirstAxis::kBatch;
-  constexpr std::string_view kWordsForTime[] = {"time", "seq", "step", "frame", "token", "length"};
-  if (name == "t" || std::ranges::any_of(kWordsForTime, holds) ||
-      name_of_axis(port, 1).find("batch") != std::string::npos) {
+  const std::string name = in_lower_case(name_of_axis(port, 0));
+  if (name.find("batch") != std::string::npos) return FirstAxis::kBatch;
+  if (names_time(name_of_axis(port, 0)) ||
+      in_lower_case(name_of_axis(port, 1)).find("batch") != std::string::npos) {
     return FirstAxis::kTime;
   }
   // A recurrent layer takes [time, 1, features], whatever the exporter calls that.

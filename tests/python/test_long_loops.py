@@ -19,6 +19,18 @@ FORMS = {
         "y = Identity(all)",
         "row = Unsqueeze(next, first) b = Concat<axis=0>(a, row)",
     ),
+    "prepend by concat": (
+        "s = Identity(no_rows)",
+        "float[?, 64]",
+        "y = Identity(all)",
+        "row = Unsqueeze(next, first) b = Concat<axis=0>(row, a)",
+    ),
+    "concat at both ends": (
+        "s = Transpose(no_rows)",
+        "float[64, ?]",
+        "front, back = Split<axis=1>(all) y = Transpose(back)",
+        "column = Unsqueeze(next, second) b = Concat<axis=1>(column, a, column)",
+    ),
     "concat columns": (
         "s = Transpose(no_rows)",
         "float[64, ?]",
@@ -52,7 +64,7 @@ def seconds_for(steps, form, running):
     (got,) = running.run(None, {"x": X, "n": np.array(steps)})
     spent = time.process_time() - start
     expected = X + np.arange(1, steps + 1)[:, None]
-    np.testing.assert_array_equal(got, expected[::-1] if form == "prepend" else expected)
+    np.testing.assert_array_equal(got, expected[::-1] if "prepend" in form else expected)
     return spent
 
 

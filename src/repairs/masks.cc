@@ -10,10 +10,9 @@ namespace {
 constexpr double kMasked = -16384;
 constexpr double kLargestScore = 4000;
 
-// In the reference, a penalty this large absorbs the score that it is added to...
-constexpr double kAbsorbing = 1e21;
-// ...and one this small leaves it intact to 1e-6. Between the two, a fully masked row is noise.
-constexpr double kHarmless = 4e9;
+// In the reference, a penalty this large absorbs the scores that it is added to, and a smaller one
+// leaves them. Near it they are rounded to noise, which no narrow model could follow either way.
+constexpr double kAbsorbing = 0x1p53;
 
 // An additive mask: arithmetic on huge negative constants that is zero where a key is visible.
 class Penalty {
@@ -23,8 +22,7 @@ class Penalty {
 
   bool is_hazard() const {
     return matches_ && largest_ > ranges_.highest() && ranges_[value_].high == 0 &&
-           ranges_.holds(smallest_ / largest_) &&
-           (absorbs_scores() || (largest_ <= kHarmless && smallest_ >= -kMasked));
+           ranges_.holds(smallest_ / largest_) && smallest_ >= -kMasked;
   }
   bool absorbs_scores() const { return smallest_ >= kAbsorbing; }
 

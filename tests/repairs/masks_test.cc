@@ -26,16 +26,20 @@ const char* const kAbsorbed = R"(dead = Less(least, zero) live = Where(dead, zer
     k = Mul(x, live) s = Add(k, bias) y = Softmax(s))";
 
 TEST(AddedMask, StillAbsorbsTheScoresOfAFullyMaskedRow) {
-  EXPECT_TRUE(cures(mask_graph("-3.4e38", kAdded),
-                    mask_graph("0", small_mask("u = Mul(hidden, unit)") + kAbsorbed),
-                    scores_from(-20)));
+  for (const char* const huge : {"-3.4e38", "-1e20", "-1e18"}) {
+    EXPECT_TRUE(cures(mask_graph(huge, kAdded),
+                      mask_graph("0", small_mask("u = Mul(hidden, unit)") + kAbsorbed),
+                      scores_from(-20)));
+  }
 }
 
 TEST(AddedMask, StillLeavesThemWhereItIsTooSmallToAbsorbThem) {
-  EXPECT_TRUE(cures(
-      mask_graph("-1e9", kAdded),
-      mask_graph("0", small_mask("u = Mul(hidden, unit)") + "s = Add(x, bias) y = Softmax(s)"),
-      scores_from(-20)));
+  for (const char* const huge : {"-1e9", "-1e10", "-1e12", "-1e15"}) {
+    EXPECT_TRUE(cures(
+        mask_graph(huge, kAdded),
+        mask_graph("0", small_mask("u = Mul(hidden, unit)") + "s = Add(x, bias) y = Softmax(s)"),
+        scores_from(-20)));
+  }
 }
 
 TEST(AddedMask, IsFoundBehindAWhere) {
@@ -52,7 +56,6 @@ TEST(AddedMask, IsFoundBehindAWhere) {
 
 TEST(AddedMask, StaysWhereItFitsOrResultsWouldChange) {
   EXPECT_TRUE(leaves(mask_graph("-10000", kAdded), scores_from(-20)));
-  EXPECT_TRUE(leaves(mask_graph("-1e16", kAdded), scores_from(-20)));
   EXPECT_TRUE(leaves(mask_graph("-3.4e38", kAdded), scores_from(-20000)));
   EXPECT_TRUE(leaves(mask_graph("-1e9", "p = Mul(hidden, huge) y = Add(x, p)"), scores_from(-20)));
 }

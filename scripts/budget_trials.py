@@ -165,6 +165,14 @@ def vocoder(rng: Rng) -> Trial:
     return Trial(model, rows(rng, 4), 16, {"metric": "spectrum"})
 
 
+def verdicts(rng: Rng) -> Trial:
+    def changed(got: Feeds, reference: Feeds) -> float:
+        return float(np.mean((got["y"] > 0.5) != (reference["y"] > 0.5)))
+
+    model = perceptron(rng, "y", "y = Sigmoid(z)", 2, 10)
+    return Trial(model, rows(rng, 2), 32, {"metric": changed}, least_budget=0.005)
+
+
 KINDS: list[Callable[[Rng], Trial]] = [
     regression,
     few_samples,
@@ -181,4 +189,5 @@ KINDS: list[Callable[[Rng], Trial]] = [
     stream,
     detections,
     vocoder,
+    verdicts,
 ]

@@ -93,14 +93,19 @@ ModeErrors in_both_modes(const Figure& strict, const Figure& fast) {
   return {strict.error, fast.error, (fast.error > strict.error ? fast : strict).set_by};
 }
 
-Loss::Loss(Metric metric, Selections selections, bool ranks_a_stream)
-    : metric_(std::move(metric)),
-      selections_(std::move(selections)),
-      ranks_a_stream_(ranks_a_stream) {
+Loss::Loss(Metric metric) : metric_(std::move(metric)) {
   if (const auto* built_in = metric_.target<BuiltInMetric>()) {
     scorer_ = built_in->scorer;
-    ranks_by_l2_ = ranks_a_stream;
+    ranks_by_l2_ = false;
   }
+}
+
+Loss::Loss(Metric metric, const ir::Module& original, bool ranks_a_stream)
+    : Loss(std::move(metric)) {
+  selections_ = find_selections(original);
+  computed_ = find_computed_outputs(original);
+  ranks_a_stream_ = ranks_a_stream;
+  ranks_by_l2_ |= ranks_a_stream;
 }
 
 double Loss::exponent() const {
@@ -121,11 +126,11 @@ Loss Loss::for_ranking() const {
 void Loss::learn_outputs(Outputs reference) {
   if (!is_function() || ranks_a_stream_ || reference.size() < 2) return;
   responses_.resize(reference.size());
-  const double unspoiled = call_function(reference, reference, false);
+  const double unspoiled = try_function(reference, reference);
   for (size_t i = 0; i < reference.size(); ++i) {
     std::vector<Tensor> got(reference.begin(), reference.end());
     got[i] = spoiled(reference[i]);
-    responses_[i] += std::abs(call_function(got, reference, false) - unspoiled);
+    responses_[i] += std::abs(try_function(got, reference) - unspoiled);
   }
 }
 
@@ -140,14 +145,18 @@ double Loss::weight_of(size_t output) const {
   return share == 0 ? kUnread : std::max(share * share, kLeastRead);
 }
 
-LossSums Loss::measure(Outputs got, Outputs reference) const {
+LossSums Loss::measure(Outputs got, Outputs reference,
+                       std::span<const AlignedOutput> aligned) const {
   LossSums sums{std::string(scorer_ ? scorer_->name : metric_ ? "a function" : kL2)};
-  const std::vector<AlignedOutput> aligned = align(got, reference);
   for (const AlignedOutput& output : aligned) sums.outputs.emplace_back(output);
   if (scorer_) {
     sums.scores = score(aligned, reference);
   } else if (metric_) {
-    sums.scores = {{.loss = {call_function(got, reference, sums.is_finite()), 1}}};
+    const double error = call_function(got, reference);
+    // NaN in the outputs is a failure of the model, and not of the metric.
+    if (error < 0 || (std::isnan(error) && sums.is_finite()))
+      fail("the metric gave {}; expected an error of zero or more", error);
+    sums.scores = {{.loss = {std::isnan(error) ? INFINITY : error, 1}}};
   }
   return sums;
 }
@@ -176,7 +185,7 @@ std::vector<Score> Loss::score(std::span<const AlignedOutput> outputs, Outputs r
   return scores;
 }
 
-double Loss::call_function(Outputs got, Outputs reference, bool is_finite) const {
+double Loss::call_function(Outputs got, Outputs reference) const {
   // A user's function may take its tensors for row-major, which a carried cache is not.
   const auto dense = [](Outputs outputs) {
     std::vector<Tensor> tensors(outputs.size());
@@ -184,11 +193,12 @@ double Loss::call_function(Outputs got, Outputs reference, bool is_finite) const
                            [](const Tensor& x) { return x.contiguous(); });
     return tensors;
   };
-  const double error = metric_(dense(got), dense(reference));
-  // NaN in the outputs is a failure of the model, and not of the metric.
-  if (error < 0 || (std::isnan(error) && is_finite))
-    fail("the metric gave {}; expected an error of zero or more", error);
-  return std::isnan(error) ? INFINITY : error;
+  return metric_(dense(got), dense(reference));
+}
+
+double Loss::try_function(Outputs got, Outputs reference) const {
+  const double error = call_function(got, reference);
+  return std::isnan(error) ? INFINITY : std::max(error, 0.0);
 }
 
 std::vector<double> Loss::surrogates(const LossSums& part, const LossSums& whole) const {

@@ -43,12 +43,18 @@ ModeErrors in_both_modes(const Figure& strict, const Figure& fast);
 class Loss {
  public:
   /// An empty `metric` is the L2 error.
+  explicit Loss(Metric metric = {});
+  /// For the outputs of `original`.
   ///
   /// Nodes are ranked on one sample at a time. In a stream an error may reach the metric only
   /// later, through a carried output, so every metric then ranks by L2, which sees all outputs.
-  explicit Loss(Metric metric = {}, Selections selections = {}, bool ranks_a_stream = false);
+  Loss(Metric metric, const ir::Module& original, bool ranks_a_stream);
 
   bool is_function() const { return metric_ && !scorer_; }
+  /// A user's function of outputs that were made up. It is infinite where that has no value.
+  double try_function(Outputs got, Outputs reference) const;
+  /// Whether narrowing the layers can change an output.
+  bool is_computed(size_t output) const { return computed_.empty() || computed_[output]; }
   /// For a user's function: finds from one sample how much it reads each output, by spoiling each
   /// in turn. Errors in the others then hardly count in the ranking.
   void learn_outputs(Outputs reference);
@@ -62,7 +68,10 @@ class Loss {
     return analysis::align(got, reference, selections_);
   }
   /// Of one sample.
-  LossSums measure(Outputs got, Outputs reference) const;
+  LossSums measure(Outputs got, Outputs reference) const {
+    return measure(got, reference, align(got, reference));
+  }
+  LossSums measure(Outputs got, Outputs reference, std::span<const AlignedOutput> aligned) const;
   /// The sums of one sample that has no error. They hold what errors are divided by.
   LossSums sizes(Outputs reference) const { return for_ranking().measure(reference, reference); }
 
@@ -81,12 +90,13 @@ class Loss {
   double weight_of(size_t output) const;
   bool is_scored(size_t output, const Tensor& reference) const;
   std::vector<Score> score(std::span<const AlignedOutput> outputs, Outputs reference) const;
-  double call_function(Outputs got, Outputs reference, bool is_finite) const;
+  double call_function(Outputs got, Outputs reference) const;
 
   Metric metric_;
   const Scorer* scorer_ = nullptr;
   Selections selections_;
-  bool ranks_a_stream_;
+  std::vector<bool> computed_;
+  bool ranks_a_stream_ = false;
   bool ranks_by_l2_ = true;
   /// By output, what spoiling it has cost a user's function.
   std::vector<double> responses_;

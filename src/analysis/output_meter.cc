@@ -249,7 +249,7 @@ void OutputMeter::add_channel_parts(std::vector<Part>& parts) const {
 std::vector<Part> OutputMeter::parts() const {
   if (adopted_) return *adopted_;
   std::vector<Part> parts;
-  if (is_integer_ || all_.is_whole()) {
+  if (is_discrete()) {
     parts.push_back(integer_part());
   } else {
     if (!is_distribution_) add_channel_parts(parts);

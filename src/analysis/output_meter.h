@@ -74,6 +74,9 @@ class OutputMeter {
   Figure figure() const;
 
   bool may_be_probabilities() const { return !is_integer_ && all_.may_be_probabilities(); }
+  bool is_nonnegative() const { return all_.low >= 0; }
+  /// Whether it holds labels or flags, in whatever type.
+  bool is_discrete() const { return is_integer_ || all_.is_whole(); }
   bool is_empty() const { return elements_ == 0 && rows_.size == 0; }
   /// Whether the reference has elements, but no finite one.
   bool has_nothing_finite() const { return elements_ > 0 && finite_elements_ == 0; }

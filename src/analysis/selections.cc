@@ -95,4 +95,12 @@ Selections find_selections(const ir::Module& module) {
   return selections;
 }
 
+std::vector<bool> find_computed_outputs(const ir::Module& module) {
+  const SelectionFinder finder(module);
+  std::vector<bool> computed;
+  computed.reserve(module.outputs.size());
+  for (const ir::ValueId id : module.graph.outputs) computed.push_back(finder.of(id).has_product);
+  return computed;
+}
+
 }  // namespace narrowcast::analysis

@@ -32,8 +32,7 @@ void refuse_broken_weights(const ir::Module& module) {
   });
 }
 
-std::vector<std::string> sample_warnings(const search::SampleSplit& split, size_t given,
-                                         double budget) {
+std::vector<std::string> sample_warnings(const search::SampleSplit& split, size_t given) {
   constexpr size_t kFewestTrusted = 16;
   const size_t distinct = split.distinct_samples();
   const size_t count = split.independent_samples();
@@ -53,11 +52,6 @@ std::vector<std::string> sample_warnings(const search::SampleSplit& split, size_
     warnings.push_back(
         fmt::format("{} samples are too few to trust the error on new data; give at least {}",
                     count, kFewestTrusted));
-  } else if (split.loss().is_function() && budget > 0 && static_cast<double>(count) * budget < 3) {
-    // With no failure in n trials, the rate may still be 3 / n.
-    warnings.push_back(fmt::format(
-        "{} samples are too few to rule out rare failures at a rate of {:g}%; give at least {}",
-        count, 100 * budget, std::ceil(3 / budget)));
   }
   return warnings;
 }
@@ -83,14 +77,43 @@ Model as_written(const Model& model) {
   return {std::move(module), bytes};
 }
 
-std::string complaint_about_original(const Conversion& result) {
-  return fmt::format("the original's own error, {:.3g}%, is over the budget of {:g}%",
-                     100 * result.original_errors.worst(), 100 * result.budget);
+// An activation near the middle between two codes gets another one in each arithmetic, and later
+// layers magnify that. So no engine runs such a model as the reference does.
+bool quantizes_activations(const ir::Module& module) {
+  bool found = false;
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    using enum ir::Op;
+    const bool rounds = node.op == QuantizeLinear || node.op == DynamicQuantizeLinear ||
+                        node.op == QLinearConv || node.op == QLinearMatMul;
+    found |= rounds && !module.constant(node.inputs[0]);
+  });
+  return found;
+}
+
+std::string complaint_about_original(const Model& model, const Conversion& result) {
+  return fmt::format("the original's own error, {:.3g}%, is over the budget of {:g}%{}",
+                     100 * result.original_errors.worst(), 100 * result.budget,
+                     quantizes_activations(model.module())
+                         ? " (it is quantised already, and its codes differ between FP64 and fp32)"
+                         : "");
+}
+
+// Where such a model misses a default budget, that becomes the one that `verify` has for it, or
+// else its own error in whole percent. Returns the budget.
+double allow_for_changed_codes(const Model& model, Conversion& result) {
+  constexpr double kMostThatCodesExplain = 0.25;
+  const double own = result.original_errors.worst();
+  if (own <= result.budget || own > kMostThatCodesExplain || !quantizes_activations(model.module()))
+    return result.budget;
+  const double raised = std::max(default_budget(format_of(model)), std::ceil(100 * own) / 100);
+  result.warnings.push_back(fmt::format("{}, so the budget is {:g}%",
+                                        complaint_about_original(model, result), 100 * raised));
+  return result.budget = raised;
 }
 
 void keep_original(const Model& model, Conversion& result) {
   if (result.original_errors.worst() > result.budget) {
-    result.failure = complaint_about_original(result);
+    result.failure = complaint_about_original(model, result);
     return;
   }
   result.model = model;
@@ -104,7 +127,7 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
                         const Judging& judging, const RangeSource& more) {
   const Model model = as_written(original);
   const Progress progress = progress_of(judging);
-  const double budget = budget_of(judging, request.to);
+  double budget = budget_of(judging, request.to);
   refuse_broken_weights(model.module());
   ThreadPool pool(judging.threads);
   search::SampleSplit::MoreRanges more_ranges;
@@ -133,11 +156,12 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
       .fitted_samples = split.fitting().size(),
       .held_out_samples = split.distinct_samples() - split.fitting().size(),
       .before = {original.bytes()},
-      .warnings = sample_warnings(split, samples.size(), budget)};
+      .warnings = sample_warnings(split, samples.size())};
+  if (!judging.budget) budget = allow_for_changed_codes(model, result);
   std::optional<search::Narrowed> mended;
   if (result.original_errors.worst() > budget) {
-    const std::string complaint = complaint_about_original(result);
-    mended = search::mend(model.module(), budget, split, target);
+    const std::string complaint = complaint_about_original(model, result);
+    mended = search::mend(model.module(), request, budget, split, target);
     if (!mended) {
       result.failure = complaint;
       return result;

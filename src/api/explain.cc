@@ -54,7 +54,7 @@ Explanation explain(const Model& model, const Model& other, const Samples& sampl
   Explanation explanation{conclude(totals, original, narrowed, judging),
                           std::string(format_name(analysis::narrowest_type(narrowed.module())))};
   explanation.sources = source_files(std::array{original, narrowed}, samples);
-  analysis::Loss loss = loss_of(judging, original, samples);
+  analysis::Loss loss(judging.metric, original.module(), samples.is_stream());
   for (const analysis::TracedSample& sample : observations.worst)
     loss.learn_outputs(sample.reference);
   std::vector<NodeFinding>& nodes = explanation.nodes;

@@ -10,7 +10,6 @@ namespace narrowcast {
 Format format_of(const Model& model);
 /// The budget that was given, or else the default for `format`.
 double budget_of(const Judging& judging, Format format);
-analysis::Loss loss_of(const Judging& judging, const Model& original, const Samples& samples);
 /// One that can be called even if none was given.
 Progress progress_of(const Judging& judging);
 

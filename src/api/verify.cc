@@ -89,10 +89,10 @@ struct Contestant {
   analysis::LossSums count(const analysis::Loss& loss, const std::vector<Tensor>& results,
                            const std::vector<Tensor>& expected, const Samples& samples,
                            size_t index) {
-    analysis::LossSums sums = loss.measure(results, expected);
+    const std::vector<analysis::AlignedOutput> aligned = loss.align(results, expected);
+    analysis::LossSums sums = loss.measure(results, expected, aligned);
     totals.error.merge(sums);
     totals.details.resize(results.size());
-    const std::vector<analysis::AlignedOutput> aligned = loss.align(results, expected);
     for (size_t i = 0; i < results.size(); ++i) {
       totals.details[i].add(aligned[i], sums.outputs[i].figure().error, samples.number(index),
                             samples.label(index));
@@ -123,11 +123,6 @@ double budget_of(const Judging& judging, Format format) {
   return budget;
 }
 
-analysis::Loss loss_of(const Judging& judging, const Model& original, const Samples& samples) {
-  return analysis::Loss(judging.metric, analysis::find_selections(original.module()),
-                        samples.is_stream());
-}
-
 Progress progress_of(const Judging& judging) {
   return judging.progress ? judging.progress : [](auto...) {};
 }
@@ -140,7 +135,7 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
   const auto precise = reference::compile_precise(original.module());
   const runtime::Links links = links_of(samples, original.outputs());
   const auto oracle = precise->start(links);
-  const analysis::Loss loss = loss_of(judging, original, samples);
+  const analysis::Loss loss(judging.metric, original.module(), samples.is_stream());
   Tally::State totals{.samples = samples.size()};
   analysis::NarrowShare work(narrowed.module());
   Contestant strict{reference::compile_strict(narrowed.module()), adapter.links(links),

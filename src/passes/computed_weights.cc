@@ -155,8 +155,9 @@ void replace_by_constants(Module& module, const Results& results) {
 
 }  // namespace
 
-void fold_computed_weights(Module& module) {
-  const ConstantNodes nodes(module, [](const Node& n) { return n.op != Op::DequantizeLinear; });
+void fold_computed_weights(Module& module, FunctionRef<bool(const Node&)> pinned) {
+  const ConstantNodes nodes(
+      module, [&](const Node& node) { return node.op != Op::DequantizeLinear && !pinned(node); });
   Results results;
   for (const Node* node : nodes.read_by([](const Node&) { return true; })) {
     Module part = nodes.cut_out(*node);
@@ -166,8 +167,8 @@ void fold_computed_weights(Module& module) {
   replace_by_constants(module, results);
 }
 
-StoredTypes decode_weights(Module& module) {
-  const ConstantNodes nodes(module, [](const Node&) { return true; });
+StoredTypes decode_weights(Module& module, FunctionRef<bool(const Node&)> pinned) {
+  const ConstantNodes nodes(module, [&](const Node& node) { return !pinned(node); });
   const auto reads_weights = [](const Node& node) {
     return node.op == Op::Gather || ops::definition(node.op).role == ops::Role::kProduct;
   };

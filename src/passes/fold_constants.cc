@@ -18,6 +18,8 @@ struct Allowance {
   bool dequantizes;
 };
 
+using Pinned = FunctionRef<bool(const Node&)>;
+
 void make_constant(Module& module, ValueId id, const Tensor& tensor) {
   if (id == kAbsent) return;
   module.values[id].type = {tensor.dtype(), tensor.shape()};
@@ -110,7 +112,7 @@ bool inline_branch(Rewriter& rw, Node& node) {
 }
 
 // move(widen(weights)) becomes widen(move(weights)), whose inner part can be folded or is small.
-bool move_before_widening(Rewriter& rw, Node& node, const Allowance& allowance) {
+bool move_before_widening(Rewriter& rw, Node& node, const Allowance& allowance, Pinned pinned) {
   Module& module = rw.module();
   if (ops::definition(node.op).role != ops::Role::kMovement || node.outputs.size() != 1) {
     return false;
@@ -119,7 +121,7 @@ bool move_before_widening(Rewriter& rw, Node& node, const Allowance& allowance) 
   const DType wide = module.dtype(node.inputs[0]);
   const auto is_data = [&](ValueId input) { return module.dtype(input) == wide; };
   if (!cast || !is_half(module.dtype(cast->inputs[0])) || !module.constant(cast->inputs[0]) ||
-      !is_float(wide) || std::ranges::count_if(node.inputs, is_data) != 1) {
+      !is_float(wide) || std::ranges::count_if(node.inputs, is_data) != 1 || pinned(*cast)) {
     return false;
   }
   const ValueId result = node.output();
@@ -132,8 +134,9 @@ bool move_before_widening(Rewriter& rw, Node& node, const Allowance& allowance) 
   return true;
 }
 
-void fold(Module& module, const Allowance& allowance) {
+void fold(Module& module, const Allowance& allowance, Pinned pinned) {
   Rewriter::apply(module, [&](Rewriter& rw, Node& node) {
+    if (pinned(node)) return false;
     if (changes_nothing(module, node)) {
       rw.replace(node.output(), node.inputs[0]);
       return true;
@@ -146,18 +149,23 @@ void fold(Module& module, const Allowance& allowance) {
       drop_operands(rw, node);
       return true;
     }
-    return inline_branch(rw, node) || move_before_widening(rw, node, allowance);
+    return inline_branch(rw, node) || move_before_widening(rw, node, allowance, pinned);
   });
 }
 
 }  // namespace
 
 void fold_constants(Module& module) {
-  fold(module, {.factor = 1, .bytes = 256, .dequantizes = false});
+  fold_constants_except(module, [](const Node&) { return false; });
+}
+
+void fold_constants_except(Module& module, FunctionRef<bool(const Node&)> pinned) {
+  fold(module, {.factor = 1, .bytes = 256, .dequantizes = false}, pinned);
 }
 
 void fold_constants_eagerly(Module& module) {
-  fold(module, {.factor = 4, .bytes = 1 << 20, .dequantizes = true});
+  fold(module, {.factor = 4, .bytes = 1 << 20, .dequantizes = true},
+       [](const Node&) { return false; });
 }
 
 }  // namespace narrowcast::passes

@@ -24,6 +24,7 @@ using narrowcast::eliminate_dead_code;
 /// shapes, and Ifs with a constant condition. Identities and Casts that change nothing go too.
 /// It leaves what would grow a constant, so narrow weights stay narrow.
 void fold_constants(ir::Module& module);
+void fold_constants_except(ir::Module& module, FunctionRef<bool(const ir::Node&)> pinned);
 
 /// fold_constants, but it also widens weights. For use once kernels have taken theirs.
 void fold_constants_eagerly(ir::Module& module);

@@ -1,5 +1,6 @@
 #include "search/margin.h"
 
+#include <array>
 #include <numbers>
 
 #include "analysis/scores.h"
@@ -65,17 +66,32 @@ double worst_ratio(const std::map<size_t, Term>& by_cluster) {
   return worst;
 }
 
-// A state that adds its errors up drifts like a random walk. Its second half then has three times
-// the squared error of its first, and a stream that is four times as long has twice the error.
-double growth_to_come(const std::map<size_t, Term>& by_stretch) {
-  const size_t half = by_stretch.size() / 2;
-  Term late_over_early;
-  size_t place = 0;
+// How many times larger the ratio would be in a stream four times as long. If it grows as a power
+// of time, that follows from the second half over the first, which is 3 for a random walk. Rounded
+// weights are a bias, which starts like one and then adds up with twice the power. That is assumed
+// where each stretch is worse than the last but one; other growth counts up to `by_chance`.
+double growth_to_come(const std::map<size_t, Term>& by_stretch, double by_chance) {
+  constexpr size_t kFewestForTrend = 8;
+  std::vector<double> errors;
+  std::array<Term, 2> halves;
+  bool is_steady = by_stretch.size() >= kFewestForTrend;
   for (const auto& [stretch, term] : by_stretch) {
-    if (place < half) late_over_early.size += term.error;
-    if (place++ >= by_stretch.size() - half) late_over_early.error += term.error;
+    halves[2 * errors.size() / by_stretch.size()].merge({term.error, 1});
+    if (errors.size() >= 2) is_steady &= term.error > errors[errors.size() - 2];
+    errors.push_back(term.error);
   }
-  return std::pow(std::clamp(late_over_early.ratio(), 1.0, 3.0), 1 / std::log2(3.0));
+  const double late_over_early = Term{halves[1].ratio(), halves[0].ratio()}.ratio();
+  const double when_doubled = (std::clamp(late_over_early, 1.0, is_steady ? 3 : by_chance) + 1) / 2;
+  return std::pow(when_doubled, is_steady ? 4 : 2);
+}
+
+// A state that has gone astray may stay so, and then all of a stream is like its worst stretch.
+// A few wrong decisions fall into one stretch by chance.
+double bound_in_stream(double bound, const std::map<size_t, Term>& by_stretch, ScoreKind kind) {
+  if (kind == ScoreKind::kShare) return bound * growth_to_come(by_stretch, 1);
+  const double power = kind == ScoreKind::kRoot ? 0.5 : 1;
+  return std::max(bound, std::pow(worst_ratio(by_stretch), power)) *
+         std::pow(growth_to_come(by_stretch, 3), power);
 }
 
 // A change d of a gap costs p (1 - p) d² / 2 nats, and p (1 - p) integrates to a half.
@@ -90,9 +106,17 @@ double squares_at_ties(const NearTies::Estimate& ties) {
 
 }  // namespace
 
-Margin::Margin(const analysis::LossSums& sizes, const std::vector<Decision>& decisions,
-               bool is_stream)
-    : sizes_(sizes), decisions_(decisions), is_stream_(is_stream) {}
+Margin::Margin(const analysis::Loss& loss, const analysis::LossSums& sizes,
+               const std::vector<Decision>& decisions, bool is_stream)
+    : sizes_(sizes), decisions_(decisions), is_stream_(is_stream) {
+  if (!loss.is_function()) return;
+  function_.emplace(loss, sizes);
+  for (size_t output = 0; output < sizes.outputs.size(); ++output) {
+    if (function_->holds_labels(output))
+      labels_.push_back(
+          {output, analysis::Part{analysis::Part::Kind::kIntegers}, ScoreKind::kShare});
+  }
+}
 
 void Margin::choose_criteria(const analysis::LossSums& sample) {
   const analysis::Scorer* scorer = sample.scorer();
@@ -110,12 +134,16 @@ void Margin::add(size_t cluster, const analysis::LossSums& sample, analysis::Out
   if (samples_++ == 0) choose_criteria(sample);
   sums_.merge(sample);
   if (samples_ == 1) sums_.adopt_parts(sizes_);
-  for (Criterion& criterion : criteria_) {
+  const auto add_to = [&](Criterion& criterion) {
     criterion.by_cluster[cluster].merge(criterion.part
                                             ? sample.outputs[criterion.output].term(*criterion.part)
                                             : sample.scores[criterion.output].loss);
     add_ties(criterion, got, reference);
-  }
+  };
+  std::ranges::for_each(criteria_, add_to);
+  std::ranges::for_each(labels_, add_to);
+  const size_t outputs = sizes_.outputs.size();
+  if (function_) function_->add(sample.error(), got.first(outputs), reference.first(outputs));
 }
 
 void Margin::add_ties(Criterion& criterion, analysis::Outputs got,
@@ -146,14 +174,17 @@ void Margin::add_ties(Criterion& criterion, analysis::Outputs got,
   }
 }
 
+// How many independent samples one is worth.
+double Margin::independence() const {
+  return static_cast<double>(criteria_[0].by_cluster.size()) / samples_;
+}
+
 double Margin::bound_of(const Criterion& criterion, double times) const {
   // Among many new samples, the worst is further off than among these.
   constexpr double kWorstSampleMargin = 2;
-  // How much noise meets the closest tie among them, in standard deviations.
-  constexpr double kWorstNoise = 2.5;
   const Spread spread = spread_of(criterion.by_cluster, times);
-  const double independent = static_cast<double>(criterion.by_cluster.size()) / samples_;
-  const NearTies::Estimate ties = criterion.ties.estimate(times * independent);
+  const double weight = times * independence();
+  const NearTies::Estimate ties = criterion.ties.estimate(weight);
   const double size = spread.total.size;
   if (criterion.kind == ScoreKind::kShare) return share_bound(spread, ties, times);
   const double measured = ties.variance > 0 ? symmetric_bound(spread) : skewed_bound(spread);
@@ -168,25 +199,40 @@ double Margin::bound_of(const Criterion& criterion, double times) const {
   // If the samples hold only small probabilities, near ties would add to the size too.
   const double at_ties = criterion.classes_in_tie * squares_at_ties(ties) /
                          std::max(size, ties.mass * std::min(ties.density, ties.decisions) / 2);
-  const double at_closest_tie = criterion.classes_in_tie * kWorstNoise * kWorstNoise *
+  // The most noise that meets a tie among hundreds of new samples, in standard deviations. It is
+  // widened as Student's t is, since a few rows tell the deviation poorly.
+  const double worst_noise = 2.5 * (1 + (3 / std::max(weight * ties.decisions, 1.0)));
+  const double at_closest_tie = criterion.classes_in_tie * worst_noise * worst_noise *
                                 ties.variance * ties.mass / 16 /
                                 std::max(size / samples_, ties.mass / 4);
   return std::max(std::sqrt(std::max(measured, at_ties)),
                   std::sqrt(at_closest_tie) / analysis::kBudgetsForOneSample);
 }
 
+// What a function that moves in steps will give, from how near the samples come to one.
+double Margin::bound_between_steps(const FunctionTies& function, double times) const {
+  // With no failure in n trials, the rate may still be 3 / n.
+  constexpr double kUnseenFailures = 3;
+  const double weight = times * independence();
+  double bound = function.bound(weight);
+  for (const Criterion& labels : labels_) {
+    const double count = spread_of(labels.by_cluster, times).total.size;
+    const bool has_scores = labels.ties.estimate(weight).decisions > 0;
+    const double wrong =
+        std::max(bound_of(labels, times) * count, has_scores ? 0 : kUnseenFailures / weight);
+    bound += function.cost_of_label(labels.output) * wrong / samples_;
+  }
+  return bound;
+}
+
 double Margin::upper_bound(double times) const {
   constexpr double kLeastMargin = 1.05;
   double bound = kLeastMargin * sums_.error();
-  if (std::isinf(bound)) return bound;
+  if (std::isinf(bound) || criteria_.empty()) return bound;
   for (const Criterion& criterion : criteria_) {
     double own = bound_of(criterion, times);
-    if (is_stream_ && criterion.kind == ScoreKind::kRoot) {
-      // A state that has gone astray may stay so, and then all of a stream is like its worst
-      // stretch.
-      own = std::max(own, std::sqrt(worst_ratio(criterion.by_cluster)));
-      own *= growth_to_come(criterion.by_cluster);
-    }
+    if (function_) own = std::max(own, bound_between_steps(*function_, times));
+    if (is_stream_) own = bound_in_stream(own, criterion.by_cluster, criterion.kind);
     bound = std::max(bound, own);
   }
   return bound;

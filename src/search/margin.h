@@ -4,6 +4,7 @@
 
 #include "analysis/loss.h"
 #include "search/decisions.h"
+#include "search/function_ties.h"
 #include "search/near_ties.h"
 
 namespace narrowcast::search {
@@ -12,8 +13,10 @@ namespace narrowcast::search {
 /// docs/budgets.md has the method, and how often it holds.
 class Margin {
  public:
-  /// `sizes` are those of all the samples, and show the outputs' parts. Both must outlive it.
-  Margin(const analysis::LossSums& sizes, const std::vector<Decision>& decisions, bool is_stream);
+  /// `sizes` are those of all the samples, and show the outputs' parts. The arguments must outlive
+  /// it.
+  Margin(const analysis::Loss& loss, const analysis::LossSums& sizes,
+         const std::vector<Decision>& decisions, bool is_stream);
 
   /// Samples of one `cluster` are alike, and tell no more than one. After the model's outputs,
   /// `got` and `reference` may hold the decisions' scores.
@@ -40,13 +43,18 @@ class Margin {
 
   void choose_criteria(const analysis::LossSums& sample);
   void add_ties(Criterion& criterion, analysis::Outputs got, analysis::Outputs reference) const;
+  double independence() const;
   double bound_of(const Criterion& criterion, double times) const;
+  double bound_between_steps(const FunctionTies& function, double times) const;
 
   const analysis::LossSums& sizes_;
   const std::vector<Decision>& decisions_;
   bool is_stream_;
   analysis::LossSums sums_;
   std::vector<Criterion> criteria_;
+  /// For a user's function, with the outputs of labels that it may read.
+  std::optional<FunctionTies> function_;
+  std::vector<Criterion> labels_;
   double samples_ = 0;
 };
 

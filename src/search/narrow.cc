@@ -171,10 +171,12 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
   return result;
 }
 
-std::optional<Narrowed> mend(ir::Module module, double budget, const SampleSplit& split,
-                             const Target& target) {
+std::optional<Narrowed> mend(ir::Module module, const Request& request, double budget,
+                             const SampleSplit& split, const Target& target) {
+  const auto pinned = pinned_nodes(module, request);
   std::vector<Repair> made = repairs::divide_before_squaring(module);
-  if (made.empty()) return std::nullopt;
+  if (made.empty() || !std::ranges::includes(pinned_nodes(module, request), pinned))
+    return std::nullopt;
   Narrowed mended{.narrowing = {.format = "fp16", .repairs = std::move(made)}};
   write_and_measure(module, split, target, mended);
   return mended.errors.worst() <= budget ? std::optional(std::move(mended)) : std::nullopt;

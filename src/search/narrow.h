@@ -37,8 +37,8 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
                                            const Target& target, TradeOffCurve* curve = nullptr);
 
 /// For an fp16 model that misses its own budget: a repaired one that meets it, if there is one.
-std::optional<Narrowed> mend(ir::Module module, double budget, const SampleSplit& split,
-                             const Target& target);
+std::optional<Narrowed> mend(ir::Module module, const Request& request, double budget,
+                             const SampleSplit& split, const Target& target);
 
 /// `original` with every node narrowed that can be, with no repair and no thought for the error.
 ir::Module narrow_naively(const ir::Module& original, const SampleSplit& split,

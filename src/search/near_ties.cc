@@ -17,7 +17,8 @@ bool fits_16_bits(double value) {
   return (std::bit_cast<uint32_t>(static_cast<float>(value)) & 0x1FFFU) == 0;
 }
 
-// NaN where the probability's own rounding could have moved it more than the logit's noise.
+}  // namespace
+
 double resolved_log(double probability) {
   const double least = fits_16_bits(probability) ? 0x1p-14 : 0x1p-120;
   return probability >= least ? std::log(probability) : NAN;
@@ -28,7 +29,9 @@ double resolved_logit(double probability) {
   return probability <= highest ? resolved_log(probability) - std::log1p(-probability) : NAN;
 }
 
-}  // namespace
+double most_events(double count, double weight) {
+  return count + (((2 * std::sqrt(weight * count)) + 1) / weight);
+}
 
 void NearTies::add(const Decision& decision) {
   // An exact tie is padding, and no matter of chance.
@@ -100,8 +103,7 @@ NearTies::Estimate NearTies::estimate(double weight) const {
   std::ranges::sort(closest, {}, &Decision::gap);
   const size_t k =
       std::min(closest.size(), std::max<size_t>(3, std::lround(std::sqrt(decisions_))));
-  const double count = weight * static_cast<double>(k);
-  const double most = (count + (2 * std::sqrt(count)) + 1) / weight;
+  const double most = most_events(static_cast<double>(k), weight);
 
   analysis::Term variance;
   analysis::Term mass;

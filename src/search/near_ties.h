@@ -6,6 +6,14 @@
 
 namespace narrowcast::search {
 
+/// NaN where the probability's own rounding could have moved it more than the logit's noise.
+double resolved_log(double probability);
+double resolved_logit(double probability);
+
+/// An upper confidence bound on the mean of a Poisson `count`, as if each event were `weight`
+/// independent ones.
+double most_events(double count, double weight);
+
 /// A confident classifier errs only where two classes nearly tie, and a few samples may hold no
 /// such case. But every sample shows the noise in the logits, and how far it is from a tie. This
 /// estimates from those what new samples will bring.

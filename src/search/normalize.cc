@@ -1,5 +1,6 @@
 #include "search/normalize.h"
 
+#include "analysis/calibration.h"
 #include "passes/equal_constants.h"
 #include "passes/loop_invariants.h"
 #include "passes/passes.h"
@@ -15,6 +16,15 @@ bool is_large_weights(const Tensor& constant) {
   return constant.rank() >= 2 && constant.size() >= quantize::kFewestShared;
 }
 
+// Tells which nodes must not be folded. Sizes and conditions are exact, so they may be in any case.
+auto unfoldable(const ir::Module& module, const Request& request) {
+  return [&module, &request](const ir::Node& node) {
+    const ir::ValueId result = analysis::key_of(node);
+    return result != ir::kAbsent && module.dtype(result) != DType::kI64 &&
+           module.dtype(result) != DType::kBool && is_pinned(module, node, request);
+  };
+}
+
 // An Einsum with weights becomes a MatMul with a matrix of them, which has quantised recipes.
 void spell_out_einsums(ir::Module& module, const Request& request) {
   const auto is_weights = [&](ir::ValueId input) { return module.constant(input) != nullptr; };
@@ -26,15 +36,18 @@ void spell_out_einsums(ir::Module& module, const Request& request) {
     any |= expands;
     return !expands;
   });
-  if (any) passes::fold_constants(module);
+  if (any) passes::fold_constants_except(module, unfoldable(module, request));
 }
 
 }  // namespace
 
 ir::Module normalize(ir::Module module, const Target& target, const Request& request) {
-  passes::run(module, {{"hoist loop invariants", passes::hoist_loop_invariants},
-                       {"fold constants", passes::fold_constants},
-                       {"fold computed weights", passes::fold_computed_weights}});
+  const auto stays = unfoldable(module, request);
+  passes::run(
+      module,
+      {{"hoist loop invariants", passes::hoist_loop_invariants},
+       {"fold constants", [&](ir::Module& m) { passes::fold_constants_except(m, stays); }},
+       {"fold computed weights", [&](ir::Module& m) { passes::fold_computed_weights(m, stays); }}});
   const bool quantizes = target.half_arithmetic() == DType::kNone;
   if (quantizes) spell_out_einsums(module, request);
   passes::eliminate_dead_code(module);
@@ -58,10 +71,10 @@ bool has_stored_codes(const ir::Module& original, const ir::Module& normalized) 
   return quantizers_in(normalized) < quantizers_in(original);
 }
 
-Decoded decoded(ir::Module normalized, const Target& target) {
+Decoded decoded(ir::Module normalized, const Target& target, const Request& request) {
   // Such weights take 16 bits or fewer already.
   if (target.half_arithmetic() != DType::kNone) return {std::move(normalized), {}};
-  passes::StoredTypes stored = passes::decode_weights(normalized);
+  passes::StoredTypes stored = passes::decode_weights(normalized, unfoldable(normalized, request));
   if (!stored.empty()) passes::share_equal_constants(normalized, &is_large_weights);
   return {std::move(normalized), std::move(stored)};
 }

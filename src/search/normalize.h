@@ -21,6 +21,6 @@ struct Decoded {
   ir::Module module;
   passes::StoredTypes stored;
 };
-Decoded decoded(ir::Module normalized, const Target& target);
+Decoded decoded(ir::Module normalized, const Target& target, const Request& request);
 
 }  // namespace narrowcast::search

@@ -37,7 +37,7 @@ SampleSplit::SampleSplit(const ir::Module& original, const Samples& samples, con
     : samples_(samples),
       outputs_(original.outputs),
       links_(links_of(samples, original.outputs)),
-      loss_(metric, analysis::find_selections(original), samples.is_stream()),
+      loss_(metric, original, samples.is_stream()),
       decisions_(find_decisions(original)),
       pool_(pool),
       progress_(progress),
@@ -174,7 +174,7 @@ Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_re
                                      double hopeless) const {
   // The unseen third tells the level of the error, and all of them together its uncertainty.
   constexpr double kFittingOverUnseen = 3;
-  Margin all(all_sizes_, decisions_, samples_.is_stream());
+  Margin all(loss_, all_sizes_, decisions_, samples_.is_stream());
   Margin unseen = all;
   constexpr size_t kFewestToTell = 6;
   const size_t first_look = is_large() ? std::max(kFewestToTell, fitting().size() / 4) : 0;

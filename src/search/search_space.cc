@@ -18,7 +18,7 @@ analysis::Calibration calibration_for(const Target& target, const ir::Module& mo
 SearchSpace::SearchSpace(ir::Module module, const Target& target, const Request& request,
                          const SampleSplit& split, SampleSplit::Values values)
     : source_(std::move(module)),
-      decoded_(decoded(source_, target)),
+      decoded_(decoded(source_, target, request)),
       module_(decoded_.module),
       target_(target),
       split_(split),

@@ -7,7 +7,18 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import narrowcast
-from support import build, codes, convert, error_in_peer, mlp, mlp_samples, normal, peer
+from support import (
+    build,
+    codes,
+    convert,
+    error_in_peer,
+    mlp,
+    mlp_samples,
+    normal,
+    peer,
+    relative_error,
+    session,
+)
 
 BUDGETS = {"fp16": 0.01, "bf16": 0.03, "int8": 0.05, "auto": 0.01}
 
@@ -354,6 +365,29 @@ def test_integer_repairs_keep_every_product_narrow(make, repair, tmp_path):
     assert error_in_peer(model, narrowed, samples[32:]) <= 0.05
 
 
+@pytest.mark.parametrize(("kind", "dtype"), [("float16", "f2"), ("float", "f4"), ("double", "f8")])
+def test_layers_are_evened_out_in_any_float_and_keep_sharing_their_weights(kind, dtype, tmp_path):
+    gain = np.geomspace(0.03, 30, 16).reshape(16, 1, 1, 1)
+    weights = {"w1": normal(16, 8, 1, 1) * gain, "w2": normal(16, 1, 3, 3) / gain}
+    body = """c = Conv(x, w1) r = Relu(c) a = Conv<group=16>(r, w2)
+        n = Neg(x) d = Conv(n, w1) s = Relu(d) b = Conv<group=16>(s, w2) y = Sub(a, b)"""
+
+    def towers(kind, dtype):
+        typed = {name: array.astype(dtype) for name, array in weights.items()}
+        return build(body, f"{kind}[1, 8, 8, 8] x", **typed)
+
+    samples = [{"x": x} for x in normal(33, 1, 8, 8, 8)]
+    result, narrowed = convert(towers(kind, dtype), samples[1:], tmp_path, to="int8")
+    assert result.narrow_share == pytest.approx(1)
+    assert [made.tensor for made in result.repairs if "evens" in made.description] == ["a", "b"]
+    assert (
+        sum(len(tensor.dims) == 4 and tensor.dims[1] == 8 for tensor in narrowed.graph.initializer)
+        == 1
+    )
+    got = session(narrowed).run(None, {"x": samples[0]["x"].astype(dtype)})[0]
+    assert relative_error(got, peer(towers("float", "f4")).run(None, samples[0])[0]) <= 0.05
+
+
 def test_a_tied_head_gets_its_own_copy_where_it_needs_a_repair(tmp_path):
     gain, table = np.ones(64, np.float32), normal(512, 64)
     gain[:2], table[:, :2] = 300, table[:, :2] / 300
@@ -382,6 +416,7 @@ def test_an_fp16_model_that_overflows_by_itself_is_repaired(tmp_path):
     samples = [{"x": x.astype(np.float16)} for x in normal(16, 4, 32, scale=200)]
     with pytest.warns(UserWarning, match="own error"):
         result = narrowcast.convert(model.SerializeToString(), samples, to="fp16")
+    assert not narrowcast.convert(model, samples, to="fp16", keep="y").within_budget
     result.save(tmp_path / "mended.onnx")
     assert [repair.tensor for repair in result.repairs] == ["y"]
     mended = narrowcast.InferenceSession(tmp_path / "mended.onnx", mode="strict")

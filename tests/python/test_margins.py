@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import narrowcast
-from support import build, convert, error_in_peer, mlp, normal, peer, relative_error
+from support import build, convert, error_in_peer, mlp, mlp_samples, normal, peer, relative_error
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few")
 
@@ -45,6 +45,21 @@ def test_a_sharp_classifier_is_not_trusted_for_lack_of_near_ties(seed, tmp_path)
         assert "48 more" in result.failure
 
 
+def test_few_single_rows_bound_the_worst_fresh_sample(tmp_path):
+    x, worst = normal(500, 32, seed=99), []
+    for seed in range(100):
+        model = classifier("y = Softmax(z)", seed, gain=1.2)
+        samples = [{"x": row} for row in normal(8, 1, 32, seed=seed)]
+        result = narrowcast.convert(model, samples, to="int8", budget=0.03, threads=1)
+        if result.within_budget:
+            result.save(tmp_path / "narrow.onnx")
+            got, expected = outputs(tmp_path / "narrow.onnx", x), outputs(model, x)
+            sizes = np.square(expected).sum(1)
+            worst.append(np.max(np.square(got - expected).sum(1) / np.maximum(sizes, sizes.mean())))
+    assert len(worst) >= 60
+    assert np.sum(np.sqrt(worst) > 4 * 0.03) <= 1
+
+
 def test_labels_are_judged_by_the_scores_behind_them(tmp_path):
     model = classifier("y = ArgMax<axis=1>(z)")
     samples = confident_samples(classifier("y = Identity(z)"), 32, least_gap=0.7)
@@ -56,6 +71,86 @@ def test_labels_are_judged_by_the_scores_behind_them(tmp_path):
     assert wrong_share(convert(model, samples, tmp_path, to="int4", budget="99%")[1]) > 0.03
     assert wrong_share(convert(model, samples, tmp_path, to="int4", budget=0.03)[1]) <= 0.03
     assert convert(model, samples, tmp_path, to="fp16")[0].narrow_share == pytest.approx(1)
+
+
+def changed_class(got, reference):
+    a, b = got["y"], reference["y"]
+    return np.mean(a != b if a.dtype.kind == "i" else a.argmax(-1) != b.argmax(-1))
+
+
+@pytest.mark.parametrize("floor", [0, 0.01])
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "y = Identity(z)",
+        "y = Softmax(z)",
+        "y = ArgMax<axis=1>(z)",
+        "t = Transpose(z) y = ArgMax<axis=0, keepdims=0>(t)",
+    ],
+)
+def test_a_function_that_no_sample_moves_gets_a_margin(tail, floor, tmp_path):
+    model = classifier(tail, gain=3)
+    samples = confident_samples(classifier("y = Identity(z)", gain=3), 64, least_gap=3)
+    x = normal(8000, 32, seed=2)
+    options = {"metric": lambda *sides: floor + changed_class(*sides)}
+
+    def wrong_share(result):
+        result.save(narrowed := tmp_path / "narrow.onnx")
+        return changed_class({"y": outputs(narrowed, x)}, {"y": outputs(model, x)})
+
+    narrowest = narrowcast.convert(model, samples, to="int4", budget="99%", **options)
+    assert narrowcast.verify(model, narrowest, samples, **options).error == pytest.approx(floor)
+    allowed = 0.8 * wrong_share(narrowest)
+    result = narrowcast.convert(model, samples, to="int4", budget=floor + allowed, **options)
+    if "Transpose" in tail:  # No scores are known to lie behind these labels.
+        assert "192 more" in result.failure
+    else:
+        assert wrong_share(result) <= allowed
+
+
+@pytest.mark.parametrize("tail", ["y = Identity(z)", "y = Softmax(z)", "y = ArgMax<axis=1>(z)"])
+def test_a_function_that_is_far_from_moving_keeps_nothing_wide(tail):
+    samples = [{"x": x} for x in normal(32, 1, 32)]
+    result = narrowcast.convert(classifier(tail), samples, to="fp16", metric=changed_class)
+    assert result.narrow_share == pytest.approx(1)
+
+
+def test_a_function_with_a_tolerance_is_not_taken_for_one_with_ties():
+    def is_off(got, reference):
+        return float(relative_error(got["y"], reference["y"]) > 0.08)
+
+    result = narrowcast.convert(mlp(), mlp_samples(32), to="int8", budget=0.01, metric=is_off)
+    assert result.narrow_share == pytest.approx(1)
+
+
+def test_a_length_that_a_function_reads_is_no_label():
+    body = "y = MatMul(x, w) length = Shape<end=1>(x)"
+    model = build(body, "float[n, 32] x", "y, length", w=normal(32, 8))
+
+    def up_to_length(got, reference):
+        return relative_error(got["y"] * (np.arange(4) < got["length"])[:, None], reference["y"])
+
+    result = narrowcast.convert(model, mlp_samples(), to="int8", metric=up_to_length)
+    assert result.narrow_share == pytest.approx(1)
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_a_stream_that_drifts_keeps_its_budget_when_it_is_four_times_as_long(metric, tmp_path):
+    # The weights' rounding turns the state a little too far in each step.
+    turn, _ = np.linalg.qr(normal(32, 32))
+    body = "a = MatMul(state, turn) next = Add(a, x) y = Identity(next)"
+    model = build(body, "float[1, 32] x, float[1, 32] state", "y, next", turn=turn)
+    frames = [{"x": (step == 0) * normal(1, 32)} for step in range(256)]
+    options = {"carry": {"next": "state"}, "metric": metric, "to": "fp16", "weights_only": True}
+    narrowed = peer(convert(model, frames[:64], tmp_path, budget="99%", **options)[1])
+    states = [(frames[0]["x"],) * 2]
+    for frame in frames[1:]:
+        got, exact = states[-1]
+        states.append((narrowed.run(["y"], frame | {"state": got})[0], exact @ turn.astype(float)))
+    got, exact = np.array(states, float)[:, :, 0].swapaxes(0, 1)
+    cosines = (got * exact).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(exact, axis=1)
+    needed = relative_error(got, exact) if metric == "l2" else 1 - cosines.mean()
+    assert not narrowcast.convert(model, frames[:64], budget=0.95 * needed, **options).within_budget
 
 
 def test_the_summary_says_how_many_more_samples_would_help():

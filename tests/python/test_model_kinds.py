@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 
@@ -115,6 +116,61 @@ def test_weights_that_the_graph_computes(name, to, tmp_path):
     nodes, constants = COMPUTED[name]
     model = build(f"{nodes} y = MatMul(x, w)", "float[n, 128] x", **constants)
     assert_shrinks(model, batches(8, 128), W.size, to, tmp_path)
+
+
+KEPT = COMPUTED | {
+    "scaled": ("w = Mul(v, g)", {"v": W, "g": 2.0}),
+    "transposed": ("w = Transpose(v)", {"v": W.T}),
+    "transposed from fp16": ("f = Cast<to=1>(v) w = Transpose(f)", {"v": W.T.astype(np.float16)}),
+    "codes": ("w = DequantizeLinear(v, s)", {"v": (200 * W).astype(np.int8), "s": 0.005}),
+}
+
+
+@pytest.mark.parametrize("to", ["int4", "fp16"])
+@pytest.mark.parametrize("name", KEPT)
+def test_keep_pins_a_node_that_only_computes_weights(name, to, tmp_path):
+    nodes, constants = KEPT[name]
+    body = f"{nodes} h = MatMul(x, w) y = MatMul(h, last)"
+    model = build(body, "float[n, 128] x", last=dense(256, 64), **constants)
+    for pinned in model.graph.node[:-2]:
+        # A product before it would be narrowed like any other.
+        keep = [pinned.output[0], *(["d"] if name == "low-rank update" else [])]
+        options = {"to": to, "budget": 0.25, "keep": keep}
+        result, narrowed = convert(model, map(batches(8, 128), range(16)), tmp_path, **options)
+        (kept,) = (node for node in narrowed.graph.node if pinned.output[0] in node.output)
+        assert (kept.op_type, result.format) == (pinned.op_type, to)
+        before, after = (value_of(pinned.output[0], each) for each in (model, narrowed))
+        np.testing.assert_allclose(after, before, rtol=1e-5, atol=1e-8)
+
+
+def value_of(name, model):
+    shown = onnx.ModelProto.FromString(model.SerializeToString())
+    shown.graph.output.add(name=name)
+    return peer(shown).run([name], batches(8, 128)(0))[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*too few")
+def test_a_model_whose_codes_flip_gets_the_budget_of_its_format(tmp_path):
+    # Each input lies just past the middle between two codes, and fp32 rounds it onto the middle.
+    body = """up = Add(x, large) a = Sub(up, large)
+        q = QuantizeLinear(a, step, zero) d = DequantizeLinear(q, step, zero)
+        w = DequantizeLinear(v, fine) y = MatMul(d, w)"""
+    constants = {
+        "large": 65536.0,
+        "step": 1.0,
+        "fine": 0.013,
+        "zero": np.int8(0),
+        "v": (200 * W).astype(np.int8),
+    }
+    model = build(body, "float[8, 128] x", **constants)
+    samples = [{"x": np.floor(x) + 0.501} for x in normal(16, 8, 128, scale=25)]
+    x = np.concatenate([sample["x"] for sample in samples])
+    own = relative_error(np.round(x.round(2)) @ constants["v"], np.ceil(x) @ constants["v"])
+    with pytest.warns(UserWarning, match="quantised already.*budget is 5%"):
+        result, narrowed = convert(model, samples, tmp_path)
+    assert (result.budget, result.error) == (0.05, pytest.approx(own, rel=0.1))
+    assert error_in_peer(model, narrowed, samples) < 1e-6
+    assert "quantised already" in narrowcast.convert(model, samples, budget=0.01).failure
 
 
 def loop(body, p="", state="x", weights="w"):

@@ -16,10 +16,10 @@ struct Representative {
 };
 
 // Neighbours in size are merged into `most` runs of about equal count, each shown by its middle.
-std::vector<Representative> thinned(std::vector<Representative> all, double total, size_t most) {
-  if (all.size() <= most) return all;
+std::vector<Representative> thinned(std::vector<Representative> all, double total, double most) {
+  if (static_cast<double>(all.size()) <= most) return all;
   std::ranges::stable_sort(all, {}, &Representative::elements);
-  const double each = total / static_cast<double>(most);
+  const double each = total / most;
   std::vector<Representative> few;
   double passed = 0;
   double next_middle = each / 2;
@@ -55,8 +55,7 @@ std::vector<Representative> samples_by_shape(const SearchSpace& space) {
   }
   if (branches) return samples;
   const double most = std::max(3.0, kMultiplyAdds / (split.multiply_adds() + 1));
-  return thinned(std::move(samples), static_cast<double>(split.all().size()),
-                 static_cast<size_t>(most));
+  return thinned(std::move(samples), static_cast<double>(split.all().size()), std::floor(most));
 }
 
 // Adds up what each run of a group's member would cost under each of the group's candidates.

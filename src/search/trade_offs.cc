@@ -53,19 +53,20 @@ void TradeOffCurve::measure(SearchSpace& space, Point& point) {
 
 // By a power law between the measured plans on either side.
 void TradeOffCurve::estimate_errors() {
-  for (double TradeOff::* figure : {&TradeOff::error, &TradeOff::budget}) {
-    Anchors log_ratios;
-    for (const Point& point : points_) {
-      const double log_ratio = std::log(point.*figure / std::pow(point.predicted, exponent_));
-      if (point.is_error_measured && std::isfinite(log_ratio))
-        log_ratios[std::log(point.predicted)] = log_ratio;
-    }
-    for (Point& point : points_) {
-      if (point.is_error_measured || point.predicted <= 0) continue;
-      const double log_ratio =
-          log_ratios.empty() ? 0 : interpolated(log_ratios, std::log(point.predicted));
-      point.*figure = std::pow(point.predicted, exponent_) * std::exp(log_ratio);
-    }
+  Anchors log_ratios;
+  Anchors margins;
+  for (const Point& point : points_) {
+    const double log_ratio = std::log(point.error / std::pow(point.predicted, exponent_));
+    if (!point.is_error_measured || !std::isfinite(log_ratio + point.budget)) continue;
+    log_ratios[std::log(point.predicted)] = log_ratio;
+    margins[std::log(point.predicted)] = point.budget / point.error;
+  }
+  for (Point& point : points_) {
+    if (point.is_error_measured || point.predicted <= 0) continue;
+    point.error = point.budget = std::pow(point.predicted, exponent_);
+    if (margins.empty()) continue;
+    point.error *= std::exp(interpolated(log_ratios, std::log(point.predicted)));
+    point.budget = point.error * interpolated(margins, std::log(point.predicted));
   }
 }
 

@@ -1,6 +1,7 @@
 #include "search/function_ties.h"
 
 #include <algorithm>
+#include <numbers>
 #include <numeric>
 
 #include "analysis/scores.h"
@@ -148,7 +149,7 @@ void FunctionTies::price_labels(double floor, analysis::Outputs exact,
 double FunctionTies::tail_exponent(std::span<const Step> sorted, double weight) const {
   const size_t count = std::min(sorted.size(), static_cast<size_t>(samples_ / 2));
   if (count < 2 || sorted[0].factor == 1) return 1;
-  const double resolution = std::log(2.0) * kMostOctaves / (1 << kBisections);
+  const double resolution = std::numbers::ln2 * kMostOctaves / (1 << kBisections);
   double spread = 0;
   for (const Step& step : sorted.first(count))
     spread += std::max(std::log(sorted[count - 1].factor / step.factor), resolution / 2);

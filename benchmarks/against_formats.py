@@ -24,6 +24,7 @@ FORMATS: dict[str, dict[str, Any]] = {
     "int8 weights": {"to": "int8", "weights_only": True},
     "int4": {"to": "int4"},
     "int8": {"to": "int8"},
+    "int16": {"to": "int16"},
     "auto": {},
 }
 

@@ -64,7 +64,7 @@ class Subject:
 
         return self._file(f"{label}.{_build_name()}.onnx", write, self.load().model)
 
-    def _for_onnxruntime(self) -> list[Path]:
+    def for_onnxruntime(self) -> list[Path]:
         """The original, and last what its optimiser makes of a transformer."""
         model, optimize = self.load().model, peer_files.optimize_with_onnxruntime
         if not self.architecture:
@@ -72,7 +72,7 @@ class Subject:
         return [model, self._file("optimized.onnx", optimize, model, self.architecture)]
 
     def _against_fp32(self, ours: Path) -> Contest:
-        theirs = {ONNX_RUNTIME: self._for_onnxruntime(), OPENVINO: [self.load().model]}
+        theirs = {ONNX_RUNTIME: self.for_onnxruntime(), OPENVINO: [self.load().model]}
         return Contest(self.load(), {OURS: [ours]} | theirs)
 
     def fp32(self) -> Contest:
@@ -81,28 +81,36 @@ class Subject:
     def auto(self) -> Contest:
         return self._against_fp32(self.converted("auto", to="auto", budget="5%"))
 
+    def int8_for_onnxruntime(self) -> list[Path]:
+        quantize = peer_files.quantize_with_onnxruntime
+        return [
+            self._file(f"onnxruntime{index}.onnx", quantize, model, self.load().samples)
+            for index, model in enumerate(self.for_onnxruntime())
+        ]
+
+    def blocks_for_onnxruntime(self, bits: int) -> Path:
+        compress = peer_files.compress_with_onnxruntime
+        return self._file(f"blocks{bits}.onnx", compress, self.for_onnxruntime()[-1], bits)
+
+    def int8_for_openvino(self) -> Path:
+        quantize, workload = peer_files.quantize_with_openvino, self.load()
+        return self._file("int8.xml", quantize, workload.model, workload.samples)
+
     def int8(self) -> Contest:
         """All of it is narrowed, by each engine's own tool. All may run the ONNX files."""
-        workload, quantize = self.load(), peer_files.quantize_with_onnxruntime
-        files = [self.converted("int8", to="int8", budget=ALL_NARROW)] + [
-            self._file(f"onnxruntime{index}.onnx", quantize, model, workload.samples)
-            for index, model in enumerate(self._for_onnxruntime())
-        ]
-        own = self._file(
-            "int8.xml", peer_files.quantize_with_openvino, workload.model, workload.samples
-        )
-        return Contest(workload, {OURS: files[:2], ONNX_RUNTIME: files, OPENVINO: [own, files[1]]})
+        files = [self.converted("int8", to="int8", budget=ALL_NARROW), *self.int8_for_onnxruntime()]
+        for_openvino = [self.int8_for_openvino(), files[1]]
+        return Contest(self.load(), {OURS: files[:2], ONNX_RUNTIME: files, OPENVINO: for_openvino})
 
     def weights(self, bits: int, peers: Sequence[str] = (ONNX_RUNTIME, OPENVINO)) -> Contest:
         """Each engine runs its own file, and our budget is the smaller of their errors."""
-        workload, fused = self.load(), self._for_onnxruntime()[-1]
+        workload, fused = self.load(), self.for_onnxruntime()[-1]
         compress = peer_files.compress_with_openvino
         files = {OPENVINO: [self._file(f"weights{bits}.xml", compress, workload.model, bits)]}
         if bits == 16:
             ours = self.converted("weights16", to="fp16", weights_only=True)
             return Contest(workload, {OURS: [ours], ONNX_RUNTIME: [ours, fused]} | files)
-        compress = peer_files.compress_with_onnxruntime
-        files[ONNX_RUNTIME] = [self._file(f"blocks{bits}.onnx", compress, fused, bits)]
+        files[ONNX_RUNTIME] = [self.blocks_for_onnxruntime(bits)]
         if bits == 8:
             quantize = peer_files.quantize_with_onnxruntime
             files[ONNX_RUNTIME] += [self._file("dynamic.onnx", quantize, fused, workload.samples)]

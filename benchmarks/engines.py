@@ -29,16 +29,23 @@ def peer_session(model: Path | bytes, threads: int) -> Any:
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def _openvino(model: Path, threads: int) -> Run:
+def openvino_has_bf16() -> bool:
+    import openvino
+
+    return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def openvino_session(model: Path, threads: int, precision: str | None = "f32") -> Run:
+    """With no `precision`, it runs an fp32 model in bf16 where the processor has that."""
     import openvino
 
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
-        # Where the processor has bf16, it would run an fp32 model in that.
-        "INFERENCE_PRECISION_HINT": "f32",
         "ENABLE_CPU_PINNING": False,  # It would pin this thread, which the others use too.
     }
+    if precision:
+        settings["INFERENCE_PRECISION_HINT"] = precision
     compiled = openvino.Core().compile_model(model, "CPU", settings)
     # Two take turns, so that one's results can be the other's inputs without a copy.
     requests = itertools.cycle([compiled.create_infer_request() for _ in range(2)])
@@ -51,7 +58,7 @@ OURS, ONNX_RUNTIME, OPENVINO = "narrowcast", "ONNX Runtime", "OpenVINO"
 ENGINES: dict[str, Callable[[Path, int], Run]] = {
     OURS: lambda model, n: partial(narrowcast.InferenceSession(model, threads=n).run, None),
     ONNX_RUNTIME: lambda model, n: partial(peer_session(model, n).run, None),
-    OPENVINO: _openvino,
+    OPENVINO: openvino_session,
 }
 
 

@@ -9,6 +9,11 @@ from onnxruntime import quantization
 from sentences import Feeds
 
 
+def _is_transformer(model: Path) -> bool:
+    kinds = [node.op_type for node in onnx.load(model).graph.node]
+    return sum(kind in ("Softmax", "Attention", "MultiHeadAttention") for kind in kinds) > 2
+
+
 def optimize_with_onnxruntime(model: Path, path: Path, architecture: str) -> None:
     from onnxruntime.transformers import optimizer
 
@@ -20,7 +25,7 @@ def quantize_with_onnxruntime(
 ) -> None:
     """Dynamic ranges for transformers, and static ones for convolutions."""
     options = {"per_channel": per_channel, "reduce_range": True}
-    if "input_ids" in samples[0]:
+    if _is_transformer(model):
         extras = {"DefaultTensorType": onnx.TensorProto.FLOAT}
         quantization.quantize_dynamic(model, path, extra_options=extras, **options)
     else:
@@ -44,7 +49,7 @@ def quantize_with_openvino(model: Path, path: Path, samples: list[Feeds]) -> Non
     import nncf
     import openvino
 
-    kind = nncf.ModelType.TRANSFORMER if "input_ids" in samples[0] else None
+    kind = nncf.ModelType.TRANSFORMER if _is_transformer(model) else None
     original = openvino.Core().read_model(model)
     narrowed = nncf.quantize(original, nncf.Dataset(samples), model_type=kind)
     openvino.save_model(narrowed, path, compress_to_fp16=False)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,7 @@ def photographs(
         yield {"pixel_values": pixels.transpose(2, 0, 1)[None].astype(np.float32, order="C")}
 
 
-def classifier(repository: str, folder: Path) -> Workload:
+def classifier(repository: str, folder: Path, fitted: int = 16, timed: int = 1) -> Workload:
     def export(path: Path) -> None:
         import torch
         from transformers import AutoModelForImageClassification
@@ -92,8 +93,39 @@ def classifier(repository: str, folder: Path) -> Workload:
         axes = {name: {0: "batch"}}
         torch.onnx.export(model, example, path, input_names=[name], dynamic_axes=axes, dynamo=False)
 
-    *samples, other = photographs(17)
-    return Workload(made(folder / f"{repository.split('/')[1]}.onnx", export), samples, [other])
+    model = made(folder / f"{repository.split('/')[1]}.onnx", export)
+    crops = list(photographs(fitted + timed))
+    return Workload(model, crops[:fitted], crops[fitted:])
+
+
+def encoder(repository: str, folder: Path, tokens: int, batch: int) -> Workload:
+    """It reads pieces of Python's help pages: 32 batches to convert on, and 16 to judge on."""
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    first, *text, last = tokenizer.encode(" ".join(topics.values())).ids
+    starts = np.random.default_rng(0).choice(len(text) // tokens, (48, batch), False) * tokens
+    pieces = [[[first, *text[at : at + tokens - 2], last] for at in row] for row in starts]
+    samples = [{"input_ids": ids, "attention_mask": np.ones_like(ids)} for ids in np.array(pieces)]
+
+    def export(path: Path) -> None:
+        import torch
+        from transformers import AutoModel
+
+        model = AutoModel.from_pretrained(
+            repository, add_pooling_layer=False, attn_implementation="eager"
+        )
+        wrapper = torch.nn.Module()
+        wrapper.model = model
+        wrapper.forward = lambda ids, mask: model(input_ids=ids, attention_mask=mask)[0]
+        example = tuple(map(torch.from_numpy, samples[0].values()))
+        axes = {name: {0: "batch", 1: "tokens"} for name in samples[0]}
+        torch.onnx.export(
+            wrapper.eval(), example, path, input_names=list(axes), dynamic_axes=axes, dynamo=False
+        )
+
+    model = made(folder / f"{repository.split('/')[1]}.onnx", export)
+    return Workload(model, samples[:32], samples[32:])
 
 
 def _decoding_step(ids: Sequence[int], past: int) -> Feeds:

@@ -46,7 +46,8 @@ void describe(SearchSpace& space, const Plan& plan, const Plan& searched, const 
       const double share =
           space.statistics(node).multiply_adds / std::max(space.multiply_adds(), 1.0);
       narrowest = std::min({narrowest, recipe.weights, recipe.activations}, is_narrower);
-      describe_repairs(recipe, tensor, narrowing.repairs);
+      // A value that a repair has changed has no name.
+      describe_repairs(recipe, tensor.empty() ? node.name : tensor, narrowing.repairs);
       std::string reason = member.offer.obstacle;
       const Recipe best = group.outcome_of(member, 0);
       if (reason.empty() && (recipe.multiplies_narrow() != best.multiplies_narrow() ||

@@ -85,6 +85,8 @@ class Finisher {
   Pipe pipe_;
   /// Where an activation cannot join them, what comes before it and what comes after.
   Pipe stages_[2] = {};
+  /// Where extremes are found, what makes the results.
+  Pipe before_extremes_ = nullptr;
   /// Where images are treated apart, what is done to the rows of one.
   Pipe within_image_ = nullptr;
 };

@@ -77,8 +77,6 @@ struct Finisher::Pipes {
     const VI zero_point = hn::Set(kI, f.e_.result_map.zero_point);
     const int64_t stride = f.e_.result_stride;
     auto* const result = reinterpret_cast<Result*>(f.result_.data + (row * f.result_.stride));
-    const bool finds_extremes = std::is_same_v<Result, float> && f.e_.image_extremes;
-    LaneExtremes extremes;
     for_each_vector(f.columns_, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
       Input input(f, row, i);
       // Several rows at once, as each alone is one long chain of latencies.
@@ -93,19 +91,27 @@ struct Finisher::Pipes {
           if constexpr (std::is_void_v<Result>) {
             store(x[r], sums + ((first + r) * width) + i);
           } else if constexpr (std::is_same_v<Result, float>) {
-            x[r] = clamp(x[r], low, high);
-            store(x[r], result + ((first + r) * stride) + i, lanes);
+            store(clamp(x[r], low, high), result + ((first + r) * stride) + i, lanes);
           } else {
             const VF code = hn::Min(hn::Max(hn::MulAdd(x[r], inverse, splat(kRounder)), low), high);
             store_rounded_codes(code, zero_point, result + ((first + r) * stride) + i, lanes);
           }
         }
-        if (!finds_extremes) return;
-#pragma GCC unroll 4
-        for (int r = 0; r < Rows; ++r) extremes.include(or_filler(x[r], lanes, splat(0)));
       });
     });
-    if (finds_extremes) f.extremes_.include(extremes);
+  }
+
+  static void with_extremes(const Finisher& f, float* sums, int64_t width, int64_t row,
+                            int64_t rows) {
+    f.before_extremes_(f, sums, width, row, rows);
+    LaneExtremes extremes;
+    for (const std::byte* from = f.result_.data + (row * f.result_.stride); rows > 0;
+         --rows, from += f.result_.stride) {
+      for_each_vector(f.columns_, [&](int64_t i, auto lanes) HWY_ATTR {
+        extremes.include(load(reinterpret_cast<const float*>(from) + i, lanes));
+      });
+    }
+    f.extremes_.include(extremes);
   }
 
   static void by_image(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
@@ -221,6 +227,7 @@ Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64
   enter_image(0);
   if (e_.rescale) rescaler_.emplace(*e_.rescale, column, columns);
   pipe_ = Pipes::choose(*this);
+  if (e_.image_extremes) before_extremes_ = std::exchange(pipe_, Pipes::with_extremes);
   if ((e_.image_scales || e_.image_extremes) && rows > e_.image_rows) {
     within_image_ = std::exchange(pipe_, Pipes::by_image);
   }

@@ -31,9 +31,10 @@ Tensor winograd_weights(Winograd scheme, const Panels& plain, ThreadPool& pool);
 /// For a convolution in int16, from its weights packed as floats.
 Tensor rounded_winograd_weights(Winograd scheme, const Panels& floats, ThreadPool& pool);
 
-/// For fp32 rows and a kernel that has a scheme: each input channel's largest weight, as a share of
-/// the largest of all. No tensor if a filter is sparse, as one that shifts, masks or reads a few
-/// channels is. Its results can be small where their windows are not, which no guard would see.
+/// For fp32 rows and a kernel that has a scheme: how much each input channel counts, and which
+/// channels the filters read, as the guard takes them. No tensor if a filter is sparse, as one that
+/// shifts or masks is. Its results can be small where their windows are not, which no guard would
+/// see.
 Tensor winograd_gains(const Panels& plain, int64_t taps);
 
 struct WinogradOperands {

@@ -47,15 +47,18 @@ double expected_error(const analysis::ChannelRanges& channels, std::span<const T
   return error;
 }
 
-// A channel that the samples left quiet may not be on the next, so none counts as far below most.
-void raise_quiet_channels(std::vector<double>& energies) {
-  constexpr double kLeastShare = 0.01;
+// A channel that the samples left quiet may not be on the next. So none counts as less than a share
+// of the median, which is large where few `rows` were seen. Returns the median, or zero.
+double raise_quiet_channels(std::vector<double>& sizes, double least_share,
+                            double rows = INFINITY) {
   std::vector<double> live;
-  std::ranges::copy_if(energies, std::back_inserter(live), [](double x) { return x > 0; });
-  const auto middle = live.begin() + (std::ssize(live) / 2);
-  std::ranges::nth_element(live, middle);
-  for (double& energy : energies)
-    energy = live.empty() ? 1 : std::max(energy / *middle, kLeastShare);
+  std::ranges::copy_if(sizes, std::back_inserter(live), [](double x) { return x > 0; });
+  if (live.empty()) return 0;
+  const auto median = live.begin() + (std::ssize(live) / 2);
+  std::ranges::nth_element(live, median);
+  const double least = *median * std::clamp(2 / rows, least_share, 1.0);
+  for (double& size : sizes) size = std::max(size, least);
+  return *median;
 }
 
 }  // namespace
@@ -72,7 +75,6 @@ Tensor as_filters(const ir::Module& module, const ir::Node& product) {
 
 std::vector<float> smoothing_factors(const analysis::ChannelRanges& channels,
                                      std::span<const Tensor> filters) {
-  // A channel that the samples left quiet may not be on the next, so none is raised without limit.
   constexpr double kMostSpread = 1000;
   const size_t count = channels.peaks.size();
   std::vector<double> weight_peaks(count);
@@ -85,12 +87,13 @@ std::vector<float> smoothing_factors(const analysis::ChannelRanges& channels,
   const double top_weight = std::ranges::max(weight_peaks);
   std::vector<float> best(count, 1);
   if (top == 0 || top_weight == 0) return best;
+  std::vector<double> peaks = channels.peaks;
+  raise_quiet_channels(peaks, 0, channels.count);
   double least_error = expected_error(channels, filters, best);
   for (const double strength : {0.25, 0.4, 0.55, 0.7, 0.85, 1.0}) {
     std::vector<float> factors(count);
     for (size_t c = 0; c < count; ++c) {
-      const double input =
-          channels.peaks[c] > 0 ? std::max(channels.peaks[c] / top, 1 / kMostSpread) : 1;
+      const double input = channels.peaks[c] > 0 ? std::max(peaks[c] / top, 1 / kMostSpread) : 1;
       const double weight = std::max(weight_peaks[c] / top_weight, 1 / kMostSpread);
       factors[c] = static_cast<float>(std::pow(input, strength) / std::pow(weight, 1 - strength));
     }
@@ -112,11 +115,14 @@ std::vector<float> balancing_factors(const analysis::ChannelRanges& channels,
   for (const Tensor& filter : filters) {
     for_each_weight(filter, [&](int64_t, int64_t input, double w) { weights[input] += w * w; });
   }
-  raise_quiet_channels(inputs);
-  raise_quiet_channels(weights);
-  std::vector<float> factors(count);
-  for (size_t c = 0; c < count; ++c)
-    factors[c] = static_cast<float>(std::pow(inputs[c] / weights[c], 0.25));
+  constexpr double kLeastEnergy = 0.01;
+  const double typical_input = raise_quiet_channels(inputs, kLeastEnergy, channels.count);
+  const double typical_weight = raise_quiet_channels(weights, kLeastEnergy);
+  std::vector<float> factors(count, 1);
+  for (size_t c = 0; c < count && typical_input > 0 && typical_weight > 0; ++c) {
+    factors[c] = static_cast<float>(
+        std::pow(inputs[c] / typical_input / (weights[c] / typical_weight), 0.25));
+  }
   return factors;
 }
 

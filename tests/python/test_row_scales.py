@@ -103,10 +103,14 @@ def test_int8_convolutions_by_position(name, tmp_path):
     result, file = convert(model, [{"x": x} for x in normal(16, *shape)], tmp_path, to="int8")
     assert result.narrow_share == pytest.approx(1)
     feeds = {"x": normal(*shape, seed=1)}
-    fast, *others = (run(feeds) for run in engines(file))
-    assert relative_error(fast, peer(model).run(None, feeds)[0]) < 0.02
-    for other in others:
-        assert relative_error(fast, other) < 1e-3
+    fast, strict, *peers = (run(feeds) for run in engines(file))
+    for got in (fast, strict):
+        assert relative_error(got, peer(model).run(None, feeds)[0]) < 0.02
+    # Fast mode rounds a window of several positions to 16 bits instead.
+    for got in (
+        [fast, *peers] if name in ("pointwise", "strided pointwise", "grouped pointwise") else peers
+    ):
+        assert relative_error(got, strict) < 1e-3
 
 
 @pytest.mark.parametrize("to", ["int8", "int16"])

@@ -64,34 +64,35 @@ class CpuBackend final : public runtime::Backend {
 
 void lower(Module& module, Rounding rounding) {
   const std::vector<DType> declared = widen(module, DType::kF32, rounding);
-  passes::run(module, {
-                          {"fuse fixed point", fuse_fixed_point},
-                          {"expand", expand_all_but_kernels},
-                          {"vary noise in loops", vary_noise_in_loops},
-                          {"fold constants", passes::fold_constants},
-                          {"lift", passes::lift},
-                          {"simplify arithmetic", simplify_arithmetic},
-                          {"make codes unsigned", make_codes_unsigned},
-                          {"merge duplicates", passes::merge_duplicates},
-                          {"fuse row rounding", fuse_row_rounding},
-                          {"pool codes", pool_codes},
-                          {"fuse activations",
-                           [&](Module& lowered) { fuse_activations(lowered, declared); }},
-                          {"fuse normalizations", fuse_normalizations},
-                          {"fuse attention", fuse_attention},
-                          {"fuse products", fuse_products},
-                          {"fuse recurrences", fuse_recurrences},
-                          {"expand the rest", expand_the_rest},
-                          {"lift the rest", passes::lift},
-                          {"gather codes", gather_codes},
-                          {"fold the rest", passes::fold_constants_eagerly},
-                          {"fuse the products left", fuse_products},
-                          {"fuse reductions", fuse_reductions},
-                          {"fuse chains", fuse_chains},
-                          {"fuse post-ops", fuse_post_ops},
-                          {"fuse integer chains", fuse_integer_chains},
-                          {"fuse extremes", fuse_extremes},
-                      });
+  passes::run(
+      module,
+      {
+          {"fuse fixed point", fuse_fixed_point},
+          {"expand", expand_all_but_kernels},
+          {"vary noise in loops", vary_noise_in_loops},
+          {"fold constants", passes::fold_constants},
+          {"lift", passes::lift},
+          {"simplify arithmetic", simplify_arithmetic},
+          {"make codes unsigned", make_codes_unsigned},
+          {"merge duplicates", passes::merge_duplicates},
+          {"fuse row rounding", [=](Module& lifted) { fuse_row_rounding(lifted, rounding); }},
+          {"pool codes", pool_codes},
+          {"fuse activations", [&](Module& lowered) { fuse_activations(lowered, declared); }},
+          {"fuse normalizations", fuse_normalizations},
+          {"fuse attention", fuse_attention},
+          {"fuse products", fuse_products},
+          {"fuse recurrences", fuse_recurrences},
+          {"expand the rest", expand_the_rest},
+          {"lift the rest", passes::lift},
+          {"gather codes", gather_codes},
+          {"fold the rest", passes::fold_constants_eagerly},
+          {"fuse the products left", fuse_products},
+          {"fuse reductions", fuse_reductions},
+          {"fuse chains", fuse_chains},
+          {"fuse post-ops", fuse_post_ops},
+          {"fuse integer chains", fuse_integer_chains},
+          {"fuse extremes", fuse_extremes},
+      });
 }
 
 std::unique_ptr<runtime::Program> compile_integers_only(Module module, Rounding rounding) {

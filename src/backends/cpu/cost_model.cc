@@ -127,10 +127,11 @@ class Estimate {
         arithmetic_ == kUint8Rows) {
       return 0;
     }
-    double cycles = kCall + ((kFindingRange + kRounding) * vectors(job_.input));
+    double cycles =
+        arithmetic_ == kInt16Rows ? 0 : kCall + ((kFindingRange + kRounding) * vectors(job_.input));
     if (job_.is_smoothed) cycles += kCall + (kSmoothing * vectors(job_.input));
     // Positions have a scale each, and so are widened again.
-    if (job_.activations == kUint8Rows) {
+    if (job_.activations == kUint8Rows && !is_integer_) {
       cycles += (2 * (kCall + (kRounding * vectors(job_.input)))) +
                 (kRowScale * real(job_.input[0] * job_.input.from(2).elements()));
     }

@@ -84,15 +84,29 @@ kernels::RowConstants strip_transform(const Rewriter& rw, ValueId& rows, int64_t
   return constants;
 }
 
+// The rows, or a convolution's positions, that are rounded to make the input of `product`.
+ValueId unrounded_rows(const Rewriter& rw, const Node& product) {
+  ValueId rows = product.inputs[0];
+  if (product.op == Op::Conv) {
+    const int64_t rank = rw.module().rank(product.inputs[1]).value_or(0);
+    rows =
+        rank < 3 ? kAbsent : before_transpose(rw, rows, inverse_permutation(channels_last(rank)));
+  }
+  const Node* dequantize = rw.producer(rows);
+  return dequantizes_rows(dequantize) ? rw.producer(dequantize->inputs[0])->inputs[0] : kAbsent;
+}
+
+// Such rows, as the product reads them.
+ValueId as_input(Rewriter& rw, ValueId rows, const ProductPlan& plan) {
+  if (!plan.convolution) return rows;
+  return transposed(rw, rows, inverse_permutation(channels_last(plan.weights.rank())));
+}
+
 // A MatMul, or a Conv each of whose results reads one position.
 bool fuse_bytes(Rewriter& rw, const Node& node) {
-  const int64_t rank = rw.module().rank(node.inputs[1]).value_or(0);
   const bool is_conv = node.op == Op::Conv;
-  if (is_conv && rank < 3) return false;
-  const Dims order = is_conv ? inverse_permutation(channels_last(rank)) : Dims{};
-  const Node* dequantize =
-      rw.producer(is_conv ? before_transpose(rw, node.inputs[0], order) : node.inputs[0]);
-  if (!dequantizes_rows(dequantize)) return false;
+  ValueId rows = unrounded_rows(rw, node);
+  if (rows == kAbsent) return false;
   std::optional<ProductPlan> plan = plan_product(rw, node, find_weights(rw, node.inputs[1]));
   if (!plan || !suits_integer_kernels(*plan)) return false;
   const Shape& shape = plan->weights.shape();
@@ -100,25 +114,25 @@ bool fuse_bytes(Rewriter& rw, const Node& node) {
                   ops::has_padding(node))) {
     return false;
   }
-  ValueId rows = rw.producer(dequantize->inputs[0])->inputs[0];
   plan->activations = kUint8Rows;
   plan->before_rounding = strip_transform(
       rw, rows, is_conv ? shape[1] * node.attributes.integer("group", 1) : shape[0]);
-  emit_product(rw, node, {is_conv ? transposed(rw, rows, order) : rows}, std::move(*plan));
+  emit_product(rw, node, {as_input(rw, rows, *plan)}, *plan);
   return true;
 }
 
 // The codes of a window's positions differ in scale, so a convolution rounds each window afresh.
-// That also serves for one whose positions are in 8 bits.
-bool fuse_shorts(Rewriter& rw, const Node& node) {
+// That also serves for one whose positions are in 8 bits, which then need no rounding of their own.
+bool fuse_shorts(Rewriter& rw, const Node& node, Rounding rounding) {
   std::optional<ProductPlan> plan = plan_product(rw, node, find_int16_weights(rw, node.inputs[1]));
   if (!plan || (plan->convolution && is_depthwise(*plan, node.attributes))) return false;
   plan->activations = kInt16Rows;
-  emit_product(rw, node, {node.inputs[0]}, std::move(*plan));
+  const ValueId rows = rounding == Rounding::kAtCasts ? unrounded_rows(rw, node) : kAbsent;
+  emit_product(rw, node, {rows == kAbsent ? node.inputs[0] : as_input(rw, rows, *plan)}, *plan);
   return true;
 }
 
-bool take_in_rounding(Rewriter& rw, Node& node, bool reads_rounded) {
+bool take_in_rounding(Rewriter& rw, Node& node, bool reads_rounded, Rounding rounding) {
   if (dequantizes_rows(&node) && ops::encoding_of(node) == kInt16Rows) {
     rw.replace(node.output(), rw.producer(node.inputs[0])->inputs[0]);
     return true;
@@ -131,7 +145,8 @@ bool take_in_rounding(Rewriter& rw, Node& node, bool reads_rounded) {
     return before != kAbsent;
   }
   if (!reads_rounded) return false;
-  if (node.op != Op::Recurrence && (fuse_bytes(rw, node) || fuse_shorts(rw, node))) return true;
+  if (node.op != Op::Recurrence && (fuse_bytes(rw, node) || fuse_shorts(rw, node, rounding)))
+    return true;
   node.attributes.set(kMayRound, 1);
   return false;
 }
@@ -147,7 +162,7 @@ bool spell_out_dequantize(Rewriter& rw, Node& node) {
 
 }  // namespace
 
-void fuse_row_rounding(Module& module) {
+void fuse_row_rounding(Module& module, Rounding rounding) {
   const RoundedValues rounded(module);
   std::set<ValueId> readers;
   ir::for_each_node(module.graph, [&](const Node& node) {
@@ -159,7 +174,7 @@ void fuse_row_rounding(Module& module) {
   });
   if (readers.empty()) return;
   Rewriter::apply(module, [&](Rewriter& rw, Node& node) {
-    return take_in_rounding(rw, node, readers.contains(node.output()));
+    return take_in_rounding(rw, node, readers.contains(node.output()), rounding);
   });
   Rewriter::apply(module, &spell_out_dequantize);
 }

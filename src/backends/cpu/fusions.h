@@ -1,6 +1,7 @@
 #pragma once
 
 #include "rewrite/rewriter.h"
+#include "rewrite/widen.h"
 
 // The CPU back end's passes, in the order in which they run. They see core operators in fp32, so
 // one pattern finds an operator whether the user's model names it or spells it out.
@@ -18,7 +19,7 @@ void make_codes_unsigned(Module& module);
 
 /// A product whose input is rounded by rows becomes a FusedProduct that does the rounding, with any
 /// transform before it. Other rounding to int16 is dropped, and its readers get kMayRound.
-void fuse_row_rounding(Module& module);
+void fuse_row_rounding(Module& module, Rounding rounding);
 /// The attribute of a MatMul or a Recurrence whose kernel may round its operands to int16.
 inline constexpr const char* kMayRound = "may_round";
 

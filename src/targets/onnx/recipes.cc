@@ -58,6 +58,10 @@ constexpr Row kRecipes[] = {
     {kToInt8, Nodes::kMatrixProducts, {kUint8Rows, kInt7Weights, {}, kRotated}},
     {kToInt8, Nodes::kMatrixProducts, with_gptq({kUint8Rows, kInt7Weights, {}, kFitted})},
     {kToInt8, Nodes::kMatrixProducts, with_gptq({kUint8Rows, kUint8Weights, {}, kFitted})},
+    // Rows with no tail, as after a tanh, are best left unrotated. `auto` has int16 for these.
+    {to(Format::kInt8), Nodes::kMatrixProducts,
+     with_gptq({kUint8Rows, kUint8Weights, {}, {.smoothing = true}})},
+    {to(Format::kInt8), Nodes::kMatrixProducts, with_gptq({kUint8Rows, kUint8Weights})},
 
     {to(Format::kInt16) | kForSpeed, Nodes::kProducts, {kInt16Rows, kInt16Weights}},
     {to(Format::kInt16), Nodes::kWithWeights, {.weights = kInt16Weights}},

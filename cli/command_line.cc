@@ -113,7 +113,7 @@ class CommandLine {
             "model.onnx --data samples/ --to int8 --budget 5% -o small.onnx", convert_command);
     add_data(sub);
     add_budget(sub);
-    sub.add_option("--to", arguments_.format, "fp16, bf16, int8, fp8, int4 or auto")
+    sub.add_option("--to", arguments_.format, "fp16, bf16, int16, int8, fp8, int4 or auto")
         ->capture_default_str();
     sub.add_option("--goal", arguments_.goal, "What auto seeks: speed or size")
         ->capture_default_str();

@@ -103,6 +103,21 @@ std::vector<fs::path> own_data_of(const fs::path& path) {
   return found;
 }
 
+// Whether a copy of the model at `path` lies beside it, and so reads the same data.
+bool has_copy(const fs::path& path) {
+  std::error_code unreadable;
+  for (const auto& entry : fs::directory_iterator(fs::absolute(path).parent_path(), unreadable)) {
+    // A symbolic link will lead to the new model.
+    if (entry.path().filename() != path.filename() && !entry.is_symlink(unreadable) &&
+        entry.file_size(unreadable) == fs::file_size(path) &&
+        access(entry.path().c_str(), R_OK) == 0 &&
+        map_file(entry.path()).bytes == map_file(path).bytes) {
+      return true;
+    }
+  }
+  return false;
+}
+
 fs::path save_with_data(Export& exported, const fs::path& path) {
   PendingFile data(path);
   fs::path data_path = write_data(exported, path, data);
@@ -133,7 +148,8 @@ std::string serialize(const ir::Module& module) {
 void save(const ir::Module& module, const fs::path& path, std::span<const fs::path> sources,
           int64_t largest_file) {
   check_replaceable(path);
-  const std::vector<fs::path> earlier = own_data_of(path);
+  std::vector<fs::path> earlier = own_data_of(path);
+  if (!earlier.empty() && has_copy(path)) earlier.clear();
   std::vector<fs::path> needed(sources.begin(), sources.end());
   if (Export exported = export_module(module); size_as_one_file(exported) > largest_file) {
     needed.push_back(save_with_data(exported, path));

@@ -4,7 +4,7 @@
 
 #include "narrowcast/tensor.h"
 
-// Keeps 7-bit weights to formats/short_sums.h, which costs them about a percent of their accuracy.
+// Keeps 7-bit weights to formats/short_sums.h, which few channels need a larger scale for.
 // Weights are [channels, inputs * taps], and a run of eight must divide the inputs.
 namespace narrowcast::quantize {
 

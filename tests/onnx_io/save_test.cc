@@ -91,6 +91,15 @@ TEST_F(Save, DataStaysIfItIsASourceOrAnotherModels) {
   EXPECT_EQ(serialize(load(renamed)), serialize(first));
 }
 
+TEST_F(Save, DataStaysForACopyOfTheEarlierModel) {
+  const ir::Module first = with_random_weights();
+  save_apart(first);
+  const fs::path backup = model().replace_filename("backup");
+  fs::copy_file(model(), backup);
+  save_apart(with_random_weights());
+  EXPECT_EQ(serialize(load(backup)), serialize(first));
+}
+
 TEST_F(Save, AFullDiskOrAKillLeavesTheEarlierModelWhole) {
   const ir::Module earlier = with_random_weights();
   save_apart(earlier);

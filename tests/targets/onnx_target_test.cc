@@ -5,11 +5,13 @@
 #include <set>
 
 #include "backends/cpu/compile.h"
+#include "backends/cpu/convolver.h"
 #include "backends/cpu/fusions.h"
 #include "backends/cpu/lowering.h"
 #include "backends/cpu/product_plan.h"
 #include "ops/quantize.h"
 #include "ops/registry.h"
+#include "ops/window.h"
 #include "passes/passes.h"
 #include "reference/reference.h"
 #include "search/search_space.h"
@@ -252,6 +254,39 @@ TEST_P(Int8Images, AreRoundedAsTheFileSays) {
                              reference::compile_strict(module)->run(inputs, layer.pool)[0]),
               1e-2)
         << graph;
+  }
+}
+
+FOR_EACH_INSTRUCTION_SET(Int16Images);
+
+TEST_P(Int16Images, MatchTheFileByWinogradsMethod) {
+  using enum kernels::Winograd;
+  const OnnxTarget target(onnx_recipes({.to = Format::kInt16}), nullptr);
+  // An odd number of inputs, a short last panel, and tiles that overhang.
+  for (const auto& [scheme, graph] : {
+           std::pair(k3x3By4x4, R"((float[1, 35, 15, 14] x, float[70, 35, 3, 3] w) => (float[] y) {
+              y = Conv<pads = [1, 1, 1, 1]>(x, w) })"),
+           std::pair(k5By4, R"((float[1, 67, 94] x, float[70, 67, 5] w) => (float[] y) {
+              y = Conv(x, w) })"),
+       }) {
+    SCOPED_TRACE(graph);
+    CalibratedLayer layer(graph, target);
+    ir::Module module = target.write(layer.space.make(search::Plan{0})).module;
+    const std::vector<Tensor> inputs = layer.split.inputs(1);
+    // The results' standard deviation is 6, and a typical term is 0.3.
+    EXPECT_LE(test::distance(cpu::compile(module)->run(inputs, layer.pool)[0],
+                             reference::compile_strict(module)->run(inputs, layer.pool)[0]),
+              0.1);
+
+    cpu::lower(module);
+    ASSERT_EQ(test::operators_of(module), "FusedProduct");
+    const ir::Node& node = module.graph.nodes[0];
+    const auto& plan = std::any_cast<const cpu::ProductPlan&>(node.plan);
+    const cpu::Convolver convolver(plan, node.attributes, DType::kF32);
+    const Window window =
+        ops::window(node.attributes, inputs[0].shape().from(2), plan.weights.shape().from(2));
+    EXPECT_TRUE(convolver.panels().rounds_rows());
+    EXPECT_EQ(kernels::choose_winograd(window, 1, convolver.panels()), scheme);
   }
 }
 

@@ -18,7 +18,13 @@ from budget_trials import KINDS, Feeds, Rng, Trial, single
 import narrowcast
 
 FRESH_SAMPLES = 500
-FORMATS: tuple[Literal["int16", "int8", "int4", "fp16"], ...] = ("int8", "int4", "int16", "int8", "fp16")
+FORMATS: tuple[Literal["int16", "int8", "int4", "fp16"], ...] = (
+    "int8",
+    "int4",
+    "int16",
+    "int8",
+    "fp16",
+)
 
 
 def in_onnxruntime(model: bytes) -> Callable[[Feeds], list[Any]]:

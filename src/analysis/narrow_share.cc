@@ -2,7 +2,9 @@
 
 #include <set>
 
+#include "analysis/attention_products.h"
 #include "analysis/calibration.h"
+#include "ops/quantize.h"
 #include "ops/registry.h"
 #include "passes/passes.h"
 
@@ -27,13 +29,25 @@ NarrowShare::NarrowShare(const ir::Module& module)
   passes::lift(lifted);
   is_narrow_.resize(lifted.values.size());
   std::set<ir::ValueId> rotated;
+  std::set<ir::ValueId> rounded_by_rows;
   ir::for_each_node(lifted.graph, [&](const ir::Node& node) {
     if (key_of(node) == ir::kAbsent || node.input(0) == ir::kAbsent) return;
     if (node.op == Op::Rotate) rotated.insert(node.output());
+    if (node.op == Op::Dequantize && ops::encoding_of(node) == kInt16Rows)
+      rounded_by_rows.insert(node.output());
     const bool moves =
         ops::definition(node.op).role == ops::Role::kMovement && node.op != Op::Where;
     if (node.op == Op::Dequantize || (moves && is_narrow_[node.inputs[0]])) {
       is_narrow_[key_of(node)] = true;
+    }
+  });
+  // A file leaves the rounding of attention's weights to the kernel that reads its rounded values.
+  const auto attention = find_attention_products(lifted);
+  ir::for_each_node(lifted.graph, [&](const ir::Node& node) {
+    const auto found = attention.find(key_of(node));
+    if (found != attention.end() && found->second == AttentionProduct::kValues &&
+        rounded_by_rows.contains(node.inputs[1])) {
+      is_narrow_[node.inputs[0]] = true;
     }
   });
   // A file spells a rotation as a product and a Reshape, but it takes only additions.

@@ -34,8 +34,6 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
   Tensor result = empty_in_order(DType::kF32, shape, order);
   if (result.size() == 0) return result;
   const Matrices q(with_dense_rows(queries), batch, rows, depth);
-  // For a token or two, as in decoding, packing the keys and values would cost more than it saves.
-  constexpr int64_t kMostUnpackedRows = 3;
   const bool rounds = arithmetic == DType::kI16 && rows > kMostUnpackedRows && depth * length > 0 &&
                       keys.shape().back() == length;
   const Dims swapped = axis_last(keys.rank(), keys.rank() - 2);

@@ -29,6 +29,10 @@ struct ScoreStep {
   const Tensor* operand = nullptr;
 };
 
+/// For a token or two, as in decoding, packing the keys and values would cost more than it saves.
+/// So many queries are multiplied in fp32.
+inline constexpr int64_t kMostUnpackedRows = 3;
+
 /// The shape of the scores after `product` is broadcast with each operand of `steps`.
 Shape scores_shape(Shape product, std::span<const ScoreStep> steps);
 

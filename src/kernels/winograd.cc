@@ -135,7 +135,9 @@ class Convolution {
     });
     std::vector<Place> places;
     for (const auto& found : unsafe) places.insert(places.end(), found.begin(), found.end());
-    if (!finite || (epilogue_.image_extremes && !places.empty())) return false;
+    // Extremes include the first results too, which matters only where all else is exact.
+    if (!finite || (epilogue_.image_extremes && !places.empty() && !plain_.rounds_rows()))
+      return false;
     if (!places.empty()) redo_directly(places, pool);
     return true;
   }
@@ -182,7 +184,10 @@ class Convolution {
 
   void add_unsafe(Place corner, const void* const* pixels, std::vector<Place>& unsafe) const {
     const auto& [down, across] = axes_;
-    for (uint32_t bits = guard_(pixels, inputs_, gains_.data<float>()); bits; bits &= bits - 1) {
+    // Of a tile's largest input to a window's. Rounded tiles have fewer digits to lose.
+    const float ratio = plain_.rounds_rows() ? 5 : 32;
+    for (uint32_t bits = guard_(pixels, inputs_, gains_.data<float>(), ratio); bits;
+         bits &= bits - 1) {
       const int result = std::countr_zero(bits);
       const Place place{corner.image, corner.y + (result / across.results),
                         corner.x + (result % across.results)};
@@ -322,7 +327,7 @@ class Convolution {
   Tensor padding_;
   void (*spread_)(const void* const*, int64_t, float*, int64_t) = nullptr;
   bool (*gather_)(const float*, int64_t, int64_t, float*) = nullptr;
-  uint32_t (*guard_)(const void* const*, int64_t, const float*) = nullptr;
+  uint32_t (*guard_)(const void* const*, int64_t, const float*, float) = nullptr;
   int64_t tile_stride_ = 0;
   int64_t spread_stride_ = 0;
   int64_t product_stride_ = 0;

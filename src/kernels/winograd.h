@@ -50,8 +50,8 @@ struct WinogradOperands {
 
 /// Pixels whose windows are blank, or far smaller than a neighbour, are computed directly.
 /// Returns false, with the result unspecified, if a sum is not finite: the transforms would spread
-/// an infinity or a NaN to pixels that do not read it. Also if a pixel must be computed again whose
-/// first result the epilogue's extremes already include.
+/// an infinity or a NaN to pixels that do not read it. Also, in fp32, if a pixel must be computed
+/// again whose first result the epilogue's extremes already include.
 bool winograd_convolve(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue,
                        ThreadPool& pool);
 

@@ -65,8 +65,9 @@ template <class Down, class Across>
 class TileGuard {
  public:
   /// A bit for each result, in row-major order, whose window holds only inputs that are far smaller
-  /// than the tile's largest, in the channels that some filter reads.
-  static uint32_t unsafe_results(const void* const* pixels, int64_t channels, const float* gains) {
+  /// than the tile's largest, by `ratio` or more, in the channels that some filter reads.
+  static uint32_t unsafe_results(const void* const* pixels, int64_t channels, const float* gains,
+                                 float ratio) {
     // Every window holds one of these pixels, so they settle nearly every tile.
     constexpr int kMiddle[] = {point(Down::kTaps - 1, Across::kTaps - 1),
                                point(Down::kTaps - 1, Across::kResults - 1),
@@ -90,7 +91,7 @@ class TileGuard {
     });
     const float peak = hn::ReduceMax(kF, tile);
     if (peak == 0) return 0;
-    const float least = std::max(peak / kWidestRatio, kLeastInput);
+    const float least = std::max(peak / ratio, kLeastInput);
     if (const SkippingFilters filters(gains, channels); !filters.empty())
       return windows_skipped(filters, kMiddle, least, pixels, channels, gains);
     bool is_safe = true;
@@ -101,8 +102,6 @@ class TileGuard {
 
  private:
   static constexpr int kPoints = Down::kPoints * Across::kPoints;
-  /// Of a tile's largest input to a window's.
-  static constexpr float kWidestRatio = 32;
   /// Below this the terms may be subnormal, and their errors no longer shrink with them.
   static constexpr float kLeastInput = 1e-30F;
 

@@ -134,7 +134,12 @@ const Fitter::Fitted& Fitter::fitted_transform(const Node& product, const Recipe
       if (seen.insert(reader->inputs[1]).second) filters.push_back(as_filters(module_, *reader));
     }
   }
-  const Fitted made{fit_transform(merged_channels(tied), filters, kind), analysis::key_of(product)};
+  // Less the samples' mean, a quiet input would be large, and rounded too coarsely.
+  Transforms safe = kind;
+  safe.centring &= std::ranges::none_of(tied, [&](const analysis::ProductInput* each) {
+    return fading_[each->readers[0]->inputs[0]];
+  });
+  const Fitted made{fit_transform(merged_channels(tied), filters, safe), analysis::key_of(product)};
   for (const analysis::ProductInput* each : tied) transforms_[{each, kind}] = made;
   return transforms_[{input, kind}];
 }

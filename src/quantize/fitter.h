@@ -1,5 +1,7 @@
 #pragma once
 
+#include "analysis/attention_products.h"
+#include "analysis/fading_values.h"
 #include "analysis/product_inputs.h"
 #include "formats/codec.h"
 #include "quantize/input_transform.h"
@@ -19,11 +21,17 @@ class Fitter {
       : module_(module),
         calibration_(calibration),
         shared_(module, calibration),
+        fading_(analysis::find_fading_values(module)),
+        attention_(analysis::find_attention_products(module)),
         inputs_(std::move(inputs)),
         pool_(pool) {}
 
   WeightStore& store() { return store_; }
   const SharedWeights& shared() const { return shared_; }
+  bool is(const ir::Node& node, analysis::AttentionProduct kind) const {
+    const auto found = attention_.find(node.output());
+    return found != attention_.end() && found->second == kind;
+  }
 
   /// The static map that covers all that the samples made of `value`, with some headroom.
   Quantization calibrated_map(ir::ValueId value, const Encoding& encoding) const;
@@ -59,6 +67,8 @@ class Fitter {
   const ir::Module& module_;
   const analysis::Calibration& calibration_;
   SharedWeights shared_;
+  std::vector<bool> fading_;
+  std::map<ir::ValueId, analysis::AttentionProduct> attention_;
   ProductInputsSource inputs_;
   ThreadPool& pool_;
   WeightStore store_;

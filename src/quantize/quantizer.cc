@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "ops/product.h"
 #include "ops/quantize.h"
 #include "ops/registry.h"
 #include "ops/rotation.h"
@@ -101,7 +102,10 @@ class NodeQuantizer {
       ValueId& input = node.inputs[i];
       const bool is_first_factor = is_product && i == 0;
       if (encoding.per == Granularity::kRow) {
-        if (i == 0) drop_skipped_positions(original, node);
+        // Over a long sequence most of attention's weights would round to zero. A kernel can round
+        // them in short runs, and a file cannot.
+        if (i == 0 && fitter_.is(original, analysis::AttentionProduct::kValues)) continue;
+        if (i == 0) select_positions(original, node);
         input = rounded_by_rows(original, i, input);
         continue;
       }
@@ -141,25 +145,26 @@ class NodeQuantizer {
     })[0];
   }
 
-  // A strided convolution of single positions gets only those that it reads. OpenVINO would turn it
-  // into a matrix product and forget its strides.
-  void drop_skipped_positions(const Node& original, Node& conv) {
-    const Dims strides = conv.attributes.dims("strides", {});
-    if (strides.elements() == 1 || !analysis::multiplies_by_matrix(declared_, original)) return;
+  // A convolution of single positions gets just those that it reads. OpenVINO would turn it into a
+  // matrix product, and forget its padding and its strides.
+  void select_positions(const Node& original, Node& conv) {
+    const Tensor* filters =
+        original.op == Op::Conv ? declared_.constant(original.inputs[1]) : nullptr;
+    if (!filters || filters->shape().from(2).elements() > 1) return;
     const auto list = [&](const Dims& dims) { return rw_.ints({dims.begin(), dims.end()}); };
-    const int64_t count = strides.size();
-    conv.inputs[0] = rw_.add(Op::Slice, {conv.inputs[0], list(Dims::filled(count, 0)),
-                                         list(Dims::filled(count, INT64_MAX)),
-                                         list(Dims::range(2, count + 2)), list(strides)});
+    const int64_t count = filters->rank() - 2;
+    ValueId& x = conv.inputs[0];
+    if (ops::has_padding(conv)) {
+      const Dims pads = conv.attributes.dims("pads", {});
+      x = rw_.add(Op::Pad,
+                  {x, list(Dims{0, 0} + pads.slice(0, count) + Dims{0, 0} + pads.from(count))});
+    }
+    if (const Dims strides = conv.attributes.dims("strides", {}); strides.elements() > 1) {
+      x = rw_.add(Op::Slice, {x, list(Dims::filled(count, 0)), list(Dims::filled(count, INT64_MAX)),
+                              list(Dims::range(2, count + 2)), list(strides)});
+    }
+    conv.attributes.erase("pads");
     conv.attributes.erase("strides");
-  }
-
-  // Whether attention's weights are a few elementwise steps before `value`.
-  bool follows_softmax(ValueId value, int steps = 3) const {
-    const Node* node = rw_.producer(value);
-    if (!node || ops::definition(node->op).role == ops::Role::kProduct) return false;
-    const auto follows = [&](ValueId input) { return follows_softmax(input, steps - 1); };
-    return node->op == Op::Softmax || (steps > 0 && std::ranges::any_of(node->inputs, follows));
   }
 
   // A row holds one token or one position, so that no other can change its codes. It lies along the
@@ -167,7 +172,7 @@ class NodeQuantizer {
   ValueId rounded_by_rows(const Node& product, size_t operand, ValueId x) {
     Dims order;
     if (const int64_t rank = channel_rank(product); rank > 2) order = axis_last(rank, 1);
-    if (product.op == Op::MatMul && operand == 1 && !follows_softmax(product.inputs[0])) {
+    if (operand == 1 && fitter_.is(product, analysis::AttentionProduct::kScores)) {
       const int64_t rank = declared_.rank(product.inputs[1]).value_or(2);
       order = axis_last(rank, rank - 2);
     }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "passes/passes.h"
 #include "rewrite/index_arithmetic.h"
 #include "search/counts.h"
 #include "search/size_deciders.h"
@@ -20,13 +21,37 @@ bool has_fractions(const Tensor& weights) {
   return false;
 }
 
+// By result: the nodes that spell a rounding or a rotation which the model has already. Narrowed,
+// they would no longer be recognised, and would run one by one.
+std::vector<bool> find_spelled_rounding(const ir::Module& module) {
+  std::vector<bool> spelled(module.values.size());
+  std::vector<bool> is_dequantized(module.values.size());
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    if (node.op == ir::Op::DequantizeLinear) is_dequantized[node.output()] = true;
+  });
+  if (std::ranges::count(is_dequantized, true) == 0) return spelled;
+  ir::Module lifted = module;
+  passes::run(lifted, {{"lift", passes::lift}});
+  const std::vector<int> used_before = ir::count_uses(module);
+  const std::vector<int> uses = ir::count_uses(lifted);
+  ir::for_each_node(module.graph, [&](const ir::Node& node) {
+    const ir::ValueId result = analysis::key_of(node);
+    // A product of codes is lifted with its scales, but its weights may still get fewer bits.
+    if (result != ir::kAbsent && node.input(0) != ir::kAbsent)
+      spelled[result] =
+          uses[result] == 0 && used_before[result] > 0 && !is_dequantized[node.inputs[0]];
+  });
+  return spelled;
+}
+
 }  // namespace
 
 Obstacles::Obstacles(const CalibratedModule& model, DType half)
     : model_(model),
       index_arithmetic_(find_index_arithmetic(model.module)),
       size_deciders_(find_size_deciders(model.module, model.calibration)),
-      counting_(find_counting_nodes(model.module, model.calibration)) {
+      counting_(find_counting_nodes(model.module, model.calibration)),
+      rounding_(find_spelled_rounding(model.module)) {
   if (half != DType::kNone) half_hazards_.emplace(half, model.module, model.calibration);
 }
 
@@ -47,6 +72,7 @@ void Obstacles::apply(const ir::Node& node, Offer& offer) const {
   };
   if (index_arithmetic_[result] && !has_trained_weights(node, offer))
     return rule_out_all("it computes a shape or an index");
+  if (rounding_[result]) return rule_out_all("it is part of a rounding that the model has already");
   if (size_deciders_[result]) return rule_out_all("a tensor's size is rounded from its result");
   constexpr const char* kCounts = "it computes with positions or lengths";
   if (counting_[result] && !is_layer(node, model_.calibration)) return rule_out_all(kCounts);

@@ -22,6 +22,7 @@ class Obstacles {
   std::vector<bool> index_arithmetic_;
   std::vector<bool> size_deciders_;
   std::vector<bool> counting_;
+  std::vector<bool> rounding_;
   std::optional<HalfHazards> half_hazards_;
 };
 

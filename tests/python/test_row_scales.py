@@ -55,7 +55,7 @@ LAYERS = {
     "padded pointwise": conv((2, 24, 7, 5), (40, 24, 1, 1), "pads=[1, 0, 2, 1]"),
     "grouped pointwise": conv((2, 21, 7, 5), (39, 7, 1, 1), "group=3"),
     "stem": conv((2, 3, 21, 19), (20, 3, 7, 7), "strides=[2, 2], pads=[3, 3, 3, 3]"),
-    "winograd": conv((2, 35, 14, 13), (70, 35, 3, 3), "pads=[1, 1, 1, 1]"),
+    "winograd": conv((2, 35, 15, 14), (70, 35, 3, 3), "pads=[1, 1, 1, 1]"),
     "winograd along a line": conv((1, 64, 90), (64, 64, 5), "pads=[2, 2]"),
     "dilated and grouped": conv((2, 18, 30), (12, 9, 3), "dilations=[2], group=2"),
     "depthwise": conv((2, 11, 9, 9), (11, 1, 3, 3), "group=11"),
@@ -94,7 +94,8 @@ def test_int16_narrows_every_kind_of_product(name, is_open, tmp_path):
         feeds = {"x": size * normal(*shape, seed=1)}
         expected = peer(model).run(None, feeds)[0]
         for run in engines(file):
-            assert relative_error(run(feeds), expected) < 1e-3
+            # Winograd's output transform magnifies the rounding of its tiles.
+            assert relative_error(run(feeds), expected) < (2e-3 if "winograd" in name else 1e-3)
 
 
 @pytest.mark.parametrize("name", [name for name in LAYERS if "pointwise" in name or "line" in name])
@@ -171,12 +172,68 @@ def test_rotation_keeps_outliers_that_move_between_channels_in_int8(kind, tmp_pa
 
 def test_centring_keeps_a_large_mean_out_of_the_codes(tmp_path):
     w, mean = weights(64, 32), 30 * normal(64)
-    model = build("y = Gemm(x, w, b)", "float[n, 64] x", w=w, b=-mean @ w)
-    result, file = convert(model, [{"x": mean + x} for x in normal(32, 8, 64)], tmp_path, to="int8")
+    model = build("z = Add(x, m) y = Gemm(z, w, b)", "float[n, 64] x", w=w, b=-mean @ w, m=mean)
+    result, file = convert(model, [{"x": x} for x in normal(32, 8, 64)], tmp_path, to="int8")
     assert result.narrow_share == pytest.approx(1)
     x = normal(50, 64, seed=1)
     for run in engines(file):
-        assert relative_error(run({"x": mean + x}), x @ w) < 0.03
+        assert relative_error(run({"x": x}), x @ w) < 0.03
+
+
+def test_an_input_that_may_be_quiet_is_not_centred(tmp_path):
+    w = weights(256, 64)
+    model = build("z = Abs(x) y = MatMul(z, w)", "float[n, 256] x", w=w)
+    samples = [{"x": x} for x in normal(32, 64, 256)]
+    _, file = convert(model, samples, tmp_path, to="int8", budget=0.011)
+    x = 0.01 * normal(50, 256, seed=1)
+    for run in engines(file):
+        assert relative_error(run({"x": x}), abs(x) @ w) < 0.011
+
+
+def test_attention_in_int16_keeps_the_tail_of_a_long_sequence(tmp_path):
+    body = "s = MatMul(q, k) p = Softmax<axis=-1>(s) y = MatMul(p, v)"
+    model = build(body, "float[1, 8, 16] q, float[1, 16, t] k, float[1, t, 16] v")
+
+    def draw(tokens, seed):
+        """The first token takes nine tenths of the weight, and has a value of nearly zero."""
+        q, k = normal(1, 8, 16, scale=0.1, seed=seed), normal(1, 16, tokens, seed=seed)
+        v = 1 + normal(1, tokens, 16, seed=seed)
+        q[..., 0], k[:, 0], k[:, 0, 0], v[:, 0] = 1, 0, np.log(9 * tokens), 0.01
+        return {"q": q, "k": k, "v": v}
+
+    result, file = convert(model, [draw(64, seed) for seed in range(16)], tmp_path, to="int16")
+    assert result.narrow_share == pytest.approx(1)
+    feeds = draw(9000, 99)
+    for run in engines(file):
+        assert relative_error(run(feeds), peer(model).run(None, feeds)[0]) < 1e-3
+    assert narrowcast.verify(
+        model.SerializeToString(), result, feeds
+    ).narrow_share == pytest.approx(1)
+
+
+def test_a_product_that_sums_over_tokens_stays_wide(tmp_path):
+    body = "h = MatMul(x, w) t = Transpose<perm=[0, 2, 1]>(h) y = MatMul(t, h)"
+    model = build(body, "float[1, n, 32] x", w=weights(32, 32))
+    result, _ = convert(model, [{"x": x} for x in normal(16, 1, 40, 32)], tmp_path, to="int16")
+    assert [node.tensor for node in result.wide_nodes] == ["y"]
+
+
+def test_padding_hardly_reaches_its_neighbours_in_a_winograd_tile(tmp_path):
+    model = build("y = Conv(x, w)", "float[1, 128, t] x", w=weights(128, 128, 5))
+    _, file = convert(model, [{"x": x} for x in normal(16, 1, 128, 90)], tmp_path, to="int16")
+    x = normal(1, 128, 89, seed=1)
+    padded = np.pad(x, [(0, 0), (0, 0), (0, 9)], constant_values=-80)
+    last = engines(file)[0]({"x": padded})[..., -10]
+    assert relative_error(last, peer(model).run(None, {"x": x})[0][..., -1]) < 1e-3
+
+
+def test_a_rounding_that_the_model_has_is_not_narrowed_again(tmp_path):
+    model = build("z = MatMul(x, w) y = Sigmoid(z)", "float[n, 64] x", w=weights(64, 64))
+    samples = [{"x": x} for x in normal(16, 8, 64)]
+    _, first = convert(model, samples, tmp_path, to="int16")
+    _, second = convert(first, samples, tmp_path, to="fp16")
+    before, after = ([node.op_type for node in file.graph.node] for file in (first, second))
+    assert after[: before.index("DequantizeLinear")] == before[: before.index("DequantizeLinear")]
 
 
 def test_auto_takes_int16_where_the_budget_is_too_tight_for_int8(tmp_path):

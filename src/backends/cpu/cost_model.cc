@@ -4,6 +4,7 @@
 
 #include "backends/cpu/product_plan.h"
 #include "base/arithmetic.h"
+#include "kernels/attention.h"
 #include "kernels/isa.h"
 #include "kernels/winograd_tiling.h"
 #include "ops/window.h"
@@ -87,18 +88,18 @@ class Estimate {
   bool is_depthwise() const {
     return is_conv() && groups() > 1 && groups() == job_.filters[0] && job_.filters[1] == 1;
   }
-  bool is_attention() const { return job_.weight_count == 0 && job_.input.size() > 2; }
+  bool is_attention() const { return job_.weight_count == 0 && job_.input.size() >= 2; }
 
   // What the kernel multiplies, as fuse_row_rounding and the attention kernel decide it.
   Encoding arithmetic() const {
-    constexpr int64_t kMostUnpackedRows = 3;
     if (job_.activations.per != Granularity::kRow) return job_.activations;
     if (is_conv()) {
       if (is_depthwise()) return kFp32;
       return job_.filters.from(2).elements() > 1 ? kInt16Rows : job_.activations;
     }
-    const bool has_kernel = is_attention() ? job_.input[job_.input.size() - 2] > kMostUnpackedRows
-                                           : is_recurrent() || job_.filters.size() == 2;
+    const bool has_kernel = is_attention()
+                                ? job_.input[job_.input.size() - 2] > kernels::kMostUnpackedRows
+                                : is_recurrent() || job_.filters.size() == 2;
     return has_kernel && job_.node.op != ir::Op::ConvTranspose ? job_.activations : kFp32;
   }
 

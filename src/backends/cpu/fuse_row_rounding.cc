@@ -26,11 +26,13 @@ class RoundedValues {
   explicit RoundedValues(const Module& module) {
     ir::for_each_node(module.graph, [&](const Node& node) {
       if (dequantizes_rows(&node)) rounded_.insert(node.output());
-      const bool moves = ops::definition(node.op).role == ops::Role::kMovement &&
-                         node.op != Op::Concat && node.op != Op::Where;
+      const bool moves =
+          ops::definition(node.op).role == ops::Role::kMovement && node.op != Op::Where;
       const bool scales =
           (node.op == Op::Mul || node.op == Op::Div) && passes::is_single(module, node.inputs[1]);
-      if ((moves || scales) && contains(node.inputs[0])) rounded_.insert(node.output());
+      // New keys and values come after those of a cache.
+      const ValueId source = node.op == Op::Concat ? node.inputs.back() : node.input(0);
+      if ((moves || scales) && contains(source)) rounded_.insert(node.output());
       if ((node.op == Op::MatMul && contains(node.inputs[0])) ||
           ((moves || node.op == Op::Add) && is_projected(node.inputs[0]))) {
         projected_.insert(node.output());
@@ -38,6 +40,7 @@ class RoundedValues {
     });
   }
 
+  bool empty() const { return rounded_.empty(); }
   bool contains(ValueId value) const { return rounded_.contains(value); }
   /// Whether it is the product of one, perhaps with a bias.
   bool is_projected(ValueId value) const { return projected_.contains(value); }
@@ -164,6 +167,7 @@ bool spell_out_dequantize(Rewriter& rw, Node& node) {
 
 void fuse_row_rounding(Module& module, Rounding rounding) {
   const RoundedValues rounded(module);
+  if (rounded.empty()) return;
   std::set<ValueId> readers;
   ir::for_each_node(module.graph, [&](const Node& node) {
     const bool is_product = node.op == Op::MatMul || node.op == Op::Conv;
@@ -172,7 +176,6 @@ void fuse_row_rounding(Module& module, Rounding rounding) {
       readers.insert(node.output());
     }
   });
-  if (readers.empty()) return;
   Rewriter::apply(module, [&](Rewriter& rw, Node& node) {
     return take_in_rounding(rw, node, readers.contains(node.output()), rounding);
   });

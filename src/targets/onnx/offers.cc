@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "analysis/attention_products.h"
 #include "analysis/product_inputs.h"
 #include "formats/elements.h"
 #include "onnx_io/onnx_io.h"
@@ -153,12 +154,12 @@ class OfferMaker {
 
   bool has_rows_to_round() const {
     if (role_ != Role::kProduct || module_.constant(node_.inputs[0])) return false;
-    const auto are_matrices = [&](size_t operand) {
-      return module_.rank(node_.inputs[operand]).value_or(0) >= 2;
-    };
     switch (node_.op) {
+      // Any other product of two activations may sum over tokens, whose padding would set its
+      // scales.
       case Op::MatMul:
-        return are_matrices(1);
+        return !operands_.empty() ||
+               analysis::find_attention_products(module_).contains(node_.output());
       case Op::Attention:
         return true;
       default:

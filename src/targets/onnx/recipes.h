@@ -14,8 +14,7 @@ enum class Nodes : uint8_t {
   kSequenceConvolutions,
   /// And where it is a picture or a volume.
   kImageConvolutions,
-  /// Every product whose first operand is computed, also with a second one that is, as in
-  /// attention.
+  /// Every product of activations by weights, and the two of attention.
   kProducts,
   /// Those that have quantize::weight_operands.
   kWithWeights,

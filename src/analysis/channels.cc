@@ -33,8 +33,9 @@ bool may_be_coordinate(const Channel& channel) {
   return variance_of(channel) < std::min(mean * mean, mean * (1 - mean) / 2);
 }
 
-// Whether the `larger` channels are boxes or a point, scaled to 0..1, and no common classes. Those
-// lie in a block or on both sides of the scores. Of a box, only the position need be spread evenly.
+// Whether the `larger` channels are boxes or points, scaled to 0..1, and no common classes. Points
+// are spread evenly, in any order, and two to four coordinates share a score. Of a box only the
+// position need be spread, and it lies in a block or on both sides of the scores.
 bool are_coordinates(std::span<const Channel> channels, ChannelSet larger) {
   std::ranges::sort(larger);
   size_t blocks = 1;
@@ -45,6 +46,9 @@ bool are_coordinates(std::span<const Channel> channels, ChannelSet larger) {
   constexpr double kLeastSide = 0.01;
   if (std::ranges::any_of(larger, [&](int32_t i) { return channels[i].high < kLeastSide; }))
     return false;
+  const size_t scores = channels.size() - larger.size();
+  if (4 * spread >= 3 * larger.size() && larger.size() >= 2 * scores && larger.size() <= 4 * scores)
+    return true;
   const bool starts_with_box = larger.size() >= 4 && larger[3] == larger[0] + 3;
   return starts_with_box && blocks <= 2 && 2 * spread >= larger.size();
 }

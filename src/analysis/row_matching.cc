@@ -1,6 +1,7 @@
 #include "analysis/row_matching.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <set>
@@ -187,6 +188,50 @@ RowPairs pair_rows(const RowFeatures& features, RowPairs left) {
   return pairs;
 }
 
+// Where one row was lost and another added, those between them have moved by a place. This pairs
+// equally many rows in their order, as an edit distance does, if that explains most of their error.
+std::optional<RowPairs> pair_shifted_rows(const RowFeatures& features) {
+  constexpr int64_t kMostShift = 8;
+  constexpr double kLeastError = 0.05 * 0.05;
+  const int64_t count = std::ssize(features.got);
+  double in_place = 0;
+  for (int64_t row = 0; row < count; ++row) in_place += features.distance(row, row);
+  if (in_place < kLeastError) return std::nullopt;
+  const double gap = in_place / (2 * kMostShift);
+  // The least cost of all from row i of the result and row j of the reference on.
+  std::vector<std::array<double, (2 * kMostShift) + 1>> costs(count);
+  const auto cost = [&](int64_t i, int64_t j) -> double {
+    if (std::abs(i - j) > kMostShift) return INFINITY;
+    if (i == count || j == count) return gap * static_cast<double>(std::abs(i - j));
+    return costs[i][j - i + kMostShift];
+  };
+  const auto paired = [&](int64_t i, int64_t j) {
+    return features.distance(i, j) + cost(i + 1, j + 1);
+  };
+  const auto skipped = [&](int64_t i, int64_t j) {
+    return gap + std::min(cost(i + 1, j), cost(i, j + 1));
+  };
+  for (int64_t i = count; i-- > 0;) {
+    for (int64_t j = std::min(i + kMostShift + 1, count);
+         j-- > std::max<int64_t>(i - kMostShift, 0);)
+      costs[i][j - i + kMostShift] = std::min(paired(i, j), skipped(i, j));
+  }
+  RowPairs pairs;
+  double left = 0;
+  for (int64_t i = 0, j = 0; i < count && j < count;) {
+    if (skipped(i, j) < paired(i, j)) {
+      ++(cost(i + 1, j) < cost(i, j + 1) ? i : j);
+      continue;
+    }
+    left += features.distance(i, j);
+    pairs.got.push_back(i++);
+    pairs.reference.push_back(j++);
+  }
+  const bool explains =
+      pairs.got != pairs.reference && 2 * std::ssize(pairs.got) >= count && 10 * left <= in_place;
+  return explains ? std::optional(pairs) : std::nullopt;
+}
+
 // The axes keep their places, and a batch is folded into the rows.
 Tensor take_rows(const Tensor& x, const RowLayout& layout, const std::vector<int64_t>& rows) {
   const Tensor all = permuted(x, layout.order).contiguous();
@@ -201,7 +246,11 @@ Tensor take_rows(const Tensor& x, const RowLayout& layout, const std::vector<int
 
 void match_together(std::span<const RowLayout> layouts, int64_t got_rows, int64_t reference_rows,
                     std::vector<AlignedOutput>& outputs) {
-  if (std::ranges::all_of(layouts, &RowLayout::is_ambiguous)) return;
+  // Rows that are compared by position count too, or the share would be of the changed samples
+  // only.
+  for (const RowLayout& layout : layouts)
+    outputs[layout.output].unmatched = {0, static_cast<double>(reference_rows)};
+  const bool is_ambiguous = std::ranges::all_of(layouts, &RowLayout::is_ambiguous);
   const AlignedOutput& any = outputs[layouts[0].output];
   RowFeatures features{numbered_rows(got_rows, layouts[0].batch(any.got)),
                        numbered_rows(reference_rows, layouts[0].batch(any.reference))};
@@ -210,8 +259,12 @@ void match_together(std::span<const RowLayout> layouts, int64_t got_rows, int64_
   // Among many lone floats each finds a close partner, however wrong it is. Of the best few labels,
   // with no scores beside them, the order is all that there is.
   const bool is_lone = features.is_integer.size() == 1;
-  if (is_lone && got_rows == reference_rows && (!features.is_integer[0] || layouts[0].is_top_k))
-    return;
+  std::optional<RowPairs> shifted;
+  if (is_ambiguous ||
+      (is_lone && got_rows == reference_rows && (!features.is_integer[0] || layouts[0].is_top_k))) {
+    if (is_lone && !layouts[0].is_top_k) shifted = pair_shifted_rows(features);
+    if (!shifted) return;
+  }
   const std::set<Row> padding = is_lone ? std::set<Row>{} : padding_of(features);
   const auto real_rows = [&](const std::vector<Row>& rows) {
     std::vector<int64_t> real;
@@ -221,7 +274,7 @@ void match_together(std::span<const RowLayout> layouts, int64_t got_rows, int64_
     return real;
   };
   const RowPairs real{real_rows(features.got), real_rows(features.reference)};
-  const RowPairs pairs = pair_rows(features, real);
+  const RowPairs pairs = shifted ? *shifted : pair_rows(features, real);
   const auto matched = static_cast<double>(pairs.got.size());
   const double unmatched =
       static_cast<double>(real.got.size() + real.reference.size()) - (2 * matched);

@@ -10,8 +10,9 @@ namespace narrowcast::analysis {
 struct AlignedOutput {
   Tensor got;
   Tensor reference;
-  /// Where rows were matched: their axis, and how many of them all have no partner.
+  /// Where rows were matched: their axis.
   int64_t row_axis = -1;
+  /// Of a selection: how many of all its rows have no partner.
   Term unmatched;
 };
 

@@ -89,7 +89,17 @@ def test_a_small_steady_quantity_is_no_rare_class():
 @pytest.mark.parametrize("logit", [-5, -8])
 @pytest.mark.parametrize(
     ("columns", "scores"),
-    [(5, [4]), (5, [0]), (84, range(4, 84)), (6, [4, 5]), (15, [4]), (3, [2])],
+    [
+        (5, [4]),
+        (5, [0]),
+        (84, range(4, 84)),
+        (6, [4, 5]),
+        (15, [4]),
+        (3, [2]),
+        (3, [1]),
+        (4, [3]),
+        (51, range(2, 51, 3)),
+    ],
 )
 def test_faint_scores_are_not_hidden_by_boxes_scaled_to_one(columns, scores, logit):
     is_score = np.isin(np.arange(columns), scores)
@@ -247,6 +257,31 @@ def test_a_sample_with_one_detection_counts():
     samples[7]["x"] = 0.56 * x
     found = narrowcast.verify(detector("y"), detector("y", -0.005), samples)
     assert found.error == pytest.approx(1 / 50)
+
+
+@pytest.mark.parametrize("shape", [[-1], [1, -1]])
+def test_lone_scores_count_also_where_none_was_lost(shape):
+    def kept(change):
+        body = "m = MatMul(x, w) f = Reshape(m, line) a = Add(f, change) k = Greater(a, level)"
+        body += " s = Compress(f, k) y = Reshape(s, shape)"
+        return build(
+            body,
+            "float[10, 1] x",
+            w=[[1.0]],
+            level=0.5,
+            change=np.float32(change),
+            line=[-1],
+            shape=shape,
+        )
+
+    x = np.tile(np.linspace(0.6, 0.9, 10, dtype="f")[:, None], (20, 1, 1))
+    x[7, 0] = 0.51
+    change = np.linspace(-0.02, 0.02, 10)
+    found = narrowcast.verify(kept(0), kept(change), [{"x": each} for each in x])
+    assert found.error == pytest.approx(1 / 200)
+    x[7, 9] = 0.49  # One is added too, so the count stays and the rows move.
+    found = narrowcast.verify(kept(0), kept(change), [{"x": each} for each in x])
+    assert found.error == pytest.approx(2 / 200)
 
 
 def best_few(outputs, change="Identity(i)", k=5):

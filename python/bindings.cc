@@ -94,11 +94,31 @@ Feeding with_defaults(Feeding feeding, const Model& model) {
 using MetricSource =
     std::variant<std::string, std::function<double(std::vector<Tensor>, std::vector<Tensor>)>>;
 
+// Ctrl-C or sys.exit in a metric. It is no std::exception, which on outputs that were made up
+// would only mean that the metric has no value there.
+struct Exit {
+  nb::python_error error;
+};
+
+void translate_exit(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (Exit& exit) {
+    exit.error.restore();
+  }
+}
+
 Metric metric_of(const MetricSource& source) {
   if (const auto* name = std::get_if<std::string>(&source)) return parse_metric(*name);
   return [function = std::get<1>(source)](std::span<const Tensor> got,
                                           std::span<const Tensor> reference) {
-    return function({got.begin(), got.end()}, {reference.begin(), reference.end()});
+    try {
+      return function({got.begin(), got.end()}, {reference.begin(), reference.end()});
+    } catch (nb::python_error& error) {
+      const nb::gil_scoped_acquire gil;
+      if (error.matches(PyExc_Exception)) throw;
+      throw Exit{std::move(error)};
+    }
   };
 }
 
@@ -292,6 +312,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = NARROWCAST_VERSION;
   const nb::exception<narrowcast::Error> error(module, "Error", PyExc_ValueError);
   const nb::exception<narrowcast::Unpredictable> unpredictable(module, "Unpredictable", error);
+  nb::register_exception_translator(narrowcast::translate_exit);
   narrowcast::bind_data(module);
   narrowcast::bind_work(module);
   narrowcast::bind_builder(module);

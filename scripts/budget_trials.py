@@ -173,6 +173,18 @@ def verdicts(rng: Rng) -> Trial:
     return Trial(model, rows(rng, 2), 32, {"metric": changed}, least_budget=0.005)
 
 
+def zeroed_scores(rng: Rng) -> Trial:
+    tail = "s = Sigmoid(z) kept = Greater(s, level) y = Where(kept, s, zero)"
+    return Trial(perceptron(rng, "y", tail, 1, 3, level=0.5, zero=0.0), rows(rng, 8), 24)
+
+
+def selected_scores(rng: Rng) -> Trial:
+    tail = """s = Sigmoid(z) flat = Reshape(s, line) kept = Greater(flat, level)
+        y = Compress<axis=0>(flat, kept)"""
+    model = perceptron(rng, "y", tail, 1, 3, line=[-1], level=0.5)
+    return Trial(model, rows(rng, 8), 24, least_budget=0.005)
+
+
 KINDS: list[Callable[[Rng], Trial]] = [
     regression,
     few_samples,
@@ -190,4 +202,6 @@ KINDS: list[Callable[[Rng], Trial]] = [
     detections,
     vocoder,
     verdicts,
+    zeroed_scores,
+    selected_scores,
 ]

@@ -103,7 +103,8 @@ Loss::Loss(Metric metric) : metric_(std::move(metric)) {
 Loss::Loss(Metric metric, const ir::Module& original, bool ranks_a_stream)
     : Loss(std::move(metric)) {
   selections_ = find_selections(original);
-  computed_ = find_computed_outputs(original);
+  const std::vector<bool> is_computed = find_computed_values(original);
+  for (const ir::ValueId output : original.graph.outputs) computed_.push_back(is_computed[output]);
   ranks_a_stream_ = ranks_a_stream;
   ranks_by_l2_ |= ranks_a_stream;
 }
@@ -161,6 +162,14 @@ LossSums Loss::measure(Outputs got, Outputs reference,
   return sums;
 }
 
+LossSums Loss::measure_made_up(Outputs got, Outputs reference) const {
+  if (!is_function()) return measure(got, reference);
+  LossSums sums = for_ranking().measure(got, reference);
+  const double rise = try_function(got, reference) - try_function(reference, reference);
+  sums.scores = {{.loss = {std::isfinite(rise) ? std::max(rise, 0.0) : 1, 1}}};
+  return sums;
+}
+
 bool Loss::is_scored(size_t output, const Tensor& reference) const {
   return (output == 0 || !scorer_->reads_first_only) && scorer_->suits(reference);
 }
@@ -197,8 +206,12 @@ double Loss::call_function(Outputs got, Outputs reference) const {
 }
 
 double Loss::try_function(Outputs got, Outputs reference) const {
-  const double error = call_function(got, reference);
-  return std::isnan(error) ? INFINITY : std::max(error, 0.0);
+  try {
+    const double error = call_function(got, reference);
+    return std::isnan(error) ? INFINITY : std::max(error, 0.0);
+  } catch (const std::exception&) {
+    return INFINITY;  // It need only accept what the model can give.
+  }
 }
 
 std::vector<double> Loss::surrogates(const LossSums& part, const LossSums& whole) const {

@@ -51,7 +51,8 @@ class Loss {
   Loss(Metric metric, const ir::Module& original, bool ranks_a_stream);
 
   bool is_function() const { return metric_ && !scorer_; }
-  /// A user's function of outputs that were made up. It is infinite where that has no value.
+  /// A user's function of outputs that were made up. It is infinite where that has no value:
+  /// where it gives NaN, or throws a std::exception.
   double try_function(Outputs got, Outputs reference) const;
   /// Whether narrowing the layers can change an output.
   bool is_computed(size_t output) const { return computed_.empty() || computed_[output]; }
@@ -72,6 +73,8 @@ class Loss {
     return measure(got, reference, align(got, reference));
   }
   LossSums measure(Outputs got, Outputs reference, std::span<const AlignedOutput> aligned) const;
+  /// Of outputs that were made up. A user's function scores by how much they raise it.
+  LossSums measure_made_up(Outputs got, Outputs reference) const;
   /// The sums of one sample that has no error. They hold what errors are divided by.
   LossSums sizes(Outputs reference) const { return for_ranking().measure(reference, reference); }
 

@@ -95,11 +95,11 @@ Selections find_selections(const ir::Module& module) {
   return selections;
 }
 
-std::vector<bool> find_computed_outputs(const ir::Module& module) {
+std::vector<bool> find_computed_values(const ir::Module& module) {
   const SelectionFinder finder(module);
-  std::vector<bool> computed;
-  computed.reserve(module.outputs.size());
-  for (const ir::ValueId id : module.graph.outputs) computed.push_back(finder.of(id).has_product);
+  std::vector<bool> computed(module.values.size());
+  for (ir::ValueId id = 0; id < std::ssize(computed); ++id)
+    computed[id] = finder.of(id).has_product;
   return computed;
 }
 

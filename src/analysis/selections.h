@@ -18,7 +18,7 @@ using Selections = std::vector<std::optional<Selection>>;
 
 Selections find_selections(const ir::Module& module);
 
-/// By output: whether it follows from a layer's values, unlike a length or an input's mask.
-std::vector<bool> find_computed_outputs(const ir::Module& module);
+/// By value: whether it follows from a layer's values, unlike a length or an input's mask.
+std::vector<bool> find_computed_values(const ir::Module& module);
 
 }  // namespace narrowcast::analysis

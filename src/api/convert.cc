@@ -14,6 +14,7 @@
 #include "passes/passes.h"
 #include "rewrite/expand.h"
 #include "search/narrow.h"
+#include "search/own_error.h"
 #include "targets/onnx/onnx_target.h"
 
 namespace narrowcast {
@@ -77,43 +78,54 @@ Model as_written(const Model& model) {
   return {std::move(module), bytes};
 }
 
-// An activation near the middle between two codes gets another one in each arithmetic, and later
-// layers magnify that. So no engine runs such a model as the reference does.
-bool quantizes_activations(const ir::Module& module) {
-  bool found = false;
-  ir::for_each_node(module.graph, [&](const ir::Node& node) {
-    using enum ir::Op;
-    const bool rounds = node.op == QuantizeLinear || node.op == DynamicQuantizeLinear ||
-                        node.op == QLinearConv || node.op == QLinearMatMul;
-    found |= rounds && !module.constant(node.inputs[0]);
-  });
-  return found;
+// What is known of the error that the original has before anything is narrowed.
+struct OwnError {
+  /// What new samples may show. Only for a quantised model is it more than what was measured.
+  double bound = 0;
+  bool is_from_codes = false;
+};
+
+OwnError own_error_of(const ir::Module& module, const Conversion& result,
+                      const search::SampleSplit& split, const search::Target& target) {
+  const double measured = result.original_errors.worst();
+  if (!search::quantizes_activations(module)) return {measured};
+  const double bound = std::max(measured, search::bound_own_error(module, split, target));
+  const bool is_over = bound > result.budget;
+  return {bound,
+          is_over && search::codes_explain(std::max(measured, result.budget), module, split)};
 }
 
-std::string complaint_about_original(const Model& model, const Conversion& result) {
-  return fmt::format("the original's own error, {:.3g}%, is over the budget of {:g}%{}",
-                     100 * result.original_errors.worst(), 100 * result.budget,
-                     quantizes_activations(model.module())
-                         ? " (it is quantised already, and its codes differ between FP64 and fp32)"
-                         : "");
+std::string complaint_about_original(const Model& model, const Conversion& result,
+                                     const OwnError& own) {
+  const double measured = result.original_errors.worst();
+  std::string complaint =
+      fmt::format("the original's own error, {:.3g}%, {} over the budget of {:g}%", 100 * measured,
+                  measured > result.budget ? "is" : "may on new samples be", 100 * result.budget);
+  if (own.is_from_codes) {
+    complaint += " (it is quantised already, and its codes differ between FP64 and fp32)";
+  } else if (const std::optional<double> mask = search::find_absorbing_mask(model.module())) {
+    complaint += fmt::format(
+        " (if a mask hides a whole row, adding {:.3g} absorbs its scores in fp32 but not in FP64)",
+        *mask);
+  }
+  return complaint;
 }
 
-// Where such a model misses a default budget, that becomes the one that `verify` has for it, or
-// else its own error in whole percent. Returns the budget.
-double allow_for_changed_codes(const Model& model, Conversion& result) {
+// Where changed codes miss a default budget, that becomes the one that `verify` has for the model,
+// or else the bound on its own error in whole percent. Returns the budget.
+double allow_for_changed_codes(const Model& model, const OwnError& own, Conversion& result) {
   constexpr double kMostThatCodesExplain = 0.25;
-  const double own = result.original_errors.worst();
-  if (own <= result.budget || own > kMostThatCodesExplain || !quantizes_activations(model.module()))
-    return result.budget;
-  const double raised = std::max(default_budget(format_of(model)), std::ceil(100 * own) / 100);
-  result.warnings.push_back(fmt::format("{}, so the budget is {:g}%",
-                                        complaint_about_original(model, result), 100 * raised));
+  if (!own.is_from_codes || own.bound > kMostThatCodesExplain) return result.budget;
+  const double raised =
+      std::max(default_budget(format_of(model)), std::ceil(100 * own.bound) / 100);
+  result.warnings.push_back(fmt::format(
+      "{}, so the budget is {:g}%", complaint_about_original(model, result, own), 100 * raised));
   return result.budget = raised;
 }
 
-void keep_original(const Model& model, Conversion& result) {
-  if (result.original_errors.worst() > result.budget) {
-    result.failure = complaint_about_original(model, result);
+void keep_original(const Model& model, const OwnError& own, Conversion& result) {
+  if (std::max(result.original_errors.worst(), own.bound) > result.budget) {
+    result.failure = complaint_about_original(model, result, own);
     return;
   }
   result.model = model;
@@ -157,10 +169,11 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
       .held_out_samples = split.distinct_samples() - split.fitting().size(),
       .before = {original.bytes()},
       .warnings = sample_warnings(split, samples.size())};
-  if (!judging.budget) budget = allow_for_changed_codes(model, result);
+  const OwnError own = own_error_of(model.module(), result, split, target);
+  if (!judging.budget) budget = allow_for_changed_codes(model, own, result);
   std::optional<search::Narrowed> mended;
   if (result.original_errors.worst() > budget) {
-    const std::string complaint = complaint_about_original(model, result);
+    const std::string complaint = complaint_about_original(model, result, own);
     mended = search::mend(model.module(), request, budget, split, target);
     if (!mended) {
       result.failure = complaint;
@@ -201,7 +214,7 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
     // A result is always judged on all the held-out samples.
     if (spot_check)
       result.original_errors = search::measure_held_out(model.module(), split, target);
-    keep_original(model, result);
+    keep_original(model, own, result);
     return result;
   }
   result.errors = narrowed->errors;

@@ -10,8 +10,8 @@ namespace {
 constexpr double kMasked = -16384;
 constexpr double kLargestScore = 4000;
 
-// In the reference, a penalty this large absorbs the scores that it is added to, and a smaller one
-// leaves them. Near it they are rounded to noise, which no narrow model could follow either way.
+// From here on the spacing of FP64 is 2 or more, so the reference rounds a row that is all masked
+// towards one value. Scores of ordinary size are absorbed wholly only from about 1e18.
 constexpr double kAbsorbing = 0x1p53;
 
 // An additive mask: arithmetic on huge negative constants that is zero where a key is visible.

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 #include "ops/registry.h"
 
 namespace narrowcast::search {
@@ -42,7 +44,7 @@ std::optional<Decision> decision_made_by(const ir::Module& module, const ir::Nod
 
 }  // namespace
 
-std::vector<Decision> find_decisions(const ir::Module& module) {
+Decisions find_decisions(const ir::Module& module) {
   const std::vector<const ir::Node*> producers = top_level_producers(module);
   std::vector<Decision> decisions;
   for (size_t output = 0; output < module.outputs.size(); ++output) {
@@ -60,18 +62,27 @@ std::vector<Decision> find_decisions(const ir::Module& module) {
       node = producers[operand];
     }
   }
-  return decisions;
+  return {decisions, find_thresholds(module, module.outputs.size() + decisions.size())};
 }
 
-ir::Module with_scores(ir::Module module, const std::vector<Decision>& decisions) {
-  if (decisions.empty()) return module;
+ir::Module with_scores(ir::Module module, const Decisions& decisions) {
+  std::array<ir::ValueIds, 2> lists;
+  for (const Decision& decision : decisions.of_outputs) lists[0].push_back(decision.scores);
+  for (const Threshold& threshold : decisions.thresholds) {
+    lists[1].push_back(threshold.scores);
+    if (threshold.computed_level != ir::kAbsent) lists[1].push_back(threshold.computed_level);
+  }
   const std::vector<const ir::Node*> producers = top_level_producers(module);
-  if (!std::ranges::all_of(decisions, [&](const Decision& each) { return producers[each.scores]; }))
-    return module;
-  for (const Decision& decision : decisions) {
-    module.graph.outputs.push_back(decision.scores);
-    module.outputs.push_back({fmt::format("scores of output {}", decision.output),
-                              module.dtype(decision.scores), module.shape(decision.scores)});
+  const auto exists = [&](ir::ValueId id) {
+    return producers[id] || std::ranges::count(module.graph.inputs, id) > 0;
+  };
+  for (const ir::ValueIds& list : lists) {
+    if (!std::ranges::all_of(list, exists)) break;
+    for (const ir::ValueId id : list) {
+      module.graph.outputs.push_back(id);
+      module.outputs.push_back({fmt::format("scores {} of a decision", module.outputs.size()),
+                                module.dtype(id), module.shape(id)});
+    }
   }
   return module;
 }

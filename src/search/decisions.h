@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/module.h"
+#include "search/thresholds.h"
 
 namespace narrowcast::search {
 
@@ -13,9 +13,15 @@ struct Decision {
   std::optional<double> level;
 };
 
-std::vector<Decision> find_decisions(const ir::Module& module);
+struct Decisions {
+  std::vector<Decision> of_outputs;
+  std::vector<Threshold> thresholds;
+};
 
-/// `module` with the decisions' scores as further outputs, unless it has lost any of them.
-ir::Module with_scores(ir::Module module, const std::vector<Decision>& decisions);
+Decisions find_decisions(const ir::Module& module);
+
+/// `module` with further outputs: the scores of the outputs' decisions, and then those of the
+/// thresholds. They end before the first of these two lists of which it has lost any.
+ir::Module with_scores(ir::Module module, const Decisions& decisions);
 
 }  // namespace narrowcast::search

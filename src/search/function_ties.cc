@@ -144,8 +144,10 @@ void FunctionTies::price_labels(double floor, analysis::Outputs exact,
   }
 }
 
-// The share of samples that a factor moves grows as a power of it: the first where the function has
-// ties, and a high one where it has a tolerance. This is a lower bound on Hill's estimate.
+// Multiplying the errors by f moves the function in a share of the samples that grows as f^k. This
+// returns k. It is 1 for a function with ties, whose gaps are spread evenly down to zero. It is
+// higher for one with a tolerance, which all samples exceed at about the same factor. A high k
+// promises few steps at f = 1, so this is a lower confidence bound on Hill's estimate of it.
 double FunctionTies::tail_exponent(std::span<const Step> sorted, double weight) const {
   const size_t count = std::min(sorted.size(), static_cast<size_t>(samples_ / 2));
   if (count < 2 || sorted[0].factor == 1) return 1;
@@ -159,8 +161,9 @@ double FunctionTies::tail_exponent(std::span<const Step> sorted, double weight) 
   return std::max(1.0, events / spread * std::pow(1 - variance - (2.33 * std::sqrt(variance)), 3));
 }
 
-// Steps are events of a Poisson process along the factor, which each sample is exposed to up to
-// its first. The rate is that among the smallest factors.
+// The chance that the error itself moves the function, times the mean height of a step. As in
+// survival analysis, that chance is events over exposure: the events are the few steps with the
+// least factors, and a sample is exposed for f^k, up to its own step or else the last of those.
 double FunctionTies::bound(double weight) const {
   const double floor = floors_ / samples_;
   const auto moved = static_cast<size_t>(std::ranges::count(steps_, 1.0, &Step::factor));

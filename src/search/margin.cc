@@ -2,6 +2,7 @@
 
 #include <array>
 #include <numbers>
+#include <numeric>
 
 #include "analysis/scores.h"
 
@@ -10,6 +11,9 @@ namespace {
 
 using analysis::Term;
 using ScoreKind = analysis::Scorer::Kind;
+
+// With no failure in n trials, the rate may still be 3 / n.
+constexpr double kUnseenFailures = 3;
 
 // The spread of a sum of errors over clusters of samples.
 struct Spread {
@@ -48,13 +52,23 @@ double symmetric_bound(const Spread& spread) {
   return Term{spread.total.error + (spread.quantile * spread.deviation), spread.total.size}.ratio();
 }
 
-// Wrong decisions are at least as spread as a Poisson count. Noise of deviation s moves a decision
-// across a gap of 0.4 s on average.
+// Wrong decisions are at least as spread as a Poisson count.
 double share_bound(Spread spread, const NearTies::Estimate& ties, double times) {
   spread.deviation = std::max(spread.deviation, std::sqrt(spread.total.error / times));
   spread.total.size = std::max(spread.total.size, 1.0);
-  const double flips = std::min(0.4 * ties.density * std::sqrt(ties.variance), ties.decisions / 2);
-  return std::max(symmetric_bound(spread), flips / spread.total.size);
+  return std::max(symmetric_bound(spread), ties.flips() / spread.total.size);
+}
+
+// The most flips that one of 500 new samples has, in 99 of 100 such sets, by Chernoff's bound on
+// a Poisson count of mean `rate`.
+double most_flips(double rate) {
+  constexpr double kRare = 0.01 / 500;
+  const auto chance_of = [&](double count) {
+    return std::exp(count - rate + (count * std::log(rate / count)));
+  };
+  double most = std::floor(rate);
+  while (chance_of(most + 1) > kRare) ++most;
+  return most;
 }
 
 // Each cluster's error, over its own size or else the mean one if that is larger.
@@ -66,10 +80,11 @@ double worst_ratio(const std::map<size_t, Term>& by_cluster) {
   return worst;
 }
 
-// How many times larger the ratio would be in a stream four times as long. If it grows as a power
-// of time, that follows from the second half over the first, which is 3 for a random walk. Rounded
-// weights are a bias, which starts like one and then adds up with twice the power. That is assumed
-// where each stretch is worse than the last but one; other growth counts up to `by_chance`.
+// How many times larger the ratio would be in a stream four times as long, which is two doublings.
+// The error of the second half over that of the first tells what one doubling brings. It counts up
+// to `by_chance`, since it may be luck. Growth is steady if each stretch is worse than the one two
+// before it. It then counts up to 3, as for a random walk, and is squared: rounded weights are a
+// bias, whose squared error looks like a random walk's at first and later grows with time squared.
 double growth_to_come(const std::map<size_t, Term>& by_stretch, double by_chance) {
   constexpr size_t kFewestForTrend = 8;
   std::vector<double> errors;
@@ -107,8 +122,11 @@ double squares_at_ties(const NearTies::Estimate& ties) {
 }  // namespace
 
 Margin::Margin(const analysis::Loss& loss, const analysis::LossSums& sizes,
-               const std::vector<Decision>& decisions, bool is_stream)
-    : sizes_(sizes), decisions_(decisions), is_stream_(is_stream) {
+               const Decisions& decisions, bool is_stream)
+    : sizes_(sizes),
+      decisions_(decisions),
+      is_stream_(is_stream),
+      crossings_(decisions.thresholds.size()) {
   if (!loss.is_function()) return;
   function_.emplace(loss, sizes);
   for (size_t output = 0; output < sizes.outputs.size(); ++output) {
@@ -116,6 +134,11 @@ Margin::Margin(const analysis::Loss& loss, const analysis::LossSums& sizes,
       labels_.push_back(
           {output, analysis::Part{analysis::Part::Kind::kIntegers}, ScoreKind::kShare});
   }
+}
+
+Term Margin::term_of(const Criterion& criterion, const analysis::LossSums& sample) {
+  return criterion.part ? sample.outputs[criterion.output].term(*criterion.part)
+                        : sample.scores[criterion.output].loss;
 }
 
 void Margin::choose_criteria(const analysis::LossSums& sample) {
@@ -135,13 +158,12 @@ void Margin::add(size_t cluster, const analysis::LossSums& sample, analysis::Out
   sums_.merge(sample);
   if (samples_ == 1) sums_.adopt_parts(sizes_);
   const auto add_to = [&](Criterion& criterion) {
-    criterion.by_cluster[cluster].merge(criterion.part
-                                            ? sample.outputs[criterion.output].term(*criterion.part)
-                                            : sample.scores[criterion.output].loss);
+    criterion.by_cluster[cluster].merge(term_of(criterion, sample));
     add_ties(criterion, got, reference);
   };
   std::ranges::for_each(criteria_, add_to);
   std::ranges::for_each(labels_, add_to);
+  add_crossings(got, reference);
   const size_t outputs = sizes_.outputs.size();
   if (function_) function_->add(sample.error(), got.first(outputs), reference.first(outputs));
 }
@@ -155,9 +177,10 @@ void Margin::add_ties(Criterion& criterion, analysis::Outputs got,
     const analysis::Scorer* scorer = sums_.scorer();
     if (scorer && scorer->reads_classes && output == 0) ties.add_rows(got[0], reference[0]);
   } else if (criterion.part->kind == Kind::kIntegers) {
-    const auto decision = std::ranges::find(decisions_, output, &Decision::output);
-    const size_t scores = sizes_.outputs.size() + (decision - decisions_.begin());
-    if (decision == decisions_.end() || scores >= got.size()) return;
+    const std::vector<Decision>& decisions = decisions_.of_outputs;
+    const auto decision = std::ranges::find(decisions, output, &Decision::output);
+    const size_t scores = sizes_.outputs.size() + (decision - decisions.begin());
+    if (decision == decisions.end() || scores >= got.size()) return;
     if (const std::optional<double> level = decision->level) {
       ties.add_levels(got[scores], reference[scores], *level);
     } else {
@@ -171,6 +194,21 @@ void Margin::add_ties(Criterion& criterion, analysis::Outputs got,
     } else {
       ties.add_probabilities(got[output], reference[output]);
     }
+  }
+}
+
+void Margin::add_crossings(analysis::Outputs got, analysis::Outputs reference) {
+  for (size_t i = 0; i < crossings_.size(); ++i) {
+    const Threshold& threshold = decisions_.thresholds[i];
+    Crossings& crossings = crossings_[i];
+    crossings.is_known = threshold.place < got.size();
+    if (!crossings.is_known) continue;
+    const std::vector<double> noisy = threshold.offsets(got, reference);
+    const std::vector<double> exact = threshold.offsets(reference, reference);
+    if (noisy.size() != exact.size()) continue;
+    for (size_t k = 0; k < exact.size(); ++k) crossings.seen += noisy[k] * exact[k] < 0 ? 1 : 0;
+    const Shape shape{std::ssize(exact)};
+    crossings.ties.add_levels(Tensor::of(shape, noisy), Tensor::of(shape, exact), 0);
   }
 }
 
@@ -209,10 +247,41 @@ double Margin::bound_of(const Criterion& criterion, double times) const {
                   std::sqrt(at_closest_tie) / analysis::kBudgetsForOneSample);
 }
 
+Margin::Jumps Margin::jumps_in(const Criterion& criterion, double times) const {
+  const double weight = times * independence();
+  Jumps jumps;
+  for (size_t i = 0; i < crossings_.size(); ++i) {
+    std::vector<double> prices;
+    for (const analysis::LossSums& flip : decisions_.thresholds[i].flips)
+      prices.push_back(term_of(criterion, flip).error);
+    const Crossings& crossings = crossings_[i];
+    const double flips =
+        crossings.is_known ? crossings.ties.estimate(weight).flips() : kUnseenFailures / weight;
+    if (prices.empty() || !(flips > 0)) continue;
+    const double mean =
+        std::reduce(prices.begin(), prices.end()) / static_cast<double>(prices.size());
+    if (flips > crossings.seen) jumps.in_all += (flips - crossings.seen) * mean;
+    // Where prices vary, the highest of many lies beyond these few.
+    const auto [low, high] = std::ranges::minmax(prices);
+    jumps.in_worst_sample += most_flips(flips / samples_) * (high + (high - low));
+  }
+  return jumps;
+}
+
+double Margin::bound_with_jumps(const Criterion& criterion, double times) const {
+  const Jumps jumps = jumps_in(criterion, times);
+  const Term total = spread_of(criterion.by_cluster, times).total;
+  if (jumps.in_all + jumps.in_worst_sample == 0 || total.size == 0) return 0;
+  const double power = criterion.kind == ScoreKind::kRoot ? 0.5 : 1;
+  const double overall = std::pow((total.error + jumps.in_all) / total.size, power);
+  // Only the L2 error limits single samples, and there a few wrong integers count as chance.
+  if (!criterion.part || criterion.part->is_count()) return overall;
+  const double worst = std::sqrt((total.error + (samples_ * jumps.in_worst_sample)) / total.size);
+  return std::max(overall, worst / analysis::kBudgetsForOneSample);
+}
+
 // What a function that moves in steps will give, from how near the samples come to one.
 double Margin::bound_between_steps(const FunctionTies& function, double times) const {
-  // With no failure in n trials, the rate may still be 3 / n.
-  constexpr double kUnseenFailures = 3;
   const double weight = times * independence();
   double bound = function.bound(weight);
   for (const Criterion& labels : labels_) {
@@ -230,7 +299,7 @@ double Margin::upper_bound(double times) const {
   double bound = kLeastMargin * sums_.error();
   if (std::isinf(bound) || criteria_.empty()) return bound;
   for (const Criterion& criterion : criteria_) {
-    double own = bound_of(criterion, times);
+    double own = std::max(bound_of(criterion, times), bound_with_jumps(criterion, times));
     if (function_) own = std::max(own, bound_between_steps(*function_, times));
     if (is_stream_) own = bound_in_stream(own, criterion.by_cluster, criterion.kind);
     bound = std::max(bound, own);

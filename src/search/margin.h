@@ -15,8 +15,8 @@ class Margin {
  public:
   /// `sizes` are those of all the samples, and show the outputs' parts. The arguments must outlive
   /// it.
-  Margin(const analysis::Loss& loss, const analysis::LossSums& sizes,
-         const std::vector<Decision>& decisions, bool is_stream);
+  Margin(const analysis::Loss& loss, const analysis::LossSums& sizes, const Decisions& decisions,
+         bool is_stream);
 
   /// Samples of one `cluster` are alike, and tell no more than one. After the model's outputs,
   /// `got` and `reference` may hold the decisions' scores.
@@ -41,6 +41,25 @@ class Margin {
     double classes_in_tie = 1;
   };
 
+  /// What the samples show of one threshold.
+  struct Crossings {
+    NearTies ties;
+    double seen = 0;
+    /// False if a program has lost the scores.
+    bool is_known = true;
+  };
+
+  /// What flips that these samples do not show will add to the error of a criterion.
+  struct Jumps {
+    /// In as many samples as these.
+    double in_all = 0;
+    double in_worst_sample = 0;
+  };
+
+  static analysis::Term term_of(const Criterion& criterion, const analysis::LossSums& sample);
+  void add_crossings(analysis::Outputs got, analysis::Outputs reference);
+  Jumps jumps_in(const Criterion& criterion, double times) const;
+  double bound_with_jumps(const Criterion& criterion, double times) const;
   void choose_criteria(const analysis::LossSums& sample);
   void add_ties(Criterion& criterion, analysis::Outputs got, analysis::Outputs reference) const;
   double independence() const;
@@ -48,13 +67,15 @@ class Margin {
   double bound_between_steps(const FunctionTies& function, double times) const;
 
   const analysis::LossSums& sizes_;
-  const std::vector<Decision>& decisions_;
+  const Decisions& decisions_;
   bool is_stream_;
   analysis::LossSums sums_;
   std::vector<Criterion> criteria_;
   /// For a user's function, with the outputs of labels that it may read.
   std::optional<FunctionTies> function_;
   std::vector<Criterion> labels_;
+  /// By threshold.
+  std::vector<Crossings> crossings_;
   double samples_ = 0;
 };
 

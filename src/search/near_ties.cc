@@ -33,6 +33,11 @@ double most_events(double count, double weight) {
   return count + (((2 * std::sqrt(weight * count)) + 1) / weight);
 }
 
+// Noise of deviation s moves a decision across a gap of 0.4 s on average.
+double NearTies::Estimate::flips() const {
+  return std::min(0.4 * density * std::sqrt(variance), decisions / 2);
+}
+
 void NearTies::add(const Decision& decision) {
   // An exact tie is padding, and no matter of chance.
   if (!(decision.gap > 0)) return;

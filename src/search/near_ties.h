@@ -27,6 +27,9 @@ class NearTies {
     double variance = 0;
     /// The mean square of the probability that the two leading classes hold together.
     double mass = 1;
+
+    /// How many decisions the noise turns.
+    double flips() const;
   };
 
   /// Rows of logits or of probabilities, along the last axis.

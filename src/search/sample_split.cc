@@ -52,6 +52,18 @@ SampleSplit::SampleSplit(const ir::Module& original, const Samples& samples, con
   constexpr size_t kEnoughToLearn = 16;
   for (size_t i = 0; loss_.is_function() && i < std::min(kEnoughToLearn, fitting().size()); ++i)
     loss_.learn_outputs(outputs_of(references_[fitting()[i]]));
+  if (!decisions_.thresholds.empty()) price_thresholds(original);
+}
+
+void SampleSplit::price_thresholds(const ir::Module& original) {
+  const size_t count = std::min<size_t>(is_large() ? 3 : 8, fitting().size());
+  std::vector<Probe> probes;
+  for (size_t i = 0; i < count; ++i) {
+    const size_t sample = fitting()[i * fitting().size() / count];
+    probes.emplace_back(inputs(sample), references_[sample]);
+  }
+  for (Threshold& threshold : decisions_.thresholds)
+    measure_flips(threshold, original, probes, loss_, pool_);
 }
 
 SampleSplit::Subsets SampleSplit::divide(const Survey& survey, bool is_stream) {
@@ -194,6 +206,16 @@ Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_re
   };
   return {std::max(all.sums().error(), unseen.sums().error()), bound(1),
           loss_.surrogate(all.sums()), bound(kMoreSamples)};
+}
+
+double SampleSplit::bound_on_all(const runtime::Program& program) const {
+  Margin margin(loss_, all_sizes_, decisions_, samples_.is_stream());
+  const auto add = [&](size_t sample, const analysis::LossSums& sums, analysis::Outputs got,
+                       analysis::Outputs reference) {
+    margin.add(survey_.clusters[sample], sums, got, reference);
+    return true;
+  };
+  return run(program, all(), "measuring the original", add) ? margin.upper_bound() : INFINITY;
 }
 
 double SampleSplit::surrogate(const runtime::Program& program, const Subset& subset) const {

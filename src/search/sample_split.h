@@ -34,7 +34,7 @@ class SampleSplit {
   const Progress& progress() const { return progress_; }
   const analysis::Loss& loss() const { return loss_; }
   /// A program that is measured may give their scores after the model's outputs.
-  const std::vector<Decision>& decisions() const { return decisions_; }
+  const Decisions& decisions() const { return decisions_; }
 
   /// Repeats of a sample are left out of all subsets.
   size_t distinct_samples() const { return subsets_.distinct.size(); }
@@ -83,6 +83,8 @@ class SampleSplit {
   /// On the fitting samples. Repairs overfit, so a repaired plan must fit the unseen ones alone
   /// too. A large model stops after a quarter of them if its error is then above `hopeless`.
   Measurement measure_fit(const runtime::Program& program, bool is_repaired, double hopeless) const;
+  /// An upper confidence bound from all the samples, for a program that was fitted to none.
+  double bound_on_all(const runtime::Program& program) const;
   double surrogate(const runtime::Program& program, const Subset& subset) const;
   /// On the held-out samples, or the first `most` of them.
   analysis::Figure judge(const runtime::Program& program, size_t most = SIZE_MAX) const;
@@ -114,6 +116,7 @@ class SampleSplit {
 
   static Survey survey(const Samples& samples);
   static Subsets divide(const Survey& survey, bool is_stream);
+  void price_thresholds(const ir::Module& original);
   /// Without the decisions' scores.
   analysis::Outputs outputs_of(analysis::Outputs results) const {
     return results.first(outputs_.size());
@@ -130,7 +133,7 @@ class SampleSplit {
   const std::vector<Port> outputs_;
   const runtime::Links links_;
   analysis::Loss loss_;
-  const std::vector<Decision> decisions_;
+  Decisions decisions_;
   ThreadPool& pool_;
   const Progress& progress_;
   MoreRanges more_ranges_;

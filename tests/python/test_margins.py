@@ -1,5 +1,8 @@
 """Budgets hold on fresh samples, which ONNX Runtime and NumPy judge."""
 
+import math
+import re
+
 import numpy as np
 import pytest
 
@@ -9,11 +12,12 @@ from support import build, convert, error_in_peer, mlp, mlp_samples, normal, pee
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few")
 
 
-def classifier(tail, seed=0, gain=1.0):
+def classifier(tail, seed=0, gain=1.0, **constants):
     weights = {
         "w": normal(32, 64, scale=0.2, seed=seed),
         "v": normal(64, 64, scale=0.15, seed=seed),
     }
+    weights |= constants
     body = f"a = MatMul(x, w) b = Tanh(a) c = MatMul(b, v) d = Tanh(c) z = MatMul(d, u) {tail}"
     return build(body, "float[n, 32] x", u=normal(64, 3, scale=gain, seed=seed), **weights)
 
@@ -113,6 +117,104 @@ def test_a_function_that_is_far_from_moving_keeps_nothing_wide(tail):
     samples = [{"x": x} for x in normal(32, 1, 32)]
     result = narrowcast.convert(classifier(tail), samples, to="fp16", metric=changed_class)
     assert result.narrow_share == pytest.approx(1)
+
+
+def samples_clear_of(distance, count=24):
+    """In none of them does a logit come near a level, to which `distance` measures."""
+    x = normal(2000, 32, seed=1)
+    is_clear = distance(outputs(classifier("y = Identity(z)"), x)).min(1) > 0.4
+    return [{"x": row[None]} for row in x[is_clear][:count]]
+
+
+@pytest.mark.parametrize(
+    ("tail", "distance"),
+    [
+        ("k = Greater(z, four) y = Where(k, z, zero)", lambda z: abs(z - 4)),
+        ("k = Less(four, z) m = Cast<to=1>(k) y = Mul(z, m)", lambda z: abs(z - 4)),
+        ("k = Greater(z, levels) y = Where(k, z, zero)", lambda z: abs(z - [3, 4, 5])),
+        (
+            "m = ReduceMean<axes=[1]>(z) k = Greater(z, m) y = Where(k, z, zero)",
+            lambda z: abs(z - z.mean(1, keepdims=True)),
+        ),
+        ("y = ThresholdedRelu<alpha=4.0>(z)", lambda z: abs(z - 4)),
+        ("y = Shrink<lambd=4.0>(z)", lambda z: abs(abs(z) - 4)),
+        ("s = Sign(z) j = Mul(s, four) y = Add(z, j)", abs),
+        ("q = Div(z, four) r = Round(q) y = Mul(r, half)", lambda z: abs(z % 4 - 2)),
+        ("q = Div(z, four) r = Floor(q) y = Mul(r, half)", lambda z: abs((z + 2) % 4 - 2)),
+    ],
+)
+def test_a_jump_that_no_sample_shows_is_priced(tail, distance, tmp_path):
+    model = classifier(tail, four=4.0, zero=0.0, half=0.5, levels=[3.0, 4, 5])
+    samples, x = samples_clear_of(distance), normal(20000, 32, seed=2)
+    result, narrowest = convert(model, samples, tmp_path, to="int8", budget="1000%")
+    assert result.narrow_share == pytest.approx(1)
+    got, expected = outputs(narrowest, x), outputs(model, x)
+    sizes = np.square(expected).sum(1)
+    worst = np.sqrt(np.max(np.square(got - expected).sum(1) / np.maximum(sizes, sizes.mean())))
+    budget = worst / 8
+    assert error_in_peer(model, narrowest, samples) < budget / 2
+    assert not narrowcast.convert(model, samples, to="int8", budget=budget).within_budget
+
+
+def test_a_comparison_that_makes_no_jump_leaves_the_margin_alone():
+    spelled = classifier("k = Greater(z, zero) y = Where(k, z, zero)", zero=0.0)
+    samples = [{"x": x} for x in normal(24, 1, 32)]
+    ours, plain = (
+        narrowcast.convert(model, samples, to="int8")
+        for model in (spelled, classifier("y = Relu(z)"))
+    )
+    assert ours.error == pytest.approx(plain.error)
+    margins = [re.search(r"margin\D*([\d.]+)", str(result))[1] for result in (ours, plain)]
+    assert margins[0] == margins[1]
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "f = Reshape(z, line) k = Greater(f, four) y = Compress(f, k)",
+        "k = Greater(z, four) y = Where(k, z, zero)",
+        """f = Reshape(z, cube) i = NonMaxSuppression(boxes, f, most, half, four)
+        j = Gather<axis=1>(i, two) y = Gather<axis=1>(z, j)""",
+    ],
+)
+def test_a_function_that_steps_inside_the_graph_gets_a_margin(tail, tmp_path):
+    def changed(got, reference):
+        return float(np.count_nonzero(got["y"]) != np.count_nonzero(reference["y"]))
+
+    shapes = {"line": [-1], "cube": [1, 1, 3], "most": [3], "two": 2}
+    boxes = [[[i, 0, i + 0.5, 1] for i in range(3)]]
+    model = classifier(tail, four=[4.0], zero=0.0, half=[0.5], boxes=boxes, **shapes)
+    samples = samples_clear_of(lambda z: abs(z - 4))
+    options = {"to": "int8", "metric": changed}
+    _, narrowest = convert(model, samples, tmp_path, budget="99%", **options)
+    sessions = peer(narrowest), peer(model)
+    share = np.mean(
+        [
+            changed(*({"y": session.run(None, {"x": x})[0]} for session in sessions))
+            for x in normal(4000, 1, 32, seed=2)
+        ]
+    )
+    assert not narrowcast.convert(model, samples, budget=0.4 * share, **options).within_budget
+    assert narrowcast.convert(model, samples, budget=10 * share, **options).within_budget
+
+
+def test_a_function_may_fail_on_outputs_that_the_model_cannot_give():
+    def turned(got, reference):
+        angles = [[math.acos(y) for y in side["y"].flat] for side in (got, reference)]
+        return float(np.abs(np.subtract(*angles)).max() > 0.3)
+
+    model, samples = classifier("y = Tanh(z)", gain=0.1), [{"x": x} for x in normal(32, 1, 32)]
+    assert narrowcast.convert(model, samples, to="int8", metric=turned).within_budget
+
+
+def test_ctrl_c_ends_a_function_of_amplified_outputs():
+    def interrupted(got, reference):
+        if relative_error(got["y"], reference["y"]) > 0.2:
+            raise KeyboardInterrupt
+        return 0.0
+
+    with pytest.raises(KeyboardInterrupt):
+        narrowcast.convert(mlp(), mlp_samples(), to="int8", metric=interrupted)
 
 
 def test_a_function_with_a_tolerance_is_not_taken_for_one_with_ties():

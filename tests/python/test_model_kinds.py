@@ -173,6 +173,38 @@ def test_a_model_whose_codes_flip_gets_the_budget_of_its_format(tmp_path):
     assert "quantised already" in narrowcast.convert(model, samples, budget=0.01).failure
 
 
+def test_an_error_that_is_not_from_the_codes_raises_no_budget():
+    body = """q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero)
+        a = MatMul(d, w) up = Add(a, large) y = Sub(up, large)"""
+    model = build(body, "float[8, 128] x", step=0.03125, zero=np.int8(0), w=W, large=2e6)
+    samples = [{"x": x} for x in normal(16, 8, 128)]
+    result = narrowcast.convert(model, samples)
+    assert (result.within_budget, result.budget) == (False, 0.01)
+    assert result.failure.endswith("is over the budget of 1%")
+
+
+def test_a_quantised_original_needs_a_margin_too():
+    body = """up = Add(x, large) a = Sub(up, large)
+        q = QuantizeLinear(a, step, zero) y = DequantizeLinear(q, step, zero)"""
+    model = build(body, "float[1, 128] x", large=65536.0, step=0.7, zero=np.int8(0))
+    samples = [{"x": x} for x in normal(24, 1, 128, scale=3)]
+    measured = narrowcast.convert(model, samples, budget=0.5).error
+    assert (
+        "may on new samples" in narrowcast.convert(model, samples, budget=1.01 * measured).failure
+    )
+    with pytest.warns(UserWarning, match="quantised already"):
+        budget = narrowcast.convert(model, samples).budget
+    x = normal(500, 128, scale=3, seed=1)
+    assert relative_error(np.round((x + 65536 - 65536) / 0.7), np.round(x / 0.7)) <= budget
+
+
+def test_a_mask_that_absorbs_the_scores_only_in_fp32_is_named():
+    body = "s = MatMul(x, w) p = Mul(hidden, fill) u = Add(s, p) y = Softmax(u)"
+    model = build(body, "float[8, 128] x, float[8, 1] hidden", w=W, fill=-1e9)
+    samples = [{"x": x, "hidden": np.eye(8, 1, dtype="f")} for x in normal(16, 8, 128)]
+    assert "adding -1e+09 absorbs" in narrowcast.convert(model, samples, to="fp16").failure
+
+
 def loop(body, p="", state="x", weights="w"):
     return f"""{p}y, {p}last = Loop(three, yes, {state}, {weights}) <body = {p}step (
         int64 {p}i, bool {p}go, float[4, 160] {p}s, float[160, 160] {p}u

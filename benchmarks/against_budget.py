@@ -119,7 +119,7 @@ def main() -> None:
     print("Instruction set:", narrowcast.instruction_sets()[0], end="\n\n")
     times = [f"ms on {count} thread{'s' * (count > 1)}" for count in args.threads]
     columns = ["Workload", "Budget", "Our error", "The peers' least in int8", *times, "Ratio"]
-    print("|", " | ".join(columns), "|", "\n" + "|---" * len(columns) + "|")
+    print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     ratios = [
         race(name, subject, args.budgets, args.threads, args.rounds)
         for name, subject in subjects(args.folder, args.cases).items()

@@ -295,8 +295,10 @@ double Margin::bound_between_steps(const FunctionTies& function, double times) c
 }
 
 double Margin::upper_bound(double times) const {
-  constexpr double kLeastMargin = 1.05;
-  double bound = kLeastMargin * sums_.error();
+  // A few dozen real samples can look steady, and lack the one in twenty that is half as bad again.
+  const double count = std::max(times * static_cast<double>(samples_), 1.0);
+  const double least_margin = 1 + std::clamp(0.6 / std::sqrt(count), 0.05, 0.15);
+  double bound = least_margin * sums_.error();
   if (std::isinf(bound) || criteria_.empty()) return bound;
   for (const Criterion& criterion : criteria_) {
     double own = std::max(bound_of(criterion, times), bound_with_jumps(criterion, times));

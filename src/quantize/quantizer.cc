@@ -37,14 +37,19 @@ class NodeQuantizer {
     }
     const Node original = node;
     set_float_types(node, role);
+    // OpenVINO would give the integer product of a vector a second axis.
+    const bool is_vector = node.op == Op::MatMul && recipe_.activations == kUint8Rows &&
+                           declared_.rank(original.inputs[0]) == 1;
+    if (is_vector) node.inputs[0] = rw_.add(Op::Unsqueeze, {node.inputs[0], rw_.ints({0})});
     if (recipe_.activations.is_quantized()) quantize_activations(original, role, node);
     if (recipe_.weights.is_quantized()) quantize_weights(original, node);
     const std::vector<float>& bias = fitter_.centring_bias(original, recipe_);
-    if (!recipe_.output.is_quantized() && bias.empty()) return false;
+    if (!recipe_.output.is_quantized() && bias.empty() && !is_vector) return false;
     const ValueId result = std::exchange(node.outputs[0], rw_.module().add({}));
     ValueId value = node.outputs[0];
     rw_.emit(std::move(node));
     if (!bias.empty()) value = rw_.add(Op::Add, {value, by_channel(bias, channel_rank(original))});
+    if (is_vector) value = rw_.add(Op::Squeeze, {value, rw_.ints({0})});
     if (recipe_.output.is_quantized())
       value = fake_quantized(value, recipe_.output, fitter_.calibrated_map(result, recipe_.output));
     rw_.define(result, value);

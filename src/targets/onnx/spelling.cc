@@ -32,9 +32,7 @@ class Speller {
     const bool has_integer_input = integer_activations_.contains(node.input(0));
     if (has_integer_input && node.op == Op::Transpose) integer_activations_.insert(node.output());
     const Node* rows = rw.producer(node.input(0), Op::Dequantize);
-    // OpenVINO would give the integer product of a vector a second axis.
-    const bool scales_after = rows && rw.module().rank(node.inputs[0]) != 1 &&
-                              ops::encoding_of(*rows) == kUint8Rows &&
+    const bool scales_after = rows && ops::encoding_of(*rows) == kUint8Rows &&
                               (node.op == Op::MatMul || node.op == Op::Gemm);
     for (ValueId& input : std::span(node.inputs).subspan(scales_after ? 1 : 0)) {
       input = spell_operand(rw, node, input, has_integer_input);

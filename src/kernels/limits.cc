@@ -77,8 +77,8 @@ double best_rate(ThreadPool& pool, FunctionRef<int64_t(int64_t share, int attemp
 
 }  // namespace
 
-double multiply_adds_per_second(DType type, ThreadPool& pool) {
-  return best_rate(pool, [&](int64_t, int) { return HWY_DYNAMIC_DISPATCH(multiply_zeros)(type); });
+double multiply_adds_per_second(DType rows, ThreadPool& pool) {
+  return best_rate(pool, [&](int64_t, int) { return HWY_DYNAMIC_DISPATCH(multiply_zeros)(rows); });
 }
 
 double bytes_per_second(int64_t bytes, ThreadPool& pool) {

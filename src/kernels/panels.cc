@@ -29,8 +29,8 @@ bool int16_sums_fit(const Tensor& cells) {
 bool are_sums_short(std::span<const int8_t> weights) {
   int heaviest = 0;
   for (size_t run = 0; run < weights.size(); run += kShortSumRun) {
-    heaviest = std::max(heaviest, std::max(weight_of_short_sum(&weights[run]),
-                                           weight_of_short_sum(&weights[run + 2])));
+    heaviest = std::max(
+        {heaviest, weight_of_short_sum(&weights[run]), weight_of_short_sum(&weights[run + 2])});
   }
   return heaviest <= kHeaviestShortSum;
 }

@@ -20,7 +20,7 @@ HWY_INLINE VF coarse_exp(VF x) {
   const VF log2e = splat(std::numbers::log2e_v<float>);
   const VF shifted = hn::MulAdd(x, log2e, splat(kBiased));
   const VF rest = hn::MulSub(x, log2e, hn::Sub(shifted, splat(kBiased)));
-  const VF near_one =
+  const VF near_one =  // NOLINTNEXTLINE(modernize-use-std-numbers): a fit, and not ln 2.
       polynomial(rest, 0.99999926F, 0.69312181F, 0.24024745F, 0.05591786F, 0.00957010F);
   const VF power = hn::BitCast(kF, hn::ShiftLeft<23>(hn::BitCast(kI, shifted)));
   return hn::IfThenZeroElse(hn::Lt(x, splat(-28)), hn::Mul(near_one, power));

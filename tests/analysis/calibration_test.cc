@@ -29,9 +29,10 @@ TEST(Calibration, CarriesOverToAConvolutionThatTookInItsNorm) {
   ThreadPool pool(2);
   const auto carried =
       calibrated(original, Tensor::of({1, 1, 40000}, x), pool).carried_over(folded);
-  const Statistics y = carried.value()[folded.graph.outputs[0]];
+  if (!carried) FAIL() << "nothing was carried over";
+  const Statistics y = (*carried)[folded.graph.outputs[0]];
   EXPECT_EQ(std::tuple(y.low, y.high, y.smallest), std::tuple(-3.0, 6.0, 0.75));
-  EXPECT_EQ(carried.value().total_multiply_adds(), 3 * 40000);
+  EXPECT_EQ(carried->total_multiply_adds(), 3 * 40000);
 }
 
 TEST(Calibration, DoesNotCarryOverToValuesThatItNeverSaw) {

@@ -90,7 +90,7 @@ TEST(Search, FindsTheBestPlanInFewTries) {
     World world = many_groups();
     world.bias = bias;
     // The first 140 add up to 9870, and one more would make 10011.
-    EXPECT_EQ(std::ranges::count(world.solve(100).value(), 0), 140);
+    EXPECT_EQ(std::ranges::count(world.solve(100).value_or(Plan{}), 0), 140);
     EXPECT_LE(world.measured.size(), 4);
   }
 }
@@ -98,7 +98,7 @@ TEST(Search, FindsTheBestPlanInFewTries) {
 TEST(Search, GivesUpLittleForItsTolerance) {
   World world = many_groups();
   world.tolerance = 0.015;
-  EXPECT_GE(std::ranges::count(world.solve(100).value(), 0), 137);
+  EXPECT_GE(std::ranges::count(world.solve(100).value_or(Plan{}), 0), 137);
 }
 
 TEST(Search, ToleranceNeverLeavesNothing) {

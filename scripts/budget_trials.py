@@ -185,6 +185,15 @@ def selected_scores(rng: Rng) -> Trial:
     return Trial(model, rows(rng, 8), 24, least_budget=0.005)
 
 
+def routed(rng: Rng) -> Trial:
+    """A mixture of experts: `z` picks one or two of them for each row."""
+    picks = ["i = ArgMax<axis=1>(z)", "v, i = TopK(z, two)"][rng.integers(2)]
+    tail = f"""{picks} chosen = Gather(experts, i) mixed = ReduceMean<keepdims=0>(chosen, one)
+        y = Add(f, mixed)"""
+    experts = rng.normal(0, rng.choice([0.03, 0.1, 0.3]), (6, 64))
+    return Trial(perceptron(rng, "y", tail, 6, experts=experts, one=[1], two=[2]), rows(rng, 4), 24)
+
+
 KINDS: list[Callable[[Rng], Trial]] = [
     regression,
     few_samples,
@@ -204,4 +213,5 @@ KINDS: list[Callable[[Rng], Trial]] = [
     verdicts,
     zeroed_scores,
     selected_scores,
+    routed,
 ]

@@ -20,17 +20,16 @@ const ir::Node* find_before(std::span<const ir::Node* const> producers, ir::Valu
 
 }  // namespace
 
-std::map<ir::ValueId, AttentionProduct> find_attention_products(const ir::Module& module) {
+AttentionProducts find_attention_products(const ir::Module& module) {
   constexpr int kMostBeforeSoftmax = 8;
   constexpr int kMostAfterSoftmax = 4;
   const auto multiplies_activations = [&](const ir::Node* node) {
     return node && node->op == Op::MatMul && !module.constant(node->inputs[1]) &&
            module.rank(node->inputs[1]).value_or(0) >= 2;
   };
-  std::vector<const ir::Node*> producers(module.values.size());
-  std::map<ir::ValueId, AttentionProduct> found;
+  const std::vector<const ir::Node*> producers = ir::find_producers(module);
+  AttentionProducts found;
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
-    if (node.output() != ir::kAbsent) producers[node.output()] = &node;
     if (!multiplies_activations(&node)) return;
     const ir::Node* softmax =
         find_before(producers, node.inputs[0], Op::Softmax, kMostAfterSoftmax);

@@ -13,8 +13,11 @@ enum class AttentionProduct : uint8_t {
   kValues,
 };
 
-/// By its result: each MatMul of a pair that has a Softmax between them, and only scales and masks
+/// By their results.
+using AttentionProducts = std::map<ir::ValueId, AttentionProduct>;
+
+/// Each MatMul of a pair that has a Softmax between them, and only scales and masks
 /// beside that.
-std::map<ir::ValueId, AttentionProduct> find_attention_products(const ir::Module& module);
+AttentionProducts find_attention_products(const ir::Module& module);
 
 }  // namespace narrowcast::analysis

@@ -14,16 +14,6 @@ using ir::kAbsent;
 using ir::Op;
 using ir::ValueId;
 
-std::vector<const ir::Node*> producers_of(const ir::Module& module) {
-  std::vector<const ir::Node*> producers(module.values.size());
-  ir::for_each_node(module.graph, [&](const ir::Node& node) {
-    for (const ValueId output : node.outputs) {
-      if (output != kAbsent) producers[output] = &node;
-    }
-  });
-  return producers;
-}
-
 ir::Module lifted(ir::Module module) {
   passes::lift(module);
   return module;
@@ -119,8 +109,8 @@ class Survey {
 
 Pairing pair_by_name(const ir::Module& original, const ir::Module& written) {
   const ir::Module narrowed = lifted(written);
-  const std::vector<const ir::Node*> before = producers_of(original);
-  const std::vector<const ir::Node*> after = producers_of(narrowed);
+  const std::vector<const ir::Node*> before = ir::find_producers(original);
+  const std::vector<const ir::Node*> after = ir::find_producers(narrowed);
   // Sibling branches may use the same names, which then pair up in order.
   std::unordered_map<std::string_view, std::deque<ValueId>> by_name;
   for (ValueId id = 0; std::cmp_less(id, before.size()); ++id) {
@@ -159,7 +149,7 @@ Pairing pair_by_name(const ir::Module& original, const ir::Module& written) {
 std::map<ValueId, Counterpart> find_counterparts(const ir::Module& written,
                                                  const Pairing& pairing) {
   const ir::Module narrowed = lifted(written);
-  const std::vector<const ir::Node*> producers = producers_of(narrowed);
+  const std::vector<const ir::Node*> producers = ir::find_producers(narrowed);
   std::map<ValueId, Counterpart> counterparts;
   for (ValueId id = 0; std::cmp_less(id, pairing.size()); ++id) {
     if (pairing[id] != kAbsent)

@@ -29,12 +29,9 @@ NarrowShare::NarrowShare(const ir::Module& module)
   passes::lift(lifted);
   is_narrow_.resize(lifted.values.size());
   std::set<ir::ValueId> rotated;
-  std::set<ir::ValueId> rounded_by_rows;
   ir::for_each_node(lifted.graph, [&](const ir::Node& node) {
     if (key_of(node) == ir::kAbsent || node.input(0) == ir::kAbsent) return;
     if (node.op == Op::Rotate) rotated.insert(node.output());
-    if (node.op == Op::Dequantize && ops::encoding_of(node) == kInt16Rows)
-      rounded_by_rows.insert(node.output());
     const bool moves =
         ops::definition(node.op).role == ops::Role::kMovement && node.op != Op::Where;
     if (node.op == Op::Dequantize || (moves && is_narrow_[node.inputs[0]])) {
@@ -42,14 +39,15 @@ NarrowShare::NarrowShare(const ir::Module& module)
     }
   });
   // A file leaves the rounding of attention's weights to the kernel that reads its rounded values.
-  const auto attention = find_attention_products(lifted);
-  ir::for_each_node(lifted.graph, [&](const ir::Node& node) {
-    const auto found = attention.find(key_of(node));
-    if (found != attention.end() && found->second == AttentionProduct::kValues &&
-        rounded_by_rows.contains(node.inputs[1])) {
-      is_narrow_[node.inputs[0]] = true;
+  const std::vector<const ir::Node*> producers = ir::find_producers(lifted);
+  for (const auto& [result, kind] : find_attention_products(lifted)) {
+    const ir::ValueIds& operands = producers[result]->inputs;
+    const ir::Node* values = producers[operands[1]];
+    if (kind == AttentionProduct::kValues && values && values->op == Op::Dequantize &&
+        ops::encoding_of(*values) == kInt16Rows) {
+      is_narrow_[operands[0]] = true;
     }
-  });
+  }
   // A file spells a rotation as a product and a Reshape, but it takes only additions.
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
     if (rotated.contains(key_of(node))) products_[node.inputs[0]] = nullptr;

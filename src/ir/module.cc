@@ -45,4 +45,14 @@ std::vector<int> count_uses(const Module& module) {
   return uses;
 }
 
+std::vector<const Node*> find_producers(const Module& module) {
+  std::vector<const Node*> producers(module.values.size());
+  for_each_node(module.graph, [&](const Node& node) {
+    for (const ValueId output : node.outputs) {
+      if (output != kAbsent) producers[output] = &node;
+    }
+  });
+  return producers;
+}
+
 }  // namespace narrowcast::ir

@@ -131,4 +131,7 @@ void for_each_use(const Node& node, FunctionRef<void(ValueId)> visit);
 /// How often each value is read, by nodes or as the output of a graph.
 std::vector<int> count_uses(const Module& module);
 
+/// The node that makes each value, in whichever graph, or null.
+std::vector<const Node*> find_producers(const Module& module);
+
 }  // namespace narrowcast::ir

@@ -9,7 +9,9 @@ namespace {
 class Invariants {
  public:
   explicit Invariants(const Module& module)
-      : module_(module), producers_(module.values.size()), initial_(module.values.size(), kAbsent) {
+      : module_(module),
+        producers_(ir::find_producers(module)),
+        initial_(module.values.size(), kAbsent) {
     walk(module.graph);
   }
 
@@ -21,9 +23,6 @@ class Invariants {
   void walk(const ir::Graph& graph) {
     for (const Node& node : graph.nodes) {
       for (const ir::Graph& body : node.bodies) walk(body);
-      for (const ValueId output : node.outputs) {
-        if (output != kAbsent) producers_[output] = &node;
-      }
       if (node.op != Op::Loop) continue;
       const ir::Graph& body = node.bodies[0];
       for (size_t i = 2; i < node.inputs.size(); ++i) {

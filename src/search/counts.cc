@@ -67,7 +67,7 @@ class Growths {
       : module_(module),
         calibration_(calibration),
         growths_(module.values.size()),
-        producers_(module.values.size()) {
+        producers_(ir::find_producers(module)) {
     walk(module.graph);
   }
 
@@ -80,9 +80,7 @@ class Growths {
       if (node.op == Op::If) std::ranges::for_each(node.bodies, [this](auto& b) { walk(b); });
       if (node.op == Op::Div) note_mean(node);
       for (size_t i = 0; i < node.outputs.size(); ++i) {
-        if (node.outputs[i] == kAbsent) continue;
-        producers_[node.outputs[i]] = &node;
-        growths_[node.outputs[i]] = result_of(node, i);
+        if (node.outputs[i] != kAbsent) growths_[node.outputs[i]] = result_of(node, i);
       }
     }
   }

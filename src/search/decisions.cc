@@ -9,16 +9,6 @@
 namespace narrowcast::search {
 namespace {
 
-std::vector<const ir::Node*> top_level_producers(const ir::Module& module) {
-  std::vector<const ir::Node*> producers(module.values.size());
-  for (const ir::Node& node : module.graph.nodes) {
-    for (const ir::ValueId output : node.outputs) {
-      if (output != ir::kAbsent) producers[output] = &node;
-    }
-  }
-  return producers;
-}
-
 // The only operand that is not a constant, if there is just one.
 ir::ValueId sole_variable(const ir::Module& module, const ir::Node& node) {
   ir::ValueIds variables = node.inputs;
@@ -45,7 +35,7 @@ std::optional<Decision> decision_made_by(const ir::Module& module, const ir::Nod
 }  // namespace
 
 Decisions find_decisions(const ir::Module& module) {
-  const std::vector<const ir::Node*> producers = top_level_producers(module);
+  const std::vector<const ir::Node*> producers = ir::find_producers(module);
   std::vector<Decision> decisions;
   for (size_t output = 0; output < module.outputs.size(); ++output) {
     // Back through casts, changes of shape, and a look-up of the class's label.
@@ -62,7 +52,9 @@ Decisions find_decisions(const ir::Module& module) {
       node = producers[operand];
     }
   }
-  return {decisions, find_thresholds(module, module.outputs.size() + decisions.size())};
+  ir::ValueIds labelled;
+  for (const Decision& decision : decisions) labelled.push_back(decision.scores);
+  return {decisions, find_thresholds(module, module.outputs.size() + decisions.size(), labelled)};
 }
 
 ir::Module with_scores(ir::Module module, const Decisions& decisions) {
@@ -72,7 +64,7 @@ ir::Module with_scores(ir::Module module, const Decisions& decisions) {
     lists[1].push_back(threshold.scores);
     if (threshold.computed_level != ir::kAbsent) lists[1].push_back(threshold.computed_level);
   }
-  const std::vector<const ir::Node*> producers = top_level_producers(module);
+  const std::vector<const ir::Node*> producers = ir::find_producers(module);
   const auto exists = [&](ir::ValueId id) {
     return producers[id] || std::ranges::count(module.graph.inputs, id) > 0;
   };

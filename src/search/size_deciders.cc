@@ -33,13 +33,10 @@ class Tracer {
  public:
   explicit Tracer(const ir::Module& module)
       : module_(module),
-        producers_(module.values.size()),
+        producers_(ir::find_producers(module)),
         in_size_(module.values.size()),
         deciders_(module.values.size()) {
     ir::for_each_node(module.graph, [&](const ir::Node& node) {
-      for (const ValueId output : node.outputs) {
-        if (output != ir::kAbsent) producers_[output] = &node;
-      }
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (is_size(node, i)) reach(node.inputs[i], false);
       }

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "analysis/attention_products.h"
 #include "quantize/recipe.h"
 #include "runtime/backend.h"
 
@@ -14,6 +15,7 @@ using quantize::Recipe;
 struct CalibratedModule {
   const ir::Module& module;
   const analysis::Calibration& calibration;
+  analysis::AttentionProducts attention = analysis::find_attention_products(module);
 };
 
 /// What a target can do with one node. The search rules out what is unsafe on any target.

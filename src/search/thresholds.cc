@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "reference/reference.h"
+#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::search {
@@ -40,6 +41,19 @@ std::optional<Threshold> threshold_at(const ir::Module& module, const ir::Node& 
       break;
     case Round:
       found.levels = Levels::kHalves;
+      break;
+    case ArgMax:
+    case ArgMin:
+      found.levels = Levels::kRunnerUp;
+      found.axis = node.attributes.integer("axis", 0);
+      found.chooses_largest = node.op == ArgMax;
+      break;
+    case TopK:
+      if (!module.constant(node.inputs[1])) return std::nullopt;
+      found.levels = Levels::kRunnerUp;
+      found.axis = node.attributes.integer("axis", -1);
+      found.chosen = scalar_of<int64_t>(*module.constant(node.inputs[1]));
+      found.chooses_largest = node.attributes.integer("largest", 1) != 0;
       break;
     case Sign:
       break;
@@ -86,6 +100,32 @@ ir::Module with_nudges(ir::Module module, const Threshold& threshold) {
   return module;
 }
 
+// Zero, which is no decision, for all but the last score that the reference chooses in each run.
+std::vector<double> leads_over_runner_up(const Threshold& choice, const Tensor& scores,
+                                         const Tensor& reference) {
+  const int64_t axis = resolve_axis(choice.axis, reference.rank());
+  const int64_t length = reference.shape()[axis];
+  const int64_t apart = reference.shape().from(axis + 1).elements();
+  std::vector<double> leads(reference.size());
+  if (choice.chosen < 1 || choice.chosen >= length) return leads;
+  const std::vector<double> values = scores.to_vector<double>();
+  std::vector<double> ranks = reference.to_vector<double>();
+  for (double& x : ranks) x = std::isnan(x) ? INFINITY : choice.chooses_largest ? -x : x;
+  const auto rank_of = [&](int64_t index) { return ranks[index]; };
+  std::vector<int64_t> order(length);
+  for (int64_t run = 0; run < reference.size() / length; ++run) {
+    for (int64_t i = 0; i < length; ++i)
+      order[i] = (((run / apart * length) + i) * apart) + (run % apart);
+    const auto runner_up = order.begin() + choice.chosen;
+    std::ranges::nth_element(order, runner_up, {}, rank_of);
+    const int64_t last = *std::ranges::max_element(order.begin(), runner_up, {}, rank_of);
+    // A masked runner-up is out of reach.
+    if (std::isfinite(ranks[last] - ranks[*runner_up]))
+      leads[last] = values[last] - values[*runner_up];
+  }
+  return leads;
+}
+
 }  // namespace
 
 std::vector<double> Threshold::offsets(analysis::Outputs results,
@@ -93,6 +133,8 @@ std::vector<double> Threshold::offsets(analysis::Outputs results,
   const Shape& shape = reference[place].shape();
   const Tensor& level = computed_level == ir::kAbsent ? constant_level : results[place + 1];
   if (results[place].shape() != shape) return {};
+  if (levels == Levels::kRunnerUp)
+    return leads_over_runner_up(*this, results[place], reference[place]);
   const bool is_scalar = level.size() == 1;
   if (!is_scalar && broadcast_shapes(level.shape(), shape) != shape) return {};
   const auto given = (is_scalar ? level : broadcast_to(level, shape)).to_vector<double>();
@@ -107,14 +149,18 @@ std::vector<double> Threshold::offsets(analysis::Outputs results,
   return values;
 }
 
-std::vector<Threshold> find_thresholds(const ir::Module& module, size_t first_place) {
+std::vector<Threshold> find_thresholds(const ir::Module& module, size_t first_place,
+                                       const ir::ValueIds& labelled) {
   // Each takes runs of the reference. A model with more flips so often that its samples show it.
   constexpr size_t kMost = 8;
   const std::vector<bool> is_computed = analysis::find_computed_values(module);
   std::vector<Threshold> thresholds;
   for (size_t i = module.graph.nodes.size(); i-- > 0 && thresholds.size() < kMost;) {
     std::optional<Threshold> found = threshold_at(module, module.graph.nodes[i], is_computed);
-    if (!found) continue;
+    if (!found || (found->levels == Threshold::Levels::kRunnerUp &&
+                   std::ranges::count(labelled, found->scores) > 0)) {
+      continue;
+    }
     found->place = first_place;
     first_place += found->computed_level == ir::kAbsent ? 1 : 2;
     thresholds.push_back(std::move(*found));

@@ -22,10 +22,7 @@ Tensor widened(const Tensor& tensor) {
 
 Trace::Trace(const ir::Module& module)
     : module_(module), program_(reference::compile_precise(module)) {
-  std::vector<const ir::Node*> producers(module.values.size());
-  for (const ir::Node& node : module.graph.nodes) {
-    for (const ValueId output : node.outputs) producers[output] = &node;
-  }
+  const std::vector<const ir::Node*> producers = ir::find_producers(module);
   for (const ValueId output : module.graph.outputs) {
     Subject& subject = subjects_.emplace_back(output, producers[output]);
     for (; subject.node && is_view(subject.node->op); subject.node = producers[subject.value]) {

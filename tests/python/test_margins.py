@@ -119,6 +119,11 @@ def test_a_function_that_is_far_from_moving_keeps_nothing_wide(tail):
     assert result.narrow_share == pytest.approx(1)
 
 
+def gap_after(count):
+    """Between the `count` smallest logits and the others."""
+    return lambda z: np.diff(np.sort(z))[:, count - 1 : count]
+
+
 def samples_clear_of(distance, count=24):
     """In none of them does a logit come near a level, to which `distance` measures."""
     x = normal(2000, 32, seed=1)
@@ -141,10 +146,19 @@ def samples_clear_of(distance, count=24):
         ("s = Sign(z) j = Mul(s, four) y = Add(z, j)", abs),
         ("q = Div(z, four) r = Round(q) y = Mul(r, half)", lambda z: abs(z % 4 - 2)),
         ("q = Div(z, four) r = Floor(q) y = Mul(r, half)", lambda z: abs((z + 2) % 4 - 2)),
+        ("i = ArgMax<axis=1>(z) e = Gather(levels, i) y = Mul(z, e)", gap_after(2)),
+        (
+            "t = Transpose(z) i = ArgMin(t) e = Gather(levels, i) m = Mul(t, e) y = Transpose(m)",
+            gap_after(1),
+        ),
+        (
+            "s, i = TopK(z, two) e = Gather(levels, i) m = ReduceProd<axes=[1]>(e) y = Mul(z, m)",
+            gap_after(1),
+        ),
     ],
 )
 def test_a_jump_that_no_sample_shows_is_priced(tail, distance, tmp_path):
-    model = classifier(tail, four=4.0, zero=0.0, half=0.5, levels=[3.0, 4, 5])
+    model = classifier(tail, four=4.0, zero=0.0, half=0.5, levels=[3.0, 4, 5], two=[2])
     samples, x = samples_clear_of(distance), normal(20000, 32, seed=2)
     result, narrowest = convert(model, samples, tmp_path, to="int8", budget="1000%")
     assert result.narrow_share == pytest.approx(1)

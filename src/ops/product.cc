@@ -100,6 +100,10 @@ Shape conv_shape(const ir::Attributes& attributes, const Shape& x, const Shape& 
 
 std::span<const Definition> product_rules() { return kProductRules; }
 
+bool is_depthwise(const ir::Attributes& attributes, const Shape& weights) {
+  return weights[0] > 1 && weights[1] == 1 && attributes.integer("group", 1) == weights[0];
+}
+
 bool has_padding(const ir::Node& conv) {
   return std::ranges::any_of(conv.attributes.dims("pads", {}), [](int64_t n) { return n != 0; });
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/attributes.h"
+#include "ir/module.h"
 
 namespace narrowcast::ops {
 
@@ -12,6 +12,9 @@ void check_conv(const ir::Attributes& attributes, const Shape& x, const Shape& w
 
 /// Conv's result. Fails if the operands do not fit.
 Shape conv_shape(const ir::Attributes& attributes, const Shape& x, const Shape& weights);
+
+/// Whether a Conv has several channels, and one filter of its own for each.
+bool is_depthwise(const ir::Attributes& attributes, const Shape& weights);
 
 /// Whether a Conv whose kernel is one position has explicit padding, which alone can enlarge it.
 bool has_padding(const ir::Node& conv);

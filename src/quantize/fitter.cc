@@ -116,11 +116,10 @@ const Fitter::Fitted& Fitter::fitted_transform(const Node& product, const Recipe
                         .rotation = recipe.transforms.rotation};
   const analysis::ProductInput* input =
       recipe.transforms.smoothing ? inputs_().of(product) : nullptr;
-  if (!input && !kind.rotation) return rotations_[0];
+  static const Fitted kNone;
+  if (!input && !kind.rotation) return kNone;
   if (!input) {
-    const Tensor& weights = *module_.constant(product.inputs[1]);
-    const int64_t channels =
-        weights.size() / weights.shape()[weight_operands(module_, product)[0].axis];
+    const int64_t channels = weight_operands(module_, product)[0].depth(module_, product);
     const auto [entry, is_new] = rotations_.try_emplace(channels);
     if (is_new) entry->second.transform.add_rotation(channels);
     return entry->second;

@@ -68,7 +68,7 @@ class Fitter {
   const analysis::Calibration& calibration_;
   SharedWeights shared_;
   std::vector<bool> fading_;
-  std::map<ir::ValueId, analysis::AttentionProduct> attention_;
+  analysis::AttentionProducts attention_;
   ProductInputsSource inputs_;
   ThreadPool& pool_;
   WeightStore store_;

@@ -150,8 +150,8 @@ class NodeQuantizer {
     })[0];
   }
 
-  // A convolution of single positions gets just those that it reads. OpenVINO would turn it into a
-  // matrix product, and forget its padding and its strides.
+  // A convolution of single positions gets just those that it reads, so no other is rounded. It is
+  // then a plain matrix product, as OpenVINO takes it to be whatever its padding and strides.
   void select_positions(const Node& original, Node& conv) {
     const Tensor* filters =
         original.op == Op::Conv ? declared_.constant(original.inputs[1]) : nullptr;

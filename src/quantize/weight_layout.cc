@@ -4,6 +4,11 @@
 
 namespace narrowcast::quantize {
 
+int64_t WeightOperand::depth(const ir::Module& module, const ir::Node& node) const {
+  const Tensor& weights = *module.constant(node.inputs[index]);
+  return weights.size() / weights.shape()[axis];
+}
+
 std::vector<WeightOperand> weight_operands(const ir::Module& module, const ir::Node& node) {
   using ir::Op;
   std::vector<WeightOperand> operands;

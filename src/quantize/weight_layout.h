@@ -9,6 +9,9 @@ struct WeightOperand {
   size_t index;
   /// That of the output channels.
   int64_t axis;
+
+  /// How many weights each output channel has.
+  int64_t depth(const ir::Module& module, const ir::Node& node) const;
 };
 
 /// The float constants of `node` that can be quantised by channel.

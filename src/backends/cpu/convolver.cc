@@ -62,9 +62,7 @@ Tensor made_once(std::optional<Tensor>& kept, FunctionRef<Tensor()> make) {
 }  // namespace
 
 bool is_depthwise(const ProductPlan& plan, const ir::Attributes& attributes) {
-  const Shape& shape = plan.weights.shape();
-  return shape[0] > 1 && attributes.integer("group", 1) == shape[0] && shape[1] == 1 &&
-         plan.epilogue.dtype != DType::kI32;
+  return ops::is_depthwise(attributes, plan.weights.shape()) && plan.epilogue.dtype != DType::kI32;
 }
 
 Convolver::Convolver(const ProductPlan& plan, const ir::Attributes& attributes, DType image)

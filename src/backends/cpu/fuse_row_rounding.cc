@@ -10,6 +10,7 @@
 #include "ops/registry.h"
 #include "ops/rotation.h"
 #include "passes/matching.h"
+#include "tensor/views.h"
 
 namespace narrowcast::cpu {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "analysis/attention_products.h"
 #include "analysis/product_inputs.h"
 #include "formats/elements.h"
 #include "onnx_io/onnx_io.h"
@@ -32,6 +31,7 @@ class OfferMaker {
   OfferMaker(const search::CalibratedModule& model, const ir::Node& node)
       : module_(model.module),
         calibration_(model.calibration),
+        attention_(model.attention),
         node_(node),
         role_(ops::definition(node.op).role),
         operands_(quantize::weight_operands(module_, node)) {}
@@ -158,8 +158,7 @@ class OfferMaker {
       // Any other product of two activations may sum over tokens, whose padding would set its
       // scales.
       case Op::MatMul:
-        return !operands_.empty() ||
-               analysis::find_attention_products(module_).contains(node_.output());
+        return !operands_.empty() || attention_.contains(node_.output());
       case Op::Attention:
         return true;
       default:
@@ -170,9 +169,7 @@ class OfferMaker {
   // A file rotates through a Reshape, for which the rank must be known.
   bool can_rotate() const {
     const Shape shape = module_.shape(node_.inputs[0]).value_or(Shape{});
-    const Tensor& weights = *module_.constant(node_.inputs[1]);
-    return !shape.empty() &&
-           quantize::rotation_for(weights.size() / weights.shape()[operands_[0].axis]) > 1;
+    return !shape.empty() && quantize::rotation_for(operands_[0].depth(module_, node_)) > 1;
   }
 
   bool can_store(const Recipe& recipe) const {
@@ -180,7 +177,7 @@ class OfferMaker {
     return std::ranges::all_of(operands_, [&](const quantize::WeightOperand& operand) {
       const ir::ValueId id = node_.inputs[operand.index];
       const Tensor& weights = *module_.constant(id);
-      const int64_t depth = weights.size() / weights.shape()[operand.axis];
+      const int64_t depth = operand.depth(module_, node_);
       if (encoding.is_half()) return holds(encoding.dtype, calibration_[id]);
       if (!holds(DType::kF32, calibration_[id])) return false;
       // ONNX cannot gather from 4-bit tables. And filling up a short block takes a few nodes.
@@ -196,6 +193,7 @@ class OfferMaker {
 
   const ir::Module& module_;
   const analysis::Calibration& calibration_;
+  const analysis::AttentionProducts& attention_;
   const ir::Node& node_;
   Role role_;
   std::vector<quantize::WeightOperand> operands_;

@@ -1,6 +1,7 @@
 #include "targets/onnx/onnx_target.h"
 
 #include "onnx_io/onnx_io.h"
+#include "ops/product.h"
 #include "passes/equal_constants.h"
 #include "targets/onnx/followers.h"
 #include "targets/onnx/offers.h"
@@ -11,8 +12,7 @@ namespace {
 
 bool is_depthwise(const ir::Module& module, const ir::Node& node) {
   const Tensor* filters = node.op == ir::Op::Conv ? module.constant(node.inputs[1]) : nullptr;
-  return filters && filters->shape()[0] > 1 && filters->shape()[1] == 1 &&
-         node.attributes.integer("group", 1) == filters->shape()[0];
+  return filters && ops::is_depthwise(node.attributes, filters->shape());
 }
 
 // Rounding a depthwise convolution's input takes longer than it saves, and adds much error. So it

@@ -22,3 +22,9 @@ target_compile_definitions(narrowcast_options INTERFACE NARROWCAST_VERSION="${PR
 # x86 gets AVX-512 with and without VNNI, AVX2, and SSE2. Tiles need a fixed vector length: no SVE.
 target_compile_definitions(narrowcast_options INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_AVX10_2|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_SSE4|HWY_SSSE3|HWY_ALL_SVE)")
+
+# GCC's early scheduling, which is off on x86, moves loads up until a tile's sums leave the registers.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set_source_files_properties("${CMAKE_CURRENT_LIST_DIR}/../src/kernels/tiles.cc"
+    PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
+endif()

@@ -48,6 +48,8 @@ struct Encoding {
     return dtype == DType::kI16 && bits == 16 &&
            (per == Granularity::kRow || per == Granularity::kChannel);
   }
+  /// Whether each row is rounded from itself alone, so that a kernel can do it as it reads the row.
+  constexpr bool rounds_by_rows() const { return per == Granularity::kRow || is_half(); }
   /// What an element takes in a file, with its share of a block's fp32 scale.
   double bytes() const;
 };

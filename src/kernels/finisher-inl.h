@@ -19,9 +19,10 @@ class Finisher {
   static constexpr int64_t kMostColumns = 4 * kLanes;
 
   /// The whole result has `rows` rows. `column_sums` is null unless the sums are int32, from uint8
-  /// rows around `zero_point`. They are int32 too where the epilogue has row scales.
+  /// rows around `zero_point`, from whose codes the kernel took `row_offset`. They are int32 too
+  /// where the epilogue has row scales.
   Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64_t columns,
-           const int32_t* column_sums = nullptr, int32_t zero_point = 0);
+           const int32_t* column_sums = nullptr, int32_t zero_point = 0, int32_t row_offset = 0);
   Finisher(const Finisher&) = delete;
   Finisher& operator=(const Finisher&) = delete;
   ~Finisher() {
@@ -74,6 +75,7 @@ class Finisher {
   int64_t columns_;
   const int32_t* column_sums_;
   int32_t zero_point_;
+  int32_t row_offset_;
   /// Sums that are to be fake-quantised are scaled straight to codes.
   float unit_;
   /// In the result's units: for codes, around their zero point and plus kRounder.

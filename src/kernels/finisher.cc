@@ -194,12 +194,13 @@ struct Finisher::Pipes {
 };
 
 Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64_t columns,
-                   const int32_t* column_sums, int32_t zero_point)
+                   const int32_t* column_sums, int32_t zero_point, int32_t row_offset)
     : e_(epilogue),
       column_(column),
       columns_(columns),
       column_sums_(column_sums),
       zero_point_(zero_point),
+      row_offset_(row_offset),
       unit_(e_.fake_quantize ? 1 / e_.fake_quantize->scale : 1),
       low_(e_.low),
       high_(e_.high),
@@ -236,7 +237,8 @@ Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64
 void Finisher::enter_image(int64_t image) const {
   image_ = image;
   const VF factor = splat(e_.scale * unit_ * (e_.image_scales ? e_.image_scales[image] : 1));
-  const VI zero = hn::Set(kI, e_.image_zero_points ? e_.image_zero_points[image] : zero_point_);
+  const VI zero =
+      hn::Set(kI, (e_.image_zero_points ? e_.image_zero_points[image] : zero_point_) - row_offset_);
   for_each_vector(columns_, [&](int64_t i, auto lanes) HWY_ATTR {
     const VF scale = e_.column_scales ? load(e_.column_scales + column_ + i, lanes) : splat(1);
     store(hn::Mul(scale, factor), scales_ + i);

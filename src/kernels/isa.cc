@@ -6,8 +6,13 @@
 #include <hwy/targets.h>
 #include <strings.h>
 
+#include <algorithm>
+#include <array>
+
 #if HWY_ARCH_X86
 #include <hwy/x86_cpuid.h>
+#elif HWY_ARCH_ARM_A64
+#include <sys/auxv.h>
 #endif
 
 #include "base/errors.h"
@@ -16,43 +21,57 @@ namespace narrowcast::kernels {
 namespace {
 
 struct InstructionSet {
+  std::string name;
   int64_t target;
-  bool adds_vnni;
-
-  std::string name() const {
-    return std::string(hwy::TargetName(target)) + (adds_vnni ? "_VNNI" : "");
-  }
+  bool has_dot_products;
+  bool has_bf16;
 };
 
-// Alder Lake has AVX-VNNI, and Cascade Lake AVX512-VNNI without the rest of AVX3_DL.
-bool can_add_vnni([[maybe_unused]] int64_t target) {
+// One of Highway's targets, and what this processor can add to it, best first.
+std::vector<InstructionSet> variants_of(int64_t target) {
+  std::vector<InstructionSet> sets{{hwy::TargetName(target), target,
+                                    target == HWY_AVX3_DL || target == HWY_NEON_BF16,
+                                    target == HWY_NEON_BF16}};
 #if HWY_ARCH_X86
-  if (target != HWY_AVX2 && target != HWY_AVX3) return false;
-  uint32_t leaf[4];  // eax to edx.
-  hwy::x86::Cpuid(7, 0, leaf);
-  if (target == HWY_AVX3) return hwy::x86::IsBitSet(leaf[2], 11);
-  if (leaf[0] < 1) return false;
-  hwy::x86::Cpuid(7, 1, leaf);
-  return hwy::x86::IsBitSet(leaf[0], 4);
-#else
-  return false;
+  if (target > HWY_AVX2) return sets;
+  const auto cpuid = [](uint32_t leaf, uint32_t subleaf) {
+    std::array<uint32_t, 4> registers{};  // eax to edx.
+    hwy::x86::Cpuid(leaf, subleaf, registers.data());
+    return registers;
+  };
+  using hwy::x86::IsBitSet;
+  const uint32_t newer = cpuid(7, 0)[0] >= 1 ? cpuid(7, 1)[0] : 0;
+  // Alder Lake has AVX-VNNI, and Cascade Lake AVX512-VNNI without the rest of AVX3_DL.
+  if ((target == HWY_AVX2 && IsBitSet(newer, 4)) ||
+      (target == HWY_AVX3 && IsBitSet(cpuid(7, 0)[2], 11))) {
+    sets.insert(sets.begin(), {sets[0].name + "_VNNI", target, true, false});
+  }
+  if (target == HWY_AVX3_DL && IsBitSet(newer, 5)) {
+    // Only AMD's bf16 instruction is known to be faster than two in fp32.
+    constexpr uint32_t kAuthenticAmd = 0x68747541;  // Its first four letters.
+    sets.insert(cpuid(0, 0)[1] == kAuthenticAmd ? sets.begin() : sets.end(),
+                {"AVX3_BF16", target, true, true});
+  }
+#elif HWY_ARCH_ARM_A64
+  // Graviton 2 and the Raspberry Pi 5 have dot products without the rest of NEON_BF16.
+  if (target != HWY_NEON_BF16 && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0)
+    sets.insert(sets.begin(), {sets[0].name + "_DOT", target, true, false});
 #endif
+  return sets;
 }
 
 const std::vector<InstructionSet>& available() {
   static const std::vector<InstructionSet> all = [] {
     std::vector<InstructionSet> found;
-    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-      if (found.empty() && can_add_vnni(target)) found.push_back({target, true});
-      found.push_back({target, false});
-    }
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets())
+      std::ranges::move(variants_of(target), std::back_inserter(found));
     return found;
   }();
   return all;
 }
 
-InstructionSet& chosen() {
-  static InstructionSet set = available().front();
+const InstructionSet*& chosen() {
+  static const InstructionSet* set = &available().front();
   return set;
 }
 
@@ -60,18 +79,20 @@ InstructionSet& chosen() {
 
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
-  for (const InstructionSet& set : available()) names.push_back(set.name());
+  for (const InstructionSet& set : available()) names.push_back(set.name);
   return names;
 }
 
-std::string instruction_set() { return chosen().name(); }
+std::string instruction_set() { return chosen()->name; }
 
-bool adds_vnni() { return chosen().adds_vnni; }
+bool has_dot_products() { return chosen()->has_dot_products; }
+
+bool has_bf16_products() { return chosen()->has_bf16; }
 
 void use_instruction_set(std::string_view name) {
   for (const InstructionSet& set : available()) {
-    if (strcasecmp(std::string(name).c_str(), set.name().c_str()) != 0) continue;
-    chosen() = set;
+    if (strcasecmp(std::string(name).c_str(), set.name.c_str()) != 0) continue;
+    chosen() = &set;
     hwy::GetChosenTarget().Update(set.target);
     return;
   }

@@ -12,9 +12,12 @@ std::vector<std::string> instruction_sets();
 /// The one that kernels use now.
 std::string instruction_set();
 
-/// Whether that is AVX2 or AVX-512 with VNNI's dot products, for which Highway has no target. Its
-/// name ends in "_VNNI".
-bool adds_vnni();
+/// Whether it has an instruction that sums four products of bytes. Some processors have one where
+/// Highway's target does not, and those sets' names end in "_VNNI" or "_DOT".
+bool has_dot_products();
+
+/// Whether it has one that sums two products of bf16.
+bool has_bf16_products();
 
 /// Makes kernels use one of instruction_sets(). Weights that were packed for another cannot be
 /// used afterwards, so this is for start-up and for tests.

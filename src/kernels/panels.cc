@@ -67,8 +67,8 @@ PackedWeights::PackedWeights(const Tensor& weights, const Encoding& activations,
           .segment_length = weights.shape()[3]},
       before_rounding_(std::move(before_rounding)) {
   ensure(panels_.table_row != nullptr, "the kernel table has a row for these weights");
-  const Tensor cells = panels_.is_integer()
-                           ? integer_cells(weights)
+  const Tensor cells = panels_.step_length() > 1
+                           ? whole_cells(weights)
                            : reshaped(weights, {panels_.groups, panels_.columns, panels_.steps()});
   if (panels_.dtype == DType::kI16 && !int16_sums_fit(cells)) {
     *this = PackedWeights(weights.contiguous(DType::kF32));
@@ -100,7 +100,7 @@ PackedWeights PackedWeights::as_floats() const {
 }
 
 // [groups, columns, steps], each cell four bytes of weights of one segment.
-Tensor PackedWeights::integer_cells(const Tensor& weights) const {
+Tensor PackedWeights::whole_cells(const Tensor& weights) const {
   Tensor cells = Tensor::zeros(DType::kI32, {panels_.groups, panels_.columns, panels_.steps()});
   const Shape padded =
       weights.shape().slice(0, 3) + Shape{panels_.step_length() * panels_.segment_steps()};

@@ -38,19 +38,19 @@ struct Panels {
 
   /// Whether codes are multiplied, and their products summed in int32.
   bool is_integer() const { return table_row->activations.is_quantized(); }
-  /// Whether the rows come in fp32, and the kernel rounds them to those codes.
-  bool rounds_rows() const { return table_row->activations.per == Granularity::kRow; }
+  /// Whether the rows come in fp32, and the kernel rounds them.
+  bool rounds_rows() const { return table_row->activations.rounds_by_rows(); }
   bool reads_codes() const { return is_integer() && !rounds_rows(); }
   /// How many elements of a row a step covers.
-  int64_t step_length() const { return is_integer() ? 4 / size_of(dtype) : 1; }
+  int64_t step_length() const { return 4 / size_of(table_row->activations.dtype); }
   int64_t segment_steps() const {
-    return is_integer() ? ((segment_length * size_of(dtype)) + 3) / 4 : segment_length;
+    return ((segment_length * size_of(table_row->activations.dtype)) + 3) / 4;
   }
   /// Elements past a segment's end that its last step reads.
   int64_t slack() const { return reads_codes() ? (4 * segment_steps()) - segment_length : 0; }
   int64_t steps() const { return segments * segment_steps(); }
   /// Bytes for one column in one step.
-  int64_t cell_bytes() const { return is_integer() ? 4 : size_of(dtype); }
+  int64_t cell_bytes() const { return table_row->activations.is_wide() ? size_of(dtype) : 4; }
   /// Bytes for one column in `count` steps, which are whole blocks.
   int64_t column_bytes(int64_t count) const {
     if (block == 0) return count * cell_bytes();
@@ -110,7 +110,7 @@ class PackedWeights {
   PackedWeights as_floats() const;
 
  private:
-  Tensor integer_cells(const Tensor& weights) const;
+  Tensor whole_cells(const Tensor& weights) const;
   void survey_bytes(const Tensor& cells);
 
   Panels panels_;

@@ -15,7 +15,7 @@ struct Patches {
   static constexpr int64_t kOneSegment[] = {0};
 
   const void* data = nullptr;
-  /// fp32, or uint8 codes around `zero_point`.
+  /// fp32, or what the weights' kernel multiplies, such as uint8 codes around `zero_point`.
   DType dtype = DType::kF32;
   int32_t zero_point = 0;
   int64_t rows = 0;

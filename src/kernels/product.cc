@@ -44,9 +44,9 @@ class Product {
         kernels_for_(weights.has_short_sums && 2 * rows.rows >= kPanelWidth
                          ? short_sum_tiles
                          : weights.table_row->multiply),
-        tile_rows_(
-            kernels_for_(std::min(kPanelWidth, round_up(weights.columns, kLanes))).most_rows),
-        single_row_(rows.rows == 1 && !weights.is_integer()),
+        widest_(kernels_for_(std::min(kPanelWidth, round_up(weights.columns, kLanes)))),
+        tile_rows_(widest_.most_rows),
+        single_row_(rows.rows == 1 && rows.dtype == DType::kF32),
         widens_(weights.cell_bytes() < 4) {
     const int64_t tiles = divide_up(rows.rows, tile_rows_);
     blocks_ = divide_up(rows.rows, kMostBlockRows);
@@ -87,7 +87,7 @@ class Product {
     const std::byte* packed = weights_.data + (group * group_bytes_) + weights_.offset_of(column) +
                               (4 * width * weights_.first_step);
     const Finisher finisher(epilogue_, all_, (group * weights_.columns) + column, columns,
-                            weights_.column_sums, rows_.zero_point);
+                            weights_.column_sums, rows_.zero_point, widest_.row_offset);
     if (single_row_) {
       run_lone_row(data + (rows_.row_offset(0) * element_bytes_), packed, width, finisher);
     } else {
@@ -190,6 +190,7 @@ class Product {
   int64_t group_bytes_;
   int64_t element_bytes_;
   const TileKernels& (*kernels_for_)(int64_t width);
+  const TileKernels& widest_;
   int64_t tile_rows_;
   bool single_row_;
   bool widens_;
@@ -230,11 +231,11 @@ void round_and_multiply(const Patches& rows, const Panels& weights, Epilogue epi
       Tensor::empty(DType::kU8, {code_bytes + (threads * scratch_bytes) + (4 * rows.rows)});
   std::byte* const scratch = storage.mutable_data() + code_bytes;
   auto* const scales = reinterpret_cast<float*>(scratch + (threads * scratch_bytes));
-  epilogue.row_scales = scales;
+  if (weights.is_integer()) epilogue.row_scales = scales;
 
   Patches codes{.data = storage.data(),
                 .dtype = rounding.encoding.dtype,
-                .zero_point = Codec(rounding.encoding).zero_point(),
+                .zero_point = weights.is_integer() ? Codec(rounding.encoding).zero_point() : 0,
                 .row_stride = rounding.row_codes()};
   std::vector<int64_t> segments(weights.segments > 1 ? weights.segments : 0);
   for (int64_t i = 0; i < std::ssize(segments); ++i) segments[i] = i * rounding.spacing();
@@ -257,8 +258,8 @@ void round_and_multiply(const Patches& rows, const Panels& weights, Epilogue epi
 }  // namespace
 
 PanelSize target_panel_size() {
-  const bool has_vnni = HWY_TARGET <= HWY_AVX3_DL || adds_vnni();
-  return {kLanes, kPanelWidth, !HWY_ARCH_X86 ? 4 : has_vnni ? 2 : 1.5};
+  if (!has_dot_products()) return {kLanes, kPanelWidth, HWY_ARCH_X86 ? 1.5 : 1.1};
+  return {kLanes, kPanelWidth, HWY_ARCH_X86 ? 2 : 3.5};
 }
 
 void run_product(const Patches& rows, const Panels& weights, const Epilogue& epilogue,

@@ -168,6 +168,21 @@ void round_as(const RowRounding& rounding, const Patches& rows, std::byte* codes
   }
 }
 
+void round_to_bf16(const RowRounding& rounding, const Patches& rows, std::byte* codes,
+                   int64_t stride, float* scratch) {
+  const bool gathers = rounding.segments > 1;
+  const int64_t length = gathers ? rounding.segments * rounding.spacing() : rounding.length;
+  for (int64_t r = 0; r < rows.rows; ++r) {
+    const float* row = static_cast<const float*>(rows.data) + rows.row_offset(r);
+    if (gathers) gather_segments(row, rows.segments, rounding.length, rounding.spacing(), scratch);
+    const float* from = gathers ? scratch : row + rows.segments[0];
+    auto* to = reinterpret_cast<hwy::bfloat16_t*>(codes + (r * stride));
+    for_each_vector(length, [=](int64_t i, auto lanes) HWY_ATTR {
+      store(hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, Floats>(), load(from + i, lanes)), to + i);
+    });
+  }
+}
+
 HWY_INLINE VI paired(VI first, VI second) {
   return hn::OrAnd(hn::ShiftLeft<16>(second), first, hn::Set(kI, 0xFFFF));
 }
@@ -178,6 +193,7 @@ int64_t scratch_floats(int64_t row_codes) { return kRowsTogether * (row_codes + 
 
 void round_rows(const RowRounding& rounding, const Patches& rows, std::byte* codes, int64_t stride,
                 float* scales, float* scratch) {
+  if (rounding.encoding.is_half()) return round_to_bf16(rounding, rows, codes, stride, scratch);
   const auto round = rounding.encoding.is_scaled_by_norm()    ? round_as<int16_t, true>
                      : rounding.encoding.dtype == DType::kI16 ? round_as<int16_t, false>
                                                               : round_as<uint8_t, false>;

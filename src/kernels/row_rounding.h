@@ -18,7 +18,8 @@ struct RowTransform {
   int64_t rotation = 1;
 };
 
-/// Rounds fp32 rows to uint8 or int16 codes, each row with a scale of its own.
+/// Rounds fp32 rows to uint8 or int16 codes, each row with a scale of its own, or to bf16,
+/// which has no scale and no transform.
 struct RowRounding {
   Encoding encoding;
   /// Of one segment of a row.

@@ -31,6 +31,7 @@ constexpr ProductKernels kTable[] = {
     {kUint8Rows, kInt7, seven_bit_tiles, quantize_rows},
     {kUint8Rows, kInt8, byte_tiles, quantize_rows},
     {kInt16Rows, kInt16Weights, pair_tiles},
+    {half_floats(DType::kBF16), half_floats(DType::kBF16), bf16_tiles},
 };
 
 }  // namespace

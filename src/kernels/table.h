@@ -16,7 +16,7 @@ using Quantizer = std::array<Tensor, 3> (*)(const Tensor& x, ThreadPool& pool);
 
 /// A row of the table. How weights are packed follows from its two encodings: see Panels.
 struct ProductKernels {
-  /// With a scale for each row, the kernel takes fp32 rows and rounds them itself.
+  /// In bf16, or with a scale for each row, the kernel takes fp32 rows and rounds them itself.
   Encoding activations;
   /// Weights of fewer bits, or in blocks of another size, match too.
   Encoding weights;

@@ -39,6 +39,8 @@ using TileKernel = void (*)(const Tile&);
 struct TileKernels {
   std::array<TileKernel, kTallTileRows + 1> by_rows;
   int64_t most_rows;
+  /// They multiply the rows' codes less this.
+  int32_t row_offset;
 
   TileKernel operator[](int64_t rows) const { return by_rows[rows]; }
 
@@ -55,13 +57,15 @@ struct TileKernels {
 const TileKernels& float_tiles(int64_t width);
 /// uint8 rows and int8 weights, summed exactly in int32.
 const TileKernels& byte_tiles(int64_t width);
-/// The same for 7-bit weights, two of whose products cannot overflow 16 bits. That allows a faster
-/// instruction on x86 without VNNI.
+/// The same for 7-bit weights, two of whose products cannot overflow 16 bits. That allows faster
+/// instructions where there is none for dot products.
 const TileKernels& seven_bit_tiles(int64_t width);
 /// The same again, for weights that keep to formats/short_sums.h, and runs of an even number of
 /// steps.
 const TileKernels& short_sum_tiles(int64_t width);
 /// Steps of two int16 in the rows and in the weights, whose sums may wrap round.
 const TileKernels& pair_tiles(int64_t width);
+/// Steps of two bf16, summed in fp32. Faster than floats only with has_bf16_products().
+const TileKernels& bf16_tiles(int64_t width);
 
 }  // namespace narrowcast::kernels

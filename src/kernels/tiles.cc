@@ -9,96 +9,27 @@
 #define HWY_TARGET_INCLUDE "kernels/tiles.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/steps-inl.h"
 #include "kernels/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 namespace {
 
-// Whether x86's dot-product instructions always exist in this target, or do on some processors.
-constexpr bool kHasVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
-constexpr bool kMayHaveVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+// Whether DotStep serves for integers on every processor of this target, or on some.
+constexpr bool kIsAvx = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+template <class Element>
+constexpr bool kMayHaveDots =
+    kIsAvx || (HWY_TARGET_IS_NEON && HWY_ARCH_ARM_A64 && sizeof(Element) == 1);
+template <class Element>
+constexpr bool kHasDots =
+    kMayHaveDots<Element> && (kIsAvx ? HWY_TARGET <= HWY_AVX3_DL : HWY_TARGET == HWY_NEON_BF16);
 
-// With an intrinsic, GCC 12 copies each sum to another register and back.
-#if HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
-#define NARROWCAST_VNNI(name) "%{vex%} " name " %2, %1, %0"
-#else
-#define NARROWCAST_VNNI(name) name " %2, %1, %0"
-#endif
-
-using Shorts = hn::Repartition<int16_t, Floats>;
-using Codes = hn::Repartition<uint8_t, Floats>;
-using Weights = hn::Repartition<int8_t, Floats>;
-
-// Vectors are held as floats only so that one loop serves all kinds of step.
-HWY_INLINE VF broadcast_cell(const std::byte* from) {
+HWY_INLINE float cell_at(const std::byte* from) {
   float cell = 0;
   std::memcpy(&cell, from, sizeof cell);
-  return splat(cell);
+  return cell;
 }
-
-HWY_INLINE VF add_as_integers(VF sum, VI more) {
-  return hn::BitCast(kF, hn::Add(hn::BitCast(kI, sum), more));
-}
-
-HWY_INLINE hn::Vec<Shorts> two_products(VF row, VF weights) {
-  return hn::SatWidenMulPairwiseAdd(Shorts(), hn::BitCast(Codes(), row),
-                                    hn::BitCast(Weights(), weights));
-}
-
-HWY_INLINE VF add_short_sums(VF sum, hn::Vec<Shorts> short_sums) {
-  return add_as_integers(sum, hn::WidenMulPairwiseAdd(kI, short_sums, hn::Set(Shorts(), 1)));
-}
-
-struct FloatStep {
-  using Element = float;
-  static HWY_INLINE VF add(VF sum, VF row, VF weights) { return hn::MulAdd(row, weights, sum); }
-};
-
-struct ByteStep {
-  using Element = uint8_t;
-  static HWY_INLINE VF add(VF sum, VF row, VF weights) {
-    return hn::BitCast(
-        kF, hn::SumOfMulQuadAccumulate(kI, hn::BitCast(Codes(), row),
-                                       hn::BitCast(Weights(), weights), hn::BitCast(kI, sum)));
-  }
-};
-
-struct SevenBitStep {
-  using Element = uint8_t;
-  static HWY_INLINE VF add(VF sum, VF row, VF weights) {
-    return add_short_sums(sum, two_products(row, weights));
-  }
-};
-
-// Takes two steps at once.
-struct ShortSumStep {
-  using Element = uint8_t;
-};
-
-struct PairStep {
-  using Element = int16_t;
-  static HWY_INLINE VF add(VF sum, VF row, VF weights) {
-    return add_as_integers(sum, hn::WidenMulPairwiseAdd(kI, hn::BitCast(Shorts(), row),
-                                                        hn::BitCast(Shorts(), weights)));
-  }
-};
-
-template <class Code>
-struct VnniStep {
-  using Element = Code;
-  static HWY_INLINE VF add(VF sum, [[maybe_unused]] VF row, [[maybe_unused]] VF weights) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-    if constexpr (sizeof(Code) == 1) {
-      asm(NARROWCAST_VNNI("vpdpbusd") : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
-    } else {
-      asm(NARROWCAST_VNNI("vpdpwssd") : "+v"(sum.raw) : "v"(row.raw), "v"(weights.raw));
-    }
-#endif
-    return sum;
-  }
-};
-#undef NARROWCAST_VNNI
 
 // Calls `visit(offset, count)` for each run of steps that lie side by side in the rows.
 template <class Element, class Visit>
@@ -137,18 +68,18 @@ void multiply_tile(const Tile& tile) {
     }
     VF panel[kSteps * Vectors];
 #pragma GCC unroll 8
-    for (int v = 0; v < kSteps * Vectors; ++v) panel[v] = load(weights + (v * kLanes));
+    for (int v = 0; v < kSteps * Vectors; ++v)
+      panel[v] = Step::weights(load(weights + (v * kLanes)));
     weights += kSteps * Vectors * kLanes;
 #pragma GCC unroll 8
     for (int row = 0; row < Rows; ++row) {
-      const VF value = broadcast_cell(rows[row] + offset);
+      const VF value = Step::row(cell_at(rows[row] + offset));
 #pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) {
         VF& sum = sums[(row * Vectors) + v];
         if constexpr (kSteps == 2) {
-          const auto next =
-              two_products(broadcast_cell(rows[row] + offset + 4), panel[Vectors + v]);
-          sum = add_short_sums(sum, hn::Add(two_products(value, panel[v]), next));
+          sum = Step::add(sum, value, panel[v], Step::row(cell_at(rows[row] + offset + 4)),
+                          panel[Vectors + v]);
         } else {
           sum = Step::add(sum, value, panel[v]);
         }
@@ -183,7 +114,7 @@ void multiply_row(const Tile& tile) {
         for (int64_t line = 0; line < kStepBytes; line += 64) {
           __builtin_prefetch(reinterpret_cast<const std::byte*>(weights) + kLookAhead + line);
         }
-        const VF value = broadcast_cell(from);
+        const VF value = splat(cell_at(from));
 #pragma GCC unroll 8
         for (int v = 0; v < Vectors; ++v, weights += kLanes) {
           sums[v] = hn::MulAdd(value, load_as_float(weights), sums[v]);
@@ -220,19 +151,20 @@ const TileKernels& tile_kernels_of(int64_t vectors) {
   static constexpr TileKernels kKernels{
       {nullptr, multiply_tile<Step, 1, Vectors>, multiply_tile<Step, 2, Vectors>, kFour, kFour,
        kFive, kSix, kEight, kEight},
-      kMost};
+      kMost,
+      Step::kRowOffset};
   return kKernels;
 }
 
 // Those of `Step`, unless there is an instruction for dot products.
 template <class Step>
 const TileKernels& integer_kernels(int64_t width) {
-  if constexpr (kMayHaveVnni) {
-    if (kHasVnni || adds_vnni())
-      return tile_kernels_of<VnniStep<typename Step::Element>>(width / kLanes);
+  using Element = Step::Element;
+  if constexpr (kMayHaveDots<Element>) {
+    if (has_dot_products()) return tile_kernels_of<DotStep<Element>>(width / kLanes);
   }
-  using Plain = std::conditional_t<kHasVnni, VnniStep<typename Step::Element>, Step>;
-  return tile_kernels_of<Plain>(width / kLanes);
+  return tile_kernels_of<std::conditional_t<kHasDots<Element>, DotStep<Element>, Step>>(width /
+                                                                                        kLanes);
 }
 
 template <class Weight, int Vectors = kPanelVectors>
@@ -249,13 +181,17 @@ const TileKernels& for_floats(int64_t width) { return tile_kernels_of<FloatStep>
 
 const TileKernels& for_bytes(int64_t width) { return integer_kernels<ByteStep>(width); }
 
-const TileKernels& for_seven_bits(int64_t width) {
-  return integer_kernels<std::conditional_t<HWY_ARCH_X86, SevenBitStep, ByteStep>>(width);
-}
+const TileKernels& for_seven_bits(int64_t width) { return integer_kernels<SevenBitStep>(width); }
 
 const TileKernels& for_short_sums(int64_t width) {
-  if constexpr (!kMayHaveVnni) return for_seven_bits(width);
-  return integer_kernels<std::conditional_t<kMayHaveVnni, ShortSumStep, ByteStep>>(width);
+  return integer_kernels<std::conditional_t<kIsAvx, ShortSumStep, SevenBitStep>>(width);
+}
+
+const TileKernels& for_bf16(int64_t width) {
+#if HWY_TARGET == HWY_AVX3_DL
+  if (has_bf16_products()) return tile_kernels_of<DotStep<hwy::bfloat16_t>>(width / kLanes);
+#endif
+  return tile_kernels_of<Bf16Step>(width / kLanes);
 }
 
 const TileKernels& for_pairs(int64_t width) { return integer_kernels<PairStep>(width); }
@@ -277,6 +213,7 @@ HWY_EXPORT(for_bytes);
 HWY_EXPORT(for_seven_bits);
 HWY_EXPORT(for_short_sums);
 HWY_EXPORT(for_pairs);
+HWY_EXPORT(for_bf16);
 
 const TileKernels& float_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_floats)(width); }
 const TileKernels& byte_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_bytes)(width); }
@@ -287,6 +224,7 @@ const TileKernels& short_sum_tiles(int64_t width) {
   return HWY_DYNAMIC_DISPATCH(for_short_sums)(width);
 }
 const TileKernels& pair_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_pairs)(width); }
+const TileKernels& bf16_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_bf16)(width); }
 
 }  // namespace narrowcast::kernels
 #endif

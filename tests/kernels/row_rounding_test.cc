@@ -48,6 +48,26 @@ TEST_P(RoundedRows, InInt16AreWithinHalfAStepOfEachElement) {
   }
 }
 
+TEST_P(RoundedRows, InBf16AreMultipliedAsIfTheyHadBeenCast) {
+  for (const Shape& size : {Shape{1, 1, 1}, {1, 70, 131}, {3, 33, 5}, {150, 40, 1101}}) {
+    const Tensor rows = random(DType::kF32, {size[0], size[2]});
+    const Tensor halves = one_segment(random(DType::kBF16, {size[1], size[2]}));
+    const Tensor cast = rows.contiguous(DType::kBF16).contiguous(DType::kF32);
+    EXPECT_LT(distance(rounded_product(rows, PackedWeights(halves, half_floats(DType::kBF16))),
+                       rounded_product(cast, PackedWeights(halves))),
+              2e-4)
+        << size[2];
+  }
+}
+
+TEST_P(RoundedRows, InBf16KeepAnInfinityToThemselves) {
+  const Tensor rows = filled(DType::kF32, {3, 17}, 1);
+  rows.mutable_data<float>()[17] = INFINITY;
+  const PackedWeights weights(filled(DType::kBF16, {1, 1, 1, 17}, 2), half_floats(DType::kBF16));
+  EXPECT_THAT(rounded_product(rows, weights).to_vector<float>(),
+              testing::ElementsAre(34, INFINITY, 34));
+}
+
 TEST_P(RoundedRows, CannotOverflowInInt16) {
   // Parallel vectors make the largest sum. The second weights are too heavy, and stay exact too.
   for (const double weight : {620, 32767}) {

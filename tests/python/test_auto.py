@@ -28,7 +28,8 @@ def test_the_file_is_the_same_in_every_run_and_on_any_threads(tmp_path):
 
 
 @pytest.mark.skipif(
-    narrowcast.instruction_sets()[0] not in ("AVX2", "AVX3_DL"), reason="int8 gains little here"
+    narrowcast.instruction_sets()[0] not in ("AVX2", "AVX3_DL", "AVX3_BF16"),
+    reason="int8 gains little here",
 )
 @pytest.mark.parametrize("place", [None, 0, 3, 15])
 def test_one_long_sample_counts_wherever_it_is(place, tmp_path):

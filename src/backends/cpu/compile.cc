@@ -69,6 +69,7 @@ void lower(Module& module, Rounding rounding) {
       {
           {"fuse fixed point", fuse_fixed_point},
           {"expand", expand_all_but_kernels},
+          {"mark bf16 products", [&](Module& core) { mark_bf16_products(core, declared); }},
           {"vary noise in loops", vary_noise_in_loops},
           {"fold constants", passes::fold_constants},
           {"lift", passes::lift},

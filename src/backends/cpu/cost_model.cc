@@ -7,6 +7,7 @@
 #include "kernels/attention.h"
 #include "kernels/isa.h"
 #include "kernels/winograd_tiling.h"
+#include "ops/product.h"
 #include "ops/window.h"
 
 namespace narrowcast::cpu {
@@ -15,7 +16,9 @@ namespace {
 using runtime::Job;
 
 struct Rates {
-  std::string_view instruction_set;
+  // What the names of its instruction sets start with.
+  std::string_view family;
+  bool has_dot_products;
   // Multiply-adds in a cycle, by the type of the weights.
   double fp32;
   double int7;
@@ -28,13 +31,22 @@ struct Rates {
 };
 
 // Measured on Zen 3 for AVX2 and SSE2, and as ratios on Zen 5 for AVX3_DL. The others are counted
-// from their instructions. The last row, which is SSE2's, serves any other instruction set.
+// from their instructions. The first row that matches is taken.
 constexpr Rates kRates[] = {
-    {"AVX3_DL", 30, 116, 116, 58, 16, 16, 12}, {"AVX3_VNNI", 30, 116, 116, 58, 16, 16, 10},
-    {"AVX3", 30, 48, 30, 31, 16, 16, 10},      {"AVX2_VNNI", 16, 60, 60, 30, 8, 7, 5},
-    {"AVX2", 16, 35, 20, 23, 8, 7, 5},         {"NEON_BF16", 8, 16, 16, 4, 4, 3, 2},
-    {"", 5, 9, 9, 10, 0.7, 2.5, 1.5},
+    {"AVX3_VNNI", true, 30, 116, 116, 58, 16, 16, 10}, {"AVX3", true, 30, 116, 116, 58, 16, 16, 12},
+    {"AVX3", false, 30, 48, 30, 31, 16, 16, 10},       {"AVX2", true, 16, 60, 60, 30, 8, 7, 5},
+    {"AVX2", false, 16, 35, 20, 23, 8, 7, 5},          {"NEON", true, 8, 25, 25, 7.4, 4, 3, 2},
+    {"NEON", false, 8, 8.2, 6.5, 7.4, 4, 3, 2},
 };
+constexpr Rates kSse2Rates{"SSE2", false, 5, 9, 9, 10, 0.7, 2.5, 1.5};
+
+const Rates& rates_in_use() {
+  const auto* found = std::ranges::find_if(kRates, [](const Rates& row) {
+    return kernels::instruction_set().starts_with(row.family) &&
+           kernels::has_dot_products() == row.has_dot_products;
+  });
+  return found == std::end(kRates) ? kSse2Rates : *found;
+}
 
 // Cycles for a kernel's call, and for each vector of floats that is read or written.
 constexpr double kCall = 700;
@@ -61,8 +73,7 @@ class Estimate {
  public:
   explicit Estimate(const Job& job)
       : job_(job),
-        rates_(*std::ranges::find(kRates, std::end(kRates) - 1, kernels::instruction_set(),
-                                  &Rates::instruction_set)),
+        rates_(rates_in_use()),
         lanes_(kernels::panel_size().lanes),
         arithmetic_(arithmetic()),
         is_integer_(arithmetic_.is_integer()),
@@ -86,7 +97,7 @@ class Estimate {
   bool is_conv() const { return job_.node.op == ir::Op::Conv && job_.weight_count > 0; }
   int64_t groups() const { return job_.node.attributes.integer("group", 1); }
   bool is_depthwise() const {
-    return is_conv() && groups() > 1 && groups() == job_.filters[0] && job_.filters[1] == 1;
+    return is_conv() && ops::is_depthwise(job_.node.attributes, job_.filters);
   }
   bool is_attention() const { return job_.weight_count == 0 && job_.input.size() >= 2; }
 

@@ -1,6 +1,7 @@
 #include "backends/cpu/absorb.h"
 #include "backends/cpu/fusions.h"
 #include "backends/cpu/plan_product.h"
+#include "kernels/isa.h"
 #include "ops/expansion.h"
 #include "ops/quantize.h"
 #include "passes/matching.h"
@@ -25,6 +26,21 @@ bool multiplies_codes(const ProductPlan& plan, const Node& dequantize) {
          kernels::find_kernels(activations, per_channel(DType::kI8, 8));
 }
 
+bool gains_from_bf16(const ProductPlan& plan, const Node& node) {
+  // With fewer, rounding a row takes longer than it saves.
+  constexpr int64_t kFewestColumns = 16;
+  if (!node.attributes.flag(kReadsBf16) || plan.weights.dtype() != DType::kBF16 ||
+      plan.columns() < kFewestColumns) {
+    return false;
+  }
+  if (!plan.convolution) return true;
+  // Winograd's method gains more, and needs fp32. And a group's last step may read the next one's
+  // first channel, whose infinity a weight of zero would not cancel.
+  const bool may_use_winograd = plan.weights.shape().from(2).elements() > 1 &&
+                                node.attributes.dims("strides", {}).elements() == 1;
+  return !may_use_winograd && node.attributes.integer("group", 1) == 1;
+}
+
 // MatMul and Conv.
 bool fuse_real(Rewriter& rw, const Node& node) {
   std::optional<ProductPlan> plan = plan_product(rw, node, find_weights(rw, node.inputs[1]));
@@ -34,6 +50,7 @@ bool fuse_real(Rewriter& rw, const Node& node) {
     plan->activations = ops::encoding_of(*source);
     emit_product(rw, node, {source->inputs[0], source->input(2), source->inputs[1]}, *plan);
   } else {
+    if (gains_from_bf16(*plan, node)) plan->activations = half_floats(DType::kBF16);
     emit_product(rw, node, {node.inputs[0]}, *plan);
   }
   return true;
@@ -113,6 +130,20 @@ bool suits_integer_kernels(const ProductPlan& plan) {
   return plan.weights.dtype() == DType::kI8 &&
          plan.weights.size() / plan.columns() <=
              (one_channel ? kMostDepthwiseTaps : kLongestIntegerSum);
+}
+
+void mark_bf16_products(Module& module, std::span<const DType> declared) {
+  if (!kernels::has_bf16_products()) return;
+  Rewriter::apply(module, [&](Rewriter& rw, Node& node) {
+    if (node.op != Op::MatMul && node.op != Op::Conv) return false;
+    const ValueId rows = node.inputs[0];
+    const Node* cast = rw.producer(rows, Op::Cast);
+    if ((std::cmp_less(rows, declared.size()) && declared[rows] == DType::kBF16) ||
+        (cast && rw.module().dtype(cast->inputs[0]) == DType::kBF16)) {
+      node.attributes.set(kReadsBf16, 1);
+    }
+    return false;
+  });
 }
 
 void fuse_products(Module& module) { Rewriter::apply(module, &fuse); }

@@ -11,6 +11,11 @@ namespace narrowcast::cpu {
 /// where no REQUIRE can fail. This pass alone runs before expansion.
 void fuse_fixed_point(Module& module);
 
+/// A product whose first operand was `declared` as bf16, before it was widened, gets kReadsBf16.
+void mark_bf16_products(Module& module, std::span<const DType> declared);
+/// The attribute of a MatMul or a Conv whose kernel may round that operand to bf16.
+inline constexpr const char* kReadsBf16 = "reads_bf16";
+
 /// Small constant powers become products and square roots.
 void simplify_arithmetic(Module& module);
 

@@ -35,7 +35,7 @@ struct ProductPlan {
   /// One for each column. They are multiplied by operand kScale, if there is one.
   std::vector<float> scales;
   std::vector<float> bias;
-  /// That of operand kRows. With a scale for each row it comes in fp32, and the kernel rounds it.
+  /// That of operand kRows. Where rounds_rows(), it comes in fp32 and the kernel rounds it.
   Encoding activations;
   /// Without its pointers.
   kernels::Epilogue epilogue;
@@ -49,7 +49,7 @@ struct ProductPlan {
   std::optional<kernels::Rescale> rescale;
   kernels::RowConstants before_rounding;
 
-  bool rounds_rows() const { return activations.per == Granularity::kRow; }
+  bool rounds_rows() const { return activations.rounds_by_rows(); }
   int64_t columns() const { return weights.shape()[convolution ? 0 : 1]; }
   bool has_columns_second() const { return convolution && !columns_last; }
 };

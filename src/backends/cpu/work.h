@@ -6,8 +6,9 @@
 namespace narrowcast::cpu {
 
 /// Adds `count` multiply-adds of `operands` to `work`. One of int16 counts as the 8-bit ones that
-/// would take as long.
+/// would take as long, and one of bf16 as half of one in fp32.
 inline void count_multiply_adds(int64_t count, DType operands, runtime::Work& work) {
+  if (operands == DType::kBF16) count /= 2;
   if (operands == DType::kI16)
     count =
         static_cast<int64_t>(static_cast<double>(count) * kernels::panel_size().cost_of_16_bits);

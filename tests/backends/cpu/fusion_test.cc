@@ -1,5 +1,6 @@
 #include "backends/cpu/compile.h"
 #include "backends/cpu/product_plan.h"
+#include "kernels/isa.h"
 #include "lowering.h"
 #include "reference/reference.h"
 #include "runtime/interpreted_program.h"
@@ -20,6 +21,38 @@ const char* const kResidualBlock = R"(
     p = MaxPool<kernel_shape = [2, 2]>(h) y = GlobalAveragePool(p) })";
 
 FOR_EACH_INSTRUCTION_SET(Fusion);
+
+DType arithmetic_of_first_product(ir::Module module) {
+  lower(module);
+  const auto found = std::ranges::find(module.graph.nodes, ir::Op::FusedProduct, &ir::Node::op);
+  return std::any_cast<ProductPlan>(found->plan).activations.dtype;
+}
+
+TEST_P(Fusion, ProductsInBf16UseItsInstructionsWhereThereAreAny) {
+  for (const auto& [operands, product] : {
+           std::pair{"float[9, 45] x, bfloat16[45, 20] w", "MatMul"},
+           {"float[9, 45] x, bfloat16[20, 45] w", "Gemm<transB = 1>"},
+           {"float[2, 5, 6, 7] x, bfloat16[20, 5, 1, 1] w", "Conv"},
+           {"float[2, 5, 6, 7] x, bfloat16[20, 5, 3, 3] w",
+            "Conv<strides = [2, 2], pads = [1, 1, 1, 1]>"},
+       }) {
+    const std::string head = std::string("(") + operands + ") => (float[] y) {";
+    const ir::Module module = with_weights(
+        head + "h = Cast<to = 16>(x) p = " + product + "(h, w) y = Cast<to = 1>(p) }", 22);
+    EXPECT_EQ(arithmetic_of_first_product(module),
+              kernels::has_bf16_products() ? DType::kBF16 : DType::kF32);
+    ThreadPool pool(2);
+    const std::vector<Tensor> inputs = inputs_for(module);
+    // The results stay below 16, where a step of bf16 is a sixteenth.
+    EXPECT_LE(test::distance(compile(module)->run(inputs, pool)[0],
+                             reference::compile_strict(module)->run(inputs, pool)[0]),
+              1.0 / 16);
+
+    const ir::Module only_stored =
+        with_weights(head + "f = Cast<to = 1>(w) y = " + product + "(x, f) }", 22);
+    EXPECT_EQ(arithmetic_of_first_product(only_stored), DType::kF32);
+  }
+}
 
 TEST_P(Fusion, ConvolutionsTakeInWhatFollowsThem) {
   expect_lowering(kResidualBlock, "FusedProduct FusedProduct MaxPool FusedReduction");

@@ -84,7 +84,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=0)
     args = parser.parse_args()
     # The table gives the number of samples.
-    warnings.filterwarnings("ignore", ".* too few to trust")
+    warnings.filterwarnings("ignore", ".* too few to (trust|tell)")
 
     print(f"narrowcast {narrowcast.__version__}, ONNX Runtime {onnxruntime.__version__}\n")
     columns = ["Model", "Exporter", "Samples", "fp32 difference"]

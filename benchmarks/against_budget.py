@@ -37,7 +37,7 @@ def subjects(folder: Path, cases: list[Path]) -> dict[str, Subject]:
         return Subject(f"race.{name}.{batch}x{tokens}", cache(load), folder, "bert")
 
     def classifier(name: str, repository: str, architecture: str | None = None) -> Subject:
-        load = partial(workloads.classifier, repository, folder, 32, 16)
+        load = partial(workloads.classifier, repository, folder, 32, 16, shortest_side=160)
         return Subject(f"race.{name}", cache(load), folder, architecture)
 
     return {

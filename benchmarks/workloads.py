@@ -68,6 +68,7 @@ def photographs(
     size: tuple[int, int] = (224, 224),
     mean: Sequence[float] = (0.485, 0.456, 0.406),
     deviation: Sequence[float] = (0.229, 0.224, 0.225),
+    shortest_side: int = 224,
 ) -> Iterator[Feeds]:
     """Crops of the photographs that ship with scikit-image. The defaults are ImageNet's."""
     from skimage import data, transform
@@ -76,14 +77,16 @@ def photographs(
     images = [data.astronaut(), data.chelsea(), data.coffee(), data.rocket()]
     for index in range(count):
         image = images[index // 2 % len(images)]
-        side = rng.integers(224, min(image.shape[:2]))
+        side = rng.integers(shortest_side, min(image.shape[:2]))
         top, left = (rng.integers(0, length - side) for length in image.shape[:2])
         crop = transform.resize(image[top : top + side, left : left + side], size)
         pixels = (crop - mean) / deviation
         yield {"pixel_values": pixels.transpose(2, 0, 1)[None].astype(np.float32, order="C")}
 
 
-def classifier(repository: str, folder: Path, fitted: int = 16, timed: int = 1) -> Workload:
+def classifier(
+    repository: str, folder: Path, fitted: int = 16, timed: int = 1, shortest_side: int = 224
+) -> Workload:
     def export(path: Path) -> None:
         import torch
         from transformers import AutoModelForImageClassification
@@ -94,7 +97,7 @@ def classifier(repository: str, folder: Path, fitted: int = 16, timed: int = 1) 
         torch.onnx.export(model, example, path, input_names=[name], dynamic_axes=axes, dynamo=False)
 
     model = made(folder / f"{repository.split('/')[1]}.onnx", export)
-    crops = list(photographs(fitted + timed))
+    crops = list(photographs(fitted + timed, shortest_side=shortest_side))
     return Workload(model, crops[:fitted], crops[fitted:])
 
 

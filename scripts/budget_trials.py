@@ -189,9 +189,10 @@ def routed(rng: Rng) -> Trial:
     """A mixture of experts: `z` picks one or two of them for each row."""
     picks = ["i = ArgMax<axis=1>(z)", "v, i = TopK(z, two)"][rng.integers(2)]
     tail = f"""{picks} chosen = Gather(experts, i) mixed = ReduceMean<keepdims=0>(chosen, one)
-        y = Add(f, mixed)"""
+        p = MatMul(f, w5) q = Add(p, mixed) y = MatMul(q, w6)"""
     experts = rng.normal(0, rng.choice([0.03, 0.1, 0.3]), (6, 64))
-    return Trial(perceptron(rng, "y", tail, 6, experts=experts, one=[1], two=[2]), rows(rng, 4), 24)
+    weights = {"experts": experts, "w5": dense(rng, 64, 64), "w6": dense(rng, 64, 16)}
+    return Trial(perceptron(rng, "y", tail, 6, one=[1], two=[2], **weights), rows(rng, 2), 24)
 
 
 KINDS: list[Callable[[Rng], Trial]] = [

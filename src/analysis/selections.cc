@@ -34,7 +34,8 @@ class SelectionFinder {
       const ops::Role role = ops::definition(node.op).role;
       if (role == ops::Role::kShape) continue;
       Lineage lineage{role == ops::Role::kProduct};
-      for (const ir::ValueId input : node.inputs) lineage.join(of(input));
+      for (const ir::ValueId input : node.inputs)
+        lineage.join(merges_rows(node, input) ? Lineage{true} : of(input));
       for (const ir::Graph& body : node.bodies) {
         for (const ir::ValueId input : body.inputs) lineages_[input] = lineage;
         visit(body);
@@ -50,6 +51,25 @@ class SelectionFinder {
         if (output != ir::kAbsent) lineages_[output] = lineage;
       }
     }
+  }
+
+  // Whether the axis of selected rows is in `input` and not in the result, as where chosen experts
+  // are added up.
+  bool merges_rows(const ir::Node& node, ir::ValueId input) const {
+    if (of(input).selection == 0 || node.output() == ir::kAbsent || node.op == Op::Reshape ||
+        node.op == Op::Flatten) {
+      return false;
+    }
+    const std::optional<Shape>& before = module_.shape(input);
+    const std::optional<Shape>& after = module_.shape(node.output());
+    if (!before || !after) return false;
+    const auto opened =
+        std::ranges::count(*after, kDynamic) - std::ranges::count(*before, kDynamic);
+    const int64_t count = of(input).count;
+    if (count == kDynamic)
+      return opened < 0 && (node.op == Op::ReduceSum || node.op == Op::ReduceMean);
+    // A further open size may be the count, which inference has lost.
+    return before->contains(count) && !after->contains(count) && opened <= 0;
   }
 
   // A selection by a mask that was given as an input is exact.

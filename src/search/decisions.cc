@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "analysis/calibration.h"
 #include "ops/registry.h"
 
 namespace narrowcast::search {
@@ -36,24 +37,27 @@ std::optional<Decision> decision_made_by(const ir::Module& module, const ir::Nod
 
 Decisions find_decisions(const ir::Module& module) {
   const std::vector<const ir::Node*> producers = ir::find_producers(module);
+  const std::vector<int> uses = ir::count_uses(module);
   std::vector<Decision> decisions;
+  ir::ValueIds labelled;
   for (size_t output = 0; output < module.outputs.size(); ++output) {
+    bool feeds_only_output = true;
     // Back through casts, changes of shape, and a look-up of the class's label.
     for (const ir::Node* node = producers[module.graph.outputs[output]]; node;) {
       const ir::ValueId operand = sole_variable(module, *node);
       if (operand == ir::kAbsent || ops::definition(node->op).role == ops::Role::kShape) break;
+      feeds_only_output &= uses[analysis::key_of(*node)] == 1;
       if (is_float(module.dtype(operand))) {
         if (auto decision = decision_made_by(module, *node, operand)) {
           decision->output = output;
           if (producers[operand]) decisions.push_back(*decision);
+          if (producers[operand] && feeds_only_output) labelled.push_back(operand);
         }
         if (ops::definition(node->op).role != ops::Role::kMovement) break;
       }
       node = producers[operand];
     }
   }
-  ir::ValueIds labelled;
-  for (const Decision& decision : decisions) labelled.push_back(decision.scores);
   return {decisions, find_thresholds(module, module.outputs.size() + decisions.size(), labelled)};
 }
 

@@ -268,9 +268,8 @@ Margin::Jumps Margin::jumps_in(const Criterion& criterion, double times) const {
   return jumps;
 }
 
-double Margin::bound_with_jumps(const Criterion& criterion, double times) const {
+double Margin::bound_with_jumps(const Criterion& criterion, Term total, double times) const {
   const Jumps jumps = jumps_in(criterion, times);
-  const Term total = spread_of(criterion.by_cluster, times).total;
   if (jumps.in_all + jumps.in_worst_sample == 0 || total.size == 0) return 0;
   const double power = criterion.kind == ScoreKind::kRoot ? 0.5 : 1;
   const double overall = std::pow((total.error + jumps.in_all) / total.size, power);
@@ -294,6 +293,15 @@ double Margin::bound_between_steps(const FunctionTies& function, double times) c
   return bound;
 }
 
+double Margin::bound_of_jumps() const {
+  double bound = 0;
+  for (const Criterion& criterion : criteria_) {
+    const double size = spread_of(criterion.by_cluster, 1).total.size;
+    bound = std::max(bound, bound_with_jumps(criterion, {0, size}, 1));
+  }
+  return bound;
+}
+
 double Margin::upper_bound(double times) const {
   // A few dozen real samples can look steady, and lack the one in twenty that is half as bad again.
   const double count = std::max(times * static_cast<double>(samples_), 1.0);
@@ -301,7 +309,8 @@ double Margin::upper_bound(double times) const {
   double bound = least_margin * sums_.error();
   if (std::isinf(bound) || criteria_.empty()) return bound;
   for (const Criterion& criterion : criteria_) {
-    double own = std::max(bound_of(criterion, times), bound_with_jumps(criterion, times));
+    const Term total = spread_of(criterion.by_cluster, times).total;
+    double own = std::max(bound_of(criterion, times), bound_with_jumps(criterion, total, times));
     if (function_) own = std::max(own, bound_between_steps(*function_, times));
     if (is_stream_) own = bound_in_stream(own, criterion.by_cluster, criterion.kind);
     bound = std::max(bound, own);

@@ -27,6 +27,8 @@ class Margin {
   const analysis::LossSums& sums() const { return sums_; }
   /// An upper confidence bound, as if there were `times` as many samples.
   double upper_bound(double times = 1) const;
+  /// What it would be if flips at thresholds were the only error.
+  double bound_of_jumps() const;
 
  private:
   /// One ratio that the budget limits.
@@ -59,7 +61,7 @@ class Margin {
   static analysis::Term term_of(const Criterion& criterion, const analysis::LossSums& sample);
   void add_crossings(analysis::Outputs got, analysis::Outputs reference);
   Jumps jumps_in(const Criterion& criterion, double times) const;
-  double bound_with_jumps(const Criterion& criterion, double times) const;
+  double bound_with_jumps(const Criterion& criterion, analysis::Term total, double times) const;
   void choose_criteria(const analysis::LossSums& sample);
   void add_ties(Criterion& criterion, analysis::Outputs got, analysis::Outputs reference) const;
   double independence() const;

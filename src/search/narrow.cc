@@ -103,6 +103,19 @@ double tolerance_for(const SearchSpace& space) {
   return kMost * std::min(space.multiply_adds() / kMultiplyAddsForMost, 1.0);
 }
 
+std::vector<bool> groups_that_cause_jumps(SearchSpace& space, double budget) {
+  constexpr double kNegligibleShare = 0.1;
+  const std::vector<bool> causes = find_causes_of_jumps(
+      space.module(), space.split().decisions().thresholds, kNegligibleShare * budget);
+  std::vector<bool> by_group;
+  for (const NodeGroup& group : space.groups()) {
+    by_group.push_back(std::ranges::any_of(group.members, [&](const NodeGroup::Member& member) {
+      return causes[analysis::key_of(*member.node)];
+    }));
+  }
+  return by_group;
+}
+
 // Fills in `narrowed` from the file that `module` would be written as.
 void write_and_measure(const ir::Module& module, const SampleSplit& split, const Target& target,
                        Narrowed& narrowed) {
@@ -153,7 +166,7 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
       search(gains, budget,
              {rank, measure, accepts, split.loss().exponent(),
               space->is_always_narrow() || has_stored_codes(original, space->source()),
-              tolerance_for(*space)});
+              tolerance_for(*space), groups_that_cause_jumps(*space, budget)});
   if (plan) record.tried.push_back(*plan);
   if (curve) {
     const bool measures = request.measure_trade_offs && most_candidates(space->groups()) > 0;

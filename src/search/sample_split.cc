@@ -199,13 +199,13 @@ Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_re
     return ++done != first_look || all.sums().error() <= hopeless;
   };
   if (!run(program, fitting(), "trying plans", add))
-    return {INFINITY, INFINITY, INFINITY, INFINITY};
+    return {INFINITY, INFINITY, INFINITY, INFINITY, all.bound_of_jumps()};
   const auto bound = [&](double times) {
     times *= static_cast<double>(fitting().size()) / static_cast<double>(done);
     return std::max(all.upper_bound(times), unseen.upper_bound(kFittingOverUnseen * times));
   };
   return {std::max(all.sums().error(), unseen.sums().error()), bound(1),
-          loss_.surrogate(all.sums()), bound(kMoreSamples)};
+          loss_.surrogate(all.sums()), bound(kMoreSamples), all.bound_of_jumps()};
 }
 
 double SampleSplit::bound_on_all(const runtime::Program& program) const {

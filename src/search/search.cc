@@ -80,6 +80,7 @@ class Search {
       widen_further(plan);
     } else {
       plan = fit();
+      if (2 * narrowest.bound_of_jumps > budget_) try_causes_of_jumps_first(plan);
     }
     for (; plan != wide_; widen_further(plan)) {
       if (judges_.accepts(plan)) return plan;
@@ -147,7 +148,8 @@ class Search {
   Plan fit() const {
     constexpr int kTrustedTries = 4;
     const size_t bargains =
-        std::ranges::count_if(steps_, [this](const Step& step) { return is_bargain(step); });
+        std::ranges::find_if(steps_, [this](const Step& step) { return !is_bargain(step); }) -
+        steps_.begin();
     size_t fewest = bargains;
     size_t enough = steps_.size();
     std::optional<double> room = room_shown_by(after_steps(0));
@@ -166,6 +168,19 @@ class Search {
                 predicted(after_steps(std::max(fewest, bargains + 1) - 1)));
     }
     return plan;
+  }
+
+  // A router has no gradient, and so would be widened last, when nothing else is left narrow.
+  void try_causes_of_jumps_first(Plan& plan) {
+    const auto causes_jumps = [this](const Step& step) { return judges_.causes_jumps[step.group]; };
+    if (judges_.causes_jumps.empty() || std::ranges::is_partitioned(steps_, causes_jumps)) return;
+    const std::vector<Step> by_relief = steps_;
+    std::ranges::stable_partition(steps_, causes_jumps);
+    if (const Plan other = fit(); gain_of(other, gains_) > gain_of(plan, gains_)) {
+      plan = other;
+    } else {
+      steps_ = by_relief;
+    }
   }
 
   // The last step taken may have made earlier ones needless. Tries undoing the costliest.

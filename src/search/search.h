@@ -25,6 +25,8 @@ struct Measurement {
   double surrogate = 0;
   /// What the bound would be with kMoreSamples times as many samples like these.
   double bound_with_more = 0;
+  /// What it would be if flips at thresholds were the only error.
+  double bound_of_jumps = 0;
 };
 
 struct Judges {
@@ -40,6 +42,9 @@ struct Judges {
   bool widest_counts = false;
   /// The share of the narrowest plan's gain that is not worth one more measurement.
   double tolerance = 0;
+  /// By group: whether its error can flip a threshold, which sensitivities do not show. It may be
+  /// empty.
+  std::vector<bool> causes_jumps;
 };
 
 /// About the largest surrogate that a plan within `budget` can have, judged from one `measured`

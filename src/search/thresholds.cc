@@ -2,11 +2,19 @@
 
 #include "base/errors.h"
 #include "reference/reference.h"
-#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::search {
 namespace {
+
+// Whether `value` is broadcast over `other`, as a row's mean or maximum is over the row.
+bool is_reduced(const ir::Module& module, ir::ValueId value, ir::ValueId other) {
+  const auto long_axes = [&](ir::ValueId id) {
+    const Shape shape = module.shape(id).value_or(Shape{});
+    return shape.size() - std::ranges::count(shape, 1);
+  };
+  return module.shape(value) && long_axes(value) < long_axes(other);
+}
 
 std::optional<Threshold> threshold_at(const ir::Module& module, const ir::Node& node,
                                       const std::vector<bool>& is_computed) {
@@ -16,12 +24,18 @@ std::optional<Threshold> threshold_at(const ir::Module& module, const ir::Node& 
   double fixed_level = 0;
   ir::ValueId level = ir::kAbsent;
   switch (node.op) {
+    case Equal:
+      if (!is_computed[node.inputs[0]] || !is_computed[node.inputs[1]]) return std::nullopt;
+      found.is_equality = true;
+      [[fallthrough]];
     case Greater:
     case GreaterOrEqual:
     case Less:
     case LessOrEqual:
       level = node.inputs[1];
-      if (!is_computed[found.scores]) std::swap(found.scores, level);
+      if (!is_computed[found.scores] ||
+          (is_computed[level] && is_reduced(module, found.scores, level)))
+        std::swap(found.scores, level);
       break;
     case NonMaxSuppression:
       found.scores = node.inputs[1];
@@ -42,23 +56,12 @@ std::optional<Threshold> threshold_at(const ir::Module& module, const ir::Node& 
     case Round:
       found.levels = Levels::kHalves;
       break;
-    case ArgMax:
-    case ArgMin:
-      found.levels = Levels::kRunnerUp;
-      found.axis = node.attributes.integer("axis", 0);
-      found.chooses_largest = node.op == ArgMax;
-      break;
-    case TopK:
-      if (!module.constant(node.inputs[1])) return std::nullopt;
-      found.levels = Levels::kRunnerUp;
-      found.axis = node.attributes.integer("axis", -1);
-      found.chosen = scalar_of<int64_t>(*module.constant(node.inputs[1]));
-      found.chooses_largest = node.attributes.integer("largest", 1) != 0;
-      break;
     case Sign:
       break;
     default:
-      return std::nullopt;
+      found.choice = choice_made_by(module, node);
+      if (!found.choice) return std::nullopt;
+      if (node.op == TopK) level = node.output();
   }
   if (!is_computed[found.scores] || !is_float(module.dtype(found.scores))) return std::nullopt;
   if (level == ir::kAbsent) {
@@ -100,32 +103,6 @@ ir::Module with_nudges(ir::Module module, const Threshold& threshold) {
   return module;
 }
 
-// Zero, which is no decision, for all but the last score that the reference chooses in each run.
-std::vector<double> leads_over_runner_up(const Threshold& choice, const Tensor& scores,
-                                         const Tensor& reference) {
-  const int64_t axis = resolve_axis(choice.axis, reference.rank());
-  const int64_t length = reference.shape()[axis];
-  const int64_t apart = reference.shape().from(axis + 1).elements();
-  std::vector<double> leads(reference.size());
-  if (choice.chosen < 1 || choice.chosen >= length) return leads;
-  const std::vector<double> values = scores.to_vector<double>();
-  std::vector<double> ranks = reference.to_vector<double>();
-  for (double& x : ranks) x = std::isnan(x) ? INFINITY : choice.chooses_largest ? -x : x;
-  const auto rank_of = [&](int64_t index) { return ranks[index]; };
-  std::vector<int64_t> order(length);
-  for (int64_t run = 0; run < reference.size() / length; ++run) {
-    for (int64_t i = 0; i < length; ++i)
-      order[i] = (((run / apart * length) + i) * apart) + (run % apart);
-    const auto runner_up = order.begin() + choice.chosen;
-    std::ranges::nth_element(order, runner_up, {}, rank_of);
-    const int64_t last = *std::ranges::max_element(order.begin(), runner_up, {}, rank_of);
-    // A masked runner-up is out of reach.
-    if (std::isfinite(ranks[last] - ranks[*runner_up]))
-      leads[last] = values[last] - values[*runner_up];
-  }
-  return leads;
-}
-
 }  // namespace
 
 std::vector<double> Threshold::offsets(analysis::Outputs results,
@@ -133,8 +110,13 @@ std::vector<double> Threshold::offsets(analysis::Outputs results,
   const Shape& shape = reference[place].shape();
   const Tensor& level = computed_level == ir::kAbsent ? constant_level : results[place + 1];
   if (results[place].shape() != shape) return {};
-  if (levels == Levels::kRunnerUp)
-    return leads_over_runner_up(*this, results[place], reference[place]);
+  if (choice) {
+    const int64_t picked =
+        computed_level == ir::kAbsent
+            ? 1
+            : reference[place + 1].shape()[resolve_axis(choice->axis, shape.size())];
+    return choice->leads(results[place], reference[place], std::min(picked, choice->most));
+  }
   const bool is_scalar = level.size() == 1;
   if (!is_scalar && broadcast_shapes(level.shape(), shape) != shape) return {};
   const auto given = (is_scalar ? level : broadcast_to(level, shape)).to_vector<double>();
@@ -157,15 +139,30 @@ std::vector<Threshold> find_thresholds(const ir::Module& module, size_t first_pl
   std::vector<Threshold> thresholds;
   for (size_t i = module.graph.nodes.size(); i-- > 0 && thresholds.size() < kMost;) {
     std::optional<Threshold> found = threshold_at(module, module.graph.nodes[i], is_computed);
-    if (!found || (found->levels == Threshold::Levels::kRunnerUp &&
-                   std::ranges::count(labelled, found->scores) > 0)) {
-      continue;
-    }
+    if (!found || (found->choice && std::ranges::count(labelled, found->scores) > 0)) continue;
     found->place = first_place;
     first_place += found->computed_level == ir::kAbsent ? 1 : 2;
     thresholds.push_back(std::move(*found));
   }
   return thresholds;
+}
+
+std::vector<bool> find_causes_of_jumps(const ir::Module& module,
+                                       std::span<const Threshold> thresholds, double error) {
+  std::vector<bool> causes(module.values.size());
+  const auto jumps = [&](const analysis::LossSums& flip) { return flip.error() > error; };
+  for (const Threshold& threshold : thresholds) {
+    if (std::ranges::none_of(threshold.flips, jumps)) continue;
+    causes[threshold.scores] = true;
+    if (threshold.computed_level != ir::kAbsent) causes[threshold.computed_level] = true;
+  }
+  const auto is_cause = [&](ir::ValueId id) { return id != ir::kAbsent && causes[id]; };
+  for (size_t i = module.graph.nodes.size(); i-- > 0;) {
+    const ir::Node& node = module.graph.nodes[i];
+    if (std::ranges::any_of(node.outputs, is_cause))
+      ir::for_each_use(node, [&](ir::ValueId id) { causes[id] = true; });
+  }
+  return causes;
 }
 
 void measure_flips(Threshold& threshold, const ir::Module& module, std::span<const Probe> probes,
@@ -181,12 +178,14 @@ void measure_flips(Threshold& threshold, const ir::Module& module, std::span<con
     const auto index = nearest - offsets.begin();
     // A computed level may follow the score a little, as a mean does.
     const double step =
-        threshold.computed_level == ir::kAbsent
+        threshold.computed_level == ir::kAbsent || threshold.choice || threshold.is_equality
             ? 1e-6 * (std::abs(scores.to_vector<double>()[index]) + gap_of(*nearest))
             : gap_of(*nearest);
     const auto run_at = [&](double side) {
       std::vector<Tensor> inputs = probe.first;
-      for (const double nudge : {-*nearest, std::copysign(step, side)}) {
+      const double push = std::copysign(step, side);
+      for (const double nudge :
+           threshold.is_equality ? std::array{push - *nearest, 0.0} : std::array{-*nearest, push}) {
         std::vector<float> values(offsets.size());
         values[index] = static_cast<float>(nudge);
         inputs.push_back(Tensor::of(scores.shape(), values));

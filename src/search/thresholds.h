@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/loss.h"
+#include "search/choices.h"
 
 namespace narrowcast::search {
 
@@ -8,7 +9,7 @@ namespace narrowcast::search {
 /// a detector's least score, or the choice of the best few, as a router among experts makes it. The
 /// least error can flip it, and the outputs may then jump too.
 struct Threshold {
-  enum class Levels : uint8_t { kOne, kBothSigns, kWholeNumbers, kHalves, kRunnerUp };
+  enum class Levels : uint8_t { kOne, kBothSigns, kWholeNumbers, kHalves };
 
   /// The node's result, and its operand that a layer computed.
   ir::ValueId result = ir::kAbsent;
@@ -17,10 +18,10 @@ struct Threshold {
   /// The level is either a constant or a value of the run.
   Tensor constant_level;
   ir::ValueId computed_level = ir::kAbsent;
-  /// For kRunnerUp: along `axis`, the last of the `chosen` scores has the next one as its level.
-  int64_t axis = 0;
-  int64_t chosen = 1;
-  bool chooses_largest = true;
+  /// Its level is the runner-up. A TopK has its values as the computed level, for their number.
+  std::optional<Choice> choice;
+  /// Whether it flips only as the level passes to another score, as in `x == max(x)`.
+  bool is_equality = false;
   /// Where the scores are among the results of with_scores(). A computed level follows them.
   size_t place = 0;
 
@@ -33,9 +34,14 @@ struct Threshold {
 };
 
 /// Those nearest to the outputs. Their places start at `first_place`. A choice among `labelled`
-/// scores is left out, as it makes an output's labels.
+/// scores is left out, as it makes an output's labels and nothing else.
 std::vector<Threshold> find_thresholds(const ir::Module& module, size_t first_place,
                                        const ir::ValueIds& labelled);
+
+/// By value of `module`: whether it leads to the scores of a threshold at which a flip has added
+/// more than `error` to a sample.
+std::vector<bool> find_causes_of_jumps(const ir::Module& module,
+                                       std::span<const Threshold> thresholds, double error);
 
 /// A sample's inputs, and the reference's results for them with the scores.
 using Probe = std::pair<std::vector<Tensor>, std::vector<Tensor>>;

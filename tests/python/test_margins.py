@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 
 import narrowcast
 from support import build, convert, error_in_peer, mlp, mlp_samples, normal, peer, relative_error
@@ -168,6 +169,52 @@ def test_a_jump_that_no_sample_shows_is_priced(tail, distance, tmp_path):
     budget = worst / 8
     assert error_in_peer(model, narrowest, samples) < budget / 2
     assert not narrowcast.convert(model, samples, to="int8", budget=budget).within_budget
+
+
+ROUTERS = {
+    "argmax": "i = ArgMax<axis=1>(z) g = Gather(gains, i)",
+    "argmax that is an output": "i = ArgMax<axis=1>(z) g = Gather(gains, i)",
+    "hardmax": "h = Hardmax(z) g = MatMul(h, column)",
+    "equal": "m = ReduceMax<axes=[1]>(z) k = Equal(m, z) h = Cast<to=1>(k) g = MatMul(h, column)",
+    "sort": "s, j = TopK(z, three) i = Slice(j, zero, one, one) g = Gather(gains, i)",
+    "computed count": """k = Add(one, one) s, i = TopK<largest=0>(z, k) e = Gather(gains, i)
+        g = ReduceSum(e, one)""",
+    "top two": "s, i = TopK<largest=0>(z, two) e = Gather(gains, i) g = ReduceSum(e, one)",
+}
+
+
+def mixture(router):
+    """`z` picks the gain of an expert that does most of the work."""
+    model = classifier(
+        ROUTERS[router] + " p = MatMul(x, expert) y = Mul(p, g)",
+        expert=normal(32, 1024),
+        gains=[1.0, 2, 4],
+        column=[[1.0], [2], [4]],
+        **{name: [count] for count, name in enumerate(["zero", "one", "two", "three"])},
+    )
+    if "output" in router:
+        model.graph.output.append(helper.make_tensor_value_info("i", TensorProto.INT64, ["n", 1]))
+    return model
+
+
+@pytest.mark.parametrize("router", ROUTERS)
+def test_a_router_stays_wide_and_its_experts_do_not(router, tmp_path):
+    model, x = mixture(router), normal(5000, 32, seed=2)
+    result, narrowed = convert(model, samples_clear_of(gap_after(2)), tmp_path, to="int8")
+    got, expected = outputs(narrowed, x), outputs(model, x)
+    assert result.narrow_share > 0.8
+    assert np.max(np.linalg.norm(got - expected, axis=1) / np.linalg.norm(expected, axis=1)) < 0.2
+
+
+def test_a_batch_of_mixtures_is_not_taken_for_detections():
+    model, other = mixture("top two"), mixture("top two")
+    (gains,) = (tensor for tensor in other.graph.initializer if tensor.name == "gains")
+    gains.CopyFrom(numpy_helper.from_array(np.float32([1, 2, 10]), "gains"))
+    x = normal(64, 32)  # In batches of as many rows as there are experts chosen.
+    verdict = narrowcast.verify(model, other, [{"x": rows} for rows in x.reshape(32, 2, 32)])
+    assert verdict.error == pytest.approx(
+        relative_error(outputs(other, x), outputs(model, x)), 1e-3
+    )
 
 
 def test_a_comparison_that_makes_no_jump_leaves_the_margin_alone():

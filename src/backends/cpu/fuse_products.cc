@@ -136,7 +136,8 @@ void mark_bf16_products(Module& module, std::span<const DType> declared) {
   if (!kernels::has_bf16_products()) return;
   Rewriter::apply(module, [&](Rewriter& rw, Node& node) {
     if (node.op != Op::MatMul && node.op != Op::Conv) return false;
-    const ValueId rows = node.inputs[0];
+    const Node* transpose = rw.producer(node.inputs[0], Op::Transpose);
+    const ValueId rows = (transpose ? *transpose : node).inputs[0];
     const Node* cast = rw.producer(rows, Op::Cast);
     if ((std::cmp_less(rows, declared.size()) && declared[rows] == DType::kBF16) ||
         (cast && rw.module().dtype(cast->inputs[0]) == DType::kBF16)) {

@@ -1,3 +1,4 @@
+#include <set>
 #include <stdexcept>
 
 #include "ir/verifier.h"
@@ -7,7 +8,12 @@
 namespace narrowcast::passes {
 
 void run(ir::Module& module, std::initializer_list<Pass> pipeline) {
+  std::set<ir::Op> present;
   for (const Pass& pass : pipeline) {
+    if (pass.needs && present.empty())
+      ir::for_each_node(module.graph, [&](const ir::Node& node) { present.insert(node.op); });
+    if (pass.needs && !present.contains(*pass.needs)) continue;
+    present.clear();
     pass.run(module);
     eliminate_dead_code(module);
     try {

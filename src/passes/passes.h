@@ -12,6 +12,8 @@ namespace narrowcast::passes {
 struct Pass {
   std::string_view name;
   std::function<void(ir::Module&)> run;
+  /// In a module without this operator it has nothing to do, and is skipped.
+  std::optional<ir::Op> needs;
 };
 
 /// Runs each pass, removes the dead code that it leaves, and verifies the result, so that a

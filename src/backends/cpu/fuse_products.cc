@@ -133,7 +133,7 @@ bool suits_integer_kernels(const ProductPlan& plan) {
 }
 
 void mark_bf16_products(Module& module, std::span<const DType> declared) {
-  if (!kernels::has_bf16_products()) return;
+  if (!kernels::has_bf16_products() || std::ranges::count(declared, DType::kBF16) == 0) return;
   Rewriter::apply(module, [&](Rewriter& rw, Node& node) {
     if (node.op != Op::MatMul && node.op != Op::Conv) return false;
     const Node* transpose = rw.producer(node.inputs[0], Op::Transpose);

@@ -144,8 +144,8 @@ void round_as(const RowRounding& rounding, const Patches& rows, std::byte* codes
     const float* starts[kRowsTogether];
     for (int64_t r = 0; r < count; ++r) {
       const float* row = static_cast<const float*>(rows.data) + rows.row_offset(first + r);
-      float* copy = scratch + (r * room);
-      starts[r] = gathers || rounding.transform.factors ? copy : row + rows.segments[0];
+      float* copy = gathers || rounding.transform.factors ? scratch + (r * room) : nullptr;
+      starts[r] = copy ? copy : row + rows.segments[0];
       if (gathers) {
         gather_segments(row, rows.segments, rounding.length, spacing, copy);
       } else if (rounding.transform.factors) {

@@ -184,8 +184,10 @@ std::optional<analysis::LossSums> SampleSplit::total_loss(const runtime::Program
 
 Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_repaired,
                                      double hopeless) const {
-  // The unseen third tells the level of the error, and all of them together its uncertainty.
+  // Only the unseen third tells the level of the error, which as many held-out samples will
+  // confirm. So few often look steady by chance, so the spread of all is applied to that level too.
   constexpr double kFittingOverUnseen = 3;
+  constexpr double kMostForSpread = 1.5;
   Margin all(loss_, all_sizes_, decisions_, samples_.is_stream());
   Margin unseen = all;
   constexpr size_t kFewestToTell = 6;
@@ -202,7 +204,12 @@ Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_re
     return {INFINITY, INFINITY, INFINITY, INFINITY, all.bound_of_jumps()};
   const auto bound = [&](double times) {
     times *= static_cast<double>(fitting().size()) / static_cast<double>(done);
-    return std::max(all.upper_bound(times), unseen.upper_bound(kFittingOverUnseen * times));
+    const double level = unseen.sums().error();
+    const double of_each =
+        std::max(all.upper_bound(times), unseen.upper_bound(kFittingOverUnseen * times));
+    if (level == 0 || !std::isfinite(of_each)) return of_each;
+    const double spread = all.upper_bound(2 * times / kFittingOverUnseen) / all.sums().error();
+    return std::max(of_each, level * std::min(spread, kMostForSpread));
   };
   return {std::max(all.sums().error(), unseen.sums().error()), bound(1),
           loss_.surrogate(all.sums()), bound(kMoreSamples), all.bound_of_jumps()};

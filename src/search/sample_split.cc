@@ -187,7 +187,6 @@ Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_re
   // Only the unseen third tells the level of the error, which as many held-out samples will
   // confirm. So few often look steady by chance, so the spread of all is applied to that level too.
   constexpr double kFittingOverUnseen = 3;
-  constexpr double kMostForSpread = 1.5;
   Margin all(loss_, all_sizes_, decisions_, samples_.is_stream());
   Margin unseen = all;
   constexpr size_t kFewestToTell = 6;
@@ -209,7 +208,8 @@ Measurement SampleSplit::measure_fit(const runtime::Program& program, bool is_re
         std::max(all.upper_bound(times), unseen.upper_bound(kFittingOverUnseen * times));
     if (level == 0 || !std::isfinite(of_each)) return of_each;
     const double spread = all.upper_bound(2 * times / kFittingOverUnseen) / all.sums().error();
-    return std::max(of_each, level * std::min(spread, kMostForSpread));
+    // A bound that is further above its error comes from rare events, and not from the level.
+    return std::max(of_each, level * std::min(spread, 1 + (0.5 / std::sqrt(times))));
   };
   return {std::max(all.sums().error(), unseen.sums().error()), bound(1),
           loss_.surrogate(all.sums()), bound(kMoreSamples), all.bound_of_jumps()};

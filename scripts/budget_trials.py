@@ -192,7 +192,7 @@ def routed(rng: Rng) -> Trial:
         p = MatMul(f, w5) q = Add(p, mixed) y = MatMul(q, w6)"""
     experts = rng.normal(0, rng.choice([0.03, 0.1, 0.3]), (6, 64))
     weights = {"experts": experts, "w5": dense(rng, 64, 64), "w6": dense(rng, 64, 16)}
-    return Trial(perceptron(rng, "y", tail, 6, one=[1], two=[2], **weights), rows(rng, 2), 24)
+    return Trial(perceptron(rng, "y", tail, 6, 1, one=[1], two=[2], **weights), rows(rng, 2), 24)
 
 
 KINDS: list[Callable[[Rng], Trial]] = [

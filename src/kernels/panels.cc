@@ -27,12 +27,13 @@ bool int16_sums_fit(const Tensor& cells) {
 
 // Of whole runs of weights.
 bool are_sums_short(std::span<const int8_t> weights) {
-  int heaviest = 0;
   for (size_t run = 0; run < weights.size(); run += kShortSumRun) {
-    heaviest = std::max(
-        {heaviest, weight_of_short_sum(&weights[run]), weight_of_short_sum(&weights[run + 2])});
+    if (std::max(weight_of_short_sum(&weights[run]), weight_of_short_sum(&weights[run + 2])) >
+        kHeaviestShortSum) {
+      return false;
+    }
   }
-  return heaviest <= kHeaviestShortSum;
+  return true;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "formats/codec.h"
 
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -8,8 +9,11 @@
 namespace narrowcast {
 namespace {
 
-// With so few bits every code counts, also the lowest, which has no positive twin.
-constexpr int kFewBits = 4;
+// With few bits every code counts, also the lowest, which has no positive twin. Blocks of under
+// eight bits are packed, which leaves no room for that twin either.
+bool uses_lowest_code(const Encoding& encoding) {
+  return encoding.bits <= (encoding.per == Granularity::kBlock ? 7 : 4);
+}
 
 double norm_of(std::span<const float> values) {
   const auto square = [](double x) { return x * x; };
@@ -30,8 +34,8 @@ Codec::Codec(const Encoding& encoding) : encoding_(encoding) {
   if (limits.lowest == 0) zero_point_ = static_cast<int32_t>((limits.highest + 1) / 2);
   // A type with bits to spare holds both ends: seven bits in int8 go from -64 to 64.
   const double half = std::ldexp(1, encoding.bits - 1);
-  highest_ = std::min(half, limits.highest - zero_point_);
-  lowest_ = encoding.bits <= kFewBits ? -half : -highest_;
+  highest_ = uses_lowest_code(encoding) ? half - 1 : std::min(half, limits.highest - zero_point_);
+  lowest_ = uses_lowest_code(encoding) ? -half : -highest_;
   step_per_size_ = static_cast<float>(1 / highest_);
 }
 
@@ -49,7 +53,7 @@ float Codec::scale_for(std::span<const float> weights) const {
     extreme = std::abs(weight) > std::abs(extreme) ? weight : extreme;
   }
   const auto largest = static_cast<float>(highest_);
-  if (round_float_ || encoding_.bits > kFewBits) {
+  if (round_float_ || !uses_lowest_code(encoding_)) {
     return std::max(std::abs(extreme) / largest, kLeast);
   }
   // The scale's sign sends the extreme to the lowest code. A little clipping may also pay.
@@ -113,6 +117,17 @@ int bits_needed(std::span<const int8_t> codes) {
     if (furthest > 128) return 8;
   }
   return 7;
+}
+
+int signed_width(std::span<const int8_t> codes) {
+  uint8_t magnitudes = 0;
+  for (const int8_t code : codes) magnitudes |= static_cast<uint8_t>(code < 0 ? ~code : code);
+  return 1 + static_cast<int>(std::bit_width(magnitudes));
+}
+
+bool fits_bf16(std::span<const float> values) {
+  return std::ranges::all_of(values,
+                             [](float x) { return (std::bit_cast<uint32_t>(x) & 0xFFFF) == 0; });
 }
 
 }  // namespace narrowcast

@@ -58,4 +58,10 @@ class Codec {
 /// 7 if symmetric int8 `codes` fit an encoding of so many bits, and otherwise 8.
 int bits_needed(std::span<const int8_t> codes);
 
+/// The fewest bits that hold each of `codes` in two's complement.
+int signed_width(std::span<const int8_t> codes);
+
+/// Whether bf16 holds each of `values` exactly.
+bool fits_bf16(std::span<const float> values);
+
 }  // namespace narrowcast

@@ -160,7 +160,11 @@ void fold_constants(Module& module) {
 }
 
 void fold_constants_except(Module& module, FunctionRef<bool(const Node&)> pinned) {
-  fold(module, {.factor = 1, .bytes = 256, .dequantizes = false}, pinned);
+  fold_constants_up_to(module, 256, pinned);
+}
+
+void fold_constants_up_to(Module& module, int64_t bytes, FunctionRef<bool(const Node&)> pinned) {
+  fold(module, {.factor = 1, .bytes = bytes, .dequantizes = false}, pinned);
 }
 
 void fold_constants_eagerly(Module& module) {

@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "formats/codec.h"
 #include "ops/movement.h"
+#include "passes/code_planes.h"
 #include "passes/matching.h"
 #include "tensor/paging.h"
 #include "tensor/reader.h"
@@ -123,8 +124,10 @@ MaybeWeights after_padding(const Rewriter& rw, const Node& pad) {
   return weights;
 }
 
-// Those rows, cut into their blocks before they are scaled.
+// Those rows, cut into their blocks before they are scaled; or codes that are put together.
 MaybeWeights after_reshape(Rewriter& rw, const Node& reshape) {
+  if (const Tensor codes = read_code_planes(rw, reshape))
+    return classified(codes, Tensor::scalar(1.0F), {});
   MaybeWeights weights = unscaled_weights(rw, reshape.inputs[0]);
   if (!weights || weights->zero_points) return std::nullopt;
   const std::optional<Shape> shape = rw.infer(reshape)[0].shape;

@@ -28,6 +28,10 @@ using narrowcast::eliminate_dead_code;
 void fold_constants(ir::Module& module);
 void fold_constants_except(ir::Module& module, FunctionRef<bool(const ir::Node&)> pinned);
 
+/// fold_constants_except, but a constant may grow to `bytes`, as a mask does.
+void fold_constants_up_to(ir::Module& module, int64_t bytes,
+                          FunctionRef<bool(const ir::Node&)> pinned);
+
 /// fold_constants, but it also widens weights. For use once kernels have taken theirs.
 void fold_constants_eagerly(ir::Module& module);
 

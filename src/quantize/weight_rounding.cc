@@ -28,14 +28,12 @@ void find_scales(const Tensor& rows, const Codec& codec, std::span<const float> 
       });
 }
 
-// The Gram matrix's lower triangle with its inputs in `order`. Few rows make its correlations
-// unreliable, and trusting them would fit the weights to the samples, so they are shrunk towards
-// none.
+// The Gram matrix's lower triangle with its inputs in `order`.
 Tensor reordered_gram(const RoundingAids& aids, const std::vector<int64_t>& order,
                       ThreadPool& pool) {
   const int64_t depth = std::ssize(order);
   const auto* gram = aids.gram.data<double>();
-  const double trust = aids.rows / (aids.rows + (0.5 * static_cast<double>(depth)));
+  const double trust = trust_in_correlations(aids.rows, depth);
   double damping = 1e-30;
   for (int64_t i = 0; i < depth; ++i)
     damping += 1e-4 * gram[i * (depth + 1)] / static_cast<double>(depth);
@@ -154,6 +152,8 @@ RoundedWeights round_weights(const Tensor& weights, const Encoding& encoding,
     const Tensor scales = sliced(rounded.scales, 0, first, count);
     find_scales(rows, codec, aids.least_scales.subspan(aids.least_scales.empty() ? 0 : first),
                 scales, pool);
+    if (aids.scale_type != DType::kF32)
+      copy(scales.contiguous(aids.scale_type).contiguous(DType::kF32), scales);
     const Tensor units = aids.gram ? round_with_feedback(rows, scales, codec, feedback, pool)
                                    : round_to_nearest(rows, scales, codec, pool);
     for (float& code : std::span(units.mutable_data<float>(), units.size())) {

@@ -21,7 +21,15 @@ struct RoundingAids {
   /// The FP64 sum of x' * x over `rows` input rows x, if weights are to make up for each other.
   Tensor gram;
   double rows = 0;
+  /// The type that scales are rounded to, before the weights are.
+  DType scale_type = DType::kF32;
 };
+
+/// Few rows make the correlations of `depth` inputs unreliable, and trusting them would fit the
+/// weights to the samples. So they are multiplied by this.
+inline double trust_in_correlations(double rows, int64_t depth) {
+  return rows / (rows + (0.5 * static_cast<double>(depth)));
+}
 
 /// Rounds `weights`, which are [channels, depth], symmetrically. With a Gram matrix they are
 /// rounded one input at a time, and those still to come absorb the error so far as well as the

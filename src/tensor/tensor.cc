@@ -104,6 +104,7 @@ Tensor Tensor::clone() const {
 bool Tensor::operator==(const Tensor& other) const {
   if (dtype_ != other.dtype_ || shape_ != other.shape_) return false;
   if (is_sequence(dtype_)) return std::ranges::equal(items(), other.items());
+  if (data_ == other.data_ && strides_ == other.strides_) return true;
   return size_ == 0 || std::memcmp(contiguous().data_, other.contiguous().data_, bytes()) == 0;
 }
 

@@ -2,9 +2,11 @@
 
 #include <set>
 
+#include "formats/codec.h"
 #include "ops/expansion.h"
 #include "ops/quantize.h"
 #include "ops/rotation.h"
+#include "passes/code_planes.h"
 #include "passes/quantized_weights.h"
 #include "quantize/constant_pool.h"
 #include "rewrite/dead_code.h"
@@ -140,7 +142,10 @@ class Speller {
   // Not a DequantizeLinear: ONNX Runtime would fuse that into a kernel that rounds activations too.
   ValueId for_float_product(Rewriter& rw, ops::Codes operands,
                             const passes::QuantizedWeights& weights) {
-    if (weights.has_blocks()) return in_blocks(rw, operands, weights);
+    if (weights.has_blocks()) {
+      const ir::Ints key{static_cast<int64_t>(Op::Dequantize), operands.codes, operands.scale};
+      return rw.once(key, [&] { return ValueIds{in_blocks(rw, operands, weights)}; })[0];
+    }
     return (centred(rw, operands.codes, weights) * Term{&rw, operands.scale}).id;
   }
 
@@ -157,16 +162,20 @@ class Speller {
     const int64_t blocks = weights.scales.size();
     const int64_t block = weights.encoding.block;
     const int64_t missing = (weights.scales.shape()[1] * block) - depth;
-    if (missing == 0) {
-      operands.codes =
-          constants_.add(rw, reshaped(weights.codes, {blocks, block}), values[operands.codes].name);
-    }
-    Term rows = centred(rw, operands.codes, weights);
+    const Tensor codes = missing == 0 ? reshaped(weights.codes, {blocks, block}) : weights.codes;
+    const std::string name = values[operands.codes].name;
+    const bool has_planes =
+        codes.dtype() == DType::kI8 && weights.encoding.bits < 8 && codes.size() % 8 == 0;
+    if (missing == 0 && !has_planes) operands.codes = constants_.add(rw, codes, name);
+    Term rows = has_planes ? passes::add_code_planes(rw, codes, weights.encoding.bits, name)
+                           : centred(rw, operands.codes, weights);
     if (missing > 0)
       rows = rows.apply(Op::Pad, {rows.ints({0, 0, 0, missing})}).reshaped({blocks, block});
-    const Term scales{&rw, constants_.add(rw, reshaped(weights.scales, {blocks, 1}),
-                                          values[operands.scale].name)};
-    const Term matrix = (rows * scales).reshaped({channels, depth + missing});
+    Tensor stored = reshaped(weights.scales, {blocks, 1}).contiguous();
+    if (fits_bf16({stored.data<float>(), static_cast<size_t>(blocks)}))
+      stored = stored.contiguous(DType::kBF16);
+    const Term scales{&rw, constants_.add(rw, stored, values[operands.scale].name)};
+    const Term matrix = (rows * scales.cast(DType::kF32)).reshaped({channels, depth + missing});
     return (missing > 0 ? matrix.slice(1, 0, depth) : matrix).id;
   }
 

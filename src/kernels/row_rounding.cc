@@ -29,7 +29,7 @@ void transform_row(const RowTransform& transform, const float* from, int64_t len
   };
   if constexpr (Block <= kLanes) {
     for_each_vector(length, [&](int64_t i, auto lanes) HWY_ATTR {
-      store(hadamard_of_lanes<Block>(scaled(i, lanes)), to + i);
+      store(hadamard_of_lanes<Block>(scaled(i, lanes)), to + i, lanes);
     });
   } else {
     constexpr int kVectors = Block / kLanes;
@@ -189,6 +189,10 @@ HWY_INLINE VI paired(VI first, VI second) {
 
 }  // namespace
 
+void apply_transform(const RowTransform& transform, const float* from, int64_t length, float* to) {
+  transform_for(transform.rotation)(transform, from, length, to);
+}
+
 int64_t scratch_floats(int64_t row_codes) { return kRowsTogether * (row_codes + kLanes); }
 
 void round_rows(const RowRounding& rounding, const Patches& rows, std::byte* codes, int64_t stride,
@@ -236,10 +240,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace narrowcast::kernels {
 
+HWY_EXPORT(apply_transform);
 HWY_EXPORT(scratch_floats);
 HWY_EXPORT(round_rows);
 HWY_EXPORT(round_each_column);
 HWY_EXPORT(pair_each_two);
+
+void RowTransform::apply(const float* from, int64_t length, float* to) const {
+  HWY_DYNAMIC_DISPATCH(apply_transform)(*this, from, length, to);
+}
 
 int64_t RowRounding::spacing() const { return round_up(length, 4 / size_of(encoding.dtype)); }
 

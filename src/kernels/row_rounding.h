@@ -16,6 +16,9 @@ struct RowTransform {
   const float* factors = nullptr;
   /// The size of a block: a power of two, from 8 to kLongestRotation, that divides the row. Or one.
   int64_t rotation = 1;
+
+  /// For a transform that has factors.
+  void apply(const float* from, int64_t length, float* to) const;
 };
 
 /// Rounds fp32 rows to uint8 or int16 codes, each row with a scale of its own, or to bf16,

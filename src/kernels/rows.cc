@@ -153,5 +153,10 @@ Tensor normalize(const Tensor& x, const Normalization& normalization, ThreadPool
   });
 }
 
+void normalize_row(const float* from, int64_t length, const Normalization& normalization,
+                   float* to) {
+  HWY_DYNAMIC_DISPATCH(normalize_run)(normalization, from, to, 1, length);
+}
+
 }  // namespace narrowcast::kernels
 #endif

@@ -25,5 +25,7 @@ struct Normalization {
 };
 
 Tensor normalize(const Tensor& x, const Normalization& normalization, ThreadPool& pool);
+void normalize_row(const float* from, int64_t length, const Normalization& normalization,
+                   float* to);
 
 }  // namespace narrowcast::kernels

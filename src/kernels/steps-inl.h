@@ -45,6 +45,15 @@ struct Bf16Step : StepOf<hwy::bfloat16_t> {
 template <class Element>
 struct DotStep;
 
+/// Whether DotStep serves for integers on every processor of this target, or on some.
+inline constexpr bool kIsAvx = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+template <class Element>
+inline constexpr bool kMayHaveDots =
+    kIsAvx || (HWY_TARGET_IS_NEON && HWY_ARCH_ARM_A64 && sizeof(Element) == 1);
+template <class Element>
+inline constexpr bool kHasDots =
+    kMayHaveDots<Element> && (kIsAvx ? HWY_TARGET <= HWY_AVX3_DL : HWY_TARGET == HWY_NEON_BF16);
+
 #if HWY_TARGET_IS_NEON && HWY_ARCH_ARM_A64
 
 // For an instruction that reads one lane, so that the others need not be filled.

@@ -16,15 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 namespace {
 
-// Whether DotStep serves for integers on every processor of this target, or on some.
-constexpr bool kIsAvx = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
-template <class Element>
-constexpr bool kMayHaveDots =
-    kIsAvx || (HWY_TARGET_IS_NEON && HWY_ARCH_ARM_A64 && sizeof(Element) == 1);
-template <class Element>
-constexpr bool kHasDots =
-    kMayHaveDots<Element> && (kIsAvx ? HWY_TARGET <= HWY_AVX3_DL : HWY_TARGET == HWY_NEON_BF16);
-
 HWY_INLINE float cell_at(const std::byte* from) {
   float cell = 0;
   std::memcpy(&cell, from, sizeof cell);

@@ -18,6 +18,14 @@ ValueId averaged(const Rewriter& rw, ValueId value) {
   return matches ? mean->inputs[0] : kAbsent;
 }
 
+// y, if `value` is 1 / y.
+ValueId inverted(const Rewriter& rw, ValueId value) {
+  if (const Node* reciprocal = rw.producer(value, Op::Reciprocal)) return reciprocal->inputs[0];
+  const Node* div = rw.producer(value, Op::Div);
+  return div && passes::scalar_beside(rw, div->inputs[0], div->inputs[1]) == 1 ? div->inputs[1]
+                                                                               : kAbsent;
+}
+
 // Fuses x / `divisor`, if that is sqrt(mean(x * x) + epsilon).
 bool fuse_quotient(Rewriter& rw, const Node& node, ValueId x, ValueId divisor) {
   const Node* root = rw.producer(divisor, Op::Sqrt);
@@ -59,8 +67,8 @@ bool fuse_normalization(Rewriter& rw, Node& node) {
   for (size_t side = 0; side < 2 && (node.op == Op::Mul || node.op == Op::Add); ++side) {
     const ValueId x = node.inputs[side];
     const ValueId other = node.inputs[1 - side];
-    const Node* inverse = node.op == Op::Mul ? rw.producer(other, Op::Reciprocal) : nullptr;
-    if (inverse && fuse_quotient(rw, node, x, inverse->inputs[0])) return true;
+    const ValueId divisor = node.op == Op::Mul ? inverted(rw, other) : kAbsent;
+    if (divisor != kAbsent && fuse_quotient(rw, node, x, divisor)) return true;
     if (absorb(rw, node, x, other)) return true;
   }
   return false;

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "commands.h"
+#include "language_commands.h"
 #include "narrowcast/error.h"
 #include "narrowcast/session.h"
 #include "tosa_command.h"
@@ -15,7 +16,7 @@ namespace {
 
 class CommandLine {
  public:
-  CommandLine() {
+  explicit CommandLine(TextTools text_tools) : arguments_{.text_tools = std::move(text_tools)} {
     app_.set_version_flag("--version", "narrowcast " NARROWCAST_VERSION);
     app_.require_subcommand(0, 1);
     app_.footer(
@@ -26,6 +27,7 @@ class CommandLine {
     add_verify();
     add_explain();
     add_run();
+    add_generate();
     add_bench();
     add_show();
     add_kernels();
@@ -58,6 +60,13 @@ class CommandLine {
  private:
   using Command = Status (*)(const Arguments&);
 
+  static std::string kind_of_model(Command command) {
+    if (command == generate_command) return "A language model's folder";
+    if (command == convert_command) return "An ONNX file, or a language model's folder";
+    if (command == verify_command) return "An ONNX or TOSA file, or a language model's folder";
+    return "An ONNX or TOSA file";
+  }
+
   CLI::App& add(const std::string& name, const std::string& purpose, const std::string& example,
                 Command command) {
     CLI::App& sub = *app_.add_subcommand(name, purpose);
@@ -68,9 +77,7 @@ class CommandLine {
                    "Threads to use (default: all that it may use)");
     sub.add_option("--isa", arguments_.isa, "Vector instruction set (default: the best here)");
     if (command != operators_command && command != kernels_command) {
-      sub.add_option("model", arguments_.model,
-                     command == convert_command ? "An ONNX file" : "An ONNX or TOSA file")
-          ->required();
+      sub.add_option("model", arguments_.model, kind_of_model(command))->required();
     }
     return sub;
   }
@@ -86,7 +93,7 @@ class CommandLine {
     CLI::Option* data = sub.add_option(
         "--data", arguments_.data,
         "A folder of .npz or .npy files, one such file of stacked samples, an IDX file, or ONNX "
-        "test data sets");
+        "test data sets; for a language model, a text file with a sample on each line");
     add_repeatable(sub, "--carry", arguments_.carry, "OUTPUT=INPUT",
                    "Feed an output back as the next sample's input");
     add_repeatable(sub, "--set", arguments_.fixed, "INPUT=NUMBER",
@@ -99,8 +106,8 @@ class CommandLine {
                    "Largest error allowed, as 1% or 0.01 (default: int4 10%, int8 and fp8 5%, bf16 "
                    "3%, else 1%)");
     sub.add_option("--metric", arguments_.metric,
-                   "What the budget limits: l2, top1, cosine, kl or spectrum")
-        ->capture_default_str();
+                   "What the budget limits: l2, top1, cosine, kl or spectrum (default: kl for a "
+                   "language model, else l2)");
   }
 
   void add_report(CLI::App& sub) {
@@ -123,7 +130,8 @@ class CommandLine {
         ->check(CLI::Range(1, INT32_MAX));
     add_repeatable(sub, "--keep", arguments_.keep, "PATTERN",
                    "Leave the nodes whose name, output or operator matches");
-    sub.add_option("-o,--output", arguments_.output, "The ONNX file to write")->required();
+    sub.add_option("-o,--output", arguments_.output, "The ONNX file, or the folder, to write")
+        ->required();
     add_report(sub);
   }
 
@@ -156,6 +164,24 @@ class CommandLine {
     add_data(sub)->required();
     sub.add_option("--mode", arguments_.mode, "fast, strict or precise")->capture_default_str();
     sub.add_option("-o,--output", arguments_.output, "The folder to write to")->required();
+  }
+
+  void add_generate() {
+    CLI::App& sub = add("generate", "Write text with a language model",
+                        "smollm-small --prompt \"Why is the sky blue?\"", generate_command);
+    Sampling& sampling = arguments_.sampling;
+    sub.add_option("--prompt", arguments_.prompt,
+                   "What to answer (default: each line that is typed)");
+    CLI::Option* system = sub.add_option("--system", arguments_.system, "A system message");
+    sub.add_flag("--raw", arguments_.raw, "Continue the prompt, with no chat template")
+        ->excludes(system);
+    sub.add_option("--tokens", sampling.max_tokens, "The most tokens to write (default: 512)");
+    sub.add_option("--temperature", sampling.temperature,
+                   "Zero takes the likeliest token each time")
+        ->capture_default_str();
+    sub.add_option("--top-p", sampling.top_p, "Draw from the likeliest tokens that add up to this")
+        ->capture_default_str();
+    sub.add_option("--seed", sampling.seed, "Makes the draws the same every time");
   }
 
   void add_bench() {
@@ -206,11 +232,11 @@ int complain(const char* message, Status status) {
 
 }  // namespace
 
-int run_command_line(std::vector<std::string> words) {
+int run_command_line(std::vector<std::string> words, TextTools text_tools) {
   // A limit on file size is then an error like a full disk, and the partial file is removed.
   std::ignore = std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return CommandLine().run(std::move(words));
+    return CommandLine(std::move(text_tools)).run(std::move(words));
   } catch (const Error& error) {
     return complain(error.what(), kBadInput);
   } catch (const std::filesystem::filesystem_error& error) {

@@ -3,9 +3,11 @@
 #include <string>
 #include <vector>
 
+#include "text_tools.h"
+
 namespace narrowcast::cli {
 
 /// Runs `narrowcast WORDS...`, and returns its exit status. Errors are printed, never thrown.
-int run_command_line(std::vector<std::string> words);
+int run_command_line(std::vector<std::string> words, TextTools text_tools = {});
 
 }  // namespace narrowcast::cli

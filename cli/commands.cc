@@ -3,20 +3,17 @@
 #include <charconv>
 #include <iostream>
 
+#include "language_commands.h"
 #include "narrowcast/narrowcast.h"
 #include "progress_line.h"
+#include "results.h"
 
 namespace narrowcast::cli {
 namespace {
 
-template <class Result>
-void print(const Result& result, const Arguments& arguments) {
-  std::cout << (arguments.json ? to_json(result) : to_text(result));
-}
-
 Judging judging_of(const Arguments& arguments, const Progress& progress) {
   return {arguments.budget ? std::optional(parse_budget(*arguments.budget)) : std::nullopt,
-          parse_metric(arguments.metric), arguments.threads, progress};
+          parse_metric(arguments.metric.value_or("l2")), arguments.threads, progress};
 }
 
 std::pair<std::string, std::string> split_pair(const std::string& text, const std::string& form) {
@@ -51,10 +48,6 @@ Samples samples_for(const Model& model, const Arguments& arguments) {
   return Samples::open(*arguments.data, model.inputs(), std::move(feeding));
 }
 
-void warn(const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings) std::cerr << "warning: " << warning << '\n';
-}
-
 Status judge_outputs(const Model& model, const std::string& path, const Arguments& arguments) {
   const Samples samples = samples_for(model, arguments);
   const std::optional<TosaTest> test = test_of(arguments);
@@ -79,6 +72,7 @@ void save_report(const Explanation& explanation, const Arguments& arguments) {
 }  // namespace
 
 Status convert_command(const Arguments& arguments) {
+  if (std::filesystem::is_directory(arguments.model)) return convert_language_command(arguments);
   const Request request{parse_format(arguments.format), parse_goal(arguments.goal),
                         arguments.weights_only,         arguments.keep,
                         arguments.search_samples,       arguments.report.has_value()};
@@ -104,13 +98,11 @@ Status convert_command(const Arguments& arguments) {
   });
   if (conversion.model) conversion.save(arguments.output);
   if (explanation) save_report(*explanation, arguments);
-  warn(conversion.warnings);
-  if (!conversion.model) std::cerr << "narrowcast: nothing written: " << conversion.failure << '\n';
-  if (conversion.model || arguments.json) print(conversion, arguments);
-  return conversion.within_budget() ? kDone : kOverBudget;
+  return conclude(conversion, arguments);
 }
 
 Status verify_command(const Arguments& arguments) {
+  if (std::filesystem::is_directory(arguments.model)) return verify_language_command(arguments);
   const Model original = Model::load(arguments.model);
   if (arguments.outputs) return judge_outputs(original, *arguments.outputs, arguments);
   const Model narrowed = arguments.narrowed ? Model::load(*arguments.narrowed) : original;
@@ -118,9 +110,7 @@ Status verify_command(const Arguments& arguments) {
   const Verdict verdict = with_progress([&](const Progress& progress) {
     return verify(original, narrowed, samples, judging_of(arguments, progress));
   });
-  warn(verdict.warnings);
-  print(verdict, arguments);
-  return verdict.within_budget() ? kDone : kOverBudget;
+  return conclude(verdict, arguments);
 }
 
 Status explain_command(const Arguments& arguments) {

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "text_tools.h"
+
 namespace narrowcast::cli {
 
 /// Everything that a command line can say. Each command reads its own part.
@@ -23,7 +25,7 @@ struct Arguments {
   std::vector<std::string> fixed;
   /// Those of `kernels`, whose order matters.
   std::vector<std::string> words;
-  std::string metric = "l2";
+  std::optional<std::string> metric;
   std::string goal = "speed";
   std::string mode = "fast";
   std::optional<std::string> isa;
@@ -35,6 +37,11 @@ struct Arguments {
   size_t search_samples = 0;
   bool profile = false;
   bool graph = false;
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  Sampling sampling;
+  bool raw = false;
+  TextTools text_tools;
 };
 
 enum Status : uint8_t { kDone = 0, kOverBudget = 1, kBadInput = 2, kInternalError = 3 };

@@ -8,11 +8,12 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include "arrays.h"
 #include "builder_bindings.h"
 #include "command_line.h"
+#include "gil.h"
+#include "language_bindings.h"
 #include "narrowcast/narrowcast.h"
 
 namespace nb = nanobind;
@@ -23,19 +24,6 @@ namespace {
 // Arrays cross the boundary as flat bytes, so that no element type is special.
 using InputBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using OutputBytes = nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>;
-
-void check_signals() {
-  // Python runs handlers on the main thread alone, so no other need wait for the GIL.
-  if (gettid() != getpid()) return;
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
-struct UntilCtrlC {
-  Interruption interruption{check_signals};
-};
-
-using WithoutGil = nb::call_guard<UntilCtrlC, nb::gil_scoped_release>;
 
 DType element_named(std::string_view name) {
   for (const DType dtype : kAllDTypes) {
@@ -64,13 +52,7 @@ using PythonEngine = std::function<PythonRun(Model)>;
 Engine engine_of(PythonEngine load) {
   return [load = std::move(load)](const Model& model) -> EngineRun {
     return [run = load(model)](std::span<const Tensor> inputs) {
-      try {
-        return run({inputs.begin(), inputs.end()});
-      } catch (const nb::python_error& error) {
-        const nb::gil_scoped_acquire gil;
-        if (!error.matches(nb::module_::import_("narrowcast._core").attr("Error"))) throw;
-        throw Error(nb::str(error.value()).c_str());
-      }
+      return with_own_errors([&] { return run({inputs.begin(), inputs.end()}); });
     };
   };
 }
@@ -80,7 +62,7 @@ int run_command_line(const std::vector<nb::bytes>& line) {
   words.reserve(line.size());
   for (const nb::bytes& word : line) words.emplace_back(word.c_str(), word.size());
   const nb::gil_scoped_release unlocked;
-  return cli::run_command_line(std::move(words));
+  return cli::run_command_line(std::move(words), python_text_tools());
 }
 
 using NextSample = std::function<std::optional<NamedTensors>()>;
@@ -269,6 +251,8 @@ void bind_work(nb::module_& module) {
   nb::class_<Judging>(module, "Judging")
       .def("__init__", [](Judging* self, std::optional<double> budget, const MetricSource& metric,
                           int threads) { new (self) Judging{budget, metric_of(metric), threads}; })
+      .def("use_l2_function",
+           [](Judging& judging) { judging.metric = parse_language_metric("l2"); })
       .def("use_engine", [](Judging& judging, PythonEngine engine) {
         judging.engine = engine_of(std::move(engine));
       });
@@ -316,4 +300,5 @@ NB_MODULE(_core, module) {
   narrowcast::bind_data(module);
   narrowcast::bind_work(module);
   narrowcast::bind_builder(module);
+  narrowcast::bind_language(module);
 }

@@ -1,4 +1,5 @@
-"""Convert Whisper-tiny and explain Kokoro, each within 3 GB of peak resident memory.
+"""Convert Whisper-tiny and explain Kokoro, each within 3 GB of peak resident memory, and convert a
+language model of 1.5 billion weights within three times its size in fp16.
 
 It needs the `zoo` extra. The models and their samples are made once, in the folder given.
 """
@@ -14,7 +15,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 ROOT = Path(__file__).parent.parent
-LIMIT = 3e9
+sys.path += [str(ROOT / "benchmarks"), str(ROOT / "examples")]
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 PHONEMES = (
     "ðə fˈɛɹi lˈiːvz æt sˈɛvən, sˌoʊ wiː ʃˌʊd biː æt ðə hˈɑːɹbɚ baɪ sˈɪks.",  # noqa: RUF001
@@ -30,7 +31,6 @@ print(os.waitstatus_to_exitcode(status), 1024 * usage.ru_maxrss)
 
 def whisper(folder: Path) -> list[object]:
     # Only this model needs PyTorch.
-    sys.path += [str(ROOT / "benchmarks"), str(ROOT / "examples")]
     from zoo.exhibits import EXHIBITS
 
     model = EXHIBITS["whisper-tiny"].prepare(folder)
@@ -57,10 +57,31 @@ def kokoro(folder: Path) -> list[object]:
     return ["explain", hf_hub_download(KOKORO, "onnx/model.onnx"), "--data", folder, "--as", "fp16"]
 
 
-MODELS = {"whisper-tiny": whisper, "kokoro": kokoro}
+def language_model(folder: Path) -> list[object]:
+    """Random weights in the shape of Qwen2.5-1.5B. It needs 20 GB of disk."""
+    from random_decoder import Decoder
+
+    if not (folder / "original/config.json").exists():
+        sizes = {"vocabulary": 151_936, "width": 1536, "inner_width": 8960, "layers": 28}
+        Decoder(heads=12, key_heads=2, context=32_768, **sizes).save(folder / "original")  # type: ignore[arg-type]
+    sentences = (ROOT / "examples/sentences.txt").read_text().replace("\n", " ")
+    lines = (sentences[start : start + 128] for start in range(0, 16 * 128, 128))
+    (folder / "texts.txt").write_text("\n".join(lines))
+    options = "--data", folder / "texts.txt", "--to", "int4", "-o", folder / "int4"
+    return ["convert", folder / "original", *options]
 
 
-def check(name: str, arguments: list[object]) -> bool:
+# With the most bytes that each may take.
+MODELS = {
+    "whisper-tiny": (whisper, 3e9),
+    "kokoro": (kokoro, 3e9),
+    "language": (language_model, 9e9),
+}
+
+
+def check(name: str, folder: Path) -> bool:
+    prepare, limit = MODELS[name]
+    arguments = prepare(folder)
     command = ["narrowcast", *map(str, arguments)]
     print(*command, flush=True)
     start = time.monotonic()
@@ -70,7 +91,7 @@ def check(name: str, arguments: list[object]) -> bool:
     print(*report, f"{name}: {peak / 1e9:.2f} GB, {time.monotonic() - start:.0f} s", sep="\n")
     # `explain` exits with 1 when it finds the model over its budget.
     finished = status == 0 or (arguments[0] == "explain" and status == 1 and bool(report))
-    return finished and peak <= LIMIT
+    return finished and peak <= limit
 
 
 def main() -> None:
@@ -78,10 +99,8 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=ROOT / "build/zoo")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     options = parser.parse_args()
-    failed = [
-        name for name in options.models if not check(name, MODELS[name](options.folder / name))
-    ]
-    sys.exit(f"failed, or over {LIMIT / 1e9:g} GB: {', '.join(failed)}" if failed else 0)
+    failed = [name for name in options.models if not check(name, options.folder / name)]
+    sys.exit(f"failed, or over its limit: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

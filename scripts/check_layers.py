@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parent.parent
 LAYERS = [
     *("base", "formats", "tensor", "kernels", "ir", "ops", "rewrite", "onnx_io"),
     *("runtime", "reference", "samples", "passes", "backends", "analysis", "repairs", "tosa"),
-    *("quantize", "search", "targets", "harness", "api", "report"),
+    *("quantize", "search", "targets", "language", "harness", "api", "report"),
 ]
 # A public header belongs to the layer that implements it.
 PUBLIC_HEADERS = {
@@ -24,6 +24,8 @@ PUBLIC_HEADERS = {
     "engine": "api",
     **dict.fromkeys(("findings", "metric"), "analysis"),
     "conversion": "analysis",
+    "generation": "language",
+    **dict.fromkeys(("generator", "convert_language"), "api"),
     "kernel_check": "harness",
     "tosa": "api",
     **dict.fromkeys(("model", "session", "convert", "verify", "explain", "bench", "shards"), "api"),
@@ -33,7 +35,7 @@ LIBRARIES = {
     "flatbuffers": ["tosa"],
     "hwy": ["kernels"],
     "miniz.h": ["samples"],
-    "nlohmann": ["tosa", "api", "report"],
+    "nlohmann": ["tosa", "language", "api", "report"],
     "onnx": ["onnx_io"],
     "zlib.h": ["samples"],
 }

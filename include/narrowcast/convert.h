@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "narrowcast/shards.h"
@@ -9,8 +10,20 @@ namespace narrowcast {
 struct Conversion {
   struct Cost {
     int64_t bytes = 0;
-    /// Of one run of the first sample in fast mode.
+    /// Of one run of the first sample in fast mode, or of one token of a language model.
     double seconds = 0;
+  };
+
+  /// What became of a language model.
+  struct Language {
+    /// The original's, whose other files are saved with the result.
+    std::filesystem::path folder;
+    std::map<int, int64_t> weights_by_bits;
+    /// In a Generator: "fp32", "fp16" or "int8".
+    std::string activations;
+    std::string cache;
+    /// Zero if the output head is not screened.
+    int screen_bits = 0;
   };
 
   /// Absent if nothing could be narrowed within the budget; `failure` then says why.
@@ -38,9 +51,10 @@ struct Conversion {
   std::vector<std::string> warnings;
   /// The files that it was made from, which save() will not replace.
   std::vector<std::filesystem::path> sources;
+  std::optional<Language> language;
 
   bool within_budget() const { return model.has_value(); }
-  /// Replaces `path` atomically. Fails if there is no model.
+  /// Replaces `path` atomically. A language model is saved as a folder. Fails if there is no model.
   void save(const std::filesystem::path& path) const;
 };
 

@@ -3,8 +3,10 @@
 // The whole public library.
 #include "narrowcast/bench.h"
 #include "narrowcast/convert.h"
+#include "narrowcast/convert_language.h"
 #include "narrowcast/error.h"
 #include "narrowcast/explain.h"
+#include "narrowcast/generator.h"
 #include "narrowcast/graph_builder.h"
 #include "narrowcast/idx.h"
 #include "narrowcast/interruption.h"

@@ -6,6 +6,7 @@
 #include "narrowcast/bench.h"
 #include "narrowcast/convert.h"
 #include "narrowcast/explain.h"
+#include "narrowcast/generation.h"
 #include "narrowcast/kernel_check.h"
 #include "narrowcast/tosa.h"
 #include "narrowcast/verify.h"
@@ -23,6 +24,8 @@ std::string to_text(const ModelSummary& summary);
 /// One problem's lines, and the summary line.
 std::string to_text(const KernelResult& result, const KernelCheck& check);
 std::string to_text(const KernelCheck& check);
+/// What a model wrote, with question marks for the control characters that could act on a terminal.
+std::string as_plain_text(std::string text);
 
 std::string to_json(const Conversion& conversion);
 std::string to_json(const Verdict& verdict);
@@ -31,6 +34,8 @@ std::string to_json(const Explanation& explanation);
 std::string to_json(const Benchmark& benchmark);
 std::string to_json(const ModelSummary& summary);
 std::string to_json(const KernelCheck& check);
+std::string to_json(const GenerationCounts& counts);
+std::string to_json(const Answer& answer);
 /// {key: names}.
 std::string to_json(const std::string& key, const std::vector<std::string>& names);
 

@@ -5,6 +5,9 @@ A `budget` is 0.01 or "1%". A `metric` function gets one sample's outputs and th
 name, and returns an error of zero or more. `carry` maps an output to the input that it becomes for
 the next sample, and `fixed` gives an input one value throughout. An `engine`, which is
 experimental, is measured and timed in place of fast mode.
+
+For `convert` and `verify`, a model may be a language model's folder. Its samples are then a text
+file, texts, or lists of token ids, and the default metric is "kl" in place of "l2".
 """
 
 import os
@@ -12,7 +15,7 @@ import pathlib
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 from narrowcast import _core
 from narrowcast._arguments import (
@@ -25,6 +28,7 @@ from narrowcast._arguments import (
     to_samples,
 )
 from narrowcast._engine import Engine, on_tensors
+from narrowcast._language import Texts, is_folder, to_language_judging, to_texts
 from narrowcast._parcel import Parcel
 from narrowcast._ray import Shards
 from narrowcast._results import Conversion, Explanation, Verdict
@@ -54,7 +58,7 @@ def _shards(
 
 def convert(
     model: ModelSource,
-    samples: SampleSource | Dataset,
+    samples: SampleSource | Dataset | Texts,
     *,
     to: Format | Literal["auto"] = "auto",
     budget: float | str | None = None,
@@ -63,7 +67,7 @@ def convert(
     keep: str | Iterable[str] = (),
     search_samples: int | None = None,
     measure_trade_offs: bool = False,
-    metric: Metric = "l2",
+    metric: Metric | None = None,
     carry: Mapping[str, str] | None = None,
     fixed: Mapping[str, float] | None = None,
     threads: int = 0,
@@ -76,9 +80,17 @@ def convert(
     """
     if search_samples is not None and search_samples < 1:
         raise _core.Error(f"search_samples must be at least 1, not {search_samples}")
-    loaded = to_model(model)
     patterns = [keep] if isinstance(keep, str) else list(keep)
-    judging = to_judging(loaded, budget, metric, threads)
+    if is_folder(model):
+        unused = {"search_samples": search_samples, "measure_trade_offs": measure_trade_offs}
+        judging = to_language_judging(
+            budget, metric, threads, carry=carry, fixed=fixed, engine=engine, **unused
+        )
+        language = model, to_texts(model, samples), to, weights_only, patterns
+        return _warned(Conversion(_core.convert_language_model(*language, judging)))
+    samples = cast("SampleSource | Dataset", samples)
+    loaded = to_model(model)
+    judging = to_judging(loaded, budget, metric or "l2", threads)
     if engine is not None:
         judging.use_engine(on_tensors(engine))
     if isinstance(samples, Dataset):
@@ -94,16 +106,26 @@ def convert(
 def verify(
     model: ModelSource,
     narrowed: ModelSource | None = None,
-    samples: SampleSource | Dataset | None = None,
+    samples: SampleSource | Dataset | Texts | None = None,
     *,
     budget: float | str | None = None,
-    metric: Metric = "l2",
+    metric: Metric | None = None,
     carry: Mapping[str, str] | None = None,
     fixed: Mapping[str, float] | None = None,
     threads: int = 0,
     engine: Engine | None = None,
 ) -> Verdict:
     """Judge `narrowed`, or else `model` itself, against `model`'s FP64 reference."""
+    if is_folder(model):
+        judging = to_language_judging(
+            budget, metric, threads, carry=carry, fixed=fixed, engine=engine
+        )
+        folder = model if narrowed is None else narrowed
+        if not isinstance(folder, str | os.PathLike):
+            raise _core.Error("a language model is verified as a folder; save the result first")
+        texts = to_texts(model, samples)
+        return _warned(Verdict(_core.verify_language_model(model, folder, texts, judging)))
+    samples, metric = cast("SampleSource | Dataset | None", samples), metric or "l2"
     first = Parcel(model)
     second = first if narrowed is None else Parcel(narrowed)
     original = first.load()

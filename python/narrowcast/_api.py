@@ -4,6 +4,7 @@ import narrowcast.backend as backend
 from narrowcast._accuracy import convert, explain, verify
 from narrowcast._builder import GraphBuilder, Quantized, Value
 from narrowcast._core import Error, Model, Unpredictable, instruction_sets
+from narrowcast._generator import Generation, Generator
 from narrowcast._idx import load_idx
 from narrowcast._options import (
     ExecutionMode,
@@ -34,6 +35,8 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "Explanation",
+    "Generation",
+    "Generator",
     "GraphBuilder",
     "GraphOptimizationLevel",
     "InferenceSession",

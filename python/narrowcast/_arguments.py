@@ -149,10 +149,16 @@ def to_samples(
 def to_judging(
     model: _core.Model, budget: float | str | None, metric: Metric, threads: int
 ) -> _core.Judging:
+    return judging_of_outputs(lambda: port_names(model, "outputs"), budget, metric, threads)
+
+
+def judging_of_outputs(
+    outputs: Callable[[], list[str]], budget: float | str | None, metric: Metric, threads: int
+) -> _core.Judging:
     limit = None if budget is None else _core.parse_budget(str(budget))
     if isinstance(metric, str):
         return _core.Judging(limit, metric, threads)
-    names = port_names(model, "outputs")
+    names = outputs()
 
     def named(tensors: Sequence[_core.Tensor]) -> Outputs:
         return {name: to_array(t).copy() for name, t in zip(names, tensors, strict=True)}

@@ -145,6 +145,7 @@ class Conversion(_Result):
         self.wide_nodes = [WideNode(**node) for node in fields.get("wide_nodes", ())]
         self.repairs = [Repair(**repair) for repair in fields.get("repairs", ())]
         self.trade_offs = [TradeOff(**plan) for plan in fields.get("trade_offs", ())]
+        self.language: dict[str, Any] | None = fields.get("language")
 
     @property
     def model(self) -> _core.Model:
@@ -171,5 +172,5 @@ class Conversion(_Result):
         )
 
     def save(self, path: Path) -> None:
-        """Write the model as a standard ONNX file, replacing `path` atomically."""
+        """Write a standard ONNX file, or a language model's folder. Each file is replaced whole."""
         self._result.save(path)

@@ -50,6 +50,8 @@ class Loss {
   /// later, through a carried output, so every metric then ranks by L2, which sees all outputs.
   Loss(Metric metric, const ir::Module& original, bool ranks_a_stream);
 
+  /// Null for the L2 error, and for a user's function.
+  const Scorer* scorer() const { return scorer_; }
   bool is_function() const { return metric_ && !scorer_; }
   /// A user's function of outputs that were made up. It is infinite where that has no value:
   /// where it gives NaN, or throws a std::exception.

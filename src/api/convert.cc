@@ -9,6 +9,7 @@
 #include "api/judge.h"
 #include "api/load.h"
 #include "base/errors.h"
+#include "language/folder.h"
 #include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
 #include "passes/passes.h"
@@ -251,6 +252,7 @@ Conversion convert(const Model& model, const Samples& samples, const Request& re
 
 void Conversion::save(const std::filesystem::path& path) const {
   if (!model) fail("there is no model to save: {}", failure);
+  if (language) return language::save_folder(model->module(), language->folder, path);
   check_writable(path, sources);
   onnx_io::save(model->module(), path, sources);
 }

@@ -122,6 +122,24 @@ Json object_of(const Explanation& explanation) {
   return object;
 }
 
+Json language_of(const Conversion::Language& language) {
+  Json weights = Json::object();
+  for (const auto& [bits, count] : language.weights_by_bits) weights[std::to_string(bits)] = count;
+  return {{"weights_by_bits", weights},
+          {"activations", language.activations},
+          {"cache", language.cache},
+          {"screen_bits", language.screen_bits}};
+}
+
+Json counts_of(const GenerationCounts& counts) {
+  constexpr const char* kEndings[] = {"not_yet", "stop_token", "max_tokens", "context"};
+  return {{"ending", kEndings[static_cast<size_t>(counts.ending)]},
+          {"prompt_tokens", counts.prompt_tokens},
+          {"reused_tokens", counts.reused_tokens},
+          {"tokens", counts.tokens},
+          {"steps", counts.steps}};
+}
+
 }  // namespace
 
 std::string to_json(const Conversion& conversion) {
@@ -157,6 +175,17 @@ std::string to_json(const Conversion& conversion) {
                  {"repairs", list_of(conversion.narrowing.repairs)},
                  {"wide_nodes", wide},
                  {"trade_offs", list_of(conversion.trade_offs)}});
+  if (conversion.language) object["language"] = language_of(*conversion.language);
+  return dump(object);
+}
+
+std::string to_json(const GenerationCounts& counts) { return dump(counts_of(counts)); }
+
+std::string to_json(const Answer& answer) {
+  Json object = counts_of(answer.counts);
+  object.update({{"text", answer.text},
+                 {"seconds_to_first_token", answer.seconds_to_first_token},
+                 {"seconds", answer.seconds}});
   return dump(object);
 }
 

@@ -150,7 +150,34 @@ std::string repair_rows(std::vector<Repair> repairs) {
   return repairs.empty() ? text : text + row("", fmt::format("and {} more", repairs.size()));
 }
 
+std::string language_rows(const Conversion::Language& language) {
+  double all = 0;
+  double bits = 0;
+  for (const auto& [width, count] : language.weights_by_bits) {
+    all += static_cast<double>(count);
+    bits += static_cast<double>(width * count);
+  }
+  std::string widths = fmt::format("{:.2f} bits on average", bits / all);
+  for (const auto& [width, count] : language.weights_by_bits)
+    widths += fmt::format(", {:.0f}% in {}", 100 * static_cast<double>(count) / all, width);
+  const std::string screen = language.screen_bits > 0
+                                 ? fmt::format(", head screened in {} bits", language.screen_bits)
+                                 : "";
+  return row("weights", widths) +
+         row("generator", fmt::format("{} activations, {} cache{}", language.activations,
+                                      language.cache, screen));
+}
+
 }  // namespace
+
+std::string as_plain_text(std::string text) {
+  // Tabs are part of the code that models write.
+  std::string plain = without_controls(text);
+  for (size_t i = 0; i < std::min(text.size(), plain.size()); ++i) {
+    if (text[i] == '\t') plain[i] = '\t';
+  }
+  return plain;
+}
 
 std::string to_text(const Conversion& conversion) {
   if (!conversion.model) return row("no model", conversion.failure);
@@ -172,9 +199,11 @@ std::string to_text(const Conversion& conversion) {
              fmt::format("{}: {:.0f}% of the multiply-adds and {:.0f}% of the weights are narrow",
                          narrowing.format, 100 * narrowing.narrow_share,
                          100 * narrowing.weight_share)) +
-         measured + size_row(before.bytes, after.bytes) +
-         row("speed", fmt::format("{} -> {} ({:.2f} times as fast)", duration(before.seconds),
-                                  duration(after.seconds), gain)) +
+         (conversion.language ? language_rows(*conversion.language) : "") + measured +
+         size_row(before.bytes, after.bytes) +
+         row("speed",
+             fmt::format("{} -> {}{} ({:.2f} times as fast)", duration(before.seconds),
+                         duration(after.seconds), conversion.language ? " a token" : "", gain)) +
          repair_rows(narrowing.repairs) + wide_rows(narrowing.wide_nodes);
 }
 

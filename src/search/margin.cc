@@ -121,6 +121,10 @@ double squares_at_ties(const NearTies::Estimate& ties) {
 
 }  // namespace
 
+double bound_of_mean(const std::map<size_t, Term>& by_sample) {
+  return skewed_bound(spread_of(by_sample, 1));
+}
+
 Margin::Margin(const analysis::Loss& loss, const analysis::LossSums& sizes,
                const Decisions& decisions, bool is_stream)
     : sizes_(sizes),

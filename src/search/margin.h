@@ -9,6 +9,9 @@
 
 namespace narrowcast::search {
 
+/// An upper confidence bound on the mean error of new samples, from that of independent ones.
+double bound_of_mean(const std::map<size_t, analysis::Term>& by_sample);
+
 /// How large the error of new samples may be, judged from those that were measured.
 /// docs/budgets.md has the method, and how often it holds.
 class Margin {

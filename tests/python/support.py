@@ -130,8 +130,9 @@ def error_in_peer(model, narrowed, samples):
     )
 
 
-def command(*arguments, status=0, program=NATIVE_COMMAND):
-    result = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
+def command(*arguments, status=0, program=NATIVE_COMMAND, **options):
+    words = [program, *map(str, arguments)]
+    result = subprocess.run(words, capture_output=True, text=True, **options)
     assert result.returncode == status, result.stderr
     return result
 

@@ -8,11 +8,22 @@ import numpy as np
 import pytest
 
 import narrowcast
+from random_decoder import Decoder
 from support import COMMAND, build, command, normal, save, save_samples
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-COMMANDS = ("convert", "verify", "explain", "run", "bench", "show", "kernels", "operators")
+COMMANDS = (
+    "convert",
+    "verify",
+    "explain",
+    "run",
+    "bench",
+    "show",
+    "generate",
+    "kernels",
+    "operators",
+)
 
 
 def blocks(page, *languages):
@@ -52,6 +63,11 @@ def files(tmp_path, monkeypatch):
     for name in ("vad", "vad_small"):
         save(build("stateN = Add(input, state)", inputs, "stateN"), f"{name}.onnx")
     np.save("frames.npy", normal(20, 1, 8))
+    for name in ("smollm", "smollm-small"):
+        Decoder(layers=1).save(Path(name))
+    lines = (ROOT / "examples/sentences.txt").read_text().splitlines()
+    Path("texts.txt").write_text("\n".join(lines[:50]))
+    Path("more_texts.txt").write_text("\n".join(lines[50:60]))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +80,8 @@ def test_commands(page):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_example_in_each_help(name):
-    command(*command(name, "--help").stdout.partition("Example: narrowcast ")[2].split())
+    example = command(name, "--help").stdout.partition("Example: narrowcast ")[2]
+    command(*shlex.split(example), program=COMMAND)
 
 
 @pytest.mark.parametrize("words", [[], ["tosa"]])
@@ -80,6 +97,14 @@ def test_python_examples(page):
     for block in blocks(ROOT / page, "python"):
         exec(block, names)
     assert names["outputs"][0].shape == (1, 6, 32)
+
+
+def test_the_examples_for_language_models():
+    names = {"narrowcast": narrowcast}
+    for block in blocks(ROOT / "docs/language_models.md", "python"):
+        exec(block, names)
+    assert names["logits"].shape == (len(names["ids"]), 600)
+    assert names["result"].within_budget
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

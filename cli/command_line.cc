@@ -170,8 +170,10 @@ class CommandLine {
     CLI::App& sub = add("generate", "Write text with a language model",
                         "smollm-small --prompt \"Why is the sky blue?\"", generate_command);
     Sampling& sampling = arguments_.sampling;
-    sub.add_option("--prompt", arguments_.prompt,
-                   "What to answer (default: each line that is typed)");
+    // An optional would take an empty prompt for none.
+    sub.add_option_function<std::string>(
+        "--prompt", [this](const std::string& text) { arguments_.prompt = text; },
+        "What to answer (default: each line that is typed)");
     CLI::Option* system = sub.add_option("--system", arguments_.system, "A system message");
     sub.add_flag("--raw", arguments_.raw, "Continue the prompt, with no chat template")
         ->excludes(system);

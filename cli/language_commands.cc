@@ -78,6 +78,7 @@ Status generate_command(const Arguments& arguments) {
         {"assistant", show(generator.chat(tokenizer, messages, sampling), arguments)});
   };
   if (arguments.prompt) {
+    if (arguments.prompt->empty()) throw Error("the prompt is empty");
     answer(*arguments.prompt);
     return kDone;
   }
@@ -86,6 +87,7 @@ Status generate_command(const Arguments& arguments) {
     return static_cast<bool>(std::getline(std::cin, line));
   };
   for (std::string line; read_turn(line);) {
+    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);  // A byte-order mark.
     if (line.ends_with('\r')) line.pop_back();
     if (!line.empty()) answer(line);
   }
@@ -95,7 +97,7 @@ Status generate_command(const Arguments& arguments) {
 Status convert_language_command(const Arguments& arguments) {
   const Request request{parse_format(arguments.format), parse_goal(arguments.goal),
                         arguments.weights_only, arguments.keep};
-  check_language_output(arguments.output, arguments.model);
+  check_language_output(arguments.output);
   const std::vector<Tokens> texts = texts_of(arguments);
   const Conversion conversion = with_progress([&](const Progress& progress) {
     return convert_language_model(arguments.model, texts, request,

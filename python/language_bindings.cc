@@ -109,10 +109,10 @@ void bind_language(nb::module_& module) {
   module.def(
       "convert_language_model",
       [](const std::filesystem::path& folder, const std::vector<Tokens>& texts,
-         const std::string& to, bool weights_only, std::vector<std::string> keep,
-         const Judging& judging) {
+         const std::string& to, const std::string& goal, bool weights_only,
+         std::vector<std::string> keep, const Judging& judging) {
         return convert_language_model(
-            folder, texts, {parse_format(to), Goal::kSpeed, weights_only, std::move(keep)},
+            folder, texts, {parse_format(to), parse_goal(goal), weights_only, std::move(keep)},
             judging);
       },
       WithoutGil());

@@ -16,8 +16,8 @@ struct Conversion {
 
   /// What became of a language model.
   struct Language {
-    /// The original's, whose other files are saved with the result.
-    std::filesystem::path folder;
+    /// The contents of its configuration and its tokenizer's files, by name.
+    std::map<std::string, std::string> files;
     std::map<int, int64_t> weights_by_bits;
     /// In a Generator: "fp32", "fp16" or "int8".
     std::string activations;

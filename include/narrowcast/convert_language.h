@@ -10,9 +10,9 @@ namespace narrowcast {
 /// Like parse_metric, but the L2 error too is a function, and so not empty.
 Metric parse_language_metric(std::string_view name);
 
-/// Fails unless a conversion of the model in `source` could be saved as `target`.
-void check_language_output(const std::filesystem::path& target,
-                           const std::filesystem::path& source);
+/// Fails unless a language model could be saved as `folder`: it is new, empty, or an earlier
+/// result.
+void check_language_output(const std::filesystem::path& folder);
 
 /// Gives each tensor of weights as few bits, from 4 to 8, as the budget allows. The result is saved
 /// as a folder.
@@ -21,6 +21,7 @@ Conversion convert_language_model(const std::filesystem::path& folder,
                                   const Judging& judging = {});
 
 /// The strict error is that of the file as it is written, and the fast one that of a Generator.
+/// The default budget is the one that `narrowed` was converted for.
 Verdict verify_language_model(const std::filesystem::path& original,
                               const std::filesystem::path& narrowed, std::span<const Tokens> texts,
                               const Judging& judging = {});

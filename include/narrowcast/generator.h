@@ -42,7 +42,7 @@ class Generation {
   std::shared_ptr<State> state_;
 };
 
-/// A generation as text.
+/// A generation as text. One thread reads it at a time.
 class TextStream {
  public:
   /// `before` are the tokens that the text continues, on which its first space may depend.

@@ -86,7 +86,7 @@ def convert(
         judging = to_language_judging(
             budget, metric, threads, carry=carry, fixed=fixed, engine=engine, **unused
         )
-        language = model, to_texts(model, samples), to, weights_only, patterns
+        language = model, to_texts(model, samples), to, goal, weights_only, patterns
         return _warned(Conversion(_core.convert_language_model(*language, judging)))
     samples = cast("SampleSource | Dataset", samples)
     loaded = to_model(model)

@@ -4,6 +4,7 @@ import functools
 import json
 import operator
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from narrowcast import _core
 from narrowcast._arguments import Path, to_array
-from narrowcast._text import Tokenizer
+from narrowcast._text import Tokenizer, to_turns
 
 _Piece = TypeVar("_Piece", int, str)
 
@@ -28,9 +29,10 @@ class Sampling(TypedDict, total=False):
 
 
 def to_tokens(ids: Iterable[int]) -> list[int]:
-    if isinstance(ids, str | bytes):
-        raise TypeError("expected token ids, not text; `complete` and `chat` take text")
-    tokens = [operator.index(token) for token in ids]
+    given = list(ids)
+    if isinstance(ids, bytes) or any(isinstance(token, str) for token in given):
+        raise TypeError("expected token ids, not text; `Generator.encode` gives those of a text")
+    tokens = [operator.index(token) for token in given]
     for token in tokens:
         if not 0 <= token < 2**31:
             raise _core.Error(f"there is no token {token}")
@@ -55,16 +57,20 @@ class Generation(Iterator[_Piece], Generic[_Piece]):
     def __init__(self, find: Callable[[], _Piece | None], counts: Callable[[], str]) -> None:
         self._find: Callable[[], _Piece | None] = find
         self._counts = counts
+        self._turn = threading.Lock()  # `find` runs without the GIL.
 
     def __next__(self) -> _Piece:
-        if (piece := self._find()) is None:
+        with self._turn:
+            piece = self._find()
+        if piece is None:
             raise StopIteration
         return piece
 
     @property
     def counts(self) -> dict[str, Any]:
         """prompt_tokens, reused_tokens, tokens and steps so far, and the text's `ending`."""
-        return dict(json.loads(self._counts()))
+        with self._turn:
+            return dict(json.loads(self._counts()))
 
 
 class Generator:
@@ -111,9 +117,8 @@ class Generator:
         """The answer to a user's message, or to a list of dicts with "role" and "content"."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        turns = [(message["role"], message["content"]) for message in messages]
         tokenizer = _core.Tokenizer.of(self._tokenizer)
-        pieces = self._generator.chat(tokenizer, turns, _sampling(**sampling))
+        pieces = self._generator.chat(tokenizer, to_turns(messages), _sampling(**sampling))
         return Generation(pieces.next, pieces.counts_json)
 
     def logits(self, ids: Iterable[int]) -> NDArray[np.float32]:

@@ -11,12 +11,17 @@ from narrowcast._arguments import Metric, Path, judging_of_outputs
 from narrowcast._generator import to_tokens
 from narrowcast._text import Tokenizer
 
-# A text file with a sample on each line, or samples as text or as token ids.
-Texts = Path | Iterable[str | Iterable[int]]
+# A file with a sample on each line; or samples as text, as token ids or as lists of messages.
+Texts = Path | Iterable[str | Iterable[int] | list[dict[str, str]]]
 
 
 def is_folder(model: object) -> TypeGuard[Path]:
     return isinstance(model, str | os.PathLike) and pathlib.Path(model).is_dir()
+
+
+def _is_text(sample: object) -> bool:
+    has_messages = isinstance(sample, list) and any(isinstance(item, dict) for item in sample)
+    return has_messages or isinstance(sample, str | dict)
 
 
 def to_texts(folder: Path, texts: object) -> list[list[int]]:
@@ -25,7 +30,7 @@ def to_texts(folder: Path, texts: object) -> list[list[int]]:
         return tokenizer().encode_file(texts)
     if not isinstance(texts, Iterable) or isinstance(texts, dict):
         raise _core.Error("a language model's samples are a text file, texts, or lists of ids")
-    return [tokenizer().encode(t) if isinstance(t, str) else to_tokens(t) for t in texts]
+    return [tokenizer().encode_sample(t) if _is_text(t) else to_tokens(t) for t in texts]
 
 
 def to_language_judging(

@@ -4,7 +4,8 @@ import functools
 import importlib
 import json
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from types import ModuleType
@@ -36,6 +37,16 @@ def _as_text(text: str | bytes) -> str:
         return text if isinstance(text, str) else text.decode()
     except UnicodeError as error:
         raise Error(f"the prompt is not UTF-8: {error}") from None
+
+
+def to_turns(messages: Iterable[Mapping[str, str]]) -> list[tuple[str, str]]:
+    turns = []
+    for message in messages:
+        is_plain = isinstance(message, Mapping) and message.keys() == {"role", "content"}
+        if not is_plain or not all(isinstance(value, str) for value in message.values()):
+            raise Error(f"a message has a role and a content, as strings, and no more: {message!r}")
+        turns.append((message["role"], message["content"]))
+    return turns
 
 
 def _refuse(message: str) -> NoReturn:
@@ -78,12 +89,37 @@ class Tokenizer:
     def encode(self, text: str | bytes) -> list[int]:
         return list(self._tokenizer.encode(_as_text(text)).ids)
 
-    def encode_file(self, path: str | os.PathLike[str]) -> list[list[int]]:
-        """One sample for each line that is not blank."""
-        lines = _read(Path(path)).replace("\r", "\n").split("\n")
-        return [self.encode(line) for line in lines if line.strip()]
+    def encode_sample(self, sample: object) -> list[int]:
+        """A text, a list of messages, or a dict that has one as its "text" or "messages"."""
+        if isinstance(sample, Mapping):
+            sample = sample.get("messages", sample.get("text"))
+        if isinstance(sample, str):
+            return self.encode(sample)
+        if not isinstance(sample, list):
+            raise Error('expected a text, or an object with "text" or "messages"')
+        if not self.has_template:
+            raise Error("the model has no chat template, so its samples cannot be messages")
+        turns = to_turns(sample)
+        return self.encode_chat(turns, answers=bool(turns) and turns[-1][0] != "assistant")
 
-    def encode_chat(self, messages: Sequence[tuple[bytes, bytes]]) -> list[int]:
+    def encode_file(self, path: str | os.PathLike[str]) -> list[list[int]]:
+        """One sample for each line that is not blank: as text, or in a .jsonl file as JSON."""
+        is_json = Path(path).suffix.lower() == ".jsonl"
+        samples = []
+        for number, line in enumerate(re.split(r"\r\n?|\n", _read(Path(path))), 1):
+            try:
+                if line.strip():
+                    samples.append(self.encode_sample(json.loads(line) if is_json else line))
+            except ValueError as error:
+                raise Error(f"{path}, line {number}: {error}") from None
+        return samples
+
+    def encode_chat(
+        self, messages: Sequence[tuple[str | bytes, str | bytes]], answers: bool = True
+    ) -> list[int]:
+        # These tags only mark the answers, for training.
+        template = re.sub(r"({%-?\s*)generation\b", r"\1if true", self._template or "")
+        template = re.sub(r"({%-?\s*)endgeneration\b", r"\1endif", template)
         # A template is code from a stranger, so it runs in Jinja's sandbox.
         jinja = _library("jinja2.sandbox").ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
@@ -96,10 +132,10 @@ class Tokenizer:
         }
         turns = [{"role": _as_text(role), "content": _as_text(text)} for role, text in messages]
         try:
-            prompt = jinja.from_string(self._template).render(
+            prompt = jinja.from_string(template).render(
                 special,
                 messages=turns,
-                add_generation_prompt=True,
+                add_generation_prompt=answers,
                 tools=None,
                 documents=None,
                 raise_exception=_refuse,

@@ -252,7 +252,7 @@ Conversion convert(const Model& model, const Samples& samples, const Request& re
 
 void Conversion::save(const std::filesystem::path& path) const {
   if (!model) fail("there is no model to save: {}", failure);
-  if (language) return language::save_folder(model->module(), language->folder, path);
+  if (language) return language::save_folder(model->module(), language->files, path);
   check_writable(path, sources);
   onnx_io::save(model->module(), path, sources);
 }

@@ -16,6 +16,8 @@ namespace {
 using language::Arithmetic;
 using language::Decoder;
 
+constexpr std::string_view kBudgetProperty = "narrowcast.budget";
+
 // The model in a folder, and what a generator makes of it.
 struct LanguageModel {
   explicit LanguageModel(const std::filesystem::path& folder)
@@ -29,15 +31,21 @@ struct LanguageModel {
                         [&] { return language::token_graph(module, context); });
   }
 
-  std::vector<Tokens> passages(const ir::Module& graph, std::span<const Tokens> texts) const {
-    return language::passages_of(texts, context,
-                                 graph.shape(graph.graph.outputs[0]).value_or(Shape{}).elements());
-  }
-
   std::filesystem::path file;
   int64_t context;
   Model model;
 };
+
+int64_t vocabulary_of(const ir::Module& token_graph) {
+  return token_graph.shape(token_graph.graph.outputs[0]).value_or(Shape{}).elements();
+}
+
+double budget_to_verify(const Judging& judging, const Model& model) {
+  const auto properties = model.metadata().properties;
+  const auto recorded = properties.find(std::string(kBudgetProperty));
+  if (judging.budget || recorded == properties.end()) return budget_of(judging, format_of(model));
+  return parse_budget(recorded->second);
+}
 
 ir::Module with_only_logits(ir::Module module) {
   language::keep_only_logits(module);
@@ -59,20 +67,15 @@ double seconds_for_a_token(Decoder& decoder, const Tokens& text) {
   return analysis::median(analysis::time_in_turn({&job, 1}, 0.3, 50)[0]);
 }
 
-std::vector<std::string> passage_warnings(std::span<const Tokens> passages) {
+std::vector<std::string> warn_of_little_text(std::span<const Tokens> passages) {
   constexpr size_t kFewestTrusted = 16;
   constexpr int64_t kFewestTokens = 2048;
   const int64_t tokens = language::count_tokens(passages);
-  if (passages.size() == 1) {
-    return {
-        "one passage is too few to trust: none could be held out, so the error was measured on "
-        "the text that the model was fitted to"};
-  }
   if (passages.size() >= kFewestTrusted && tokens >= kFewestTokens) return {};
   return {
-      fmt::format("{} passages of {} tokens in all are too little to trust the error on new "
-                  "text; give at least {} passages and {} tokens",
-                  passages.size(), tokens, kFewestTrusted, kFewestTokens)};
+      fmt::format("{} tokens in {} passages are too little to trust the error on new text; give at "
+                  "least {} in {}",
+                  tokens, passages.size(), kFewestTokens, kFewestTrusted)};
 }
 
 language::Importance importance_of(const language::Matrices& matrices, const ir::Module& scored,
@@ -114,10 +117,8 @@ Metric parse_language_metric(std::string_view name) {
   };
 }
 
-void check_language_output(const std::filesystem::path& target,
-                           const std::filesystem::path& source) {
-  language::model_file(source);
-  language::check_folder_writable(target, source);
+void check_language_output(const std::filesystem::path& folder) {
+  language::check_folder_writable(folder);
 }
 
 Conversion convert_language_model(const std::filesystem::path& folder,
@@ -133,15 +134,20 @@ Conversion convert_language_model(const std::filesystem::path& folder,
     return language::Matrices(original.model.module(), request);
   });
   ir::Module graph = original.token_graph(matrices.module);
-  const std::vector<Tokens> passages = original.passages(graph, texts);
-  const language::PassageSplit split(passages);
+  const std::vector<Tokens> passages =
+      language::passages_of(texts, original.context, vocabulary_of(graph));
+  const language::PassageSplit split(passages, original.context);
   Conversion result{.budget = budget_of(judging, request.to),
                     .errors = {INFINITY, INFINITY},
-                    .fitted_samples = split.fitted.size(),
-                    .held_out_samples = passages.size() - split.fitted.size(),
+                    .fitted_samples = passages.size() - split.held_out_count,
+                    .held_out_samples = split.held_out_count,
                     .before = {original.model.bytes()},
-                    .warnings = passage_warnings(passages),
-                    .language = {{std::filesystem::absolute(folder)}}};
+                    .warnings = warn_of_little_text(passages),
+                    .language = {{language::read_other_files(folder)}}};
+
+  if (split.held_out_count == 0)
+    result.warnings.emplace_back(
+        "no text could be held out, so the error is that on the fitted text");
 
   const language::Judge judge(with_only_logits(original.model.module()), split.held_out, metric,
                               pool, progress);
@@ -174,10 +180,11 @@ Conversion convert_language_model(const std::filesystem::path& folder,
   }();
   const double worst = std::max(trial.measured.bound, as_written);
   if (worst > result.budget) {
-    result.failure = fmt::format(
-        "even with 8 bits for every weight, the error on new text may be "
-        "{:.3g}, which is over the budget of {:g}",
-        worst, result.budget);
+    result.failure =
+        fmt::format("{}, the error on new text may be {:.3g}, which is over the budget of {:g}",
+                    trial.measured.bound > result.budget ? "even with 8 bits for every weight"
+                                                         : "in other runtimes",
+                    worst, result.budget);
     return result;
   }
   Decoder narrowed(std::move(graph), trial.arithmetic, pool);
@@ -185,6 +192,9 @@ Conversion convert_language_model(const std::filesystem::path& folder,
   result.margin = trial.measured.error > 0 ? trial.measured.bound / trial.measured.error : 1;
   result.after = {trial.bytes, seconds_for_a_token(narrowed, passages[0])};
   describe(matrices, trial, result.language.value(), result.narrowing);
+  auto& properties = trial.module.metadata.properties;
+  std::erase_if(properties, [](const auto& entry) { return entry.first == kBudgetProperty; });
+  properties.emplace_back(kBudgetProperty, fmt::to_string(100 * result.budget) + "%");
   trial.module.metadata.files = original.model.files();
   result.model.emplace(std::move(trial.module), trial.bytes);
   return result;
@@ -198,7 +208,11 @@ Verdict verify_language_model(const std::filesystem::path& original,
   const LanguageModel first(original);
   const LanguageModel second = narrowed == original ? first : LanguageModel(narrowed);
   const ir::Module graph = second.token_graph(second.model.module());
-  const std::vector<Tokens> passages = first.passages(graph, texts);
+  const int64_t vocabulary = vocabulary_of(first.token_graph(first.model.module()));
+  if (vocabulary_of(graph) != vocabulary)
+    fail("the two models have vocabularies of {} and {} tokens", vocabulary, vocabulary_of(graph));
+  const std::vector<Tokens> passages =
+      language::passages_of(texts, std::min(first.context, second.context), vocabulary);
   const language::Judge judge(with_only_logits(first.model.module()), passages, metric, pool,
                               progress_of(judging));
   const auto error_with = [&](const Arithmetic& arithmetic) {
@@ -206,12 +220,13 @@ Verdict verify_language_model(const std::filesystem::path& original,
     return judge.measure(decoder).error;
   };
   const Arithmetic arithmetic = Arithmetic::read(second.model.module().metadata);
-  return {.budget = budget_of(judging, format_of(second.model)),
+  return {.budget = budget_to_verify(judging, second.model),
           .errors = {error_with({}), error_with(arithmetic)},
           .samples = passages.size(),
           .original_bytes = first.model.bytes(),
           .narrowed_bytes = second.model.bytes(),
-          .narrow_share = arithmetic.rounds_rows ? 1.0 : 0.0};
+          .narrow_share = arithmetic.rounds_rows ? 1.0 : 0.0,
+          .warnings = warn_of_little_text(passages)};
 }
 
 }  // namespace narrowcast

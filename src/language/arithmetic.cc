@@ -39,6 +39,11 @@ constexpr Property<int, 4> kScreen{"narrowcast.screen",
 
 }  // namespace
 
+bool Arithmetic::is_recorded_in(const ir::Metadata& metadata) {
+  return std::ranges::any_of(metadata.properties,
+                             [](const auto& entry) { return entry.first == kActivations.key; });
+}
+
 Arithmetic Arithmetic::read(const ir::Metadata& metadata) {
   return {kActivations.read(metadata), kCache.read(metadata), kScreen.read(metadata)};
 }

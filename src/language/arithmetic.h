@@ -15,6 +15,8 @@ struct Arithmetic {
   /// are scored exactly. It needs rounded rows.
   int screen_bits = 0;
 
+  /// True of every conversion's result.
+  static bool is_recorded_in(const ir::Metadata& metadata);
   static Arithmetic read(const ir::Metadata& metadata);
   void write(ir::Metadata& metadata) const;
 };

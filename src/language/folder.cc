@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "base/files.h"
+#include "language/arithmetic.h"
 #include "onnx_io/onnx_io.h"
 
 namespace narrowcast::language {
@@ -72,33 +73,40 @@ Configuration read_configuration(const fs::path& folder) {
   return configuration;
 }
 
-void check_folder_writable(const fs::path& target, const fs::path& source) {
-  const std::string name = printable(target.string());
-  if (!fs::exists(target)) {
-    const fs::path whole = fs::absolute(target).lexically_normal();
+OtherFiles read_other_files(const fs::path& folder) {
+  OtherFiles files;
+  for (const char* name : kOtherFiles) {
+    if (fs::exists(folder / name)) files[name] = map_file(folder / name).bytes;
+  }
+  return files;
+}
+
+void check_folder_writable(const fs::path& folder) {
+  const std::string name = printable(folder.string());
+  if (!fs::exists(folder)) {
+    const fs::path whole = fs::absolute(folder).lexically_normal();
     check_replaceable(whole.has_filename() ? whole : whole.parent_path());
     return;
   }
-  if (!fs::is_directory(target)) fail("{} is a file, but a language model is a folder", name);
-  if (fs::equivalent(target, source)) fail("{} is the model that is being converted", name);
-  if (!fs::is_empty(target) && !fs::exists(target / kModelFile))
-    fail("{} holds other files than a model's; name a new folder", name);
-  check_replaceable(target / kModelFile);
+  if (!fs::is_directory(folder)) fail("{} is a file, but a language model is a folder", name);
+  const fs::path model = folder / kModelFile;
+  if (!fs::is_empty(folder) &&
+      !(fs::exists(model) && Arithmetic::is_recorded_in(onnx_io::load(model).metadata))) {
+    fail("{} holds files that are no earlier result; name a new folder", name);
+  }
+  check_replaceable(model);
 }
 
-void save_folder(const ir::Module& module, const fs::path& source, const fs::path& target) {
-  check_folder_writable(target, source);
-  fs::create_directory(target);
+void save_folder(const ir::Module& module, const OtherFiles& others, const fs::path& folder) {
+  check_folder_writable(folder);
+  fs::create_directory(folder);
   const std::vector<fs::path> sources(module.metadata.files.begin(), module.metadata.files.end());
-  check_distinct(std::array{target / kModelFile}, sources);
-  onnx_io::save(module, target / kModelFile, sources);
+  check_distinct(std::array{folder / kModelFile}, sources);
+  onnx_io::save(module, folder / kModelFile, sources);
+  for (const auto& [name, bytes] : others) replace_file(folder / name, bytes);
+  // One that is left from the earlier model would be taken for this one's.
   for (const char* name : kOtherFiles) {
-    // One that is left from another model would be taken for this one's.
-    if (fs::exists(source / name)) {
-      replace_file(target / name, map_file(source / name).bytes);
-    } else {
-      fs::remove(target / name);
-    }
+    if (!others.contains(name)) fs::remove(folder / name);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 
 #include "ir/module.h"
 #include "narrowcast/generation.h"
@@ -19,13 +20,15 @@ std::filesystem::path model_file(const std::filesystem::path& folder);
 
 Configuration read_configuration(const std::filesystem::path& folder);
 
-/// Fails unless save_folder could write `target`: it is not `source`, and is new, empty, or a model
-/// that is to be replaced.
-void check_folder_writable(const std::filesystem::path& target,
-                           const std::filesystem::path& source);
+/// The contents of those beside the model, by name.
+using OtherFiles = std::map<std::string, std::string>;
+OtherFiles read_other_files(const std::filesystem::path& folder);
 
-/// Writes `module` with the other files of `source`. Each file is replaced in one step.
-void save_folder(const ir::Module& module, const std::filesystem::path& source,
-                 const std::filesystem::path& target);
+/// Fails unless `folder` is new, empty, or holds an earlier conversion's result.
+void check_folder_writable(const std::filesystem::path& folder);
+
+/// Each file is replaced in one step.
+void save_folder(const ir::Module& module, const OtherFiles& others,
+                 const std::filesystem::path& folder);
 
 }  // namespace narrowcast::language

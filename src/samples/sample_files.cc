@@ -45,7 +45,7 @@ StoredArrays arrays_in(const fs::path& path, const MappedFile& file,
     if (!file.bytes.starts_with("PK") && !is_numpy_file(path)) {
       fail(
           "expected a NumPy .npz or .npy file, an IDX file or a folder; text and images must be "
-          "made into arrays first");
+          "made into arrays first, unless the model is given as a language model's folder");
     }
     if (file.bytes.starts_with("PK") || !has_extension(path, ".npy"))
       return npz_arrays(file, inputs, needed, unpack);

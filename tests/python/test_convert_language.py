@@ -1,6 +1,7 @@
 """Converting language models. ONNX Runtime judges the results, on texts that were not given."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -170,13 +171,43 @@ def test_the_commands_read_text_as_people_save_it(original, tmp_path):
     assert verdict["fast_error"] == pytest.approx(expected, rel=1e-3)
 
 
-def test_no_other_files_are_overwritten(original, tmp_path):
-    result = narrowcast.convert(original, texts(24), budget=0.5)
+def test_only_an_earlier_result_is_replaced(original, tmp_path):
+    source = shutil.copytree(original, tmp_path / "source")
+    result = narrowcast.convert(source, texts(24), budget=0.5)
+    shutil.rmtree(source)
     (tmp_path / "config.json").write_text("mine")
-    for folder, message in ((original, "being converted"), (tmp_path, "holds other files")):
-        with pytest.raises(narrowcast.Error, match=message):
+    for folder in (original, tmp_path):
+        with pytest.raises(narrowcast.Error, match="no earlier result"):
             result.save(folder)
     assert (tmp_path / "config.json").read_text() == "mine"
+    result.save(tmp_path / "small")
+    (tmp_path / "small/chat_template.jinja").write_text("{{ raise_exception('stale') }}")
+    result.save(tmp_path / "small")
+    assert list(narrowcast.Generator(tmp_path / "small").chat("Hello", max_tokens=5, stop=()))
+
+
+def test_short_lines_give_a_budget_for_long_texts_too(original, tmp_path):
+    convert(original, tmp_path, [tokens(4, seed) for seed in range(600)], budget=0.02)
+    assert_keeps(0.02, original, tmp_path, [tokens(4, seed) for seed in range(600, 900)])
+    assert_keeps(0.02, original, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*too little")
+def test_samples_may_be_conversations(original, tmp_path):
+    turns = [{"role": "user", "content": "a\nb"}, {"role": "assistant", "content": "c"}]
+    (tmp_path / "chats.jsonl").write_text(f'{json.dumps({"messages": turns})}\n{{"text": "d\\ne"}}')
+    result = narrowcast.convert(original, texts(24), budget=0.5)
+    result.save(tmp_path / "small")
+    spelled_out, *others = (
+        narrowcast.verify(original, tmp_path / "small", samples)
+        for samples in (
+            ["<user>a\nb<end><assistant>c<end>", "d\ne"],
+            tmp_path / "chats.jsonl",
+            [turns, "d\ne"],
+        )
+    )
+    assert [verdict.error for verdict in others] == [spelled_out.error] * 2
+    assert spelled_out.budget == 0.5
 
 
 @pytest.mark.parametrize(

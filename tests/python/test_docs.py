@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -45,8 +46,19 @@ def sentence(seed):
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
 
+@pytest.fixture(scope="module")
+def language_files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("language")
+    lines = (ROOT / "examples/sentences.txt").read_text().splitlines()
+    (folder / "texts.txt").write_text("\n".join(lines[:50]))
+    (folder / "more_texts.txt").write_text("\n".join(lines[50:100]))
+    original = Decoder(layers=1).save(folder / "smollm")
+    narrowcast.convert(original, folder / "texts.txt", to="int4").save(folder / "smollm-small")
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
+def files(tmp_path, monkeypatch, language_files):
     monkeypatch.chdir(tmp_path)
     encoder = build(
         """a = Add(input_ids, token_type_ids) i = Mul(a, attention_mask)
@@ -63,11 +75,7 @@ def files(tmp_path, monkeypatch):
     for name in ("vad", "vad_small"):
         save(build("stateN = Add(input, state)", inputs, "stateN"), f"{name}.onnx")
     np.save("frames.npy", normal(20, 1, 8))
-    for name in ("smollm", "smollm-small"):
-        Decoder(layers=1).save(Path(name))
-    lines = (ROOT / "examples/sentences.txt").read_text().splitlines()
-    Path("texts.txt").write_text("\n".join(lines[:50]))
-    Path("more_texts.txt").write_text("\n".join(lines[50:60]))
+    shutil.copytree(language_files, tmp_path, dirs_exist_ok=True)
 
 
 @pytest.mark.parametrize(

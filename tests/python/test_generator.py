@@ -68,6 +68,20 @@ def test_generations_may_take_turns(generator):
         assert list(pool.map(lambda seed: list(write(seed)), range(4))) == alone
 
 
+def test_threads_may_share_one_text(generator):
+    def write():
+        return generator.complete("a", max_tokens=400, temperature=3, seed=0, stop=())
+
+    with ThreadPoolExecutor(3) as pool:
+        parts = list(pool.map(list, [write()] * 3))
+    assert sorted(piece for part in parts for piece in part) == sorted(write())
+
+
+def test_a_template_may_mark_its_answers(copy):
+    (copy / "chat_template.jinja").write_text("a{%- generation %}bc{% endgeneration -%} d")
+    assert narrowcast.Generator(copy).chat("x").counts["prompt_tokens"] == 4
+
+
 def test_endings(generator):
     prompt = tokens(10)
     free = list(generator.generate(prompt, max_tokens=20, stop=()))

@@ -19,6 +19,13 @@ Tensor every_nth_row(const Tensor& rows, int64_t first, int64_t end, int64_t str
                 divide_up(std::max<int64_t>(end - first, 0), stride), stride);
 }
 
+Measured summary_of(const std::map<size_t, analysis::Term>& by_passage) {
+  analysis::Term total;
+  for (const auto& [passage, term] : by_passage) total.merge(term);
+  const double bound = search::bound_of_mean(by_passage);
+  return {total.ratio(), std::isnan(bound) ? INFINITY : bound};
+}
+
 }  // namespace
 
 Judge::Judge(const ir::Module& original, std::vector<Tokens> passages, const Metric& metric,
@@ -75,7 +82,6 @@ Measured Judge::measure(Decoder& decoder, int64_t most_tokens) const {
   const int64_t all = count_tokens(passages_);
   const size_t every = divide_up(all, std::min(all, most_tokens));
   std::map<size_t, analysis::Term> by_passage;
-  analysis::Term total;
   for (size_t i = 0; i < passages_.size(); i += every) {
     const Tensor expected = references_[i][0];
     int64_t next = first_judged(i);
@@ -87,10 +93,17 @@ Measured Judge::measure(Decoder& decoder, int64_t most_tokens) const {
       compared += count;
       next += (count * stride_) - logits.shape()[0];
     });
-    total.merge(by_passage[i]);
   }
-  const double bound = search::bound_of_mean(by_passage);
-  return {total.ratio(), std::isnan(bound) ? INFINITY : bound};
+  std::map<size_t, analysis::Term> long_ones = by_passage;
+  const size_t short_ones = std::erase_if(long_ones, [&](const auto& entry) {
+    return passages_[entry.first].size() < kFewestTokensOfLongPassage;
+  });
+  constexpr size_t kFewestToJudgeApart = 4;
+  if (std::min(short_ones, long_ones.size()) < kFewestToJudgeApart) return summary_of(by_passage);
+  std::erase_if(by_passage, [&](const auto& entry) { return long_ones.contains(entry.first); });
+  const Measured first = summary_of(by_passage);
+  const Measured second = summary_of(long_ones);
+  return {std::max(first.error, second.error), std::max(first.bound, second.bound)};
 }
 
 }  // namespace narrowcast::language

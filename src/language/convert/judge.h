@@ -8,7 +8,7 @@
 namespace narrowcast::language {
 
 struct Measured {
-  /// The mean over the tokens.
+  /// The mean over the tokens, of the short passages or of the long ones, whichever is more.
   double error = 0;
   /// What that may be on new passages from the same source.
   double bound = 0;

@@ -7,10 +7,27 @@
 #include "base/errors.h"
 
 namespace narrowcast::language {
+namespace {
+
+constexpr int64_t kLongestPassage = 512;
+
+void add_joined(std::vector<Tokens>& passages, int64_t context) {
+  constexpr int64_t kFewestJoined = 8;  // For a margin.
+  constexpr auto kLong = static_cast<int64_t>(kFewestTokensOfLongPassage);
+  Tokens all;
+  for (const Tokens& passage : passages) {
+    if (std::ssize(passage) < kLong) all.insert(all.end(), passage.begin(), passage.end());
+  }
+  const int64_t length = std::min({std::ssize(all) / kFewestJoined, kLongestPassage, context});
+  if (2 * std::ssize(all) < count_tokens(passages) || length < kLong) return;
+  for (auto start = all.begin(); all.end() - start >= length; start += length)
+    passages.emplace_back(start, start + length);
+}
+
+}  // namespace
 
 std::vector<Tokens> passages_of(std::span<const Tokens> texts, int64_t context,
                                 int64_t vocabulary) {
-  constexpr int64_t kLongestPassage = 512;
   constexpr int64_t kLongestUncut = 576;  // Tokenizers add a few to a text that was cut to size.
   std::vector<Tokens> passages;
   std::set<Tokens> seen;
@@ -39,7 +56,7 @@ int64_t count_tokens(std::span<const Tokens> passages) {
 }
 
 // Fitting gains little from more text, and the margin shrinks with each passage that is held out.
-PassageSplit::PassageSplit(std::span<const Tokens> passages) {
+PassageSplit::PassageSplit(std::span<const Tokens> passages, int64_t context) {
   constexpr double kShareHeldOut = 0.375;
   constexpr double kMostTokensHeldOut = 16'384;
   const double share =
@@ -47,7 +64,10 @@ PassageSplit::PassageSplit(std::span<const Tokens> passages) {
   const auto count = static_cast<size_t>(std::ceil(share * static_cast<double>(passages.size())));
   for (size_t i = 0; i < passages.size(); ++i)
     (i * count % passages.size() < count ? held_out : fitted).push_back(passages[i]);
+  held_out_count = fitted.empty() ? 0 : held_out.size();
   if (fitted.empty()) fitted = held_out;
+  add_joined(fitted, context);
+  add_joined(held_out, context);
 }
 
 std::vector<std::span<const Tokens>> in_batches(std::vector<Tokens>& passages, int64_t tokens,

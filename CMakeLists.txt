@@ -22,7 +22,7 @@ target_link_libraries(narrowcast PRIVATE
 target_link_options(narrowcast PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-needed)
 # These evaluate long formulas on several vectors at once, which GCC interleaves only when asked.
 set_source_files_properties(
-  src/kernels/chain.cc src/kernels/depthwise.cc src/kernels/finisher.cc src/kernels/rows.cc
+  src/kernels/chain_steps.cc src/kernels/depthwise.cc src/kernels/finisher.cc src/kernels/rows.cc
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 compile_by_folder(narrowcast)
 include(cmake/ReportPage.cmake)

@@ -1,109 +1,150 @@
 #include "kernels/chain.h"
 
+#include "kernels/axes.h"
+#include "kernels/chain_steps.h"
+#include "tensor/copy.h"
 #include "tensor/views.h"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/chain.cc"
-#include <hwy/foreach_target.h>
-
-#include "kernels/math-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace narrowcast::kernels::HWY_NAMESPACE {
+namespace narrowcast::kernels {
 namespace {
 
-constexpr int64_t kBlock = 512;
+constexpr int64_t kBlockBytes = 2048;
 
-// A block of elements. A step of zero broadcasts one vector.
-struct Slot {
-  const float* data;
-  int64_t step;
+// Whole rows of the last axis, or a part of one.
+struct Block {
+  int64_t rows;
+  int64_t columns;
+
+  int64_t size() const { return rows * columns; }
 };
 
-void apply(Binary function, Slot a, Slot b, float* to, int64_t count) {
-  visit_up_to<Binary::kMinimum>(function, [=]<Binary Function>() HWY_ATTR {
-    for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR {
-      const VF first = load(a.data + (i * a.step), lanes);
-      store(evaluate<Function>(first, load(b.data + (i * b.step), lanes)), to + i, lanes);
-    });
-  });
-}
+// Gives a chain one operand's elements: in place where they lie side by side, and else as a copy,
+// which serves for as long as the same ones are asked for.
+struct Feed {
+  Slot read(const BoundChain::Operand& operand, const Dims& index, Block block) {
+    const int64_t last = index.size() - 1;
+    const int64_t along = operand.strides[last];
+    const int64_t down = operand.strides[last - 1];
+    int64_t offset = 0;
+    for (int64_t axis = 0; axis <= last; ++axis) offset += index[axis] * operand.strides[axis];
+    const std::byte* start = operand.data + (offset * operand.element_size);
+    if (along == 1 && (block.rows == 1 || down == block.columns)) return {start, 1};
+    const bool is_uniform = along == 0 && (block.rows == 1 || down == 0);
+    if (is_uniform) block = {1, may_step ? kMostLanes : block.size()};
+    if (start != copied_from || is_uniform != copy_is_uniform || block.size() > copied.size() ||
+        (!is_uniform && block.columns != copied.columns)) {
+      if (is_uniform) {
+        repeat(start, operand.element_size, block.size());
+      } else {
+        copy_strided({block.rows, block.columns}, operand.element_size, start, {down, along}, room,
+                     {block.columns, 1});
+      }
+      std::tie(copied_from, copied, copy_is_uniform) = std::tie(start, block, is_uniform);
+    }
+    return {room, is_uniform && may_step ? 0 : 1};
+  }
+
+  void repeat(const std::byte* element, int64_t size, int64_t count) const {
+    using Words = uint64_t __attribute__((vector_size(64)));
+    uint64_t word = std::to_integer<uint64_t>(*element) * 0x0101010101010101;
+    if (size == 8) word = *reinterpret_cast<const uint64_t*>(element);
+    if (size == 4) word = *reinterpret_cast<const uint32_t*>(element) * uint64_t{0x100000001};
+    const Words line = Words{} + word;
+    for (int64_t at = 0; at < count * size; at += sizeof line)
+      std::memcpy(room + at, &line, sizeof line);
+  }
+
+  std::byte* room;
+  // Whether all that read it understand a step of zero.
+  bool may_step;
+  const std::byte* copied_from;
+  Block copied;
+  bool copy_is_uniform;
+};
 
 }  // namespace
 
-void run_blocks(const Chain& chain, std::span<const Reader> readers, float* result, int64_t begin,
-                int64_t end) {
-  HWY_ALIGN float storage[Chain::kMostSlots][kBlock];
-  Slot slots[Chain::kMostSlots];
-  // An operand that repeats a short row, such as a bias, is expanded once and reused by every
-  // block.
-  constexpr int kMostRepeats = 4;
-  HWY_ALIGN float repeats[kMostRepeats][2 * kBlock];
-  const float* repeated[Chain::kMostSlots] = {};
-  for (size_t i = 0, used = 0; i < readers.size(); ++i) {
-    slots[i] = {storage[i], readers[i].is_uniform() ? 0 : 1};
-    if (readers[i].is_uniform()) store(splat(*readers[i].read(0, 1, storage[i])), storage[i]);
-    const int64_t period = readers[i].period();
-    if (period > 0 && period <= kBlock && end - begin >= 2 * kBlock && used < kMostRepeats) {
-      repeated[i] = readers[i].read(0, kBlock + period, repeats[used++]);
-    }
-  }
-  for (int64_t first = begin; first < end; first += kBlock) {
-    const int64_t count = std::min(kBlock, end - first);
-    for (size_t i = 0; i < readers.size(); ++i) {
-      if (repeated[i]) {
-        slots[i].data = repeated[i] + (first % readers[i].period());
-      } else if (slots[i].step != 0) {
-        slots[i].data = readers[i].read(first, count, storage[i]);
-      }
-    }
-    size_t slot = readers.size();
-    for (const Chain::Instruction& instruction : chain.instructions) {
-      float* to = &instruction == &chain.instructions.back() ? result + first : storage[slot];
-      const Slot a = slots[instruction.first];
-      if (const auto* binary = std::get_if<Binary>(&instruction.function)) {
-        apply(*binary, a, slots[instruction.second], to, count);
-      } else {
-        if (a.step == 0) std::fill_n(to, count, *a.data);
-        apply(std::get<Unary>(instruction.function), a.step == 0 ? to : a.data, to, count);
-      }
-      slots[slot++] = {to, 1};
-    }
-  }
-}
-
-}  // namespace narrowcast::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace narrowcast::kernels {
-
-HWY_EXPORT(run_blocks);
-
 BoundChain::BoundChain(const Chain& chain, std::span<const Tensor* const> operands,
                        const Shape& shape, const Dims& order)
-    : chain_(chain), count_(operands.size()) {
+    : chain_(chain), count_(operands.size()), shape_(permuted(shape, order)) {
+  Dims* strides[Chain::kMostSlots];
   for (size_t i = 0; i < count_; ++i) {
-    std::construct_at(reinterpret_cast<Reader*>(readers_) + i,
-                      permuted(broadcast_to(*operands[i], shape), order));
+    const Tensor& x = *operands[i];
+    Operand* operand =
+        std::construct_at(&operands_[i], Operand{x.data(), size_of(x.dtype()), order});
+    for (int64_t& stride : operand->strides) {
+      const int64_t axis = stride - (shape.size() - x.rank());
+      stride = axis < 0 || x.shape()[axis] == 1 ? 0 : x.strides()[axis];
+    }
+    strides[i] = &operand->strides;
   }
+  merge_axes(shape_, {strides, count_}, 2);
 }
 
-void BoundChain::run(float* result, int64_t begin, int64_t end) const {
-  const std::span readers(reinterpret_cast<const Reader*>(readers_), count_);
-  HWY_DYNAMIC_DISPATCH(run_blocks)(chain_, readers, result, begin, end);
+void BoundChain::run(void* result, int64_t begin, int64_t end) const {
+  if (begin >= end) return;
+  // The rooms lie a cache line more than a block apart, and so do not all compete for a few sets.
+  alignas(64) std::byte rooms[Chain::kMostSlots][kBlockBytes + 64];
+  Feed feeds[Chain::kMostSlots];
+  Slot slots[Chain::kMostSlots];
+  ChainStep steps[Chain::kMostSlots];
+  int64_t widest = 1;
+  for (size_t i = 0; i < count_; ++i) {
+    feeds[i] = {rooms[i], true};
+    widest = std::max(widest, operands_[i].element_size);
+  }
+  const std::span instructions = chain_.instructions;
+  for (size_t i = 0; i < instructions.size(); ++i) {
+    steps[i] = step_for(instructions[i]);
+    widest = std::max(widest, size_of(instructions[i].to));
+    for (int operand = 0; operand < steps[i].first_stepped; ++operand)
+      feeds[instructions[i].operands[operand]].may_step = false;
+  }
+  const int64_t most = kBlockBytes / widest;
+  const int64_t result_size = size_of(instructions.back().to);
+  const int64_t last = shape_.size() - 1;
+  const int64_t length = shape_[last];
+  // Rows that are copied to make a block of them should be short.
+  const int64_t most_rows = 4 * length > most ? 1 : most / length;
+  Dims index = shape_;
+  for (int64_t axis = last, rest = begin; axis >= 0; --axis) {
+    index[axis] = rest > 0 ? rest % shape_[axis] : 0;
+    if (rest > 0) rest /= shape_[axis];
+  }
+  while (begin < end) {
+    Block block{1, std::min({most, length - index[last], end - begin})};
+    if (most_rows > 1 && block.columns == length)
+      block.rows =
+          std::min({most_rows, shape_[last - 1] - index[last - 1], (end - begin) / length});
+    for (size_t i = 0; i < count_; ++i) slots[i] = feeds[i].read(operands_[i], index, block);
+    for (size_t i = 0; i < instructions.size(); ++i) {
+      const auto [a, b, c] = instructions[i].operands;
+      const Slot operands[] = {slots[a], slots[b], slots[c]};
+      void* to = i + 1 == instructions.size()
+                     ? static_cast<std::byte*>(result) + (begin * result_size)
+                     : rooms[count_ + i];
+      steps[i].run(operands, to, block.size(), chain_);
+      slots[count_ + i] = {to, 1};
+    }
+    begin += block.size();
+    index[last] += block.columns;
+    if (index[last] < length) continue;
+    index[last - 1] += block.rows - 1;
+    index[last] = length - 1;
+    advance(index, shape_);
+  }
 }
 
 Tensor run_chain(const Chain& chain, std::span<const Tensor* const> operands, ThreadPool& pool) {
   const auto [shape, order] = common_layout(operands);
-  Tensor result = empty_in_order(DType::kF32, shape, order);
+  Tensor result = empty_in_order(chain.instructions.back().to, shape, order);
   const BoundChain bound(chain, operands, shape, order);
   const double cost = 0.05 * static_cast<double>(operands.size() + chain.instructions.size());
-  pool.run_ranges(result.size(), 8192, cost, [&](int64_t begin, int64_t end) {
-    bound.run(result.mutable_data<float>(), begin, end);
-  });
+  const int64_t grain = std::clamp<int64_t>(result.size() / (4 * pool.size()), 8192, 1 << 17);
+  pool.run_ranges(
+      result.size(), grain / kBlockBytes * kBlockBytes, cost,
+      [&](int64_t begin, int64_t end) { bound.run(result.mutable_data(), begin, end); });
   return result;
 }
 
 }  // namespace narrowcast::kernels
-#endif

@@ -51,14 +51,6 @@ void quantize_run(Quantization map, const float* from, uint8_t* to, int64_t coun
   });
 }
 
-void dequantize_run(Quantization map, const uint8_t* from, float* to, int64_t count) {
-  for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR {
-    const VF code = load_as_float(from + i, lanes);
-    const VF centred = hn::Sub(code, splat(static_cast<float>(map.zero_point)));
-    store(hn::Mul(centred, splat(map.scale)), to + i, lanes);
-  });
-}
-
 // Zero is always inside the range.
 std::pair<float, float> range_of_run(const float* from, int64_t count) {
   VF low[2] = {splat(0), splat(0)};
@@ -112,7 +104,6 @@ namespace narrowcast::kernels {
 HWY_EXPORT(widen_run);
 HWY_EXPORT(narrow_run);
 HWY_EXPORT(quantize_run);
-HWY_EXPORT(dequantize_run);
 HWY_EXPORT(range_of_run);
 HWY_EXPORT(extremes_of_run);
 HWY_EXPORT(quantize_covered_run);
@@ -167,10 +158,6 @@ Tensor narrow(const Tensor& x, DType to, ThreadPool& pool) {
 
 Tensor quantize(const Tensor& x, Quantization map, ThreadPool& pool) {
   return map_runs(x, DType::kU8, pool, HWY_DYNAMIC_POINTER(quantize_run), map);
-}
-
-Tensor dequantize(const Tensor& codes, Quantization map, ThreadPool& pool) {
-  return map_runs(codes, DType::kF32, pool, HWY_DYNAMIC_POINTER(dequantize_run), map);
 }
 
 std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool) {

@@ -17,9 +17,6 @@ Tensor narrow(const Tensor& x, DType to, ThreadPool& pool);
 /// From fp32 to uint8.
 Tensor quantize(const Tensor& x, Quantization map, ThreadPool& pool);
 
-/// From uint8 to fp32.
-Tensor dequantize(const Tensor& codes, Quantization map, ThreadPool& pool);
-
 /// The Quantizer for kDynamicUint8.
 std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool);
 /// The Quantizer for kUint8Rows. Each row's codes lie side by side.

@@ -131,22 +131,26 @@ HWY_INLINE void visit_up_to(decltype(Last) function, const Visitor& visitor) {
 }
 
 /// `from` and `to` may be the same.
+template <Unary Function>
+HWY_INLINE void apply_all(const float* from, float* to, int64_t count) {
+  // All loads come before the stores, so that the compiler may interleave the work between.
+  int64_t done = 0;
+  for (; done + (4 * kLanes) <= count; done += 4 * kLanes) {
+    VF x[4];
+#pragma GCC unroll 4
+    for (int v = 0; v < 4; ++v) x[v] = evaluate<Function>(load(from + done + (v * kLanes)));
+#pragma GCC unroll 4
+    for (int v = 0; v < 4; ++v) store(x[v], to + done + (v * kLanes));
+  }
+  for (; done < count; done += kLanes) {
+    const int64_t lanes = std::min(kLanes, count - done);
+    store(evaluate<Function>(load(from + done, lanes)), to + done, lanes);
+  }
+}
+
 HWY_MAYBE_UNUSED static void apply(Unary function, const float* from, float* to, int64_t count) {
-  visit_up_to<Unary::kTanh>(function, [=]<Unary Function>() HWY_ATTR {
-    // All loads come before the stores, so that the compiler may interleave the work between.
-    int64_t done = 0;
-    for (; done + (4 * kLanes) <= count; done += 4 * kLanes) {
-      VF x[4];
-#pragma GCC unroll 4
-      for (int v = 0; v < 4; ++v) x[v] = evaluate<Function>(load(from + done + (v * kLanes)));
-#pragma GCC unroll 4
-      for (int v = 0; v < 4; ++v) store(x[v], to + done + (v * kLanes));
-    }
-    for (; done < count; done += kLanes) {
-      const int64_t lanes = std::min(kLanes, count - done);
-      store(evaluate<Function>(load(from + done, lanes)), to + done, lanes);
-    }
-  });
+  visit_up_to<Unary::kTanh>(
+      function, [=]<Unary Function>() HWY_ATTR { apply_all<Function>(from, to, count); });
 }
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE

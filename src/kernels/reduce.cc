@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/reduce_matrix.h"
+#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::kernels {

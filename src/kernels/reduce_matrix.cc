@@ -169,7 +169,26 @@ class Reducer {
     return combine(combine(a, b), combine(c, d));
   }
 
+  // Rows that fill no vector are quicker one element at a time.
+  template <int Length = 7>
+  void add_short_rows(double* totals) const {
+    if constexpr (Length > 2) {
+      if (matrix_.length < Length) return add_short_rows<Length - 1>(totals);
+    }
+    const T* from = reinterpret_cast<const T*>(matrix_.data);
+    for (int64_t row = 0; row < matrix_.results; ++row, from += matrix_.result_stride) {
+      T sum = from[0];
+#pragma GCC unroll 8
+      for (int i = 1; i < Length; ++i) sum += from[i];
+      totals[row] += sum;
+    }
+  }
+
   void along_rows(double* totals) const {
+    if constexpr (Combine == Kind::kSum && Counted == Term::kItself) {
+      if (matrix_.length >= 2 && matrix_.length < 8 && source_.in_place())
+        return add_short_rows(totals);
+    }
     HWY_ALIGN T scratch[kBlock];
     const int64_t most = source_.in_place() ? 4 * kBlock : kBlock;
     for (int64_t row = 0; row < matrix_.results; ++row) {

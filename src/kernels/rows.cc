@@ -84,6 +84,30 @@ void coarse_softmax_run(float* data, int64_t rows, int64_t length) {
   });
 }
 
+void log_softmax_run(const float* from, float* to, int64_t rows, int64_t length) {
+  for (; rows > 0; --rows, from += length, to += length) {
+    VF peaks[2] = {splat(-kInfinity), splat(-kInfinity)};
+    for_each_vector(length, [&](int64_t i, auto lanes) HWY_ATTR {
+      const VF x = or_filler(load(from + i, lanes), lanes, peaks[0]);
+      peaks[0] = std::exchange(peaks[1], hn::Max(x, peaks[0]));
+    });
+    const VF peak = hn::MaxOfLanes(kF, hn::Max(peaks[0], peaks[1]));
+    // Beside the peak's own 1, the small terms of a near certainty would be lost.
+    VI ties = hn::Zero(kI);
+    const float others =
+        sum_of(length, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+          const VF x = or_filler(hn::Sub(load(from + i, lanes), peak), lanes, splat(-1));
+          const auto is_peak = hn::Eq(x, splat(0));
+          ties = hn::Sub(ties, hn::VecFromMask(kI, hn::RebindMask(kI, is_peak)));
+          return hn::IfThenZeroElse(is_peak, exp(x));
+        });
+    const VF log_sum = splat(std::log1p(others + static_cast<float>(hn::ReduceSum(kI, ties) - 1)));
+    for_each_vector(length, [=](int64_t i, auto lanes) HWY_ATTR {
+      store(hn::Sub(hn::Sub(load(from + i, lanes), peak), log_sum), to + i, lanes);
+    });
+  }
+}
+
 void normalize_run(const Normalization& norm, const float* from, float* to, int64_t rows,
                    int64_t length) {
   const auto count = static_cast<float>(length);
@@ -113,6 +137,7 @@ namespace narrowcast::kernels {
 
 HWY_EXPORT(softmax_run);
 HWY_EXPORT(coarse_softmax_run);
+HWY_EXPORT(log_softmax_run);
 HWY_EXPORT(normalize_run);
 
 namespace {
@@ -131,6 +156,12 @@ Tensor map_rows(const Tensor& x, ThreadPool& pool,
   return result;
 }
 
+Tensor map_along(const Tensor& x, int64_t axis, ThreadPool& pool,
+                 FunctionRef<void(const float*, float*, int64_t rows, int64_t length)> run) {
+  const Dims order = axis_last(x.rank(), resolve_axis(axis, x.rank()));
+  return permuted(map_rows(permuted(x, order), pool, run), inverse_permutation(order));
+}
+
 }  // namespace
 
 void softmax_rows(float* data, int64_t rows, int64_t length) {
@@ -142,9 +173,11 @@ void coarse_softmax_rows(float* data, int64_t rows, int64_t length) {
 }
 
 Tensor softmax(const Tensor& x, int64_t axis, ThreadPool& pool) {
-  const Dims order = axis_last(x.rank(), resolve_axis(axis, x.rank()));
-  return permuted(map_rows(permuted(x, order), pool, HWY_DYNAMIC_POINTER(softmax_run)),
-                  inverse_permutation(order));
+  return map_along(x, axis, pool, HWY_DYNAMIC_POINTER(softmax_run));
+}
+
+Tensor log_softmax(const Tensor& x, int64_t axis, ThreadPool& pool) {
+  return map_along(x, axis, pool, HWY_DYNAMIC_POINTER(log_softmax_run));
 }
 
 Tensor normalize(const Tensor& x, const Normalization& normalization, ThreadPool& pool) {

@@ -13,6 +13,7 @@ void softmax_rows(float* data, int64_t rows, int64_t length);
 void coarse_softmax_rows(float* data, int64_t rows, int64_t length);
 
 Tensor softmax(const Tensor& x, int64_t axis, ThreadPool& pool);
+Tensor log_softmax(const Tensor& x, int64_t axis, ThreadPool& pool);
 
 /// (x - mean) / sqrt(variance + epsilon) * gain + shift along the last axis.
 struct Normalization {

@@ -8,6 +8,7 @@
 #include "ops/rotation.h"
 #include "reference/reference.h"
 #include "tensor/copy.h"
+#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::language {
@@ -122,13 +123,13 @@ void RowStepBinder::bind_chain(const Node& node) {
   }
   owned->bound.emplace(owned->chain, reference::pointers_to(node, owned->operands), result.shape(),
                        Dims::range(0, result.rank()));
-  bound_.footprint.add(
-      owned.get(),
-      sizeof(OwnedChain) - ((kernels::Chain::kMostSlots - node.inputs.size()) * sizeof(Reader)));
+  bound_.footprint.add(owned.get(),
+                       sizeof(OwnedChain) - ((kernels::Chain::kMostSlots - node.inputs.size()) *
+                                             sizeof(kernels::BoundChain::Operand)));
   bound_.footprint.add(owned->chain.instructions);
   for (const ValueId input : node.inputs) bound_.footprint.add(module_.values[input].constant);
   add([owned, &bound = *owned->bound, result](int64_t first, int64_t end) {
-    bound.run(result.mutable_data<float>(), first * row_size(result), end * row_size(result));
+    bound.run(result.mutable_data(), first * row_size(result), end * row_size(result));
   });
 }
 

@@ -1,6 +1,5 @@
-#include "reference/indexing.h"
+#include "tensor/index.h"
 
-#include "base/errors.h"
 #include "base/poller.h"
 #include "ops/registry.h"
 #include "reference/families.h"
@@ -90,11 +89,6 @@ constexpr Entry kIndexingKernels[] = {
 };
 
 }  // namespace
-
-void refuse_index(int64_t index, int64_t size) {
-  if (size == 0) fail("index {} is out of range, as the axis is empty", index);
-  fail("index {} is out of range; expected {} to {}", index, -size, size - 1);
-}
 
 std::span<const Entry> indexing_kernels() { return kIndexingKernels; }
 

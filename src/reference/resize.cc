@@ -1,4 +1,4 @@
-#include "ops/resize.h"
+#include "reference/resize.h"
 
 #include <cmath>
 
@@ -13,69 +13,6 @@
 // Along each axis a Resize is a product with a sparse matrix.
 namespace narrowcast::reference {
 namespace {
-
-// For each output position, its taps. It has none where it is to be the extrapolation value.
-class Filter {
- public:
-  Filter(const ir::Attributes& attributes, const ops::Sampling& sampling, int64_t length)
-      : attributes_(attributes), length_(length), mode_(attributes.text("mode", "nearest")) {
-    const std::string_view mapping =
-        attributes.text("coordinate_transformation_mode", "half_pixel");
-    const std::string_view rounding = attributes.text("nearest_mode", "round_prefer_floor");
-    const double narrowing = attributes.flag("antialias") ? std::min(sampling.scale, 1.0) : 1;
-    for (int64_t i = 0; i < sampling.length; ++i) {
-      if (const auto coordinate = ops::source_coordinate(mapping, sampling, length, i)) {
-        mode_ == "nearest" ? add_nearest(rounding, *coordinate)
-                           : add_mixture(*coordinate, narrowing);
-      }
-      starts_.push_back(taps_.size());
-    }
-  }
-
-  int64_t size() const { return std::ssize(starts_) - 1; }
-  std::span<const Tap> operator[](int64_t i) const {
-    return std::span(taps_).subspan(starts_[i], starts_[i + 1] - starts_[i]);
-  }
-
- private:
-  int64_t inside(int64_t pixel) const { return std::clamp<int64_t>(pixel, 0, length_ - 1); }
-
-  // Choosing a neighbour is index arithmetic, which runtimes do in fp32.
-  void add_nearest(std::string_view rounding, double exact) {
-    const double coordinate = static_cast<float>(exact);
-    const double nearest = rounding == "floor"               ? std::floor(coordinate)
-                           : rounding == "ceil"              ? std::ceil(coordinate)
-                           : rounding == "round_prefer_ceil" ? std::floor(coordinate + 0.5)
-                                                             : std::ceil(coordinate - 0.5);
-    taps_.push_back({inside(static_cast<int64_t>(nearest)), 1});
-  }
-
-  // To antialias, the filter is stretched by 1 / `narrowing`.
-  void add_mixture(double coordinate, double narrowing) {
-    const bool cubic = mode_ == "cubic";
-    const double slope = attributes_.real("cubic_coeff_a", -0.75F);
-    const bool excludes_outside = attributes_.flag("exclude_outside");
-    const double reach = (cubic ? 2 : 1) / narrowing;
-    double total = 0;
-    for (auto pixel = static_cast<int64_t>(std::floor(coordinate - reach)) + 1;
-         static_cast<double>(pixel) < coordinate + reach; ++pixel) {
-      const double distance = (static_cast<double>(pixel) - coordinate) * narrowing;
-      const double weight = cubic ? cubic_weight(distance, slope) : 1 - std::abs(distance);
-      if (weight == 0 || (excludes_outside && pixel != inside(pixel))) continue;
-      taps_.push_back({inside(pixel), weight});
-      total += weight;
-    }
-    if (taps_.size() == starts_.back()) add_nearest("floor", coordinate);
-    if (total == 0) return;
-    for (Tap& tap : std::span(taps_).subspan(starts_.back())) tap.weight /= total;
-  }
-
-  const ir::Attributes& attributes_;
-  int64_t length_;
-  std::string_view mode_;
-  Taps taps_;
-  std::vector<size_t> starts_{0};
-};
 
 // Calls `make(input, inner, taps, output)` for each run of `inner` results along a row-major axis.
 template <class T, class Make>

@@ -2,9 +2,9 @@
 #include "base/poller.h"
 #include "ops/registry.h"
 #include "reference/families.h"
-#include "reference/indexing.h"
 #include "reference/scalar.h"
 #include "tensor/copy.h"
+#include "tensor/index.h"
 #include "tensor/views.h"
 
 namespace narrowcast::reference {

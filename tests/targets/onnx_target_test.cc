@@ -222,7 +222,7 @@ TEST(OnnxTarget, StaticRangesKeepAChainOfConvolutionsInCodes) {
       target.write(block.space.make(search::uniform_plan(block.space.groups(), 0))).module;
   cpu::lower(module);
   EXPECT_EQ(test::operators_of(module),
-            "Quantize FusedProduct FusedProduct FusedProduct FusedProduct");
+            "FusedChain FusedProduct FusedProduct FusedProduct FusedProduct");
 }
 
 FOR_EACH_INSTRUCTION_SET(Int8Images);

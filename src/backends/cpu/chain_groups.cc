@@ -87,7 +87,9 @@ Node make_chain(const std::vector<Node>& members,
   Node fused{.op = Op::FusedChain, .inputs = slots, .outputs = members.back().outputs};
   std::vector<Link> links;
   for (const Node& member : members) {
-    links.push_back({member, slot_of(member.inputs.front()), slot_of(member.inputs.back())});
+    links.push_back({member});
+    for (size_t i = 0; i < 3; ++i)
+      links.back().slots[i] = slot_of(member.inputs[std::min(i, member.inputs.size() - 1)]);
     slots.push_back(member.output());
   }
   fused.plan = make_plan(links);

@@ -1,16 +1,16 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "rewrite/rewriter.h"
 
 namespace narrowcast::cpu {
 
-/// A node of a chain, with the slots of its first and its last operand.
+/// A node of a chain, with the slots of its operands. The last is repeated up to three.
 struct Link {
   const Node& node;
-  size_t first;
-  size_t second;
+  std::array<uint8_t, 3> slots;
 };
 
 /// Gathers the elementwise nodes that `joins` accepts into FusedChain nodes, whose plans

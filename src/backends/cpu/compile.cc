@@ -14,18 +14,24 @@
 namespace narrowcast::cpu {
 namespace {
 
+// Operators that have an expansion, and a kernel that is faster than its parts.
+bool runs_whole(const Module& module, const Node& node) {
+  return (node.op == Op::Softmax || node.op == Op::LogSoftmax || node.op == Op::Trilu) &&
+         module.dtype(node.inputs[0]) == DType::kF32 &&
+         !(node.op == Op::Trilu && module.constant(node.inputs[0]));
+}
+
 void expand_all_but_kernels(Module& module) {
   expand(module, [&](const Node& node) {
     return node.op == Op::MatMulInteger || node.op == Op::ConvInteger ||
-           node.op == Op::Recurrence ||
-           (node.op == Op::Softmax && module.dtype(node.inputs[0]) == DType::kF32);
+           node.op == Op::Recurrence || runs_whole(module, node);
   });
 }
 
 // The integer products and recurrences that no kernel took.
 void expand_the_rest(Module& module) {
   expand(module, [&](const Node& node) {
-    return suits_integer_matmul(module, node) || node.op == Op::Softmax;
+    return suits_integer_matmul(module, node) || runs_whole(module, node);
   });
 }
 
@@ -94,7 +100,6 @@ void lower(Module& module, Rounding rounding) {
           {"fuse reductions", fuse_reductions},
           {"fuse chains", fuse_chains},
           {"fuse post-ops", fuse_post_ops, Op::FusedReduction},
-          {"fuse integer chains", fuse_integer_chains},
           {"fuse extremes", fuse_extremes, Op::Quantize},
       });
 }

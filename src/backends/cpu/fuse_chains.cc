@@ -3,44 +3,179 @@
 #include "backends/cpu/chain_groups.h"
 #include "backends/cpu/fusions.h"
 #include "kernels/chain.h"
+#include "ops/quantize.h"
+#include "passes/matching.h"
+#include "tensor/reader.h"
 
 namespace narrowcast::cpu {
 namespace {
 
 using kernels::Binary;
 using kernels::Chain;
+using kernels::Operation;
 using kernels::Unary;
-using Function = std::variant<Unary, Binary>;
+using Function = std::variant<Unary, Binary, Operation>;
 
-constexpr std::pair<Op, Function> kFunctions[] = {
-    {Op::Abs, Unary::kAbs},          {Op::Ceil, Unary::kCeil},
-    {Op::Erf, Unary::kErf},          {Op::Exp, Unary::kExp},
-    {Op::Floor, Unary::kFloor},      {Op::Log, Unary::kLog},
-    {Op::Neg, Unary::kNegate},       {Op::Reciprocal, Unary::kReciprocal},
-    {Op::Round, Unary::kRound},      {Op::Sigmoid, Unary::kSigmoid},
-    {Op::Sqrt, Unary::kSqrt},        {Op::Tanh, Unary::kTanh},
-    {Op::Add, Binary::kAdd},         {Op::Sub, Binary::kSubtract},
-    {Op::Mul, Binary::kMultiply},    {Op::Div, Binary::kDivide},
-    {Op::Maximum, Binary::kMaximum}, {Op::Minimum, Binary::kMinimum},
+enum Takes : uint8_t { kFloats = 1, kIntegers = 2, kBooleans = 4, kNumbers = 3, kAnything = 7 };
+
+struct ChainOperator {
+  Op op;
+  Function function;
+  int takes = kFloats;
+  bool swaps_operands = false;
 };
 
-std::optional<Function> function_of(const Module& module, const Node& node) {
-  if (module.dtype(node.output()) != DType::kF32) return std::nullopt;
-  if (node.op == Op::FusedActivation) return std::any_cast<Unary>(node.plan);
-  const auto* found = std::ranges::find(kFunctions, node.op, &std::pair<Op, Function>::first);
-  return found == std::end(kFunctions) ? std::nullopt : std::optional(found->second);
+constexpr ChainOperator kChainOperators[] = {
+    {Op::Abs, Unary::kAbs, kNumbers},
+    {Op::Neg, Unary::kNegate, kNumbers},
+    {Op::Ceil, Unary::kCeil},
+    {Op::Erf, Unary::kErf},
+    {Op::Exp, Unary::kExp},
+    {Op::Floor, Unary::kFloor},
+    {Op::Log, Unary::kLog},
+    {Op::Reciprocal, Unary::kReciprocal},
+    {Op::Round, Unary::kRound},
+    {Op::Sigmoid, Unary::kSigmoid},
+    {Op::Sqrt, Unary::kSqrt},
+    {Op::Tanh, Unary::kTanh},
+    {Op::Add, Binary::kAdd, kNumbers},
+    {Op::Sub, Binary::kSubtract, kNumbers},
+    {Op::Mul, Binary::kMultiply, kNumbers},
+    {Op::Div, Binary::kDivide, kNumbers},
+    {Op::Maximum, Binary::kMaximum, kNumbers},
+    {Op::Minimum, Binary::kMinimum, kNumbers},
+    {Op::Cast, Operation::kCast, kAnything},
+    {Op::Sin, Operation::kSin},
+    {Op::Cos, Operation::kCos},
+    {Op::Atan, Operation::kAtan},
+    {Op::Pow, Operation::kPower},
+    {Op::IsNaN, Operation::kIsNaN},
+    {Op::Sign, Operation::kSign, kNumbers},
+    {Op::Equal, Operation::kEqual, kAnything},
+    {Op::Less, Operation::kLess, kAnything},
+    {Op::LessOrEqual, Operation::kLessOrEqual, kAnything},
+    {Op::Greater, Operation::kLess, kAnything, true},
+    {Op::GreaterOrEqual, Operation::kLessOrEqual, kAnything, true},
+    {Op::Where, Operation::kSelect, kBooleans},
+    {Op::And, Operation::kAnd, kBooleans},
+    {Op::Or, Operation::kOr, kBooleans},
+    {Op::Xor, Operation::kXor, kBooleans},
+    {Op::Not, Operation::kNot, kBooleans},
+    {Op::BitwiseAnd, Operation::kAnd, kIntegers},
+    {Op::BitwiseOr, Operation::kOr, kIntegers},
+    {Op::BitwiseXor, Operation::kXor, kIntegers},
+    {Op::Mod, Operation::kModulo, kIntegers},
+    {Op::Quantize, Operation::kQuantize},
+    {Op::Dequantize, Operation::kDequantize, kIntegers},
+};
+
+// Scalars and lists of sizes gain nothing from vectors.
+bool is_tiny(const std::optional<Shape>& shape) {
+  return shape && !shape->contains(kDynamic) && shape->elements() <= Shape::kMaxRank;
+}
+
+// Between fp32 and bytes, with a scale and a zero point that are operands and broadcast.
+bool is_plain_quantization(const Module& module, const Node& node) {
+  if (node.op != Op::Quantize && node.op != Op::Dequantize) return false;
+  const bool quantizes = node.op == Op::Quantize;
+  const Encoding encoding = ops::encoding_of(node);
+  return !(quantizes && encoding.dynamic) && encoding.block == 0 && is_byte(encoding.dtype) &&
+         module.dtype(quantizes ? node.inputs[0] : node.output()) == DType::kF32 &&
+         module.dtype(node.inputs[1]) == DType::kF32 &&
+         node.attributes.dtype("precision", DType::kF32) == DType::kF32;
+}
+
+std::optional<Chain::Instruction> instruction_for(const Module& module, const Node& node,
+                                                  std::array<uint8_t, 3> slots = {}) {
+  if (node.op == Op::FusedActivation) return {{std::any_cast<Unary>(node.plan), slots}};
+  const auto* found = std::ranges::find(kChainOperators, node.op, &ChainOperator::op);
+  if (found == std::end(kChainOperators)) return std::nullopt;
+  Chain::Instruction instruction{found->function, slots, module.dtype(node.inputs[0]),
+                                 module.dtype(node.output())};
+  const auto [from, to] = std::pair(instruction.from, instruction.to);
+  const Takes kind = from == DType::kF32 ? kFloats : from == DType::kBool ? kBooleans : kIntegers;
+  const bool is_quantization = node.op == Op::Quantize || node.op == Op::Dequantize;
+  if (!Chain::holds(from) || !Chain::holds(to) || (found->takes & kind) == 0 ||
+      (node.op == Op::Pow && module.dtype(node.inputs[1]) != from) ||
+      (node.op == Op::Cast && from == to) ||
+      (is_quantization && !is_plain_quantization(module, node)) ||
+      (!is_quantization && (from != DType::kF32 || to != DType::kF32) &&
+       is_tiny(module.shape(node.output())))) {
+    return std::nullopt;
+  }
+  if (found->swaps_operands) std::swap(instruction.operands[0], instruction.operands[1]);
+  if (node.op == Op::Mod && node.attributes.flag("fmod"))
+    instruction.function = Operation::kRemainder;
+  return instruction;
+}
+
+// A chain takes a zero point, and an exponent, as fp32.
+bool widen_parameter(Rewriter& rw, Node& node) {
+  const Module& module = rw.module();
+  const bool is_power = node.op == Op::Pow && module.dtype(node.inputs[0]) == DType::kF32;
+  const Tensor* constant = module.constant(node.input(is_power ? 1 : 2));
+  if (is_power && constant && constant->dtype() != DType::kF32) {
+    const Tensor exponent = constant->contiguous(DType::kF32);
+    if (exponent.contiguous(constant->dtype()) == *constant) node.inputs[1] = rw.constant(exponent);
+  }
+  if (!is_plain_quantization(module, node)) return false;
+  const ValueId zero_point = constant ? rw.constant(constant->contiguous(DType::kF32))
+                             : node.input(2) == kAbsent ? rw.scalar(0, DType::kF32)
+                                                        : rw.cast(node.inputs[2], DType::kF32);
+  // As a fused node, which has no type rule to refuse that.
+  rw.emit({.op = Op::FusedChain,
+           .inputs = {node.inputs[0], node.inputs[1], zero_point},
+           .outputs = node.outputs,
+           .plan = instruction_for(module, node).value_or(Chain::Instruction{})});
+  return true;
+}
+
+std::optional<Chain::Instruction> link_for(const Module& module, const Node& node,
+                                           std::array<uint8_t, 3> slots = {}) {
+  const auto* prepared = std::any_cast<Chain::Instruction>(&node.plan);
+  if (!prepared) return instruction_for(module, node, slots);
+  return {{prepared->function, slots, prepared->from, prepared->to}};
+}
+
+// Two dequantisations, their sum and its quantisation take a third of the time as one instruction.
+void shorten_quantized_sum(const Module& module, std::span<const Link> links, Chain& chain) {
+  constexpr float kLargestGain = 64;  // Beyond it, fp32 would lose a part of a code.
+  const std::array<Function, 4> pattern{Operation::kDequantize, Operation::kDequantize,
+                                        Binary::kAdd, Operation::kQuantize};
+  if (!std::ranges::equal(chain.instructions, pattern, {}, &Chain::Instruction::function)) return;
+  const ValueIds addends{links[0].node.output(), links[1].node.output()};
+  if (!std::ranges::is_permutation(links[2].node.inputs, addends) ||
+      links[3].node.inputs[0] != links[2].node.output()) {
+    return;
+  }
+  for (size_t i = 0; const size_t link : {0, 1, 3}) {
+    const Node& node = links[link].node;
+    const Tensor* scale = module.constant(node.inputs[1]);
+    const Tensor* zero_point = module.constant(node.inputs[2]);
+    if (!scale || !zero_point || scale->rank() > 0 || zero_point->rank() > 0 ||
+        module.dtype(link == 3 ? node.output() : node.inputs[0]) != DType::kU8) {
+      return;
+    }
+    chain.maps[i++] = {scalar_of<float>(*scale), scalar_of<int32_t>(*zero_point)};
+  }
+  const auto& [first, second, sum] = chain.maps;
+  if ((std::abs(first.scale) + std::abs(second.scale)) / std::abs(sum.scale) < kLargestGain) {
+    chain.instructions = {
+        {Operation::kQuantizedSum, {links[0].slots[0], links[1].slots[0]}, DType::kU8, DType::kU8}};
+  }
 }
 
 }  // namespace
 
 void fuse_chains(Module& module) {
-  const auto joins = [&](const Node& node) { return function_of(module, node).has_value(); };
+  Rewriter::apply(module, &widen_parameter);
+  const auto joins = [&](const Node& node) { return link_for(module, node).has_value(); };
   fuse_groups(module, joins, [&](std::span<const Link> links) -> std::any {
     Chain chain;
-    for (const Link& link : links) {
-      const Function function = function_of(module, link.node).value_or(Unary::kIdentity);
-      chain.instructions.push_back({function, link.first, link.second});
-    }
+    for (const Link& link : links)
+      chain.instructions.push_back(
+          link_for(module, link.node, link.slots).value_or(Chain::Instruction{}));
+    shorten_quantized_sum(module, links, chain);
     return chain;
   });
 }

@@ -5,6 +5,8 @@
 #include "ops/expansion.h"
 #include "ops/quantize.h"
 #include "passes/matching.h"
+#include "tensor/copy.h"
+#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::cpu {
@@ -70,6 +72,14 @@ bool fuse_blocks(Rewriter& rw, const Node& node) {
   return true;
 }
 
+Tensor with_filter_of_ones(const Tensor& filters) {
+  const int64_t count = filters.shape()[0];
+  Tensor more = Tensor::empty(DType::kI8, Shape{count + 1} + filters.shape().from(1));
+  copy(filters, sliced(more, 0, 0, count));
+  fill(selected(more, 0, count), Tensor::scalar(int8_t{1}));
+  return more;
+}
+
 // The MatMulInteger and ConvInteger that `lift` has left.
 bool fuse_integer(Rewriter& rw, const Node& node) {
   const Module& module = rw.module();
@@ -81,12 +91,37 @@ bool fuse_integer(Rewriter& rw, const Node& node) {
     return false;
   }
   ProductPlan plan{convolution, centred_codes(*codes, zero_point, convolution ? 0 : 1)};
+  // Filters that do not fit int8 about their zero point are centred on the middle code. One more
+  // filter sums each window, by which the difference is made up.
+  const bool needs_sums =
+      !plan.weights && convolution && zero_point && node.attributes.integer("group", 1) == 1 &&
+      is_byte(codes->dtype()) &&
+      (zero_point->size() == 1 || zero_point->shape() == Shape{codes->shape()[0]});
+  const Tensor middle = Tensor::scalar(codes->dtype() == DType::kU8 ? 128 : 0);
+  if (needs_sums) plan.weights = with_filter_of_ones(centred_codes(*codes, &middle, 0));
   if (!plan.weights || !suits_integer_kernels(plan)) return false;
   plan.scales.assign(plan.columns(), 1);
   plan.activations = kStaticUint8;
   plan.epilogue.dtype = DType::kI32;
   plan.stage = ProductPlan::Stage::kSums;
-  emit_product(rw, node, {node.inputs[0], node.input(2)}, plan);
+  if (!needs_sums) {
+    emit_product(rw, node, {node.inputs[0], node.input(2)}, plan);
+    return true;
+  }
+  const int64_t channels = codes->shape()[0];
+  Shape shape = module.shape(node.output()).value_or(Shape::filled(codes->rank(), kDynamic));
+  shape[1] = channels + 1;
+  Node wider = node;
+  wider.outputs = {rw.module().add({.type = {DType::kI32, shape}})};
+  emit_product(rw, wider, {node.inputs[0], node.input(2)}, plan);
+  std::vector<int32_t> shifts = zero_point->to_vector<int32_t>();
+  for (int32_t& shift : shifts) shift = scalar_of<int32_t>(middle) - shift;
+  const ops::Term sums{&rw, wider.output()};
+  const ops::Term factors{
+      &rw, rw.constant(Tensor::of(Shape{std::ssize(shifts)} + Shape::filled(codes->rank() - 2, 1),
+                                  shifts))};
+  rw.define(node.output(),
+            (sums.slice(1, 0, channels) + sums.slice(1, channels, channels + 1) * factors).id);
   return true;
 }
 

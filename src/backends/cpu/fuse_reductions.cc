@@ -81,6 +81,7 @@ bool take_post_ops(Rewriter& rw, Node& node) {
     const ValueId result = node.inputs[slot];
     const Node* reduction = rw.sole_producer(result, Op::FusedReduction);
     if (!reduction || module.dtype(result) != DType::kF32 ||
+        module.dtype(node.output()) != DType::kF32 ||
         module.shape(result) != module.shape(node.output())) {
       continue;
     }

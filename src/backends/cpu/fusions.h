@@ -55,14 +55,11 @@ void gather_codes(Module& module);
 /// before it.
 void fuse_reductions(Module& module);
 
-/// What elementwise fp32 work is left becomes FusedChain: a kernels::Chain.
+/// What elementwise work is left becomes FusedChain: a kernels::Chain.
 void fuse_chains(Module& module);
 
 /// A FusedReduction takes in the FusedChain after it.
 void fuse_post_ops(Module& module);
-
-/// Elementwise integer work becomes FusedChain too: a kernels::IntegerChain.
-void fuse_integer_chains(Module& module);
 
 /// A convolution whose result is quantised by image finds each image's kernels::Extremes as it
 /// writes them. They are its second result, and the second operand of the Quantize.

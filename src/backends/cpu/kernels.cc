@@ -1,24 +1,28 @@
 #include "backends/cpu/kernels.h"
 
 #include "backends/cpu/attention_kernel.h"
+#include "backends/cpu/indexing_kernels.h"
 #include "backends/cpu/integer_matmul.h"
+#include "backends/cpu/plain_convolution.h"
 #include "backends/cpu/pool_kernel.h"
 #include "backends/cpu/product_kernel.h"
 #include "backends/cpu/recurrence.h"
 #include "backends/cpu/reduction.h"
 #include "backends/cpu/rescale_kernel.h"
+#include "backends/cpu/resize_kernel.h"
 #include "backends/cpu/transposed_convolution.h"
 #include "kernels/batched.h"
 #include "kernels/chain.h"
 #include "kernels/convert.h"
-#include "kernels/integer_chain.h"
 #include "kernels/rows.h"
+#include "kernels/scan.h"
+#include "kernels/selection.h"
 #include "kernels/table.h"
 #include "ops/product.h"
 #include "ops/quantize.h"
 #include "ops/registry.h"
-#include "passes/matching.h"
 #include "reference/reference.h"
+#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::cpu {
@@ -49,16 +53,43 @@ Kernel normalization(const kernels::Normalization& plan) {
   };
 }
 
-template <class Chain>
-Kernel chain(const Chain& plan) {
+Kernel chain(const kernels::Chain& plan) {
   return [plan](const Call& call) {
     call.outputs[0] = kernels::run_chain(plan, call.inputs, call.pool);
   };
 }
 
 void softmax(const Call& call) {
-  call.outputs[0] =
-      kernels::softmax(call.input(0), call.attributes().integer("axis", -1), call.pool);
+  const auto run = call.node.op == Op::Softmax ? kernels::softmax : kernels::log_softmax;
+  call.outputs[0] = run(call.input(0), call.attributes().integer("axis", -1), call.pool);
+}
+
+void cumulative_sum(const Call& call) {
+  const Tensor& x = call.input(0);
+  call.outputs[0] = kernels::cumulative_sum(
+      x, resolve_axis(scalar_of<int64_t>(call.input(1)), x.rank()),
+      call.attributes().flag("exclusive"), call.attributes().flag("reverse"), call.pool);
+}
+
+// ArgMax, ArgMin and TopK.
+void selection(const Call& call) {
+  const Tensor& x = call.input(0);
+  const ir::Attributes& attributes = call.attributes();
+  const Shape shape = ops::result_shape(call.query());
+  const bool is_top_k = call.node.op == Op::TopK;
+  const int64_t axis = resolve_axis(attributes.integer("axis", is_top_k ? -1 : 0), x.rank());
+  if (x.shape()[axis] == 0 || x.shape()[axis] > INT32_MAX / 4) {
+    reference::kernel_for(call.node.op)(call);
+  } else if (is_top_k) {
+    const std::array results =
+        kernels::top_k(x, axis, shape[axis], attributes.flag("largest", true), call.pool);
+    std::copy_n(results.begin(), call.outputs.size(), call.outputs.begin());
+  } else {
+    call.outputs[0] =
+        reshaped(kernels::find_extreme(x, axis, call.node.op == Op::ArgMax,
+                                       attributes.flag("select_last_index"), call.pool),
+                 shape);
+  }
 }
 
 Kernel dynamic_quantization(const Encoding& encoding) {
@@ -72,15 +103,6 @@ Kernel dynamic_quantization(const Encoding& encoding) {
   };
 }
 
-Kernel static_quantization(const Module& module, const Node& node) {
-  const std::optional<Quantization> map = passes::constant_map(module, &node);
-  if (!map) return nullptr;
-  const auto convert = node.op == Op::Quantize ? kernels::quantize : kernels::dequantize;
-  return [convert, map = *map](const Call& call) {
-    call.outputs[0] = convert(call.input(0), map, call.pool);
-  };
-}
-
 Kernel cast(DType from, DType to) {
   if (to == DType::kF32 && (is_half(from) || is_whole_byte_code(from) || from == DType::kBool)) {
     return [](const Call& call) { call.outputs[0] = kernels::widen(call.input(0), call.pool); };
@@ -91,10 +113,10 @@ Kernel cast(DType from, DType to) {
 }
 
 constexpr std::pair<Op, void (*)(const Call&)> kFloatKernels[] = {
-    {Op::MatMul, matmul},
-    {Op::Softmax, softmax},
-    {Op::MaxPool, pool_kernel},
-    {Op::AveragePool, pool_kernel},
+    {Op::MatMul, matmul},        {Op::Softmax, softmax},         {Op::LogSoftmax, softmax},
+    {Op::Conv, fed_convolution}, {Op::Trilu, trilu_kernel},      {Op::CumSum, cumulative_sum},
+    {Op::ArgMax, selection},     {Op::ArgMin, selection},        {Op::TopK, selection},
+    {Op::MaxPool, pool_kernel},  {Op::AveragePool, pool_kernel},
 };
 
 Kernel vector_kernel(const Module& module, const Node& node) {
@@ -117,13 +139,18 @@ Kernel vector_kernel(const Module& module, const Node& node) {
     case Op::MatMulInteger:
       return integer_matmul(module, node);
     case Op::FusedChain:
-      if (const auto* plan = std::any_cast<kernels::IntegerChain>(&node.plan)) return chain(*plan);
       return chain(std::any_cast<const kernels::Chain&>(node.plan));
     case Op::Quantize:
-      if (!ops::encoding_of(node).dynamic) return static_quantization(module, node);
-      return dtype == DType::kF32 ? dynamic_quantization(ops::encoding_of(node)) : nullptr;
-    case Op::Dequantize:
-      return static_quantization(module, node);
+      if (!ops::encoding_of(node).dynamic || dtype != DType::kF32) return nullptr;
+      return dynamic_quantization(ops::encoding_of(node));
+    case Op::Gather:
+    case Op::GatherElements:
+    case Op::GatherND:
+    case Op::ScatterElements:
+    case Op::ScatterND:
+      return indexing_kernel(module, node);
+    case Op::Resize:
+      return dtype == DType::kF32 ? resize_kernel(node) : nullptr;
     case Op::Cast:
       return cast(dtype, module.dtype(node.output()));
     default:
@@ -131,6 +158,7 @@ Kernel vector_kernel(const Module& module, const Node& node) {
   }
   if (node.op == Op::MaxPool && node.outputs.size() > 1) return nullptr;
   if (node.op == Op::MaxPool && dtype == DType::kU8) return pool_kernel;
+  if (node.op == Op::CumSum && dtype == DType::kI64) return cumulative_sum;
   for (const auto& [op, kernel] : kFloatKernels) {
     if (op == node.op && dtype == DType::kF32) return kernel;
   }

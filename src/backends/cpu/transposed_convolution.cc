@@ -1,6 +1,7 @@
 #include "backends/cpu/transposed_convolution.h"
 
 #include "backends/cpu/image_patches.h"
+#include "backends/cpu/phased_convolution.h"
 #include "base/arithmetic.h"
 #include "kernels/product.h"
 #include "ops/registry.h"
@@ -91,6 +92,16 @@ class TransposedConvolution {
 runtime::Kernel transposed_convolution(const ir::Module& module, const ir::Node& node) {
   const Tensor* weights = module.constant(node.inputs[1]);
   if (!weights || weights->dtype() != DType::kF32 || weights->size() == 0) return nullptr;
+  // A depthwise one has too little work for each tap to add it up afterwards.
+  const Dims strides = node.attributes.dims("strides", {});
+  bool has_taps_in_each_phase = node.attributes.dims("dilations", {}).elements() == 1;
+  for (int64_t axis = 0; axis < strides.size(); ++axis)
+    has_taps_in_each_phase &=
+        axis + 2 < weights->rank() && strides[axis] <= weights->shape()[axis + 2];
+  if (has_taps_in_each_phase && weights->rank() > 2 && weights->shape()[1] == 1 &&
+      weights->shape()[0] == node.attributes.integer("group", 1)) {
+    return phased_convolution(*weights, node.attributes);
+  }
   return TransposedConvolution(*weights, node.attributes.integer("group", 1));
 }
 

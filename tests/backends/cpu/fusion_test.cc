@@ -179,7 +179,7 @@ TEST_P(Fusion, QuantisedConvolutionsStayInCodes) {
       c = Conv<pads = [1, 1, 1, 1]>(d, f) cq = QuantizeLinear(c, t, u)
       cd = DequantizeLinear(cq, t, u) a = Add(cd, d) r = Relu(a)
       p = MaxPool<kernel_shape = [2, 2]>(r) y = QuantizeLinear(p, t, u) })",
-                  "Quantize FusedProduct MaxPool", 0);
+                  "FusedChain FusedProduct MaxPool", 0);
 }
 
 TEST_P(Fusion, DynamicQuantisationFeedsTheIntegerKernel) {
@@ -201,7 +201,7 @@ TEST_P(Fusion, OnlyTheRowsOfATableThatAreReadAreDequantised) {
   expect_lowering(R"((float[3, 40] x, int8[50, 40] w, float[50] ws) => (float[] y) {
       table = DequantizeLinear<axis = 0>(w, ws) at = ArgMax<axis = 1, keepdims = 0>(x)
       y = Gather(table, at) })",
-                  "ArgMax Gather Cast Gather FusedChain");
+                  "ArgMax Gather Gather FusedChain");
 }
 
 TEST(Lowering, NarrowWeightsStayNarrow) {

@@ -46,8 +46,7 @@ TEST_P(IntegerChains, LeaveNoLargeTensorOfAMinMaxLayerToTheReference) {
     if (lowered.rank(node.output()) == 2) on_matrices += std::string(name_of(node.op)) + " ";
   }
   EXPECT_EQ(on_matrices,
-            "FusedChain FusedChain FusedProduct FusedProduct FusedChain FusedChain FusedChain Cast "
-            "FusedChain ");
+            "FusedChain FusedProduct FusedProduct FusedChain FusedChain FusedChain FusedChain ");
 }
 
 }  // namespace

@@ -1,0 +1,110 @@
+#include "backends/cpu/phased_convolution.h"
+
+#include <deque>
+
+#include "backends/cpu/plain_convolution.h"
+#include "base/arithmetic.h"
+#include "ops/registry.h"
+#include "ops/window.h"
+#include "tensor/copy.h"
+#include "tensor/views.h"
+
+namespace narrowcast::cpu {
+namespace {
+
+// [inputs, outputs in a group, ...] as [outputs, inputs in a group, ...].
+Tensor as_plain_filters(const Tensor& weights, int64_t groups) {
+  const Shape& shape = weights.shape();
+  const Tensor grouped =
+      reshaped(weights, {groups, shape[0] / groups, shape[1], shape.from(2).elements()});
+  return reshaped(permuted(grouped, {0, 2, 1, 3}),
+                  Shape{groups * shape[1], shape[0] / groups} + shape.from(2));
+}
+
+class PhasedConvolution {
+ public:
+  PhasedConvolution(const Tensor& weights, const ir::Attributes& attributes)
+      : strides_(attributes.dims("strides", Dims::filled(weights.rank() - 2, 1))) {
+    const int64_t groups = attributes.integer("group", 1);
+    const Tensor filters = as_plain_filters(weights, groups);
+    Dims phase = Dims::filled(strides_.size(), 0);
+    do {
+      // Its taps, from the last to the first, over every pixel that any of them reaches.
+      Tensor taps = filters;
+      ir::Ints pads(2 * phase.size());
+      for (int64_t axis = 0; axis < phase.size(); ++axis) {
+        const int64_t step = strides_[axis];
+        const int64_t count = divide_up(filters.shape()[axis + 2] - phase[axis], step);
+        taps = sliced(taps, axis + 2, phase[axis] + ((count - 1) * step), count, -step);
+        pads[axis] = pads[axis + phase.size()] = count - 1;
+      }
+      phases_->emplace_back(taps.contiguous(), ir::Attributes{{"group", groups}, {"pads", pads}});
+    } while (advance(phase, strides_));
+  }
+
+  void operator()(const runtime::Call& call) const {
+    const Tensor& x = call.input(0);
+    const Shape shape = ops::result_shape(call.query());
+    const Dims order = channels_last(x.rank());
+    const Tensor result = call.outputs[0] = empty_in_order(DType::kF32, shape, order);
+    if (result.size() == 0) return;
+    const Tensor bias = call.optional(2) ? call.input(2).contiguous() : Tensor{};
+    const Window window =
+        ops::transposed_window(call.attributes(), x.shape().from(2), call.input(1).shape().from(2));
+    if (x.size() == 0 || has_bare_pixels(window)) {
+      const Tensor pixels = permuted(result, order);
+      copy(broadcast_to(bias ? bias : Tensor::scalar(0.0F), pixels.shape()), pixels, call.pool);
+      if (x.size() == 0) return;
+    }
+    const Tensor image = permuted(dense_pixels(x, call.pool), inverse_permutation(order));
+    if (!call.memo->has_value()) call.memo->emplace<std::vector<std::any>>(phases_->size());
+    std::any* memo = std::any_cast<std::vector<std::any>&>(*call.memo).data();
+    Dims phase = Dims::filled(strides_.size(), 0);
+    for (const PlainConvolution& convolution : *phases_) {
+      place(convolution.run(image, bias, *memo++, call.pool), phase, window, result, call.pool);
+      advance(phase, strides_);
+    }
+    call.work.multiply_adds = x.size() * (call.input(1).size() / x.shape()[1]);
+  }
+
+ private:
+  // Whether the result reaches beyond what any tap does.
+  static bool has_bare_pixels(const Window& window) {
+    for (int64_t axis = 0; axis < window.input.size(); ++axis) {
+      if (window.before[axis] < 0 ||
+          window.before[axis] + window.input[axis] > window.reach(axis, window.output[axis])) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  // Pixel i of a phase is pixel i * stride + phase - padding of the result.
+  static void place(Tensor part, const Dims& phase, const Window& window, Tensor result,
+                    ThreadPool& pool) {
+    for (int64_t axis = 0; axis < phase.size(); ++axis) {
+      const int64_t step = window.strides[axis];
+      const int64_t shift = phase[axis] - window.before[axis];
+      const int64_t first = divide_up(std::max<int64_t>(-shift, 0), step);
+      const int64_t end =
+          std::min(part.shape()[axis + 2],
+                   divide_up(std::max<int64_t>(window.input[axis] - shift, 0), step));
+      if (end <= first) return;
+      part = sliced(part, axis + 2, first, end - first);
+      result = sliced(result, axis + 2, (first * step) + shift, end - first, step);
+    }
+    copy(part, result, pool);
+  }
+
+  Dims strides_;
+  std::shared_ptr<std::deque<PlainConvolution>> phases_ =
+      std::make_shared<std::deque<PlainConvolution>>();
+};
+
+}  // namespace
+
+runtime::Kernel phased_convolution(const Tensor& weights, const ir::Attributes& attributes) {
+  return PhasedConvolution(weights, attributes);
+}
+
+}  // namespace narrowcast::cpu

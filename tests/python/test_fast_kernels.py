@@ -1,0 +1,218 @@
+"""Fast mode's general kernels against strict mode's plain ones, in each layout and around the sizes
+of a vector and of a block. The tests of single operators hold both to ONNX Runtime."""
+
+import json
+
+import numpy as np
+import pytest
+
+from support import assert_close, build, codes, command, normal, run, save
+
+# How an operand reaches the node: as it is, with its last axis first in memory, and with gaps.
+LAYOUTS = {
+    "dense": (lambda x: x, "{0} = Identity({0}_given)"),
+    "transposed": (lambda x: np.moveaxis(x, -1, 0).copy(), "{0} = Transpose<perm={1}>({0}_given)"),
+    "stepped": (lambda x: np.repeat(x, 2, -1), "{0} = Slice({0}_given, z_, far_, last_, two_)"),
+}
+
+
+def check(body, feeds, layout="dense", outputs="y", tolerance=2e-6, **weights):
+    lay_out, node = LAYOUTS[layout]
+    nodes = (node.format(name, [*range(1, x.ndim), 0]) for name, x in feeds.items())
+    given = {f"{name}_given": lay_out(x) for name, x in feeds.items()}
+    weights |= {"z_": [0], "far_": [1 << 40], "last_": [-1], "two_": [2]}
+    model = build(f"{' '.join(nodes)} {body}", given, outputs, opset=19, **weights)
+    assert_close(run(model, given), run(model, given, "strict"), tolerance=tolerance)
+
+
+def with_specials(x):
+    x.flat[::7] = np.resize([np.nan, np.inf, -np.inf, 0, -0.0, 1], x.flat[::7].size)
+    return x
+
+
+BROADCASTS = [
+    ((3, 700), (700,)),
+    ((3, 700), (3, 1)),
+    ((90, 1), (1, 37)),
+    ((400, 3), (3,)),
+    ((400, 3), (400, 1)),
+    ((5, 30, 2, 9), (30, 1, 9)),
+    ((2, 9001), (1,)),
+]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("first", "second"), BROADCASTS)
+def test_a_chain_of_several_types(first, second, layout):
+    body = """g = Greater(a, b) n = IsNaN(a) t = Not(n) k = And(g, t) w = Where(k, a, b)
+        i = Cast<to=7>(w) m = Mod(i, seven) e = Equal(m, j) c = Cast<to=1>(e) y = Add(c, w)"""
+    feeds = {"a": with_specials(normal(*first, scale=50)), "b": normal(*second, scale=50)}
+    check(body, feeds | {"j": codes(np.int8, *second).astype(np.int64) % 7}, layout, seven=7)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64])
+@pytest.mark.parametrize(
+    "op", ["Div", "Mod", "Mod<fmod=1>", "Mul", "Sub", "Max", "BitwiseXor", "GreaterOrEqual"]
+)
+@pytest.mark.parametrize("small", [False, True])
+def test_integers(op, dtype, small):
+    a, b = codes(dtype, 40, 33), codes(dtype, 33)
+    if small:
+        a, b = a.astype(np.int16).astype(dtype), b.astype(np.int8).astype(dtype)
+    else:
+        a[0], b[:3] = np.iinfo(dtype).min, np.array(-1).astype(dtype)
+    check(f"y = {op}(a, b)", {"a": a, "b": np.where(b == 0, 3, b).astype(dtype)})
+
+
+@pytest.mark.parametrize(
+    "op", ["Sin(x)", "Cos(x)", "Atan(x)", "Sign(x)", "Cast<to=6>(x)", "Cast<to=2>(x)"]
+)
+def test_functions_over_all_sizes(op):
+    x = with_specials(normal(3000) * np.logspace(-30, 30, 3000, dtype=np.float32))
+    check(f"y = {op}", {"x": x})
+
+
+@pytest.mark.parametrize("exponent", [1.7, -0.3, 4, -3, 0, 7.9, 30.5])
+def test_powers_are_accurate_for_each_element(exponent):
+    sizes = np.logspace(-38, 38, 4000, dtype=np.float32)
+    x = np.concatenate([sizes, -sizes, with_specials(sizes.copy())])
+    (y,) = run(build("y = Pow(x, p)", {"x": x}, p=np.float32(exponent)), {"x": x})
+    with np.errstate(all="ignore"):
+        expected = (x.astype(np.float64) ** float(np.float32(exponent))).astype(np.float32)
+    np.testing.assert_allclose(y, expected, rtol=1e-6, atol=1e-44)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_quantisation_by_channel(dtype, layout):
+    x, scale = with_specials(normal(2, 5, 70)), np.float32([0.01, 0.5, 0.02, 1e-6, 0.25])
+    body = "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)"
+    check(body, {"x": x}, layout, "q, y", s=scale, z=codes(dtype, 5))
+
+
+def test_a_quantised_sum_is_off_only_near_a_tie():
+    a, b = np.mgrid[:256, :256].astype(np.uint8)
+    body = """p = DequantizeLinear(a, s, z) q = DequantizeLinear(b, t, z)
+        r = Add(p, q) y = QuantizeLinear(r, u, z)"""
+    s, t, u = np.float32([0.0231, 0.0117, 0.0197])
+    model = build(body, {"a": a, "b": b}, s=s, t=t, u=u, z=np.uint8(121))
+    exact = np.clip(((a - 121.0) * s + (b - 121.0) * t) / u + 121, 0, 255)
+    assert np.abs(run(model, {"a": a, "b": b})[0] - exact).max() < 0.5001
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("node", "indices", "updates"),
+    [
+        ("Gather<axis=0>(x, i)", (4, 3), None),
+        ("Gather<axis=2>(x, i)", (50,), None),
+        ("GatherElements<axis=1>(x, i)", (5, 20, 37), None),
+        ("GatherND<batch_dims=1>(x, i)", (6, 4, 1), None),
+        ("GatherND(x, i)", (30, 3), None),
+        ("ScatterElements<axis=2>(x, i, u)", (6, 7, 50), (6, 7, 50)),
+        ('ScatterElements<axis=0, reduction="max">(x, i, u)', (9, 7, 40), (9, 7, 40)),
+        ('ScatterND<reduction="add">(x, i, u)', (900, 2), (900, 40)),
+        ("ScatterND(x, i, u)", (90, 1), (90, 7, 40)),
+    ],
+)
+def test_gathers_and_scatters(node, indices, updates, layout):
+    feeds = {"x": normal(6, 7, 40), "i": codes(np.int8, *indices).astype(np.int64) % 12 - 6}
+    check(f"y = {node}", feeds | ({"u": normal(*updates)} if updates else {}), layout)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("flag", [0, 1])
+def test_scans_and_extremes(axis, flag, layout):
+    x = np.round(normal(3, 37, 150, scale=3))
+    body = f"""y = CumSum<exclusive={flag}>(x, axis)
+        r = CumSum<reverse=1, exclusive={flag}>(x, axis)
+        a = ArgMax<axis={axis}, select_last_index={flag}>(s) l = LogSoftmax<axis={axis}>(x)
+        b = ArgMin<axis={axis}, select_last_index={flag}, keepdims=0>(s)"""
+    check(body, {"x": x, "s": with_specials(x.copy())}, layout, "y, r, a, b, l", axis=axis)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize(
+    ("length", "k"), [(1, 1), (9, 9), (70, 3), (300, 10), (300, 200), (9000, 17)]
+)
+@pytest.mark.parametrize("kind", ["distinct", "ties", "specials"])
+def test_top_k(kind, length, k, largest):
+    x = normal(4, length)
+    x = {"distinct": x, "ties": np.round(x), "specials": with_specials(x.copy())}[kind]
+    check(f"y, i = TopK<largest={largest}>(x, k)", {"x": x}, outputs="y, i", k=[k])
+
+
+@pytest.mark.parametrize("layout", ["dense", "transposed"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    "scales",
+    [[1, 1, 2, 2], [1, 1, 0.6, 0.7], [1, 1, 1, 0.2], [1, 2, 1, 1.5], [1, 1, 3, 1], [1] * 4],
+)
+@pytest.mark.parametrize("width", [5, 45])
+def test_resize(width, scales, mode, layout):
+    body = f'y = Resize<mode="{mode}">(x, , scales)'
+    check(body, {"x": normal(2, 3, 9, width)}, layout, scales=np.float32(scales))
+
+
+@pytest.mark.parametrize("op", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1,"])
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [
+        ((2, 3, 9, 41), "kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1"),
+        ((1, 2, 7, 19), "kernel_shape=[5,2], dilations=[1,3], pads=[2,0,2,1]"),
+        ((2, 3, 100), "kernel_shape=[3], strides=[3]"),
+        ((1, 2, 4, 5, 6), "kernel_shape=[2,2,2], strides=[2,2,2]"),
+    ],
+)
+def test_pools_of_planes(shape, window, op):
+    x = normal(*shape)
+    x.flat[[0, 77, 150]] = np.inf, np.nan, -np.inf
+    check(f"y = {op}{window}>(x)", {"x": x})
+
+
+@pytest.mark.parametrize(
+    ("shape", "taps", "attributes"),
+    [
+        ((2, 10, 33), (12,), "strides=[2], pads=[5,5]"),
+        ((1, 10, 7, 9), (3, 4), "strides=[2,3], pads=[1,0,0,2], output_padding=[1,2]"),
+        ((1, 10, 3, 4), (2, 2), 'strides=[2,1], auto_pad="SAME_UPPER"'),
+    ],
+)
+def test_depthwise_transposed_convolutions(shape, taps, attributes):
+    body = f"y = ConvTranspose<group=10, {attributes}>(x, w, b)"
+    check(body, {"x": normal(*shape)}, w=normal(10, 1, *taps), b=normal(10))
+
+
+@pytest.mark.parametrize(("group", "side"), [(1, 7), (1, 40), (2, 9), (16, 9)])
+def test_convolutions_with_fed_weights(group, side):
+    feeds = {"x": normal(1, 16, side, side), "w": normal(16, 16 // group, 3, 3), "b": normal(16)}
+    check(f"y = Conv<group={group}, pads=[1,1,1,1]>(x, w, b)", feeds, tolerance=2e-5)
+
+
+def test_integer_filters_far_from_their_zero_point():
+    weights = {"w": codes(np.uint8, 5, 6, 3, 3), "z": np.uint8(9), "zs": codes(np.uint8, 5)}
+    check(
+        "y = ConvInteger<pads=[1,1,1,1]>(x, w, z, zs)",
+        {"x": codes(np.uint8, 2, 6, 8, 9)},
+        **weights,
+    )
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("rows", "columns"), [(4, 8), (5, 17), (21, 31), (33, 70)])
+def test_batches_of_small_products(rows, columns, layout):
+    check("y = MatMul(a, b)", {"a": normal(3, rows, 13), "b": normal(3, 13, columns)}, layout)
+
+
+def test_none_of_them_borrows_a_reference_kernel(tmp_path):
+    body = """r = Resize<mode="linear">(x, , scales) p = MaxPool<kernel_shape=[2,2]>(r) s = Sin(p)
+        c = CumSum(s, axis) t = Trilu(c) v, i = TopK(t, k) g = GatherElements<axis=3>(t, i)
+        m = Less(g, v) w = Where(m, g, v) l = LogSoftmax(w) y = ArgMax(l)"""
+    model = build(body, {"x": normal(2, 3, 9, 9)}, scales=np.float32([1, 1, 2, 2]), axis=2, k=[4])
+    words = "--profile", "--seconds", 0, "--json"
+    profile = json.loads(command("bench", save(model, tmp_path / "m.onnx"), *words).stdout)[
+        "profile"
+    ]
+    assert len(profile) >= 9
+    assert not [node["node"] for node in profile if node["reference_kernel"]]

@@ -85,6 +85,7 @@ template <class Sum, int Bits, int Rows>
 HWY_INLINE void add_block(const std::byte* block, const RowBlock* rows, int64_t stride, float zero,
                           float* sums) {
   VF totals[Rows * kVectors];
+  // NOLINTNEXTLINE(misc-const-correctness): only some instruction sets write it.
   [[maybe_unused]] hn::Vec<Shorts> shorts[Rows * kVectors];
 #pragma GCC unroll 8
   for (VF& total : totals) total = hn::Zero(kF);

@@ -212,7 +212,8 @@ Tensor resample(const Tensor& x, std::span<const std::optional<AxisFilter>> filt
   size_t filtered = 0;
   for (int64_t place = x.rank() - 1; place >= 0; --place) {
     const int64_t axis = order[place];
-    const AxisFilter* filter = filters[axis] ? &*filters[axis] : nullptr;
+    const std::optional<AxisFilter>& given = filters[axis];
+    const AxisFilter* filter = given ? &*given : nullptr;
     if (filter) shape[axis] = filter->length;
     if (filter || !axes.empty()) axes.push_back({filter, shape[axis], input_inner, inner});
     if (filter) filtered = axes.size();

@@ -18,8 +18,8 @@ class AxisFilter {
     float weight;
   };
 
-  /// `taps` are by place, and none is empty. The axis of the input is under 2^31 long.
-  AxisFilter(const std::vector<std::vector<Tap>>& taps, int64_t input_length);
+  /// No place is without taps. The axis of the `input` is under 2^31 long.
+  AxisFilter(const std::vector<std::vector<Tap>>& by_place, int64_t input);
 
   int64_t input_length;
   int64_t length;

@@ -1,6 +1,7 @@
 #include "language/attention_cut.h"
 
 #include <numeric>
+#include <ranges>
 
 #include "base/errors.h"
 #include "ops/registry.h"
@@ -43,11 +44,11 @@ Path path_to(const Rewriter& rw, ValueId& value) {
 
 Tensor run_path(const Module& module, const Path& path, Tensor x) {
   ThreadPool pool(1);
-  for (auto step = path.rbegin(); step != path.rend(); ++step) {
+  for (const Node* step : std::views::reverse(path)) {
     std::vector<const Tensor*> operands;
-    for (const ValueId input : (*step)->inputs)
+    for (const ValueId input : step->inputs)
       operands.push_back(input == kAbsent || module.constant(input) ? module.constant(input) : &x);
-    x = reference::evaluate((*step)->op, operands, (*step)->attributes, pool);
+    x = reference::evaluate(step->op, operands, step->attributes, pool);
   }
   return x;
 }
@@ -130,16 +131,16 @@ int64_t window_of(const Tensor& bias, int64_t tokens) {
 // Reads what lies between the first product and the softmax.
 void read_scores(const Module& module, const Path& steps, int64_t tokens, CausalAttention& plan) {
   Path masks;
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    const Op op = (*step)->op;
-    if (const std::optional<double> factor = factor_of(module, **step)) {
+  for (const Node* step : std::views::reverse(steps)) {
+    const Op op = step->op;
+    if (const std::optional<double> factor = factor_of(module, *step)) {
       (plan.cap == 0 ? plan.scale : plan.cap) *= static_cast<float>(*factor);
     } else if (op == Op::Tanh && plan.cap == 0 && masks.empty()) {
       plan.cap = 1;
     } else if (op == Op::Add || op == Op::Where) {
-      masks.insert(masks.begin(), *step);
+      masks.insert(masks.begin(), step);
     } else if (op != Op::Cast && op != Op::Reshape) {
-      fail("its attention scores pass through {}", (*step)->origin);
+      fail("its attention scores pass through {}", step->origin);
     }
   }
   plan.window = window_of(run_path(module, masks, Tensor::scalar(0.0F)), tokens);

@@ -105,14 +105,14 @@ void Decoder::run_rows(std::span<const Token> tokens, int64_t position, int64_t 
       for (const RowStep& step : stage.alone.steps) step(first + begin, first + stop);
       if (stage.linears) stage.linears->round(first + begin, first + stop);
     });
-    if (stage.linears) {
-      for (size_t i = 0; observer_ && i < stage.linears->products().size(); ++i)
-        observer_(stage.linears->products()[i],
-                  sliced(stage.linears->rows(), 0, first, end - first));
-      stage.linears->run(first, end, pool_);
+    if (auto& linears = stage.linears) {
+      for (size_t i = 0; observer_ && i < linears->products().size(); ++i)
+        observer_(linears->products()[i], sliced(linears->rows(), 0, first, end - first));
+      linears->run(first, end, pool_);
     }
-    if (!stage.attention) continue;
-    auto& [cache, rows] = *stage.attention;
+    auto& attention = stage.attention;
+    if (!attention) continue;
+    auto& [cache, rows] = *attention;
     cache.store(from_row(rows[1], 0), from_row(rows[2], 0), position, end, pool_);
     // From here on, no token bears on another.
     if (&stage == last_attention_) first = end - scored;

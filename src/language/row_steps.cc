@@ -64,6 +64,7 @@ void RowStepBinder::add_copy(const Tensor& from, const Tensor& to) {
   }
   const int64_t element = size_of(from.dtype());
   std::vector<std::pair<int64_t, int64_t>> offsets;
+  offsets.reserve(outer.elements());
   for (int64_t i = 0; i < outer.elements(); ++i) {
     offsets.emplace_back(element * offset_at(i, outer, from.strides().from(1)),
                          element * offset_at(i, outer, to.strides().from(1)));
@@ -181,7 +182,7 @@ void RowStepBinder::bind_reference(const Node& node) {
 
 // `function(from, length, to)` maps one run along the last axis.
 template <class Function>
-void RowStepBinder::bind_row_function(const Node& node, Function function) {
+void RowStepBinder::bind_row_function(const Node& node, const Function& function) {
   const Tensor rows = flat(node.inputs[0]);
   const Tensor result = buffers_.allocate(node.output());
   if (result.size() != rows.size()) fail("{} broadcasts its rows", node.origin);

@@ -41,7 +41,7 @@ class RowStepBinder {
   void bind_lookup(const ir::Node& node);
   void bind_reference(const ir::Node& node);
   template <class Function>
-  void bind_row_function(const ir::Node& node, Function function);
+  void bind_row_function(const ir::Node& node, const Function& function);
 
   const ir::Module& module_;
   RowBuffers& buffers_;

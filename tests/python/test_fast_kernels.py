@@ -155,6 +155,22 @@ def test_resize(width, scales, mode, layout):
     check(body, {"x": normal(2, 3, 9, width)}, layout, scales=np.float32(scales))
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize("align", [0, 1])
+@pytest.mark.parametrize(
+    ("image", "points"),
+    [((3, 20, 31), (25, 23)), ((19, 6, 5), (3, 7)), ((9, 1, 40), (1, 3)), ((1, 2, 1), (1, 9))],
+)
+def test_grids(image, points, align, padding, layout):
+    grid = normal(2, *points, 2)
+    grid[0, 0, :3] = [[np.nan, 0], [np.inf, 0.5], [0.1, -1e30]]
+    if align and 1 in image[1:]:  # Infinity times an extent of zero has no place.
+        grid[0, 0, 1, 0] = 9
+    body = f'y = GridSample<padding_mode="{padding}", align_corners={align}>(x, g)'
+    check(body, {"x": normal(2, *image), "g": grid}, layout)
+
+
 @pytest.mark.parametrize("op", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1,"])
 @pytest.mark.parametrize(
     ("shape", "window"),

@@ -14,6 +14,7 @@
 #include "kernels/batched.h"
 #include "kernels/chain.h"
 #include "kernels/convert.h"
+#include "kernels/grid_sample.h"
 #include "kernels/rows.h"
 #include "kernels/scan.h"
 #include "kernels/selection.h"
@@ -92,6 +93,22 @@ void selection(const Call& call) {
   }
 }
 
+void grid_sample(const Call& call) {
+  const Tensor& x = call.input(0);
+  const ir::Attributes& attributes = call.attributes();
+  const std::string_view padding = attributes.text("padding_mode", "zeros");
+  const bool is_bilinear =
+      ops::result_shape(call.query()).size() == 4 && attributes.text("mode", "linear") == "linear";
+  if (is_bilinear && padding != "reflection" && call.input(1).dtype() == DType::kF32 &&
+      x.size() > 0 && x.shape().from(2).elements() <= kernels::kMostSampledPixels) {
+    call.outputs[0] = kernels::sample_bilinearly(
+        x, call.input(1), {attributes.flag("align_corners"), padding == "border"}, call.pool);
+  } else {
+    reference::kernel_for(Op::GridSample)(call);
+    call.on_reference_kernel = true;
+  }
+}
+
 Kernel dynamic_quantization(const Encoding& encoding) {
   const kernels::Quantizer quantize = kernels::find_quantizer(encoding);
   if (!quantize) return nullptr;
@@ -116,7 +133,7 @@ constexpr std::pair<Op, void (*)(const Call&)> kFloatKernels[] = {
     {Op::MatMul, matmul},        {Op::Softmax, softmax},         {Op::LogSoftmax, softmax},
     {Op::Conv, fed_convolution}, {Op::Trilu, trilu_kernel},      {Op::CumSum, cumulative_sum},
     {Op::ArgMax, selection},     {Op::ArgMin, selection},        {Op::TopK, selection},
-    {Op::MaxPool, pool_kernel},  {Op::AveragePool, pool_kernel},
+    {Op::MaxPool, pool_kernel},  {Op::AveragePool, pool_kernel}, {Op::GridSample, grid_sample},
 };
 
 Kernel vector_kernel(const Module& module, const Node& node) {

@@ -35,6 +35,7 @@ void resize(const runtime::Call& call) {
     return reference::kernel_for(ir::Op::Resize)(call);
   }
   std::vector<std::pair<int64_t, double>> samplings;
+  samplings.reserve(x.rank());
   for (int64_t axis = 0; axis < x.rank(); ++axis)
     samplings.emplace_back(shape[axis], ops::sampling(call.query(), axis).scale);
   const auto* plan = std::any_cast<ResizePlan>(call.memo);

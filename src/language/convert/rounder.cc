@@ -15,7 +15,7 @@ double sum_of(std::span<const double> values) { return std::reduce(values.begin(
 
 // As InputTransform takes them.
 Tensor as_one_filter_bank(const Matrix& matrix) {
-  Tensor dense = matrix.weights.contiguous(DType::kF32);
+  const Tensor dense = matrix.weights.contiguous(DType::kF32);
   if (dense.data() != matrix.weights.data()) release_pages(matrix.weights);
   return reshaped(dense, {1, matrix.outputs(), matrix.inputs(), 1});
 }

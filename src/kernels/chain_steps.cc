@@ -56,19 +56,31 @@ void float_arithmetic(const Slot* operands, void* result, int64_t count, const C
   }
 }
 
-// Highway's are right up to 39,000.
+// `value`, with `compute(lane)` in those of the first `lanes` that are not plain.
+template <class Compute>
+HWY_INLINE VF or_computed(VF value, hn::Mask<Floats> is_plain, int64_t lanes,
+                          const Compute& compute) {
+  auto left = hn::AndNot(is_plain, hn::FirstN(kF, lanes));
+  while (!hn::AllFalse(kF, left)) {
+    const auto first = hn::SetOnlyFirst(left);
+    value = hn::IfThenElse(first, splat(compute(hn::FindKnownFirstTrue(kF, left))), value);
+    left = hn::AndNot(first, left);
+  }
+  return value;
+}
+
+// Highway's are right up to 39,000, but for the sign of a zero.
 template <bool Cosine>
 void sine(const Slot* operands, void* result, int64_t count, const Chain&) {
   const auto* from = static_cast<const float*>(operands[0].data);
-  auto* to = static_cast<float*>(result);
   for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR {
     const VF x = load(from + i, lanes);
-    if (hn::AllTrue(kF, hn::Lt(hn::Abs(x), splat(39'000)))) {
-      store(Cosine ? hn::Cos(kF, x) : hn::Sin(kF, x), to + i, lanes);
-    } else {
-      for (int64_t j = i; j < i + lanes; ++j)
-        to[j] = Cosine ? std::cos(from[j]) : std::sin(from[j]);
-    }
+    const VF y = Cosine ? hn::Cos(kF, x) : hn::IfThenElse(hn::Eq(x, splat(0)), x, hn::Sin(kF, x));
+    const auto exact = [=](int64_t j) {
+      return Cosine ? std::cos(from[i + j]) : std::sin(from[i + j]);
+    };
+    store(or_computed(y, hn::Lt(hn::Abs(x), splat(39'000)), lanes, exact),
+          static_cast<float*>(result) + i, lanes);
   });
 }
 
@@ -81,39 +93,36 @@ void arc_tangent(const Slot* operands, void* result, int64_t count, const Chain&
   });
 }
 
-// The logarithm's error is multiplied by the exponent, so it is taken in two parts: the base's own
-// exponent, which is exact, and the rest. That is within a few units for exponents up to eight.
+// In FP64, so that a power that fp32 can hold, such as 10 to the 3, comes out exactly.
+HWY_INLINE VF power_of_positive(VF base, VF exponent) {
+  const hn::Repartition<double, Floats> wide;
+  const hn::Half<Floats> half;
+  const auto raise = [&](auto x, auto y) HWY_ATTR {
+    const auto logarithm = hn::Mul(y, hn::Log(wide, x));
+    return hn::DemoteTo(half, hn::Exp(wide, hn::Min(logarithm, hn::Set(wide, 100))));
+  };
+  return hn::Combine(kF, raise(hn::PromoteUpperTo(wide, base), hn::PromoteUpperTo(wide, exponent)),
+                     raise(hn::PromoteLowerTo(wide, base), hn::PromoteLowerTo(wide, exponent)));
+}
+
 void power(const Slot* operands, void* result, int64_t count, const Chain&) {
   const FloatSlot bases(operands[0]);
   const FloatSlot exponents(operands[1]);
-  auto* to = static_cast<float*>(result);
   for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR {
     const VF base = bases.at(i, lanes);
     const VF y = exponents.at(i, lanes);
-    const VF size = hn::Abs(base);
-    const VI twos = hn::ShiftRight<23>(
-        hn::Sub(hn::BitCast(kI, size), hn::BitCast(kI, splat(std::numbers::sqrt2_v<float> / 2))));
-    const VF rest = hn::BitCast(kF, hn::Sub(hn::BitCast(kI, size), hn::ShiftLeft<23>(twos)));
-    const VF product = hn::Mul(y, hn::ConvertTo(kF, twos));
-    const VF whole = hn::Round(product);
-    const auto is_integer = hn::Eq(y, hn::Round(y));
-    const auto is_zero = hn::And(hn::Eq(hn::BitCast(kI, base), hn::Zero(kI)),
-                                 hn::RebindMask(kI, hn::Gt(y, splat(0))));
-    const auto is_plain =
-        hn::And(hn::And(hn::And(hn::Gt(size, splat(1e-37F)), hn::Lt(size, splat(1e38F))),
-                        hn::Or(hn::Gt(base, splat(0)), is_integer)),
-                hn::And(hn::Le(hn::Abs(y), splat(8)), hn::Lt(hn::Abs(whole), splat(120))));
-    if (!HWY_NATIVE_FMA || !hn::AllTrue(kF, hn::Or(is_plain, hn::RebindMask(kF, is_zero)))) {
-      for (int64_t j = i; j < i + lanes; ++j)
-        to[j] = std::pow(bases.data[j * bases.step], exponents.data[j * exponents.step]);
-      return;
-    }
-    const VF fraction = hn::MulSub(y, hn::ConvertTo(kF, twos), whole);
-    const VF near_one =
-        exp(hn::MulAdd(y, hn::Log(kF, rest), hn::Mul(fraction, splat(std::numbers::ln2_v<float>))));
-    const VI bits = hn::Add(hn::BitCast(kI, near_one), hn::ShiftLeft<23>(hn::NearestInt(whole)));
-    const VI sign = hn::And(hn::ShiftLeft<31>(hn::NearestInt(y)), hn::BitCast(kI, base));
-    store(hn::BitCast(kF, hn::IfThenZeroElse(is_zero, hn::Or(bits, sign))), to + i, lanes);
+    const auto is_whole = [](VF x) HWY_ATTR { return hn::Eq(x, hn::Floor(x)); };
+    const auto is_zero = hn::Eq(base, splat(0));
+    const auto is_plain = hn::And(hn::And(hn::And(hn::IsFinite(base), hn::IsFinite(y)),
+                                          hn::Or(hn::Not(hn::IsNegative(base)), is_whole(y))),
+                                  hn::Or(hn::Not(is_zero), hn::Gt(y, splat(0))));
+    const VF size = hn::IfThenZeroElse(is_zero, power_of_positive(hn::Abs(base), y));
+    const VF signed_size =
+        hn::IfThenElse(is_whole(hn::Mul(y, splat(0.5F))), size, hn::CopySignToAbs(size, base));
+    const auto exact = [=](int64_t j) {
+      return std::pow(bases.data[(i + j) * bases.step], exponents.data[(i + j) * exponents.step]);
+    };
+    store(or_computed(signed_size, is_plain, lanes, exact), static_cast<float*>(result) + i, lanes);
   });
 }
 

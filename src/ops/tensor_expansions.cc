@@ -53,9 +53,9 @@ void trilu(Expansion& e) {
     return count.scalar(0).apply(Op::Range, {count, count.scalar(1)});
   };
   const Term rows = positions(-2).apply(Op::Unsqueeze, {x.ints({1})});
-  const Term diagonal = e.input(1) ? rows + e.input(1) : rows;
+  const Term diagonal = e.input(1) ? e.input(1) : rows.scalar(0);
   const Op kept = e.attributes().flag("upper", true) ? Op::GreaterOrEqual : Op::LessOrEqual;
-  e.result(where(positions(-1).apply(kept, {diagonal}), x, x.scalar(0)));
+  e.result(where((positions(-1) - rows).apply(kept, {diagonal}), x, x.scalar(0)));
 }
 
 void dropout(Expansion& e) {

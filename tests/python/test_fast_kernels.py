@@ -82,6 +82,29 @@ def test_powers_are_accurate_for_each_element(exponent):
     np.testing.assert_allclose(y, expected, rtol=1e-6, atol=1e-44)
 
 
+def test_powers_that_fp32_holds_are_exact():
+    roots, counts = np.mgrid[1:17, 0:6]
+    model = build("y = Pow(x, p)", dict.fromkeys("xp", np.float32(roots)))
+    for x, p, expected in (
+        (-roots, counts, (-roots) ** counts),
+        (roots**2, counts / 2, roots**counts),
+    ):
+        np.testing.assert_array_equal(
+            run(model, {"x": np.float32(x), "p": np.float32(p)})[0], expected
+        )
+
+
+def test_a_sine_keeps_the_sign_of_zero():
+    feeds = {"x": np.full(40, -0.0, np.float32)}
+    assert np.signbit(run(build("y = Sin(x)", feeds), feeds)[0]).all()
+
+
+@pytest.mark.parametrize("mode", ["fast", "strict"])
+def test_a_diagonal_may_be_any_distance_away(mode):
+    feeds = {"x": np.ones((4, 4), np.float32)}
+    assert not run(build("y = Trilu(x, k)", feeds, k=2**63 - 1), feeds, mode)[0].any()
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 def test_quantisation_by_channel(dtype, layout):

@@ -1,6 +1,7 @@
 #include "kernels/chain_steps.h"
 
 #include <cmath>
+#include <numbers>
 
 #include "base/errors.h"
 #include "formats/elements.h"
@@ -93,16 +94,51 @@ void arc_tangent(const Slot* operands, void* result, int64_t count, const Chain&
   });
 }
 
-// In FP64, so that a power that fp32 can hold, such as 10 to the 3, comes out exactly.
-HWY_INLINE VF power_of_positive(VF base, VF exponent) {
-  const hn::Repartition<double, Floats> wide;
-  const hn::Half<Floats> half;
-  const auto raise = [&](auto x, auto y) HWY_ATTR {
-    const auto logarithm = hn::Mul(y, hn::Log(wide, x));
-    return hn::DemoteTo(half, hn::Exp(wide, hn::Min(logarithm, hn::Set(wide, 100))));
+using Doubles = hn::Repartition<double, Floats>;
+using VD = hn::Vec<Doubles>;
+
+// The sum of x^i * coefficient(i), for i below `Count`.
+template <int Count, class Coefficient>
+HWY_INLINE VD series(VD x, Coefficient coefficient) {
+  VD sum = hn::Set(Doubles(), coefficient(Count - 1));
+#pragma GCC unroll 16
+  for (int i = Count - 2; i >= 0; --i) sum = hn::MulAdd(sum, x, hn::Set(Doubles(), coefficient(i)));
+  return sum;
+}
+
+constexpr auto kSeriesOfExp2 = [] {
+  std::array<double, 9> terms{1};
+  for (int i = 1; i < 9; ++i) terms[i] = terms[i - 1] * std::numbers::ln2 / i;
+  return terms;
+}();
+
+// (2^twos * rest)^y for a `rest` near one, with some digits more than fp32 has.
+HWY_INLINE VD raised(VD twos, VD rest, VD y) {
+  const auto all = [](double value) HWY_ATTR { return hn::Set(Doubles(), value); };
+  const VD s = hn::Div(hn::Sub(rest, all(1)), hn::Add(rest, all(1)));
+  const VD odd = series<6>(hn::Mul(s, s),
+                           [](int i) HWY_ATTR { return 2 * std::numbers::log2e / ((2 * i) + 1); });
+  const VD log2 = hn::Clamp(hn::Mul(y, hn::MulAdd(s, odd, twos)), all(-200), all(200));
+  const VD rounder = all(0x1.8p52 + 1023);  // A sum's low bits then hold a double's exponent.
+  const VD shifted = hn::Add(log2, rounder);
+  const VD near_one = series<9>(hn::Sub(log2, hn::Sub(shifted, rounder)),
+                                [](int i) HWY_ATTR { return kSeriesOfExp2[i]; });
+  const auto bits = hn::BitCast(hn::RebindToSigned<Doubles>(), shifted);
+  return hn::Mul(near_one, hn::BitCast(Doubles(), hn::ShiftLeft<52>(bits)));
+}
+
+// For a positive, normal base. In FP64, so that a power that fp32 holds, such as 10^3, is exact.
+HWY_INLINE VF power_of_positive(VF base, VF y) {
+  const VI bits = hn::BitCast(kI, base);
+  const VI twos =
+      hn::ShiftRight<23>(hn::Sub(bits, hn::BitCast(kI, splat(std::numbers::sqrt2_v<float> / 2))));
+  const VF rest = hn::BitCast(kF, hn::Sub(bits, hn::ShiftLeft<23>(twos)));
+  const auto on_half = [&](const auto& widen) HWY_ATTR __attribute__((always_inline)) {
+    return hn::DemoteTo(hn::Half<Floats>(),
+                        raised(widen(hn::ConvertTo(kF, twos)), widen(rest), widen(y)));
   };
-  return hn::Combine(kF, raise(hn::PromoteUpperTo(wide, base), hn::PromoteUpperTo(wide, exponent)),
-                     raise(hn::PromoteLowerTo(wide, base), hn::PromoteLowerTo(wide, exponent)));
+  return hn::Combine(kF, on_half([](VF x) HWY_ATTR { return hn::PromoteUpperTo(Doubles(), x); }),
+                     on_half([](VF x) HWY_ATTR { return hn::PromoteLowerTo(Doubles(), x); }));
 }
 
 void power(const Slot* operands, void* result, int64_t count, const Chain&) {
@@ -113,9 +149,10 @@ void power(const Slot* operands, void* result, int64_t count, const Chain&) {
     const VF y = exponents.at(i, lanes);
     const auto is_whole = [](VF x) HWY_ATTR { return hn::Eq(x, hn::Floor(x)); };
     const auto is_zero = hn::Eq(base, splat(0));
-    const auto is_plain = hn::And(hn::And(hn::And(hn::IsFinite(base), hn::IsFinite(y)),
-                                          hn::Or(hn::Not(hn::IsNegative(base)), is_whole(y))),
-                                  hn::Or(hn::Not(is_zero), hn::Gt(y, splat(0))));
+    const auto is_normal = hn::And(hn::IsFinite(base), hn::Ge(hn::Abs(base), splat(0x1p-126F)));
+    const auto is_plain =
+        hn::And(hn::And(hn::IsFinite(y), hn::Or(hn::Not(hn::IsNegative(base)), is_whole(y))),
+                hn::Or(is_normal, hn::And(is_zero, hn::Gt(y, splat(0)))));
     const VF size = hn::IfThenZeroElse(is_zero, power_of_positive(hn::Abs(base), y));
     const VF signed_size =
         hn::IfThenElse(is_whole(hn::Mul(y, splat(0.5F))), size, hn::CopySignToAbs(size, base));

@@ -111,6 +111,13 @@ void copy_run(const T* from, int64_t count, T* to) {
   }
 }
 
+// The processor fetches the rest of a long run by itself.
+template <class T>
+void prefetch_run(const T* from, int64_t count) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  for (int64_t i = 0; i < std::min(count, 4 * kLine); i += kLine) __builtin_prefetch(from + i);
+}
+
 // Each thread walks all runs and writes those that start in its part, so updates keep their order.
 template <class T, class Combine>
 void scatter_as(const Tensor& data, const IndexWalk& walk, const T* from, ThreadPool& pool,
@@ -148,16 +155,26 @@ Tensor gather(const Tensor& data, Indexing indexing, ThreadPool& pool) {
   const IndexWalk walk(std::move(indexing), result.strides());
   const int64_t length = walk.length();
   const double cost = 4 + ((walk.moves_runs() ? 0.1 : 0.7) * static_cast<double>(length));
+  // The rows of a table that is out of the cache are asked for several at a time.
+  const bool is_large = data.bytes() > (4 << 20);
+  const int64_t together = is_large ? 32 : walk.rows();
   visit_width(data.dtype(), [&]<class T>() {
     const T* from = data.data<T>();
     T* to = result.mutable_data<T>();
     pool.run_ranges(walk.rows(), 16384 / length, cost, [&](int64_t begin, int64_t end) {
-      if (walk.moves_runs()) {
-        walk.for_each_run(begin, end, [=](int64_t place, int64_t own) {
+      if (!walk.moves_runs()) {
+        walk.for_each_place(begin, end, [=](int64_t place, int64_t own) { to[own] = from[place]; });
+        return;
+      }
+      for (int64_t first = begin; first < end; first += together) {
+        const int64_t last = std::min(end, first + together);
+        if (is_large) {
+          walk.for_each_run(first, last,
+                            [=](int64_t place, int64_t) { prefetch_run(from + place, length); });
+        }
+        walk.for_each_run(first, last, [=](int64_t place, int64_t own) {
           copy_run(from + place, length, to + own);
         });
-      } else {
-        walk.for_each_place(begin, end, [=](int64_t place, int64_t own) { to[own] = from[place]; });
       }
     });
   });

@@ -105,10 +105,11 @@ void Decoder::run_rows(std::span<const Token> tokens, int64_t position, int64_t 
       for (const RowStep& step : stage.alone.steps) step(first + begin, first + stop);
       if (stage.linears) stage.linears->round(first + begin, first + stop);
     });
-    if (auto& linears = stage.linears) {
-      for (size_t i = 0; observer_ && i < linears->products().size(); ++i)
-        observer_(linears->products()[i], sliced(linears->rows(), 0, first, end - first));
-      linears->run(first, end, pool_);
+    if (stage.linears) {
+      const Linears& linears = *stage.linears;
+      for (size_t i = 0; observer_ && i < linears.products().size(); ++i)
+        observer_(linears.products()[i], sliced(linears.rows(), 0, first, end - first));
+      linears.run(first, end, pool_);
     }
     auto& attention = stage.attention;
     if (!attention) continue;

@@ -51,19 +51,16 @@ HWY_INLINE Neighbours find_neighbours(VF entries, int64_t size, GridSampling sam
   const VF below = hn::Floor(hn::MulAdd(bounded, half, middle));
   // From the entry again, as the coordinate has lost the fraction's last digits.
   const VF fraction = clamp(hn::MulAdd(bounded, half, hn::Sub(middle, below)), splat(0), splat(1));
-  Neighbours found;
-  found.weights[0] = hn::Sub(splat(1), fraction);
-  found.weights[1] = fraction;
+  // A NaN's weights are NaN, which any pixel passes on.
+  const VI first = hn::ConvertTo(kI, hn::IfThenZeroElse(hn::IsNaN(below), below));
+  const VI second = hn::Add(first, hn::Set(kI, 1));
   const VI last = hn::Set(kI, static_cast<int32_t>(size - 1));
-  for (int side = 0; side < 2; ++side) {
-    // A NaN's weights are NaN, which any pixel passes on.
-    const VI pixel =
-        hn::Add(hn::ConvertTo(kI, hn::IfThenZeroElse(hn::IsNaN(below), below)), hn::Set(kI, side));
-    found.pixels[side] = hn::Min(hn::Max(pixel, hn::Zero(kI)), last);
-    found.is_inside[side] =
-        hn::Eq(found.pixels[side], sampling.repeats_border ? found.pixels[side] : pixel);
-  }
-  return found;
+  const VI low = hn::Clamp(first, hn::Zero(kI), last);
+  const VI high = hn::Clamp(second, hn::Zero(kI), last);
+  return {{low, high},
+          {hn::Eq(low, sampling.repeats_border ? low : first),
+           hn::Eq(high, sampling.repeats_border ? high : second)},
+          {hn::Sub(splat(1), fraction), fraction}};
 }
 
 // The four pixels around each point, or -1 for those outside the image.

@@ -29,6 +29,9 @@
 namespace narrowcast::cpu {
 namespace {
 
+using ir::Module;
+using ir::Node;
+using ir::Op;
 using runtime::Call;
 using runtime::Kernel;
 

@@ -2,6 +2,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include <cstring>
+
 #include "narrowcast/error.h"
 
 namespace nb = nanobind;
@@ -27,10 +29,27 @@ constexpr PlainType kPlainTypes[] = {
     {DType::kU32, "I", Code::UInt},  {DType::kU64, "L", Code::UInt},
 };
 
+// False too where a copy would be as quick as finding out.
+bool has_only_zeros_and_ones(const Tensor& bools) {
+  using Words = uint64_t __attribute__((vector_size(16)));
+  constexpr int64_t kLine = 4 * sizeof(Words);
+  if (bools.size() < 16 * kLine || !bools.is_contiguous()) return false;
+  const std::byte* const bytes = bools.data();
+  const auto line_at = [=](int64_t start) __attribute__((always_inline)) {
+    Words words[4];
+    std::memcpy(words, bytes + start, kLine);
+    return words[0] | words[1] | words[2] | words[3];
+  };
+  const int64_t last = bools.size() - kLine;
+  Words seen = line_at(last);
+  for (int64_t start = 0; start < last; start += kLine) seen |= line_at(start);
+  return ((seen[0] | seen[1]) & ~uint64_t{0x0101010101010101}) == 0;
+}
+
 }  // namespace
 
 Tensor with_valid_bools(Tensor foreign) {
-  if (foreign.dtype() != DType::kBool) return foreign;
+  if (foreign.dtype() != DType::kBool || has_only_zeros_and_ones(foreign)) return foreign;
   return Tensor::borrow(DType::kU8, {}, foreign.data())
       .view(foreign.shape(), foreign.strides())
       .contiguous(DType::kBool);

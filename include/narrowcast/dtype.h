@@ -53,9 +53,6 @@ inline constexpr DType kAllDTypes[] = {
 /// NumPy's name for the type, such as "float32", or one like "optional sequence of float32".
 std::string_view name_of(DType dtype);
 
-/// Bytes in one element.
-int64_t size_of(DType dtype);
-
 namespace detail {
 inline constexpr uint8_t kSequenceBit = 0x40;
 inline constexpr uint8_t kOptionalBit = 0x80;
@@ -87,6 +84,28 @@ constexpr bool is_optional(DType dtype) { return present(dtype) != dtype; }
 /// True of an optional sequence too.
 constexpr bool is_sequence(DType dtype) { return element_of(dtype) != present(dtype); }
 constexpr bool is_container(DType dtype) { return element_of(dtype) != dtype; }
+
+/// Bytes in one element.
+constexpr int64_t size_of(DType dtype) {
+  using enum DType;
+  switch (element_of(dtype)) {
+    case kF64:
+    case kI64:
+    case kU64:
+      return 8;
+    case kF32:
+    case kI32:
+    case kU32:
+      return 4;
+    case kF16:
+    case kBF16:
+    case kI16:
+    case kU16:
+      return 2;
+    default:
+      return 1;
+  }
+}
 
 constexpr bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 constexpr bool is_byte(DType dtype) { return dtype == DType::kU8 || dtype == DType::kI8; }

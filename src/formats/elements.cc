@@ -36,10 +36,6 @@ std::string_view name_of(DType dtype) {
   return names[static_cast<size_t>(dtype)];
 }
 
-int64_t size_of(DType dtype) {
-  return visit_dtype(element_of(dtype), []<class T>() { return int64_t{sizeof(T)}; });
-}
-
 Limits limits_of(DType dtype) {
   return visit_dtype(dtype, []<class T>() -> Limits {
     if constexpr (std::is_class_v<T>) {

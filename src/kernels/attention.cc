@@ -59,18 +59,20 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
     return result;
   }
 
+  // Short rows come more at a time, as each chunk has its products set up afresh.
+  constexpr int64_t kCachedScores = 4096;
+  const int64_t chunk_rows = 12 * std::clamp<int64_t>(kCachedScores / (12 * (length + 1)), 2, 8);
   // Query heads that share keys and values form one task, so that those are packed once.
-  constexpr int64_t kChunk = 24;
   const int64_t heads = k.repeats() && v.repeats() ? batch.back() : 1;
   const int64_t groups = batch.elements() / heads;
-  const int64_t head_chunks = divide_up(rows, kChunk);
+  const int64_t head_chunks = divide_up(rows, chunk_rows);
   const int64_t group_chunks = heads * head_chunks;
   const int64_t parts = groups % pool.size() == 0 || groups > 4 * pool.size()
                             ? 1
-                            : std::min<int64_t>(pool.size(), divide_up(heads * rows, kChunk));
+                            : std::min<int64_t>(pool.size(), divide_up(heads * rows, chunk_rows));
   const PackedHead layout(k, v, rounds);
   const Scratch packed(layout.bytes(), pool);
-  const Scratch chunks(kChunk * length * 4, pool);
+  const Scratch chunks(chunk_rows * length * 4, pool);
   const int64_t cost = ((heads * rows / parts) + 16) * length * (depth + columns + 16) / 64;
   pool.run(groups * parts, cost, [&](int64_t task, int thread) {
     const int64_t first_head = task / parts * heads;
@@ -82,8 +84,8 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
     const int64_t end = group_chunks * ((task % parts) + 1) / parts;
     for (int64_t chunk = group_chunks * (task % parts) / parts; chunk < end; ++chunk) {
       const int64_t matrix = first_head + (chunk / head_chunks);
-      const int64_t first = chunk % head_chunks * kChunk;
-      const int64_t count = std::min(kChunk, rows - first);
+      const int64_t first = chunk % head_chunks * chunk_rows;
+      const int64_t count = std::min(chunk_rows, rows - first);
       Panels seen = head.keys();
       if (skips) {
         seen.columns =

@@ -1,5 +1,6 @@
 #include "kernels/batched.h"
 
+#include "kernels/dots.h"
 #include "kernels/matrices.h"
 #include "kernels/product.h"
 #include "tensor/copy.h"
@@ -81,7 +82,7 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b, ThreadPool& pool) {
   const int64_t columns = b.shape().back();
   Tensor result = Tensor::empty(DType::kF32, batch + Shape{rows, columns});
   const Matrices left(with_dense_rows(a), batch, rows, depth);
-  const Matrices right(b, batch, depth, columns);
+  const Matrices right(columns == 1 ? b.contiguous() : b, batch, depth, columns);
   const Matrices out(result, batch, rows, columns);
   const Scratch scratch(right.layout().group_bytes(), pool);
   const bool is_small = rows >= 4 && rows <= 64 && columns >= panel_size().lanes &&
@@ -89,6 +90,10 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b, ThreadPool& pool) {
   // A single matrix is parallelised inside multiply(). With several, the pool is busy and each
   // product runs on one thread.
   pool.run(batch.elements(), (rows + 16) * depth * columns / 64, [&](int64_t matrix, int thread) {
+    if (columns == 1 && rows * depth <= 16 * kLargestUnpacked && right.row_stride() == 1) {
+      dot_with_rows(right.row(matrix, 0), left.rows(matrix, 0, rows), depth, out.row(matrix, 0));
+      return;
+    }
     if (!is_small) {
       multiply(left.rows(matrix, 0, rows), right.pack(matrix, scratch.of(thread)),
                {.result = out.row(matrix, 0), .result_stride = columns}, pool);

@@ -38,8 +38,13 @@ enum class Operation : uint8_t {
   /// (values or codes, scale, zero point), of which the last two are fp32.
   kQuantize,
   kDequantize,
-  /// The uint8 code of the sum of what two codes stand for.
+  /// The same operands, through uint8 and back.
+  kFakeQuantize,
+  /// The uint8 code of the sum or product of what two codes stand for. The first may be fp32.
   kQuantizedSum,
+  kQuantizedProduct,
+  /// From uint8 to uint8.
+  kLookUp,
 };
 
 /// Elementwise operations that run as one, a block at a time, so that what passes between them
@@ -61,8 +66,10 @@ struct Chain {
     DType to = DType::kF32;
   };
   std::vector<Instruction> instructions;
-  /// Those of a kQuantizedSum's operands and result.
+  /// Those of a quantised sum's or product's operands and result.
   std::array<Quantization, 3> maps;
+  /// A kLookUp's 256 entries.
+  std::vector<uint8_t> table;
 };
 
 /// A chain with its operands, which must outlive it, broadcast to `shape`.

@@ -10,27 +10,13 @@
 #define HWY_TARGET_INCLUDE "kernels/chain_steps.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/chain_codes-inl.h"
 #include "kernels/chain_integers-inl.h"
 #include "kernels/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 namespace {
-
-static_assert(kLanes <= kMostLanes);
-
-// A slot's fp32, held apart from it so that no store can be taken to change them.
-struct FloatSlot {
-  explicit FloatSlot(const Slot& slot)
-      : data(static_cast<const float*>(slot.data)), step(slot.step) {}
-  template <class Count>
-  HWY_INLINE VF at(int64_t i, Count lanes) const {
-    return load(data + (i * step), lanes);
-  }
-
-  const float* data;
-  int64_t step;
-};
 
 template <Unary Function>
 void float_function(const Slot* operands, void* to, int64_t count, const Chain&) {
@@ -182,72 +168,11 @@ void truncate(const Slot* operands, void* result, int64_t count, const Chain&) {
   }
 }
 
-// Stores `codes(offset, lanes)`, which are int32, with saturation.
-template <class Code, class Codes>
-HWY_INLINE void store_codes(Code* to, int64_t count, const Codes& codes) {
-  constexpr hn::Repartition<int16_t, Floats> kShorts;
-  constexpr hn::Repartition<Code, Floats> kBytes;
-  const auto pair = [&](int64_t i) HWY_ATTR __attribute__((always_inline)) {
-    return hn::OrderedDemote2To(kShorts, codes(i, Whole{}), codes(i + kLanes, Whole{}));
-  };
-  int64_t done = 0;
-  for (; done + (4 * kLanes) <= count; done += 4 * kLanes)
-    hn::StoreU(hn::OrderedDemote2To(kBytes, pair(done), pair(done + (2 * kLanes))), kBytes,
-               to + done);
-  for_each_vector(count - done, [&](int64_t i, auto lanes) HWY_ATTR {
-    store(hn::DemoteTo(hn::Rebind<Code, Floats>(), codes(done + i, lanes)), to + done + i, lanes);
-  });
-}
-
-// NaN becomes the lowest code.
-HWY_INLINE VI nearest_code(VF units) {
-  const VF above = hn::IfThenElse(hn::Gt(units, splat(-512)), units, splat(-512));
-  return hn::Sub(hn::BitCast(kI, hn::Add(hn::Min(above, splat(512)), splat(kRounder))),
-                 hn::BitCast(kI, splat(kRounder)));
-}
-
-template <class Code>
-void quantize_step(const Slot* operands, void* result, int64_t count, const Chain&) {
-  const auto* from = static_cast<const float*>(operands[0].data);
-  const FloatSlot scales(operands[1]);
-  const FloatSlot zeros(operands[2]);
-  store_codes(static_cast<Code*>(result), count,
-              [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-                // A true division: a product with the reciprocal would break ties differently.
-                const VF units = hn::Div(load(from + i, lanes), scales.at(i, lanes));
-                return hn::Add(nearest_code(units), hn::ConvertInRangeTo(kI, zeros.at(i, lanes)));
-              });
-}
-
-template <class Code>
-void dequantize_step(const Slot* operands, void* result, int64_t count, const Chain&) {
-  const auto* codes = static_cast<const Code*>(operands[0].data);
-  const FloatSlot scales(operands[1]);
-  const FloatSlot zeros(operands[2]);
-  for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR {
-    const VF centred = hn::Sub(load_as_float(codes + i, lanes), zeros.at(i, lanes));
-    store(hn::Mul(centred, scales.at(i, lanes)), static_cast<float*>(result) + i, lanes);
-  });
-}
-
-// The caller has seen to it that no sum leaves the range in which kRounder works.
-void quantized_sum(const Slot* operands, void* result, int64_t count, const Chain& chain) {
-  const auto* a = static_cast<const uint8_t*>(operands[0].data);
-  const auto* b = static_cast<const uint8_t*>(operands[1].data);
-  const auto& [first, second, sum] = chain.maps;
-  const float gains[] = {first.scale / sum.scale, second.scale / sum.scale};
-  const VF gain_a = splat(gains[0]);
-  const VF gain_b = splat(gains[1]);
-  const VF offset = splat(static_cast<float>(-(double{gains[0]} * first.zero_point) -
-                                             (double{gains[1]} * second.zero_point)));
-  const VI shift = hn::Sub(hn::Set(kI, sum.zero_point), hn::BitCast(kI, splat(kRounder)));
-  store_codes(static_cast<uint8_t*>(result), count,
-              [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-                const VF units =
-                    hn::MulAdd(load_as_float(a + i, lanes), gain_a,
-                               hn::MulAdd(load_as_float(b + i, lanes), gain_b, offset));
-                return hn::Add(hn::BitCast(kI, hn::Add(units, splat(kRounder))), shift);
-              });
+template <bool Multiplies>
+ChainStep quantized_step(DType first) {
+  return {first == DType::kF32 ? quantized_arithmetic<Multiplies, float>
+                               : quantized_arithmetic<Multiplies, uint8_t>,
+          2, 2};
 }
 
 ChainStep float_step(const Chain::Instruction& instruction) {
@@ -282,8 +207,14 @@ ChainStep find_step(const Chain::Instruction& instruction) {
     case Operation::kDequantize:
       return {instruction.from == DType::kU8 ? dequantize_step<uint8_t> : dequantize_step<int8_t>,
               3, 1};
+    case Operation::kFakeQuantize:
+      return {fake_quantize_step, 3, 1};
     case Operation::kQuantizedSum:
-      return {quantized_sum, 2, 2};
+      return quantized_step<false>(instruction.from);
+    case Operation::kQuantizedProduct:
+      return quantized_step<true>(instruction.from);
+    case Operation::kLookUp:
+      return {look_up_step, 1, 1};
     case Operation::kCast:
       if (instruction.from != DType::kF32 || instruction.to == DType::kBool) break;
       return visit_integer(instruction.to,

@@ -156,8 +156,12 @@ Tensor narrow(const Tensor& x, DType to, ThreadPool& pool) {
   return map_runs(x, to, pool, HWY_DYNAMIC_POINTER(narrow_run), to);
 }
 
-Tensor quantize(const Tensor& x, Quantization map, ThreadPool& pool) {
-  return map_runs(x, DType::kU8, pool, HWY_DYNAMIC_POINTER(quantize_run), map);
+std::pair<float, float> range_of(const float* from, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(range_of_run)(from, count);
+}
+
+void quantize(Quantization map, const float* from, uint8_t* to, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(quantize_run)(map, from, to, count);
 }
 
 std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool) {
@@ -167,13 +171,13 @@ std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool) {
   float high = 0;
   const int64_t share = std::max(kGrain, (x.size() / pool.size()) + 1);
   pool.run_ranges(x.size(), share, kElementCost, [&](int64_t begin, int64_t end) {
-    const auto part = HWY_DYNAMIC_DISPATCH(range_of_run)(dense.data<float>() + begin, end - begin);
+    const auto part = range_of(dense.data<float>() + begin, end - begin);
     const std::scoped_lock lock(mutex);
     low = std::min(low, part.first);
     high = std::max(high, part.second);
   });
   const Quantization map = Codec(kDynamicUint8).map_for(low, high);
-  return {quantize(dense, map, pool), Tensor::scalar(map.scale),
+  return {map_runs(dense, DType::kU8, pool, quantize, map), Tensor::scalar(map.scale),
           Tensor::scalar(static_cast<uint8_t>(map.zero_point))};
 }
 

@@ -14,8 +14,9 @@ Tensor widen(const Tensor& x, ThreadPool& pool);
 /// From fp32 to fp16 or bf16.
 Tensor narrow(const Tensor& x, DType to, ThreadPool& pool);
 
-/// From fp32 to uint8.
-Tensor quantize(const Tensor& x, Quantization map, ThreadPool& pool);
+/// The least and the largest of some floats and zero.
+std::pair<float, float> range_of(const float* from, int64_t count);
+void quantize(Quantization map, const float* from, uint8_t* to, int64_t count);
 
 /// The Quantizer for kDynamicUint8.
 std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool);

@@ -16,13 +16,15 @@ namespace narrowcast::kernels::HWY_NAMESPACE {
 /// The columns of one panel, made ready once for all of its tiles.
 class Finisher {
  public:
-  static constexpr int64_t kMostColumns = 4 * kLanes;
+  static constexpr int64_t kMostColumns = 8 * kLanes;
 
   /// The whole result has `rows` rows. `column_sums` is null unless the sums are int32, from uint8
   /// rows around `zero_point`, from whose codes the kernel took `row_offset`. They are int32 too
-  /// where the epilogue has row scales.
+  /// where the epilogue has row scales. Rows that are finished together lie `row_step` apart, which
+  /// must be one if the epilogue has an entry for each row.
   Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64_t columns,
-           const int32_t* column_sums = nullptr, int32_t zero_point = 0, int32_t row_offset = 0);
+           const int32_t* column_sums = nullptr, int32_t zero_point = 0, int32_t row_offset = 0,
+           int64_t row_step = 1);
   Finisher(const Finisher&) = delete;
   Finisher& operator=(const Finisher&) = delete;
   ~Finisher() {
@@ -50,9 +52,11 @@ class Finisher {
     std::byte* data = nullptr;
     int64_t stride = 0;
     int64_t width = 0;
+    /// Between rows that are finished together.
+    int64_t step = 0;
 
     HWY_INLINE void prefetch(int64_t row, int64_t rows) const {
-      for (const std::byte* from = data + (row * stride); rows > 0; --rows, from += stride) {
+      for (const std::byte* from = data + (row * stride); rows > 0; --rows, from += step) {
         for (int64_t i = 0; i < width; i += 64) __builtin_prefetch(from + i);
       }
     }
@@ -76,6 +80,8 @@ class Finisher {
   const int32_t* column_sums_;
   int32_t zero_point_;
   int32_t row_offset_;
+  /// The result's step, in elements.
+  int64_t result_step_;
   /// Sums that are to be fake-quantised are scaled straight to codes.
   float unit_;
   /// In the result's units: for codes, around their zero point and plus kRounder.

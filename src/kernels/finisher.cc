@@ -26,8 +26,8 @@ struct Finisher::Pipes {
       if constexpr (FakeQuantize) grid = f.e_.fake_quantize.value_or(grid);
       if constexpr (std::is_same_v<Residual, uint8_t>) map = f.e_.residual_map.value_or(map);
       if constexpr (!std::is_void_v<Residual>) {
-        stride = f.residual_.stride;
-        residual = f.residual_.data + (row * stride) + (i * sizeof(Residual));
+        stride = f.residual_.step;
+        residual = f.residual_.data + (row * f.residual_.stride) + (i * sizeof(Residual));
       }
     }
 
@@ -75,7 +75,7 @@ struct Finisher::Pipes {
     const VF high = splat(f.high_);
     const VF inverse = splat(f.inverse_scale_);
     const VI zero_point = hn::Set(kI, f.e_.result_map.zero_point);
-    const int64_t stride = f.e_.result_stride;
+    const int64_t stride = f.result_step_;
     auto* const result = reinterpret_cast<Result*>(f.result_.data + (row * f.result_.stride));
     for_each_vector(f.columns_, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
       Input input(f, row, i);
@@ -106,7 +106,7 @@ struct Finisher::Pipes {
     f.before_extremes_(f, sums, width, row, rows);
     LaneExtremes extremes;
     for (const std::byte* from = f.result_.data + (row * f.result_.stride); rows > 0;
-         --rows, from += f.result_.stride) {
+         --rows, from += f.result_.step) {
       for_each_vector(f.columns_, [&](int64_t i, auto lanes) HWY_ATTR {
         extremes.include(load(reinterpret_cast<const float*>(from) + i, lanes));
       });
@@ -133,8 +133,8 @@ struct Finisher::Pipes {
   }
 
   static void keep_sums(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
-    for (; rows > 0; --rows, ++row, sums += width) {
-      auto* to = reinterpret_cast<int32_t*>(f.result_.data + (row * f.result_.stride));
+    auto* to = reinterpret_cast<int32_t*>(f.result_.data + (row * f.result_.stride));
+    for (; rows > 0; --rows, to += f.result_step_, sums += width) {
       for_each_vector(f.columns_, [&](int64_t i, auto lanes) HWY_ATTR {
         store(hn::Sub(hn::BitCast(kI, load(sums + i)), load(f.offsets_ + i)), to + i, lanes);
       });
@@ -153,7 +153,7 @@ struct Finisher::Pipes {
       return addends ? hn::Add(x, hn::Set(kI, addends[row])) : x;
     };
     if (!f.rescaler_) return;
-    f.rescaler_->run(read, rows, f.result_.data + (first * f.result_.stride), f.e_.result_stride);
+    f.rescaler_->run(read, rows, f.result_.data + (first * f.result_.stride), f.result_step_);
   }
 
   template <class Input, Unary Activation = Unary::kIdentity>
@@ -194,13 +194,15 @@ struct Finisher::Pipes {
 };
 
 Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64_t columns,
-                   const int32_t* column_sums, int32_t zero_point, int32_t row_offset)
+                   const int32_t* column_sums, int32_t zero_point, int32_t row_offset,
+                   int64_t row_step)
     : e_(epilogue),
       column_(column),
       columns_(columns),
       column_sums_(column_sums),
       zero_point_(zero_point),
       row_offset_(row_offset),
+      result_step_(row_step * e_.result_stride),
       unit_(e_.fake_quantize ? 1 / e_.fake_quantize->scale : 1),
       low_(e_.low),
       high_(e_.high),
@@ -208,7 +210,7 @@ Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64
   constexpr int64_t kCachedBytes = 256 << 10;
   const auto strip = [=](const void* data, int64_t stride, int64_t size) {
     return Strip{static_cast<std::byte*>(const_cast<void*>(data)) + (column * size), stride * size,
-                 columns * size};
+                 columns * size, row_step * stride * size};
   };
   result_ = strip(e_.result, e_.result_stride, size_of(e_.rescale ? e_.rescale->dtype : e_.dtype));
   if (e_.residual) residual_ = strip(e_.residual, e_.residual_stride, e_.residual_map ? 1 : 4);

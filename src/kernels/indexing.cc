@@ -5,7 +5,9 @@
 #include "base/arithmetic.h"
 #include "base/poller.h"
 #include "kernels/axes.h"
+#include "kernels/isa.h"
 #include "tensor/index.h"
+#include "tensor/runs.h"
 #include "tensor/views.h"
 
 namespace narrowcast::kernels {
@@ -99,18 +101,6 @@ void visit_width(DType dtype, const Visitor& visitor) {
   if (size == 8) visitor.template operator()<uint64_t>();
 }
 
-// A call costs more than a short run does.
-template <class T>
-void copy_run(const T* from, int64_t count, T* to) {
-  constexpr int64_t kPiece = 16 / sizeof(T);
-  if (count >= kPiece && count <= 16 * kPiece) {
-    for (int64_t i = 0; i < count - kPiece; i += kPiece) std::memcpy(to + i, from + i, 16);
-    std::memcpy(to + count - kPiece, from + count - kPiece, 16);
-  } else {
-    std::memcpy(to, from, count * sizeof(T));
-  }
-}
-
 // The processor fetches the rest of a long run by itself.
 template <class T>
 void prefetch_run(const T* from, int64_t count) {
@@ -156,7 +146,7 @@ Tensor gather(const Tensor& data, Indexing indexing, ThreadPool& pool) {
   const int64_t length = walk.length();
   const double cost = 4 + ((walk.moves_runs() ? 0.1 : 0.7) * static_cast<double>(length));
   // The rows of a table that is out of the cache are asked for several at a time.
-  const bool is_large = data.bytes() > (4 << 20);
+  const bool is_large = data.bytes() > second_level_cache_bytes();
   const int64_t together = is_large ? 32 : walk.rows();
   visit_width(data.dtype(), [&]<class T>() {
     const T* from = data.data<T>();

@@ -5,6 +5,7 @@
 #include <hwy/per_target.h>
 #include <hwy/targets.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -88,6 +89,11 @@ std::string instruction_set() { return chosen()->name; }
 bool has_dot_products() { return chosen()->has_dot_products; }
 
 bool has_bf16_products() { return chosen()->has_bf16; }
+
+int64_t second_level_cache_bytes() {
+  static const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return reported > 0 ? reported : 1 << 20;
+}
 
 void use_instruction_set(std::string_view name) {
   for (const InstructionSet& set : available()) {

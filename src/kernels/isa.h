@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,9 @@ bool has_dot_products();
 
 /// Whether it has one that sums two products of bf16.
 bool has_bf16_products();
+
+/// The size of one core's second-level cache, or a usual one where the system does not tell.
+int64_t second_level_cache_bytes();
 
 /// Makes kernels use one of instruction_sets(). Weights that were packed for another cannot be
 /// used afterwards, so this is for start-up and for tests.

@@ -30,6 +30,12 @@ HWY_INLINE VF polynomial(VF x, float first, Rest... rest) {
   }
 }
 
+/// For magnitudes up to ln(2) / 2.
+HWY_INLINE VF exp_near_zero(VF x) {
+  return polynomial(x, 1, 1.0F, 0.499999935F, 0.166665207F, 0.0416683875F, 0.00836871137F,
+                    0.00138146098F);
+}
+
 HWY_INLINE VF exp(VF x) {
   // NOLINTNEXTLINE(modernize-use-std-numbers): cut short, so that its products are exact.
   constexpr float kLn2High = 0x1.62e4p-1F;
@@ -38,8 +44,7 @@ HWY_INLINE VF exp(VF x) {
   const VF shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kRounder));
   const VF n = hn::Sub(shifted, splat(kRounder));
   const VF r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
-  const VF near_one = polynomial(r, 1, 1.0F, 0.499999935F, 0.166665207F, 0.0416683875F,
-                                 0.00836871137F, 0.00138146098F);
+  const VF near_one = exp_near_zero(r);
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   return hn::MulByFloorPow2(near_one, n);
 #else

@@ -26,6 +26,20 @@ constexpr int64_t kRowsFinishedTogether = 12;
 constexpr int64_t kSliceSteps = 512;
 static_assert(kSliceSteps % Panels::kLongestBlock == 0);
 
+// How many strips of columns are multiplied as such. No result depends on it.
+int64_t count_strips(const Patches& rows, const Panels& weights, const Epilogue& epilogue,
+                     int threads) {
+  constexpr int64_t kFewestForEachThread = 4;
+  // A lone fp32 row that may be summed out of order has a kernel of its own.
+  const bool gains = rows.dtype == DType::kF32
+                         ? rows.rows <= kMostStripRows && (rows.rows > 1 || rows.in_order)
+                         : rows.rows == 1;
+  const int64_t strips = weights.columns / kStripWidth;
+  const bool fits =
+      weights.groups == 1 && rows.segments.size() == 1 && weights.block == 0 && !epilogue.rescale;
+  return gains && fits && (threads == 1 || strips >= kFewestForEachThread * threads) ? strips : 0;
+}
+
 class Product {
  public:
   // `rows` are those from `first` on, of a result that has `all`.
@@ -36,7 +50,8 @@ class Product {
         all_(all),
         weights_(weights),
         epilogue_(epilogue),
-        panels_per_group_(divide_up(weights.columns, kPanelWidth)),
+        strips_(count_strips(rows, weights, epilogue, threads)),
+        panels_per_group_(divide_up(weights.columns - (strips_ * kStripWidth), kPanelWidth)),
         panels_(weights.groups * panels_per_group_),
         group_bytes_(weights.group_bytes()),
         element_bytes_(size_of(rows.dtype)),
@@ -48,6 +63,7 @@ class Product {
         tile_rows_(widest_.most_rows),
         single_row_(rows.rows == 1 && rows.dtype == DType::kF32),
         widens_(weights.cell_bytes() < 4) {
+    if (panels_ == 0) return;
     const int64_t tiles = divide_up(rows.rows, tile_rows_);
     blocks_ = divide_up(rows.rows, kMostBlockRows);
     // Threads share out the rows, which leaves each one's results in its cache for the next
@@ -56,7 +72,12 @@ class Product {
     const int64_t row_bytes = rows.rows * weights.steps() * 4 / weights.segments;
     by_panel_ = weights.groups * group_bytes_ > 2 * row_bytes && panels_ >= threads &&
                 (threads == 1 || rows.rows < kFewestRowsToShare * threads);
-    if (!by_panel_) blocks_ = std::min(round_up(blocks_, threads), tiles);
+    if (!by_panel_) {
+      // A block is read again for each panel, and so should stay in the cache.
+      const int64_t cached = divide_up(2 * row_bytes, second_level_cache_bytes());
+      blocks_ = std::max(blocks_, std::min(cached, rows.rows / kFewestRowsToShare));
+      blocks_ = std::min(round_up(blocks_, threads), tiles);
+    }
     tiles_ = tiles;
     // A widened slice is best kept to the first-level cache, unless many rows would add to their
     // sums.
@@ -66,20 +87,53 @@ class Product {
     slice_steps_ = round_up(divide_up(weights.steps(), slices), grain);
   }
 
-  int64_t tasks() const { return blocks_ * panels_; }
+  int64_t tasks() const { return strips_ + (blocks_ * panels_); }
 
   int64_t task_cost() const {
-    const int64_t rows = std::max<int64_t>(rows_.rows / blocks_, kTileRows);
+    const int64_t rows = strips_ > 0 ? kTileRows * kStripWidth / kPanelWidth
+                                     : std::max<int64_t>(rows_.rows / blocks_, kTileRows);
     return rows * (weights_.steps() + 16) * kPanelVectors / 8;
   }
 
   void run(int64_t task) const {
+    task < strips_ ? run_strip(task * kStripWidth) : run_panel(task - strips_);
+  }
+
+ private:
+  void run_strip(int64_t column) const {
+    const Finisher finisher(epilogue_, all_, column, kStripWidth, weights_.column_sums,
+                            rows_.zero_point, widest_.row_offset);
+    HWY_ALIGN float sums[kMostStripRows * kStripWidth];
+    const std::byte* starts[kMostStripRows + 1];
+    find_starts(static_cast<const std::byte*>(rows_.data) + (rows_.segments[0] * element_bytes_), 0,
+                rows_.rows, starts);
+    Tile tile{.rows = starts,
+              .segment = Patches::kOneSegment,
+              .segment_steps = weights_.steps(),
+              .steps = weights_.steps(),
+              .weights = weights_.data + weights_.offset_of(column) +
+                         (4 * kPanelWidth * weights_.first_step),
+              .sums = sums,
+              .panel_bytes = weights_.offset_of(kPanelWidth)};
+    if (rows_.dtype == DType::kF32) {
+      strip_kernel(weights_.dtype, rows_.rows)(tile);
+    } else {
+      for (; tile.sums < sums + kStripWidth;
+           tile.sums += kPanelWidth, tile.weights += tile.panel_bytes) {
+        Lookahead(tile.weights + tile.panel_bytes, 4 * kPanelWidth, 1).assign(tile, starts[0]);
+        widest_[1](tile);
+      }
+    }
+    finisher.finish(sums, kStripWidth, first_, rows_.rows);
+  }
+
+  void run_panel(int64_t task) const {
     const int64_t block = by_panel_ ? task % blocks_ : task / panels_;
     const int64_t panel = by_panel_ ? task / blocks_ : task % panels_;
     const int64_t first_row = tiles_ * block / blocks_ * tile_rows_;
     const int64_t end_row = std::min(rows_.rows, tiles_ * (block + 1) / blocks_ * tile_rows_);
     const int64_t group = panel / panels_per_group_;
-    const int64_t column = panel % panels_per_group_ * kPanelWidth;
+    const int64_t column = (strips_ * kStripWidth) + (panel % panels_per_group_ * kPanelWidth);
     const int64_t columns = std::min(kPanelWidth, weights_.columns - column);
     const int64_t width = round_up(columns, kLanes);
     const int64_t start = group * weights_.segment_length;
@@ -95,7 +149,6 @@ class Product {
     }
   }
 
- private:
   void run_lone_row(const std::byte* row, const std::byte* packed, int64_t width,
                     const Finisher& finisher) const {
     HWY_ALIGN float sums[kPanelWidth];
@@ -185,6 +238,8 @@ class Product {
   int64_t all_;
   const Panels& weights_;
   const Epilogue& epilogue_;
+  // The first columns, and the panels of the rest.
+  int64_t strips_;
   int64_t panels_per_group_;
   int64_t panels_;
   int64_t group_bytes_;

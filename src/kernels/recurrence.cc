@@ -5,6 +5,8 @@
 
 #include "base/arithmetic.h"
 #include "base/poller.h"
+#include "formats/codec.h"
+#include "kernels/convert.h"
 #include "kernels/gates.h"
 #include "kernels/product.h"
 #include "narrowcast/interruption.h"
@@ -18,7 +20,9 @@ using Block = Recurrence::Block;
 
 // Each gate of a block fills a panel of the widest instruction set.
 constexpr int64_t kBlockUnits = 64;
-constexpr int64_t kMostColumns = 4 * kBlockUnits;
+// Fewer that are left over join the block before.
+constexpr int64_t kFewestUnits = 32;
+constexpr int64_t kMostColumns = 4 * (kBlockUnits + kFewestUnits);
 // Sequences whose products are held at a time.
 constexpr int64_t kMostRows = 24;
 // Weights this small fit in each core's cache, so splitting them between threads gains nothing.
@@ -28,11 +32,12 @@ constexpr int64_t kLargeWeightBytes = 1 << 20;
 
 // The blocks of `gates` for units `begin` to `end` - 1, which are all of them or a half.
 std::vector<Block> pack_blocks(const Tensor& stored, std::span<const float> scales,
-                               const Dims& gates, int64_t begin, int64_t end) {
+                               const Encoding& states, const Dims& gates, int64_t begin,
+                               int64_t end) {
   const int64_t size = stored.shape()[0];
   std::vector<Block> blocks;
-  for (int64_t first = begin; first < end; first += kBlockUnits) {
-    const int64_t units = std::min(kBlockUnits, end - first);
+  for (int64_t first = begin; first < end; first += blocks.back().units) {
+    const int64_t units = end - first < kBlockUnits + kFewestUnits ? end - first : kBlockUnits;
     const Tensor columns = Tensor::empty(stored.dtype(), {size, gates.size() * units});
     std::vector<float> own_scales;
     for (const int64_t gate : gates) {
@@ -42,9 +47,8 @@ std::vector<Block> pack_blocks(const Tensor& stored, std::span<const float> scal
     }
     const auto slab = [&](int64_t from, int64_t count) {
       const Tensor rows = permuted(sliced(columns, 0, from, count), {1, 0});
-      return Recurrence::Slab{from,
-                              PackedWeights(reshaped(rows, {1, rows.shape()[0], 1, count}),
-                                            stored.dtype() == DType::kI16 ? kInt16Rows : kFp32)};
+      return Recurrence::Slab{
+          from, PackedWeights(reshaped(rows, {1, rows.shape()[0], 1, count}), states)};
     };
     blocks.push_back({first, units, std::move(own_scales), slab(begin, end - begin)});
     if (end - begin < size)
@@ -63,8 +67,9 @@ class Batch {
         members_(members),
         live_(std::ssize(members)),
         states_(Tensor::empty(DType::kF32, {2, live_, 2, cell.size})),
-        crossed_(
-            Tensor::empty(DType::kF32, {halved ? cell.size : 0, live_, 2, cell.gates.size()})) {
+        crossed_(Tensor::empty(DType::kF32, {halved ? cell.size : 0, live_, 2, cell.gates.size()})),
+        // A product reads its codes in whole steps.
+        codes_(cell.quantizes_state ? (live_ * cell.size) + 3 : 0) {
     for (int64_t i = 0; i < live_; ++i) std::copy_n(own(data.hidden, i), cell.size, state(i, 0));
   }
 
@@ -74,6 +79,7 @@ class Batch {
     for (; live_ > 0 && data_.sequences[members_[live_ - 1]].length <= step; --live_) {
       std::copy_n(state(live_ - 1, step % 2), cell_.size, own(data_.hidden, live_ - 1));
     }
+    if (cell_.quantizes_state) quantize_states();
     return live_;
   }
 
@@ -95,18 +101,23 @@ class Batch {
     const auto columns = std::ssize(block.scales);
     const bool was_reset = cell_.kind == Cell::Kind::kGru && stage == 1;
     for (int64_t first = 0; first < live_; first += kMostRows) {
-      const Patches rows{
+      Patches rows{
           .data = (was_reset ? reset_state(first) : state(first, step_ % 2)) + block.own.first,
           .rows = std::min(kMostRows, live_ - first),
           .row_stride = 2 * cell_.size,
           .in_order = true};
+      if (cell_.quantizes_state) {
+        rows = {codes_.data() + (first * cell_.size), DType::kU8, map_.zero_point, rows.rows,
+                cell_.size};
+      }
       GateRow gate_rows[kMostRows];
       for (int64_t i = 0; i < rows.rows; ++i) {
         gate_rows[i] = gate_row(stage, first + i, block.first_unit, sums + (i * columns));
         prefetch(gate_rows[i], block.units);
       }
       multiply(rows, block.own.weights.panels(),
-               {.column_scales = block.scales.data(),
+               {.scale = map_.scale,
+                .column_scales = block.scales.data(),
                 .residual = block.other ? crossed(block, first, step_ % 2) : nullptr,
                 .residual_stride = 2 * columns,
                 .result = sums,
@@ -117,6 +128,20 @@ class Batch {
   }
 
  private:
+  // The range covers the sequences that have ended too.
+  void quantize_states() {
+    static const Codec codec(kDynamicUint8);
+    std::pair<float, float> range;
+    for (int64_t i = 0; i < std::ssize(members_); ++i) {
+      const auto [low, high] =
+          range_of(i < live_ ? state(i, step_ % 2) : own(data_.hidden, i), cell_.size);
+      range = {std::min(range.first, low), std::max(range.second, high)};
+    }
+    map_ = codec.map_for(range.first, range.second);
+    for (int64_t i = 0; i < live_; ++i)
+      quantize(map_, state(i, step_ % 2), &codes_[i * cell_.size], cell_.size);
+  }
+
   // Each sequence's state is double-buffered, and so are its products with the other half's state.
   float* state(int64_t member, int64_t slot) const {
     return states_.mutable_data<float>() + (((2 * member) + slot) * cell_.size);
@@ -164,6 +189,8 @@ class Batch {
   int64_t step_ = 0;
   Tensor states_;
   Tensor crossed_;
+  std::vector<uint8_t> codes_;
+  Quantization map_{1, 0};
 };
 
 }  // namespace
@@ -174,8 +201,11 @@ Recurrence::Recurrence(const Cell& cell, const Tensor& stored, std::span<const f
       weight_bytes_(stored.bytes()),
       halved_(weight_bytes_ > kLargeWeightBytes && stored.dtype() == DType::kF32 &&
               cell.kind != Cell::Kind::kGru) {
+  const Encoding states = cell.quantizes_state            ? kStaticUint8
+                          : stored.dtype() == DType::kI16 ? kInt16Rows
+                                                          : kFp32;
   const auto add_stage = [&](const Dims& gates, int64_t begin, int64_t end) {
-    stages_.push_back(pack_blocks(stored, scales, gates, begin, end));
+    stages_.push_back(pack_blocks(stored, scales, states, gates, begin, end));
   };
   if (halved_) {
     const int64_t half = round_up(cell.size / 2, kBlockUnits);
@@ -197,7 +227,7 @@ void Recurrence::run(const RecurrenceData& data, Schedule schedule, ThreadPool& 
                            [&](int64_t i) { return data.sequences[i].length; });
   const int64_t threads = weight_bytes_ <= kSmallWeightBytes ? pool.size() : 1;
   const int64_t batches = schedule == Schedule::kPerSequence ? count : std::min(count, threads);
-  if (batches <= 1) return run_together(data, order, &pool);
+  if (batches <= 1 || cell_.quantizes_state) return run_together(data, order, &pool);
   const int64_t steps = data.sequences[order[count / 2]].length;
   pool.run(batches, steps * weight_bytes_ / 100, [&](int64_t batch, int) {
     std::vector<int64_t> members;

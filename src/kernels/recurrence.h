@@ -42,6 +42,9 @@ struct Cell {
   Dims gates{0};
   /// Of the gates, the candidate, and an LSTM's cell. A plain cell has only the first.
   std::array<Activation, 3> activations;
+  /// For an LSTM with int8 weights: each step rounds the states of all sequences to uint8, over
+  /// their common range.
+  bool quantizes_state = false;
 };
 
 /// Rows of the projected input and of the results: `length` of them, `step` apart from `first`.

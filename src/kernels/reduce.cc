@@ -112,7 +112,10 @@ class Results {
   }
 
   void set(int64_t first, std::span<double> totals) const {
-    if (divisor_ != 1) {
+    // A product's error is far below fp32's.
+    if (divisor_ != 1 && tensor_.dtype() == DType::kF32) {
+      for (const double factor = 1 / divisor_; double& total : totals) total *= factor;
+    } else if (divisor_ != 1) {
       for (double& total : totals) total /= divisor_;
     }
     convert_elements(DType::kF64, totals.data(), 1, tensor_.dtype(),

@@ -14,9 +14,23 @@
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 
+// A sum's low bits then hold a float's exponent.
+constexpr float kBiased = kRounder + 127;
+
+// For x <= 0, where the result is to be added to one. It is zero in place of most subnormals, and
+// its error stays far below the sum's.
+HWY_INLINE VF exp_beside_one(VF x) {
+  // x86 returns the second operand if either is NaN.
+  const VF least = splat(-88);
+  x = HWY_ARCH_X86 ? hn::Max(least, x) : hn::IfThenElse(hn::Lt(x, least), least, x);
+  const VF shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kBiased));
+  const VF rest =
+      hn::NegMulAdd(hn::Sub(shifted, splat(kBiased)), splat(std::numbers::ln2_v<float>), x);
+  return hn::Mul(exp_near_zero(rest), hn::BitCast(kF, hn::ShiftLeft<23>(hn::BitCast(kI, shifted))));
+}
+
 // For x <= 0, in half the instructions of exp.
 HWY_INLINE VF coarse_exp(VF x) {
-  constexpr float kBiased = kRounder + 127;  // The low bits then hold a float's exponent.
   const VF log2e = splat(std::numbers::log2e_v<float>);
   const VF shifted = hn::MulAdd(x, log2e, splat(kBiased));
   const VF rest = hn::MulSub(x, log2e, hn::Sub(shifted, splat(kBiased)));
@@ -27,7 +41,7 @@ HWY_INLINE VF coarse_exp(VF x) {
 }
 
 // Processes several rows at once, to overlap their dependency chains.
-template <int Rows, bool Coarse>
+template <int Rows, VF (*Exp)(VF)>
 HWY_INLINE void softmax_together(const float* from, float* to, int64_t length) {
   // Lanes are summed over this many elements, and those sums then added up, to keep errors small.
   constexpr int64_t kPart = 32 * kLanes;
@@ -54,7 +68,7 @@ HWY_INLINE void softmax_together(const float* from, float* to, int64_t length) {
                       each_row([&](int row) HWY_ATTR __attribute__((always_inline)) {
                         const VF x =
                             hn::Sub(load(from + (row * length) + first + i, lanes), peaks[row]);
-                        powers[row] = Coarse ? coarse_exp(x) : exp(x);
+                        powers[row] = Exp(x);
                         sums[row] = hn::Add(sums[row], or_filler(powers[row], lanes, splat(0)));
                       });
                       each_row([&](int row) HWY_ATTR {
@@ -72,16 +86,19 @@ HWY_INLINE void softmax_together(const float* from, float* to, int64_t length) {
   });
 }
 
-void softmax_run(const float* from, float* to, int64_t rows, int64_t length) {
+template <VF (*Exp)(VF)>
+void softmax_with(const float* from, float* to, int64_t rows, int64_t length) {
   in_groups(rows, [=]<int Rows>(int64_t row) HWY_ATTR {
-    softmax_together<Rows, false>(from + (row * length), to + (row * length), length);
+    softmax_together<Rows, Exp>(from + (row * length), to + (row * length), length);
   });
 }
 
-void coarse_softmax_run(float* data, int64_t rows, int64_t length) {
-  in_groups(rows, [=]<int Rows>(int64_t row) HWY_ATTR {
-    softmax_together<Rows, true>(data + (row * length), data + (row * length), length);
-  });
+void softmax_run(const float* from, float* to, int64_t rows, int64_t length) {
+  softmax_with<exp>(from, to, rows, length);
+}
+
+void weights_run(float* data, int64_t rows, int64_t length, bool is_coarse) {
+  (is_coarse ? softmax_with<coarse_exp> : softmax_with<exp_beside_one>)(data, data, rows, length);
 }
 
 void log_softmax_run(const float* from, float* to, int64_t rows, int64_t length) {
@@ -99,7 +116,7 @@ void log_softmax_run(const float* from, float* to, int64_t rows, int64_t length)
           const VF x = or_filler(hn::Sub(load(from + i, lanes), peak), lanes, splat(-1));
           const auto is_peak = hn::Eq(x, splat(0));
           ties = hn::Sub(ties, hn::VecFromMask(kI, hn::RebindMask(kI, is_peak)));
-          return hn::IfThenZeroElse(is_peak, exp(x));
+          return hn::IfThenZeroElse(is_peak, exp_beside_one(x));
         });
     const VF log_sum = splat(std::log1p(others + static_cast<float>(hn::ReduceSum(kI, ties) - 1)));
     for_each_vector(length, [=](int64_t i, auto lanes) HWY_ATTR {
@@ -136,7 +153,7 @@ HWY_AFTER_NAMESPACE();
 namespace narrowcast::kernels {
 
 HWY_EXPORT(softmax_run);
-HWY_EXPORT(coarse_softmax_run);
+HWY_EXPORT(weights_run);
 HWY_EXPORT(log_softmax_run);
 HWY_EXPORT(normalize_run);
 
@@ -165,11 +182,11 @@ Tensor map_along(const Tensor& x, int64_t axis, ThreadPool& pool,
 }  // namespace
 
 void softmax_rows(float* data, int64_t rows, int64_t length) {
-  HWY_DYNAMIC_DISPATCH(softmax_run)(data, data, rows, length);
+  HWY_DYNAMIC_DISPATCH(weights_run)(data, rows, length, false);
 }
 
 void coarse_softmax_rows(float* data, int64_t rows, int64_t length) {
-  HWY_DYNAMIC_DISPATCH(coarse_softmax_run)(data, rows, length);
+  HWY_DYNAMIC_DISPATCH(weights_run)(data, rows, length, true);
 }
 
 Tensor softmax(const Tensor& x, int64_t axis, ThreadPool& pool) {

@@ -6,7 +6,7 @@
 // fp32 kernels that normalise each row of a tensor.
 namespace narrowcast::kernels {
 
-/// In place, on `rows` rows that lie one after another.
+/// In place, on `rows` rows that lie one after another. For weights, so the least may become zero.
 void softmax_rows(float* data, int64_t rows, int64_t length);
 /// The same for results that will be rounded to 16 bits: to about 2^-18 of their size, and with
 /// zeros for those below 2^-40 of the largest.

@@ -20,20 +20,26 @@ void scan_columns(const T* from, T* to, int64_t length, int64_t step, int64_t wi
   Total totals[kWidestScan];
   std::fill_n(totals, width, 0);
   Poller poller;
-  // Two rows at a time halve the totals' loads and stores.
-  for (; length >= 2; length -= 2, from += 2 * step, to += 2 * step) {
+  // The totals are loaded, converted and stored only once for several rows.
+  for (; length >= 4; length -= 4, from += 4 * step, to += 4 * step) {
     poller.advance(width);
-    const T* __restrict first = from;
-    const T* __restrict second = from + step;
-    T* __restrict first_sums = to;
-    T* __restrict second_sums = to + step;
+#ifndef __clang__
+#pragma GCC ivdep
+#endif
     for (int64_t i = 0; i < width; ++i) {
-      const Total total = totals[i] + first[i];
-      first_sums[i] = static_cast<T>(total);
-      second_sums[i] = static_cast<T>(totals[i] = total + second[i]);
+      const auto before = static_cast<T>(totals[i]);
+      T run = 0;
+#pragma GCC unroll 4
+      for (int row = 0; row < 4; ++row) {
+        run += from[(row * step) + i];
+        to[(row * step) + i] = before + run;
+      }
+      totals[i] += run;
     }
   }
-  for (int64_t i = 0; length > 0 && i < width; ++i) to[i] = static_cast<T>(totals[i] + from[i]);
+  for (; length > 0; --length, from += step, to += step) {
+    for (int64_t i = 0; i < width; ++i) to[i] = static_cast<T>(totals[i] += from[i]);
+  }
 }
 
 // Elements are paired first, so that only every other sum waits for the last.

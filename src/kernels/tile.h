@@ -32,6 +32,8 @@ struct Tile {
   /// Row by row, with room for one more. Integer sums are stored as their bits.
   float* sums;
   bool accumulate;
+  /// For a kernel that reads several panels side by side.
+  int64_t panel_bytes;
 };
 
 using TileKernel = void (*)(const Tile&);

@@ -24,6 +24,13 @@ inline constexpr int64_t kFewestRowsToShare = 40;
 /// For a lone fp32 row, and weights that may be narrower.
 TileKernel row_kernel(DType weights, int64_t width, bool in_order);
 
+/// A few rows have too few sums in one panel to keep the multipliers busy, so they take a strip of
+/// several.
+inline constexpr int64_t kMostStripRows = 3;
+inline constexpr int64_t kStripWidth = 8 * kLanes;
+/// For fp32 rows of one segment. Its sums have the same bits as a tile's.
+TileKernel strip_kernel(DType weights, int64_t rows);
+
 /// Shares out the fetching of the next weights evenly among the tiles that use the present ones.
 class Lookahead {
  public:

@@ -124,6 +124,47 @@ void multiply_row(const Tile& tile) {
   for (int v = 0; v < Vectors; ++v) store(hn::Add(even[v], odd[v]), tile.sums + (v * kLanes));
 }
 
+template <class Weight, int Rows>
+void multiply_strip(const Tile& tile) {
+  constexpr int kVectors = Rows == 1 || HWY_REGISTERS >= 32 ? 8 : 4;
+  constexpr int kPanels = kVectors / kPanelVectors;
+  constexpr int64_t kStepBytes = kPanelWidth * sizeof(Weight);
+  constexpr int64_t kLookAhead = 1024;
+  const float* rows[Rows];
+  for (int row = 0; row < Rows; ++row) rows[row] = reinterpret_cast<const float*>(tile.rows[row]);
+  const int64_t apart = tile.panel_bytes;
+  for (int64_t column = 0; column < kStripWidth; column += kVectors * kLanes) {
+    VF sums[Rows * kVectors];
+#pragma GCC unroll 24
+    for (VF& sum : sums) sum = hn::Zero(kF);
+    const std::byte* weights = tile.weights + (column / kPanelWidth * apart);
+    for (int64_t step = 0; step < tile.steps; ++step, weights += kStepBytes) {
+      VF values[Rows];
+#pragma GCC unroll 3
+      for (int row = 0; row < Rows; ++row) values[row] = splat(rows[row][step]);
+#pragma GCC unroll 4
+      for (int panel = 0; panel < kPanels; ++panel) {
+        const std::byte* cells = weights + (panel * apart);
+#pragma GCC unroll 4
+        for (int64_t line = 0; line < kStepBytes; line += 64)
+          __builtin_prefetch(cells + kLookAhead + line);
+#pragma GCC unroll 4
+        for (int v = 0; v < kPanelVectors; ++v) {
+          const VF factors = load_as_float(reinterpret_cast<const Weight*>(cells) + (v * kLanes));
+#pragma GCC unroll 3
+          for (int row = 0; row < Rows; ++row) {
+            VF& sum = sums[(row * kVectors) + (panel * kPanelVectors) + v];
+            sum = hn::MulAdd(values[row], factors, sum);
+          }
+        }
+      }
+    }
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * kVectors; ++i)
+      store(sums[i], tile.sums + (i / kVectors * kStripWidth) + column + (i % kVectors * kLanes));
+  }
+}
+
 template <class Step, int Vectors = kPanelVectors>
 const TileKernels& tile_kernels_of(int64_t vectors) {
   if constexpr (Vectors > 1) {
@@ -190,6 +231,13 @@ const TileKernels& for_pairs(int64_t width) { return integer_kernels<PairStep>(w
 TileKernel row_kernel(DType weights, int64_t width, bool in_order) {
   return visit_weight_type(weights, [=]<class Weight>() HWY_ATTR {
     return row_kernel_of<Weight>(width / kLanes, in_order);
+  });
+}
+
+TileKernel strip_kernel(DType weights, int64_t rows) {
+  return visit_weight_type(weights, [=]<class Weight>() HWY_ATTR -> TileKernel {
+    if (rows == 1) return multiply_strip<Weight, 1>;
+    return rows == 2 ? multiply_strip<Weight, 2> : multiply_strip<Weight, kMostStripRows>;
   });
 }
 

@@ -31,40 +31,25 @@ constexpr int64_t kMostGroups = 12;
 // Padding that avoids cache-set conflicts between streams that are accessed together.
 constexpr int64_t kGap = 16;
 
-template <class Visitor>
-auto visit_scheme(Winograd scheme, const Visitor& visit) {
-  using Point = Transform<1, 1>;
-  switch (scheme) {
-    case Winograd::k3x3By4x4:
-      return visit(TileTransform<Transform<6, 3>, Transform<6, 3>>{});
-    case Winograd::k3x3By2x2:
-      return visit(TileTransform<Transform<4, 3>, Transform<4, 3>>{});
-    case Winograd::k3By4:
-      return visit(TileTransform<Point, Transform<6, 3>>{});
-    case Winograd::k5By4:
-      return visit(TileTransform<Point, Transform<8, 5>>{});
-    default:
-      return visit(TileTransform<Point, Transform<8, 7>>{});
-  }
-}
-
 // Each batch of tiles goes through the input transform, the products and the output transform while
-// it is in the second-level cache. Transformed ("spread") inputs are [point][tile][channel], and
-// one panel's products [point][tile][column].
+// it is in the second-level cache. Transformed ("spread") inputs are [point][tile][layer][channel],
+// and one panel's products [point][tile][column].
 class Convolution {
  public:
   Convolution(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue)
       : image_(operands.image),
         plain_(operands.plain),
-        weights_(operands.weights),
-        gains_(operands.gains),
+        weights_(operands.weights.spread),
+        gains_(operands.weights.gains),
         epilogue_(epilogue),
-        axes_(tiling(scheme, operands.window)),
+        tiling_(scheme, operands.window),
+        layers_(tiling_.layers()),
         inputs_(image_.shape().back()),
-        steps_(plain_.is_integer() ? divide_up(inputs_, 2) : inputs_),
-        rounding_{kInt16Rows, inputs_},
+        depth_(std::ssize(layers_) * inputs_),
+        steps_(plain_.is_integer() ? divide_up(depth_, 2) : depth_),
+        rounding_{kInt16Rows, depth_},
         outputs_(plain_.columns),
-        points_(axes_[0].points * axes_[1].points),
+        points_(tiling_.all(&TileAxis::points)),
         zero_point_(operands.zero_point),
         padding_(Tensor::empty(image_.dtype(), {inputs_})) {
     std::memset(padding_.mutable_data(), zero_point_, padding_.bytes());
@@ -73,7 +58,7 @@ class Convolution {
       gather_ = Transforms::gather;
     };
     plain_.reads_codes() ? adopt(IntegerTileTransform{}) : visit_scheme(scheme, adopt);
-    if (!gains_) return;
+    if (gains_.empty()) return;
     visit_scheme(scheme, [&]<class Down, class Across>(TileTransform<Down, Across>) {
       guard_ = TileGuard<Down, Across>::unsafe_results;
     });
@@ -81,7 +66,7 @@ class Convolution {
 
   bool run(ThreadPool& pool) {
     constexpr int64_t kSpreadElements = 64 << 10;
-    const int64_t tiles = image_.shape()[0] * axes_[0].tiles * axes_[1].tiles;
+    const int64_t tiles = image_.shape()[0] * tiling_.all(&TileAxis::tiles);
     const int64_t panels = divide_up(outputs_, kPanelWidth);
     const int64_t groups = divide_up(tiles, kTileRows);
     const int64_t most =
@@ -95,7 +80,8 @@ class Convolution {
     const int64_t batches = std::min(
         groups, teams * std::max<int64_t>(1, (groups + (teams * most / 2)) / (teams * most)));
     const int64_t room = divide_up(groups, batches) * kTileRows;
-    tile_stride_ = round_up(steps_, kLanes) + (steps_ % 256 == 0 ? kGap : 0);
+    tile_stride_ = (plain_.is_integer() ? round_up(steps_, kLanes) : float_length()) +
+                   (steps_ % 256 == 0 ? kGap : 0);
     spread_stride_ = (room * tile_stride_) | kGap;
     product_stride_ = ((room + 1) * kPanelWidth) + kGap;
     const Scratch spread(4 * points_ * spread_stride_, pool);
@@ -116,21 +102,19 @@ class Convolution {
       float* const inputs = floats(spread.of(thread));
       float* const sums = floats(products.of(thread));
       float* const scales = plain_.rounds_rows() ? floats(rounded.of(thread)) : nullptr;
+      Place corners[kMostGroups * kTileRows];
+      find_corners(first, count, corners);
       for (int64_t i = 0; i < count; ++i) {
-        const Place corner = place_of(first + i);
-        const void* pixels[kMostPoints];
-        find_pixels(corner, axes_[0].points, axes_[1].points, pixels);
-        if (guard_ && (parts == 1 || i % parts == part)) add_unsafe(corner, pixels, unsafe[thread]);
+        const bool guards = guard_ && (parts == 1 || i % parts == part);
         float* const tile = inputs + (i * tile_stride_);
-        if (scales) {
-          spread_and_round(pixels, scales + scale_count, tile, scales + (i * points_));
-        } else {
-          spread_(pixels, inputs_, tile, spread_stride_);
-        }
+        const uint32_t faint = scales ? spread_and_round(corners[i], guards, scales + scale_count,
+                                                         tile, scales + (i * points_))
+                                      : spread_layers(corners[i], guards, tile, spread_stride_);
+        if (faint != 0) add_results(corners[i], faint, unsafe[thread]);
       }
       for (int64_t panel = panels * part / parts; panel < panels * (part + 1) / parts; ++panel) {
         multiply(inputs, scales, count, panel * kPanelWidth, sums);
-        if (!finish(sums, first, count, panel * kPanelWidth)) finite = false;
+        if (!finish(sums, std::span(corners, count), panel * kPanelWidth)) finite = false;
       }
     });
     std::vector<Place> places;
@@ -143,65 +127,111 @@ class Convolution {
   }
 
  private:
+  // A result.
   struct Place {
     int64_t image;
-    int64_t y;
-    int64_t x;
+    Triple at;
   };
 
-  Place place_of(int64_t tile) const {
-    const auto& [down, across] = axes_;
-    const int64_t row = tile / across.tiles;
-    return {row / down.tiles, row % down.tiles * down.results,
-            tile % across.tiles * across.results};
+  // The first results of some tiles.
+  void find_corners(int64_t first, int64_t count, Place* corners) const {
+    const Triple tiles = tiling_.each(&TileAxis::tiles);
+    const int64_t line = first / tiles[2];
+    int64_t image = line / tiles[1] / tiles[0];
+    Triple tile{line / tiles[1] % tiles[0], line % tiles[1], first % tiles[2]};
+    for (Place& corner : std::span(corners, count)) {
+      corner.image = image;
+      for (int i = 0; i < 3; ++i) corner.at[i] = tiling_.axes[i].first_result(tile[i]);
+      int axis = 2;
+      for (; axis >= 0 && ++tile[axis] == tiles[axis]; --axis) tile[axis] = 0;
+      if (axis < 0) ++image;
+    }
   }
 
-  int64_t number_of(Place result) const {
-    return (((result.image * axes_[0].output) + result.y) * axes_[1].output) + result.x;
+  int64_t number_of(const Place& result) const {
+    int64_t number = result.image;
+    for (int i = 0; i < 3; ++i) number = (number * tiling_.axes[i].output) + result.at[i];
+    return number;
   }
 
-  // The inputs of a rectangle that starts where the window of `result` does.
-  void find_pixels(Place result, int64_t height, int64_t width, const void** pixel) const {
-    const auto& [down, across] = axes_;
-    const auto [image, top, left] = result;
-    const int64_t pixel_bytes = padding_.bytes();
-    for (int64_t y = top - down.before; y < top - down.before + height; ++y) {
-      for (int64_t x = left - across.before; x < left - across.before + width; ++x) {
-        const bool inside = y >= 0 && y < down.input && x >= 0 && x < across.input;
-        const int64_t index = (((image * down.input) + y) * across.input) + x;
-        *pixel++ = inside ? image_.data() + (index * pixel_bytes) : padding_.data();
+  int64_t result_rows() const { return image_.shape()[0] * tiling_.all(&TileAxis::output); }
+
+  // Visits the inputs of a box of `sizes` that starts at `taps` of the window of `result`.
+  template <class Visit>
+  HWY_INLINE void for_each_pixel(const Place& result, const Triple& taps, const Triple& sizes,
+                                 const Visit& visit) const {
+    const auto& [deep, down, across] = tiling_.axes;
+    Triple first;
+    for (int i = 0; i < 3; ++i) {
+      const TileAxis& axis = tiling_.axes[i];
+      first[i] = (result.at[i] * axis.stride) + (taps[i] * axis.dilation) - axis.before;
+    }
+    const int64_t bytes = pixel_bytes_;
+    const int64_t step = across.dilation;
+    const std::byte* const image = image_.data();
+    const std::byte* const padding = padding_.data();
+    for (int64_t i = 0, z = first[0]; i < sizes[0]; ++i, z += deep.dilation) {
+      for (int64_t j = 0, y = first[1]; j < sizes[1]; ++j, y += down.dilation) {
+        const bool is_inside = z >= 0 && z < deep.input && y >= 0 && y < down.input;
+        const int64_t width = is_inside ? across.input : 0;
+        const int64_t line = ((((result.image * deep.input) + z) * down.input) + y) * across.input;
+        for (int64_t x = first[2], end = x + (sizes[2] * step); x < end; x += step)
+          visit(x >= 0 && x < width ? image + ((line + x) * bytes) : padding);
       }
     }
   }
 
-  int64_t float_stride() const { return round_up(inputs_, kLanes) | kGap; }
-
-  void spread_and_round(const void* const* pixels, float* scratch, float* to, float* scales) const {
-    spread_(pixels, inputs_, scratch, float_stride());
-    rounding_.round({.data = scratch, .rows = points_, .row_stride = float_stride()},
-                    reinterpret_cast<std::byte*>(to), 4 * spread_stride_, scales, nullptr);
+  // Each layer is written in whole vectors, over what the one before has left past its end.
+  int64_t float_length() const {
+    return round_up(depth_ - inputs_, kLanes) + round_up(inputs_, kLanes);
   }
+  int64_t float_stride() const { return float_length() | kGap; }
 
-  void add_unsafe(Place corner, const void* const* pixels, std::vector<Place>& unsafe) const {
-    const auto& [down, across] = axes_;
+  // If it `guards`, returns a bit for each result that must be computed directly.
+  uint32_t spread_layers(const Place& corner, bool guards, float* to, int64_t stride) const {
     // Of a tile's largest input to a window's. Rounded tiles have fewer digits to lose.
     const float ratio = plain_.rounds_rows() ? 5 : 32;
-    for (uint32_t bits = guard_(pixels, inputs_, gains_.data<float>(), ratio); bits;
-         bits &= bits - 1) {
-      const int result = std::countr_zero(bits);
-      const Place place{corner.image, corner.y + (result / across.results),
-                        corner.x + (result % across.results)};
-      if (place.y < down.output && place.x < across.output) unsafe.push_back(place);
+    uint32_t faint = 0;
+    for (size_t i = 0; i < layers_.size();
+         ++i, to += plain_.reads_codes() ? inputs_ / 2 : inputs_) {
+      const void* pixels[kMostPoints];
+      const void** next = pixels;
+      for_each_pixel(corner, layers_[i].first_taps, tiling_.each(&TileAxis::points),
+                     [&](const void* pixel) { *next++ = pixel; });
+      if (guards) faint |= guard_(pixels, inputs_, gains_[i].data<float>(), ratio);
+      spread_(pixels, inputs_, to, stride);
+    }
+    return faint;
+  }
+
+  uint32_t spread_and_round(const Place& corner, bool guards, float* scratch, float* to,
+                            float* scales) const {
+    const uint32_t faint = spread_layers(corner, guards, scratch, float_stride());
+    rounding_.round({.data = scratch, .rows = points_, .row_stride = float_stride()},
+                    reinterpret_cast<std::byte*>(to), 4 * spread_stride_, scales, nullptr);
+    return faint;
+  }
+
+  // Those of a tile's results that have their bits set, and exist.
+  void add_results(const Place& corner, uint32_t bits, std::vector<Place>& places) const {
+    for (; bits != 0; bits &= bits - 1) {
+      Place place = corner;
+      bool exists = true;
+      int64_t rest = std::countr_zero(bits);
+      for (int i = 2; i >= 0; --i) {
+        const TileAxis& axis = tiling_.axes[i];
+        place.at[i] += rest % axis.results * axis.dilation;
+        exists &= place.at[i] < axis.output;
+        rest /= axis.results;
+      }
+      if (exists) places.push_back(place);
     }
   }
 
   // With the plain product, in which a row's sums do not depend on the rows beside it.
   void redo_directly(std::span<const Place> places, ThreadPool& pool) const {
     constexpr int64_t kRows = 8 * kTileRows;
-    const auto& [down, across] = axes_;
-    const int64_t height = down.points + 1 - down.results;
-    const int64_t width = across.points + 1 - across.results;
-    const int64_t depth = height * width * inputs_;
+    const int64_t depth = tiling_.all(&TileAxis::taps) * inputs_;
     std::vector<int64_t> segments(plain_.segments);
     for (int64_t i = 0; i < plain_.segments; ++i) segments[i] = i * plain_.segment_length;
     const Scratch scratch(4 * kRows * (depth + outputs_), pool);
@@ -213,11 +243,9 @@ class Convolution {
       float* const sums = patches + (kRows * depth);
       float* to = patches;
       for (const Place& place : own) {
-        const void* pixels[kMostPoints];
-        find_pixels(place, height, width, pixels);
-        for (const void* pixel : std::span(pixels, height * width)) {
+        for_each_pixel(place, {}, tiling_.each(&TileAxis::taps), [&](const void* pixel) {
           to = std::copy_n(static_cast<const float*>(pixel), inputs_, to);
-        }
+        });
       }
       kernels::multiply({.data = patches,
                          .rows = count,
@@ -230,10 +258,9 @@ class Convolution {
   }
 
   void finish_directly(const float* sums, std::span<const Place> places) const {
-    const int64_t rows = image_.shape()[0] * axes_[0].output * axes_[1].output;
     for (int64_t column = 0; column < outputs_; column += kPanelWidth) {
       const int64_t columns = std::min(kPanelWidth, outputs_ - column);
-      const Finisher finisher(epilogue_, rows, column, columns);
+      const Finisher finisher(epilogue_, result_rows(), column, columns);
       HWY_ALIGN float row[kPanelWidth] = {};
       for (int64_t i = 0; i < std::ssize(places); ++i) {
         std::copy_n(sums + (i * outputs_) + column, columns, row);
@@ -287,27 +314,30 @@ class Convolution {
     }
   }
 
-  bool finish(const float* products, int64_t first, int64_t count, int64_t column) const {
-    const auto& [down, across] = axes_;
+  bool finish(const float* products, std::span<const Place> corners, int64_t column) const {
+    const auto& [deep, down, across] = tiling_.axes;
     const int64_t columns = std::min(kPanelWidth, outputs_ - column);
     const int64_t width = round_up(columns, kLanes);
-    const Finisher finisher(epilogue_, image_.shape()[0] * down.output * across.output, column,
-                            columns, plain_.column_sums, zero_point_);
+    const Finisher finisher(epilogue_, result_rows(), column, columns, plain_.column_sums,
+                            zero_point_, 0, across.dilation);
+    const int64_t line_step = down.dilation * across.output;
+    const int64_t plane_step = deep.dilation * down.output * across.output;
     HWY_ALIGN float sums[kMostResults * kPanelWidth];
     bool finite = true;
-    for (int64_t i = 0; i < count; ++i) {
-      const auto [image, y, x] = place_of(first + i);
-      const int64_t pixel = number_of({image, y, x});
-      const int64_t lines = std::min(down.results, down.output - y);
-      const int64_t pixels = std::min(across.results, across.output - x);
-      for (int64_t line = 0; line < lines; ++line) {
-        finisher.prefetch(pixel + (line * across.output), pixels);
+    for (const Place& corner : corners) {
+      const int64_t first = number_of(corner);
+      const int64_t pixels = across.results_from(corner.at[2]);
+      const int64_t lines = pixels > 0 ? down.results_from(corner.at[1]) : 0;
+      const int64_t planes = deep.results_from(corner.at[0]);
+      for (int64_t y = 0; y < lines; ++y) finisher.prefetch(first + (y * line_step), pixels);
+      finite &= gather_(products, product_stride_, width, sums);
+      for (int64_t z = 0; z < planes; ++z) {
+        for (int64_t y = 0; y < lines; ++y) {
+          finisher.finish(sums + (((z * down.results) + y) * across.results * width), width,
+                          first + (z * plane_step) + (y * line_step), pixels);
+        }
       }
-      finite &= gather_(products + (i * width), product_stride_, width, sums);
-      for (int64_t line = 0; line < lines; ++line) {
-        finisher.finish(sums + (line * across.results * width), width,
-                        pixel + (line * across.output), pixels);
-      }
+      products += width;
     }
     return finite;
   }
@@ -315,16 +345,20 @@ class Convolution {
   const Tensor& image_;
   const Panels& plain_;
   const Tensor& weights_;
-  const Tensor& gains_;
+  std::span<const Tensor> gains_;
   const Epilogue& epilogue_;
-  std::array<TileAxis, 2> axes_;
+  Tiling tiling_;
+  std::vector<Layer> layers_;
   int64_t inputs_;
+  // The channels of all layers.
+  int64_t depth_;
   int64_t steps_;
   RowRounding rounding_;
   int64_t outputs_;
   int64_t points_;
   int32_t zero_point_;
   Tensor padding_;
+  int64_t pixel_bytes_ = padding_.bytes();
   void (*spread_)(const void* const*, int64_t, float*, int64_t) = nullptr;
   bool (*gather_)(const float*, int64_t, int64_t, float*) = nullptr;
   uint32_t (*guard_)(const void* const*, int64_t, const float*, float) = nullptr;
@@ -334,61 +368,6 @@ class Convolution {
 };
 
 }  // namespace
-
-// [panel][point][step][column], from [panel][tap][step][column].
-Tensor spread_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) {
-  const auto by_panels = [&](int64_t per_column, const auto& spread) {
-    Tensor result = Tensor::empty(DType::kF32, {round_up(plain.columns, kLanes) * per_column});
-    pool.run(divide_up(plain.columns, kPanelWidth), 16 * per_column, [&](int64_t panel, int) {
-      const int64_t column = panel * kPanelWidth;
-      spread(plain.data + plain.offset_of(column),
-             round_up(std::min(kPanelWidth, plain.columns - column), kLanes),
-             result.mutable_data<float>() + (column * per_column));
-    });
-    return result;
-  };
-  if (plain.is_integer()) {
-    const int64_t steps = plain.steps() / 9;
-    return by_panels(2 * steps * IntegerTileTransform::kPoints,
-                     [&](const void* taps, int64_t width, void* to) {
-                       IntegerTileTransform::spread_taps(static_cast<const int32_t*>(taps), steps,
-                                                         width, static_cast<int32_t*>(to));
-                     });
-  }
-  return visit_scheme(scheme, [&]<class Transforms>(Transforms) {
-    const int64_t steps = plain.steps() / Transforms::kTaps;
-    return by_panels(steps * Transforms::kPoints, [&](const void* taps, int64_t width, float* to) {
-      visit_weight_type(plain.dtype, [&]<class Weight>() {
-        Transforms::spread_taps(static_cast<const Weight*>(taps), steps * width, to);
-      });
-    });
-  });
-}
-
-Tensor spread_and_round_weights(Winograd scheme, const Panels& floats, ThreadPool& pool) {
-  return visit_scheme(scheme, [&]<class Transforms>(Transforms) {
-    const int64_t inputs = floats.steps() / Transforms::kTaps;
-    const int64_t point_cells = divide_up(inputs, 2) + 1;
-    const int64_t per_column = Transforms::kPoints * point_cells;
-    Tensor result = Tensor::empty(DType::kI32, {round_up(floats.columns, kLanes) * per_column});
-    const Scratch scratch(4 * Transforms::kPoints * inputs * kPanelWidth, pool);
-    pool.run(
-        divide_up(floats.columns, kPanelWidth), 64 * per_column, [&](int64_t panel, int thread) {
-          const int64_t column = panel * kPanelWidth;
-          const int64_t width = round_up(std::min(kPanelWidth, floats.columns - column), kLanes);
-          auto* spread = reinterpret_cast<float*>(scratch.of(thread));
-          Transforms::spread_taps(
-              reinterpret_cast<const float*>(floats.data + floats.offset_of(column)),
-              inputs * width, spread);
-          for (int64_t point = 0; point < Transforms::kPoints; ++point) {
-            round_columns(spread + (point * inputs * width), inputs, width,
-                          result.mutable_data() +
-                              (4 * ((column * per_column) + (point * point_cells * width))));
-          }
-        });
-    return result;
-  });
-}
 
 bool run_winograd(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue,
                   ThreadPool& pool) {
@@ -401,17 +380,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace narrowcast::kernels {
 
-HWY_EXPORT(spread_weights);
-HWY_EXPORT(spread_and_round_weights);
 HWY_EXPORT(run_winograd);
-
-Tensor winograd_weights(Winograd scheme, const Panels& plain, ThreadPool& pool) {
-  return HWY_DYNAMIC_DISPATCH(spread_weights)(scheme, plain, pool);
-}
-
-Tensor rounded_winograd_weights(Winograd scheme, const Panels& floats, ThreadPool& pool) {
-  return HWY_DYNAMIC_DISPATCH(spread_and_round_weights)(scheme, floats, pool);
-}
 
 bool winograd_convolve(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue,
                        ThreadPool& pool) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "kernels/product.h"
 #include "tensor/window.h"
@@ -8,17 +9,21 @@
 // Winograd convolution, with as little as a quarter of the multiplies. A tile of outputs takes one
 // product at each of a few interpolation points, between an input transform ("spread") and an
 // output transform ("gather").
+//
+// A kernel that is larger than a scheme's is cut into layers of that size: the planes of a 3x3x3
+// one, say, or three runs of a long 1-D one. Their transformed inputs are stacked like channels, so
+// one product sums them all.
 namespace narrowcast::kernels {
 
-/// The kernel's size, then the output tile's: k3x3By4x4 is F(4x4, 3x3). The 1-D schemes run along
-/// either axis. uint8 images use only the first, which is exact for them. With int16 weights
-/// the transforms are in fp32, and their results are rounded to int16 at each point.
+/// A layer's size, then the output tile's: k3x3By4x4 is F(4x4, 3x3). The 1-D schemes run along the
+/// last axis that has several taps. uint8 images use only the first, which is exact for them. With
+/// int16 weights the transforms are in fp32, and their results are rounded to int16 at each point.
 enum class Winograd : uint8_t {
   k3x3By4x4,
   k3x3By2x2,
   k3By4,
+  k4By5,
   k5By4,
-  k7By2,
 };
 inline constexpr size_t kWinogradSchemes = 5;
 
@@ -26,16 +31,18 @@ inline constexpr size_t kWinogradSchemes = 5;
 /// None if the direct product should be faster.
 std::optional<Winograd> choose_winograd(const Window& window, int64_t batch, const Panels& plain);
 
-/// `plain` holds floats, or int8 weights for uint8 images.
-Tensor winograd_weights(Winograd scheme, const Panels& plain, ThreadPool& pool);
-/// For a convolution in int16, from its weights packed as floats.
-Tensor rounded_winograd_weights(Winograd scheme, const Panels& floats, ThreadPool& pool);
+struct WinogradWeights {
+  /// Absent if a filter is sparse, as one that shifts or masks is. Its results can be small where
+  /// their windows are not, which no guard would see.
+  Tensor spread;
+  /// For each layer: how much each input channel counts, and which channels the filters read, as
+  /// the guard takes them. None for codes, whose sums are exact.
+  std::vector<Tensor> gains;
+};
 
-/// For fp32 rows and a kernel that has a scheme: how much each input channel counts, and which
-/// channels the filters read, as the guard takes them. No tensor if a filter is sparse, as one that
-/// shifts or masks is. Its results can be small where their windows are not, which no guard would
-/// see.
-Tensor winograd_gains(const Panels& plain, int64_t taps);
+/// They serve images of any size.
+WinogradWeights winograd_weights(Winograd scheme, const Window& window, const PackedWeights& plain,
+                                 ThreadPool& pool);
 
 struct WinogradOperands {
   /// [batch, ..., channels] without gaps or padding: fp32, or uint8 codes around `zero_point`.
@@ -43,9 +50,7 @@ struct WinogradOperands {
   int32_t zero_point;
   const Window& window;
   const Panels& plain;
-  const Tensor& weights;
-  /// No tensor for codes, whose sums are exact.
-  const Tensor& gains;
+  const WinogradWeights& weights;
 };
 
 /// Pixels whose windows are blank, or far smaller than a neighbour, are computed directly.

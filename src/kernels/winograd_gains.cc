@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/arithmetic.h"
-#include "kernels/winograd.h"
+#include "kernels/winograd_tiling.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/winograd_gains.cc"
@@ -56,8 +56,7 @@ template <class Weight>
 Filters survey(const Weight* weights, int64_t width, int64_t taps, int64_t channels) {
   Filters filters{};
   filters.channel_peaks.resize(channels * kLanes);
-  constexpr int64_t kMostTaps = 9;
-  VF tap_peaks[kMostTaps];
+  VF tap_peaks[Layer::kMostTaps];
   std::fill_n(tap_peaks, taps, splat(0));
   VF high = splat(0);
   VF low = splat(0);
@@ -118,12 +117,12 @@ std::vector<uint64_t> channels_of_skipping(std::span<const Filter> filters,
 
 }  // namespace
 
-Tensor find_gains(const Panels& plain, int64_t taps) {
-  const int64_t channels = plain.steps() / taps;
+Tensor find_gains(const Panels& plain, int64_t channels, int64_t first_tap, int64_t taps) {
   std::vector<Filters> all;
   for (int64_t column = 0; column < plain.columns; column += kPanelWidth) {
-    const std::byte* panel = plain.data + (column * plain.column_bytes(plain.steps()));
     const int64_t width = round_up(std::min(kPanelWidth, plain.columns - column), kLanes);
+    const std::byte* panel =
+        plain.data + plain.offset_of(column) + (width * plain.column_bytes(first_tap * channels));
     visit_weight_type(plain.dtype, [&]<class Weight>() HWY_ATTR {
       for (int64_t i = 0; i < width; i += kLanes) {
         all.push_back(survey(reinterpret_cast<const Weight*>(panel) + i, width, taps, channels));
@@ -159,8 +158,8 @@ namespace narrowcast::kernels {
 
 HWY_EXPORT(find_gains);
 
-Tensor winograd_gains(const Panels& plain, int64_t taps) {
-  return HWY_DYNAMIC_DISPATCH(find_gains)(plain, taps);
+Tensor winograd_gains(const Panels& plain, int64_t channels, int64_t first_tap, int64_t taps) {
+  return HWY_DYNAMIC_DISPATCH(find_gains)(plain, channels, first_tap, taps);
 }
 
 }  // namespace narrowcast::kernels

@@ -43,7 +43,8 @@ struct IntegerTileTransform {
   }
 
   /// From cells of four weights to cells of two, for `steps` of the first in each tap.
-  static void spread_taps(const int32_t* taps, int64_t steps, int64_t width, int32_t* to) {
+  static void spread_taps(const int32_t* taps, int64_t steps, int64_t width, int32_t* to,
+                          int64_t stride) {
     for (int64_t pair = 0; pair < 2 * steps; ++pair) {
       for (int64_t c = 0; c < width; c += kLanes) {
         VI g[2][kPoints];
@@ -61,7 +62,7 @@ struct IntegerTileTransform {
         }
         for (int i = 0; i < kPoints; ++i) {
           store(hn::OrAnd(hn::ShiftLeft<16>(g[1][i]), g[0][i], hn::Set(kI, 0xFFFF)),
-                to + (((i * 2 * steps) + pair) * width) + c);
+                to + (i * stride) + (pair * width) + c);
         }
       }
     }

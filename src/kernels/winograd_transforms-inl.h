@@ -9,6 +9,7 @@
 #include <array>
 
 #include "kernels/vector-inl.h"
+#include "kernels/winograd.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
@@ -82,7 +83,7 @@ struct Transform {
         parts[pair][0] = hn::Add(at[0], at[step]);
         parts[pair][1] = hn::Sub(at[0], at[step]);
       }
-#pragma GCC unroll 4
+#pragma GCC unroll 5
       for (int i = 0; i < kResults; ++i) {
         VF sum = parts[0][i % 2];
 #pragma GCC unroll 4
@@ -137,20 +138,23 @@ struct TileTransform {
     });
   }
 
-  /// `count` is whole vectors. Taps lie that far apart, and so do points.
+  /// `count` is whole vectors, and taps lie that far apart. Each is multiplied by its share.
   template <class Weight>
-  static void spread_taps(const Weight* taps, int64_t count, float* to) {
+  static void spread_taps(const Weight* taps, const float* shares, int64_t count, float* to,
+                          int64_t stride) {
     for (int64_t c = 0; c < count; c += kLanes) {
       VF g[kPoints];
       for (int row = 0; row < Down::kTaps; ++row) {
         for (int i = 0; i < Across::kTaps; ++i) {
-          g[(row * kWidth) + i] = load_as_float(taps + (((row * Across::kTaps) + i) * count) + c);
+          const int tap = (row * Across::kTaps) + i;
+          g[(row * kWidth) + i] =
+              hn::Mul(load_as_float(taps + (tap * count) + c), splat(shares[tap]));
         }
         Across::spread_taps(g + (row * kWidth), 1);
       }
       for (int column = 0; column < kWidth; ++column) {
         Down::spread_taps(g + column, kWidth);
-        for (int i = column; i < kPoints; i += kWidth) store(g[i], to + (i * count) + c);
+        for (int i = column; i < kPoints; i += kWidth) store(g[i], to + (i * stride) + c);
       }
     }
   }
@@ -171,7 +175,7 @@ struct TileTransform {
         VF* results = m + (row * kWidth);
         Across::gather(results, 1);
         VF total = results[0];
-#pragma GCC unroll 4
+#pragma GCC unroll 5
         for (int i = 0; i < Across::kResults; ++i) {
           if (i > 0) total = hn::Add(total, results[i]);
           store(results[i], to + (((row * Across::kResults) + i) * count) + c);
@@ -182,6 +186,23 @@ struct TileTransform {
     return hn::AllFalse(kF, hn::IsNaN(zero_if_finite));
   }
 };
+
+template <class Visitor>
+auto visit_scheme(Winograd scheme, const Visitor& visit) {
+  using Point = Transform<1, 1>;
+  switch (scheme) {
+    case Winograd::k3x3By4x4:
+      return visit(TileTransform<Transform<6, 3>, Transform<6, 3>>{});
+    case Winograd::k3x3By2x2:
+      return visit(TileTransform<Transform<4, 3>, Transform<4, 3>>{});
+    case Winograd::k3By4:
+      return visit(TileTransform<Point, Transform<6, 3>>{});
+    case Winograd::k4By5:
+      return visit(TileTransform<Point, Transform<8, 4>>{});
+    default:
+      return visit(TileTransform<Point, Transform<8, 5>>{});
+  }
+}
 
 }  // namespace narrowcast::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -92,6 +92,10 @@ void pad(const Call& call) {
   const Shape shape = ops::result_shape(call.query());
   auto [before, after] = ops::padding(call.query());
   Tensor x = call.input(0);
+  if (before == after && shape == x.shape()) {
+    call.outputs[0] = x;
+    return;
+  }
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     // A negative pad may reach past the data, into what the other end adds.
     const int64_t size = x.shape()[axis];

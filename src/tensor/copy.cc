@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "narrowcast/interruption.h"
+#include "tensor/runs.h"
 #include "tensor/views.h"
 
 namespace narrowcast {
@@ -70,9 +71,9 @@ void copy_plane(const T* source, T* target, Axis outer, Axis inner) {
   if (inner.size >= kShortRow && inner.target == 1 && (inner.source == 1 || inner.source == 0)) {
     for (int64_t i = 0; i < outer.size; ++i, source += outer.source, target += outer.target) {
       if (inner.source == 1) {
-        std::memcpy(target, source, inner.size * sizeof(T));
+        copy_run(source, inner.size, target);
       } else {
-        std::fill_n(target, inner.size, *source);
+        fill_run(*source, inner.size, target);
       }
     }
     return;
@@ -107,6 +108,18 @@ void copy_axes(const T* source, T* target, const Axis* axes, int count) {
   for (int64_t i = 0; i < axes->size; ++i) {
     copy_axes(source + (i * axes->source), target + (i * axes->target), axes + 1, count - 1);
   }
+}
+
+// Whether the last axis is so short and dense that it can be moved as one wider element.
+bool ends_in_words(std::span<const Axis> axes, int64_t element_size, uintptr_t addresses) {
+  if (axes.size() < 2) return false;
+  const Axis& last = axes.back();
+  const int64_t bytes = last.size * element_size;
+  return last.source == 1 && last.target == 1 && (bytes == 2 || bytes == 4 || bytes == 8) &&
+         addresses % bytes == 0 &&
+         std::ranges::all_of(axes.first(axes.size() - 1), [&](const Axis& axis) {
+           return (axis.source | axis.target) % last.size == 0;
+         });
 }
 
 // In memory, of those that can be split.
@@ -147,6 +160,13 @@ void copy_strided(const Shape& shape, int64_t element_size, const void* source,
     } else {
       axes[count++] = *axis;
     }
+  }
+  if (ends_in_words(std::span(axes, count), element_size,
+                    reinterpret_cast<uintptr_t>(source) | reinterpret_cast<uintptr_t>(target))) {
+    const int64_t size = axes[--count].size;
+    element_size *= size;
+    for (Axis& axis : std::span(axes, count))
+      axis = {axis.size, axis.source / size, axis.target / size};
   }
   const auto copy_as = [&]<class T>(T) {
     copy_axes(static_cast<const T*>(source), static_cast<T*>(target), axes - std::max(0, 2 - count),

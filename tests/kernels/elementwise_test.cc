@@ -87,7 +87,9 @@ TEST_P(Elementwise, ConversionsAgreeWithTheFormats) {
   const Quantization map{0.3F, 101};
   std::vector<int64_t> codes;
   for (const float value : x.to_vector<float>()) codes.push_back(map.encode(value, 0, 255));
-  EXPECT_EQ(quantize(x, map, pool).to_vector<int64_t>(), codes);
+  const Tensor got = Tensor::empty(DType::kU8, x.shape());
+  quantize(map, x.data<float>(), got.mutable_data<uint8_t>(), x.size());
+  EXPECT_EQ(got.to_vector<int64_t>(), codes);
 }
 
 }  // namespace

@@ -72,7 +72,7 @@ constexpr std::pair<std::string_view, void (*)(ir::Module&)> kPasses[] = {
     {"expand", [](Module& module) { expand(module); }},
     {"simplify arithmetic", cpu::simplify_arithmetic},
     {"make codes unsigned", cpu::make_codes_unsigned},
-    {"pool codes", cpu::pool_codes},
+    {"move codes", cpu::move_codes},
     {"divide before squaring", [](Module& module) { repairs::divide_before_squaring(module); }},
 };
 

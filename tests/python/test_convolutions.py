@@ -18,6 +18,10 @@ WINOGRAD = {
     "a column": ("pads=[0,0,0,0]", (2, 64, 50, 1), (64, 64, 5, 1)),
     "columns": ("pads=[1,0,1,0]", (1, 64, 30, 5), (64, 64, 3, 1)),
     "rows": ("pads=[0,2,0,2]", (1, 64, 5, 30), (64, 64, 1, 5)),
+    "eleven taps": ("pads=[5,5]", (1, 40, 203), (48, 40, 11)),
+    "a large square": ("pads=[2,2,2,2]", (1, 33, 9, 31), (40, 33, 5, 5)),
+    "a volume": ("pads=[1,1,1,1,1,1]", (1, 32, 4, 15, 14), (40, 32, 3, 3, 3)),
+    "few channels": ("pads=[1,1,1,1]", (1, 17, 40, 43), (16, 17, 3, 3)),
 }
 
 
@@ -37,6 +41,23 @@ def test_winograd(case, stored):
     assert_right_on_any_threads(
         build(body, feeds, w=normal(*w).astype(stored), b=normal(w[0])), feeds
     )
+
+
+@pytest.mark.parametrize(
+    ("attributes", "size", "kernel"),
+    [
+        ("dilations=[3], pads=[9,9]", (131,), (7,)),
+        ("dilations=[16], pads=[32,0]", (70,), (3,)),
+        ("dilations=[2,3], pads=[2,3,2,3]", (23, 37), (3, 3)),
+        ("dilations=[2,1,2], strides=[2,1,1]", (7, 14, 21), (2, 3, 3)),
+    ],
+)
+def test_dilated_tiles_interleave(attributes, size, kernel):
+    feeds = {"x": normal(2, 64, *size)}
+    feeds["x"][0, ..., 5:14] = 0
+    body = f"c = Conv<{attributes}>(x, w, b) n = Sin(c) y = Add(c, n)"
+    weights = {"w": normal(70, 64, *kernel, scale=0.05), "b": normal(70)}
+    assert_right_on_any_threads(build(body, feeds, **weights), feeds)
 
 
 @pytest.mark.parametrize("odd", [np.inf, np.nan])

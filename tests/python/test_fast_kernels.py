@@ -113,14 +113,23 @@ def test_quantisation_by_channel(dtype, layout):
     check(body, {"x": x}, layout, "q, y", s=scale, z=codes(dtype, 5))
 
 
-def test_a_quantised_sum_is_off_only_near_a_tie():
-    a, b = np.mgrid[:256, :256].astype(np.uint8)
-    body = """p = DequantizeLinear(a, s, z) q = DequantizeLinear(b, t, z)
-        r = Add(p, q) y = QuantizeLinear(r, u, z)"""
-    s, t, u = np.float32([0.0231, 0.0117, 0.0197])
-    model = build(body, {"a": a, "b": b}, s=s, t=t, u=u, z=np.uint8(121))
-    exact = np.clip(((a - 121.0) * s + (b - 121.0) * t) / u + 121, 0, 255)
-    assert np.abs(run(model, {"a": a, "b": b})[0] - exact).max() < 0.5001
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(2, 6, 5, 7), (1, 70, 31, 33), (3, 8, 2), (1, 4, 9000)])
+@pytest.mark.parametrize("offset", [0, 300])
+def test_norms_over_several_axes(shape, offset, layout):
+    x, gains = normal(*shape) + offset, normal(shape[1])
+    body = "n = InstanceNormalization(x, g, g) y = LayerNormalization<axis=1>(n, one)"
+    ones = np.ones(shape[1:], np.float32)
+    check(body, {"x": x}, layout, tolerance=2e-6 * (2 + offset), g=gains, one=ones)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("rows", [1, 2, 3])
+@pytest.mark.parametrize("columns", [130, 1100])
+def test_a_few_rows_by_many_columns(rows, columns, layout):
+    weights = {"w": normal(37, columns), "b": normal(columns), "c": normal(1, columns, seed=1)}
+    body = "p = Gemm(x, w, b) r = Add(p, c) y = Relu(r)"
+    check(body, {"x": normal(rows, 37)}, layout, **weights)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -35,6 +35,16 @@ def test_inputs_need_not_be_plain_arrays(x):
     assert_close(session(PAIR).run(["z"], FEEDS | {"x": x}), [-np.array(x, np.float32)])
 
 
+@pytest.mark.parametrize("start", range(0, 20, 3))
+@pytest.mark.parametrize("true", [1, 128])
+def test_booleans_may_lie_anywhere_and_be_any_byte(start, true):
+    raw = (normal(3001) > 0).astype(np.uint8)[start:]
+    raw[-1 - start] = true
+    feeds = {"x": raw.view(bool)}
+    model = build("y = Cast<to=2>(x)", feeds).SerializeToString()
+    np.testing.assert_array_equal(narrowcast.InferenceSession(model).run(None, feeds)[0], raw != 0)
+
+
 def test_an_initializer_that_is_also_an_input_has_a_default():
     model = build("y = Add(x, b)", "float[3] x, float[3] b", b=normal(3, seed=1))
     feeds = {"x": normal(3)}

@@ -51,14 +51,6 @@ bool by_zero_point(const Tensor& pixels, const Tensor& zero_points,
   return true;
 }
 
-Tensor made_once(std::optional<Tensor>& kept, FunctionRef<Tensor()> make) {
-  if (const std::scoped_lock lock(fork_safe_mutex()); kept) return *kept;
-  const Arena::Scope on_heap(nullptr);
-  const Tensor made = make();
-  const std::scoped_lock lock(fork_safe_mutex());
-  return kept ? *kept : kept.emplace(made);
-}
-
 }  // namespace
 
 bool is_depthwise(const ProductPlan& plan, const ir::Attributes& attributes) {
@@ -70,25 +62,14 @@ Convolver::Convolver(const ProductPlan& plan, const ir::Attributes& attributes, 
       is_depthwise_(is_depthwise(plan, attributes)),
       weights_(pack_filters(plan, attributes, image)) {}
 
-void Convolver::prepare_winograd(Geometry& geometry, ThreadPool& pool) const {
-  // Weights in int16 are surveyed and transformed as floats.
-  std::optional<kernels::PackedWeights> floats;
-  const auto plain = [&]() -> const kernels::Panels& {
-    if (!panels().rounds_rows()) return panels();
-    return (floats ? *floats : floats.emplace(weights_.as_floats())).panels();
-  };
-  if (!panels().reads_codes()) {
-    geometry.gains = made_once(gains_, [&] {
-      return kernels::winograd_gains(plain(), geometry.window.kernel.elements());
-    });
-    if (!geometry.gains) geometry.scheme.reset();
-  }
-  if (const auto scheme = geometry.scheme) {
-    const auto spread =
-        panels().rounds_rows() ? kernels::rounded_winograd_weights : kernels::winograd_weights;
-    geometry.spread_weights = made_once(spread_weights_[static_cast<size_t>(*scheme)],
-                                        [&] { return spread(*scheme, plain(), pool); });
-  }
+kernels::WinogradWeights Convolver::spread_weights(kernels::Winograd scheme, const Window& window,
+                                                   ThreadPool& pool) const {
+  std::optional<kernels::WinogradWeights>& kept = spread_weights_[static_cast<size_t>(scheme)];
+  if (const std::scoped_lock lock(fork_safe_mutex()); kept) return *kept;
+  const Arena::Scope on_heap(nullptr);
+  const kernels::WinogradWeights made = kernels::winograd_weights(scheme, window, weights_, pool);
+  const std::scoped_lock lock(fork_safe_mutex());
+  return kept ? *kept : kept.emplace(made);
 }
 
 const Convolver::Geometry& Convolver::geometry(const runtime::Call& call) const {
@@ -101,7 +82,8 @@ const Convolver::Geometry& Convolver::geometry(const runtime::Call& call) const 
     if (attributes.integer("group", 1) == 1 && !attributes.flag("local_bound")) {
       made.scheme = kernels::choose_winograd(made.window, image[0], panels());
     }
-    if (made.scheme) prepare_winograd(made, call.pool);
+    if (made.scheme) made.spread_weights = spread_weights(*made.scheme, made.window, call.pool);
+    if (!made.spread_weights.spread) made.scheme.reset();
     // Winograd's method falls back on the plain product only for floats that are not finite.
     if (!made.scheme || call.input(0).dtype() == DType::kF32) {
       made.patches.emplace(image, made.window,
@@ -119,8 +101,7 @@ void Convolver::run(const runtime::Call& call, const Tensor& zero_point,
   const auto convolve = [&](const Tensor& pixels, int32_t zero, const kernels::Epilogue& finish) {
     if (g.scheme) {
       return kernels::winograd_convolve(
-          *g.scheme, {pixels, zero, g.window, panels(), g.spread_weights, g.gains}, finish,
-          call.pool);
+          *g.scheme, {pixels, zero, g.window, panels(), g.spread_weights}, finish, call.pool);
     }
     kernels::depthwise_convolve(pixels, zero, g.window, panels(), finish, call.pool);
     return true;

@@ -20,8 +20,7 @@ class Convolver {
     /// Absent where the plain product is never run.
     std::optional<ImagePatches> patches;
     std::optional<kernels::Winograd> scheme;
-    Tensor spread_weights;
-    Tensor gains;
+    kernels::WinogradWeights spread_weights;
   };
 
   Convolver(const ProductPlan& plan, const ir::Attributes& attributes, DType image);
@@ -33,16 +32,16 @@ class Convolver {
            const kernels::Epilogue& epilogue) const;
 
  private:
-  /// Fills in the weights for its scheme, or takes the scheme away if they do not suit it.
-  void prepare_winograd(Geometry& geometry, ThreadPool& pool) const;
+  kernels::WinogradWeights spread_weights(kernels::Winograd scheme, const Window& window,
+                                          ThreadPool& pool) const;
 
   Shape weight_shape_;
   bool is_depthwise_;
   kernels::PackedWeights weights_;
   /// Made when an image first calls for them, as they are up to four times as large. Guarded by
   /// fork_safe_mutex().
-  mutable std::array<std::optional<Tensor>, kernels::kWinogradSchemes> spread_weights_;
-  mutable std::optional<Tensor> gains_;
+  mutable std::array<std::optional<kernels::WinogradWeights>, kernels::kWinogradSchemes>
+      spread_weights_;
 };
 
 }  // namespace narrowcast::cpu

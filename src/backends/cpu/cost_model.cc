@@ -62,8 +62,9 @@ constexpr double kWinogradTransform = 6;
 // And for each row that has a scale.
 constexpr double kRowScale = 12;
 
-// From the second-level cache, the third, or memory.
+// From each level of the cache, or from memory.
 double bytes_in_a_cycle(double model_bytes) {
+  if (model_bytes <= (32 << 10)) return 64;
   return model_bytes < (512 << 10) ? 32 : model_bytes < (16 << 20) ? 18 : 7;
 }
 
@@ -219,16 +220,17 @@ class Estimate {
                             : kernels::find_kernels(kStaticUint8, per_channel(DType::kI8, 8));
     const auto scheme = kernels::choose_winograd(window, job_.input[0], plain);
     if (!scheme) return std::nullopt;
-    const auto [down, across] = kernels::tiling(*scheme, window);
-    const double points = real(down.points * across.points);
-    const double tiles = real(job_.input[0] * down.tiles * across.tiles);
-    const double weights = points * real(filters[0] * filters[1]);
+    const kernels::Tiling tiling(*scheme, window);
+    const double points = real(tiling.all(&kernels::TileAxis::points));
+    const double tiles = real(job_.input[0] * tiling.all(&kernels::TileAxis::tiles));
+    const int64_t depth = filters[1] * tiling.all(&kernels::TileAxis::layers);
+    const double weights = points * real(filters[0] * depth);
     const double rounding =
-        plain.rounds_rows() ? rounding_rows(tiles * points, real(filters[1])) +
+        plain.rounds_rows() ? rounding_rows(tiles * points, real(depth)) +
                                   (kFinishing * tiles * points * real(filters[0]) / real(lanes_))
                             : 0;
     return rounding +
-           (kWinogradTransform * tiles * points * real(filters[0] + filters[1]) / real(lanes_)) +
+           (kWinogradTransform * tiles * points * real(filters[0] + depth) / real(lanes_)) +
            overlapped(tiles * weights / (is_integer_ ? rates_.int16 : rates_.fp32),
                       weights * (is_integer_ ? 2 : 4));
   }

@@ -5,7 +5,7 @@
 #include "kernels/chain.h"
 #include "ops/quantize.h"
 #include "passes/matching.h"
-#include "tensor/reader.h"
+#include "rewrite/dead_code.h"
 
 namespace narrowcast::cpu {
 namespace {
@@ -137,37 +137,25 @@ std::optional<Chain::Instruction> link_for(const Module& module, const Node& nod
   return {{prepared->function, slots, prepared->from, prepared->to}};
 }
 
-// Two dequantisations, their sum and its quantisation take a third of the time as one instruction.
-void shorten_quantized_sum(const Module& module, std::span<const Link> links, Chain& chain) {
-  constexpr float kLargestGain = 64;  // Beyond it, fp32 would lose a part of a code.
-  const std::array<Function, 4> pattern{Operation::kDequantize, Operation::kDequantize,
-                                        Binary::kAdd, Operation::kQuantize};
-  if (!std::ranges::equal(chain.instructions, pattern, {}, &Chain::Instruction::function)) return;
-  const ValueIds addends{links[0].node.output(), links[1].node.output()};
-  if (!std::ranges::is_permutation(links[2].node.inputs, addends) ||
-      links[3].node.inputs[0] != links[2].node.output()) {
-    return;
-  }
-  for (size_t i = 0; const size_t link : {0, 1, 3}) {
-    const Node& node = links[link].node;
-    const Tensor* scale = module.constant(node.inputs[1]);
-    const Tensor* zero_point = module.constant(node.inputs[2]);
-    if (!scale || !zero_point || scale->rank() > 0 || zero_point->rank() > 0 ||
-        module.dtype(link == 3 ? node.output() : node.inputs[0]) != DType::kU8) {
-      return;
-    }
-    chain.maps[i++] = {scalar_of<float>(*scale), scalar_of<int32_t>(*zero_point)};
-  }
-  const auto& [first, second, sum] = chain.maps;
-  if ((std::abs(first.scale) + std::abs(second.scale)) / std::abs(sum.scale) < kLargestGain) {
-    chain.instructions = {
-        {Operation::kQuantizedSum, {links[0].slots[0], links[1].slots[0]}, DType::kU8, DType::kU8}};
-  }
+// A quantisation that only its inverse reads.
+bool fuse_round_trip(Rewriter& rw, Node& node) {
+  const Module& module = rw.module();
+  const Node* quantize =
+      node.op == Op::Dequantize ? rw.sole_producer(node.inputs[0], Op::Quantize) : nullptr;
+  const std::optional<Quantization> map = passes::constant_map(module, quantize);
+  if (!map || map != passes::constant_map(module, &node)) return false;
+  rw.emit({.op = Op::FusedChain,
+           .inputs = {quantize->inputs[0], rw.scalar(map->scale, DType::kF32),
+                      rw.scalar(map->zero_point, DType::kF32)},
+           .outputs = node.outputs,
+           .plan = Chain::Instruction{Operation::kFakeQuantize}});
+  return true;
 }
 
 }  // namespace
 
 void fuse_chains(Module& module) {
+  if (Rewriter::apply(module, &fuse_round_trip)) eliminate_dead_code(module);
   Rewriter::apply(module, &widen_parameter);
   const auto joins = [&](const Node& node) { return link_for(module, node).has_value(); };
   fuse_groups(module, joins, [&](std::span<const Link> links) -> std::any {
@@ -175,7 +163,6 @@ void fuse_chains(Module& module) {
     for (const Link& link : links)
       chain.instructions.push_back(
           link_for(module, link.node, link.slots).value_or(Chain::Instruction{}));
-    shorten_quantized_sum(module, links, chain);
     return chain;
   });
 }

@@ -8,14 +8,47 @@ namespace {
 
 using kernels::Normalization;
 
-// y, if `value` is the mean of y along its last axis, which is kept.
-ValueId averaged(const Rewriter& rw, ValueId value) {
+// The mean of `operand` over its last `axes`, which are kept.
+struct Mean {
+  ValueId operand = kAbsent;
+  int64_t axes = 0;
+
+  bool operator==(const Mean&) const = default;
+};
+
+Mean as_mean(const Rewriter& rw, ValueId value) {
   const Node* mean = rw.producer(value, Op::ReduceMean);
-  const Tensor* axes = mean ? rw.module().constant(mean->input(1)) : nullptr;
-  const bool matches =
-      axes && axes->size() == 1 && mean->attributes.flag("keepdims", true) &&
-      passes::is_last_axis(rw.module(), mean->inputs[0], scalar_of<int64_t>(*axes));
-  return matches ? mean->inputs[0] : kAbsent;
+  const Tensor* given = mean ? rw.module().constant(mean->input(1)) : nullptr;
+  if (!given || !mean->attributes.flag("keepdims", true)) return {};
+  const ValueId x = mean->inputs[0];
+  const std::vector<int64_t> axes = given->to_vector<int64_t>();
+  for (int64_t from_end = std::ssize(axes); const int64_t axis : axes) {
+    if (axis != -from_end && (axis < 0 || axis + from_end != rw.module().rank(x))) return {};
+    --from_end;
+  }
+  return axes.empty() ? Mean{} : Mean{x, std::ssize(axes)};
+}
+
+// Such a value has its channels last in memory, so its last axis lies far apart.
+bool comes_from_convolution(const Rewriter& rw, ValueId value, int depth = 0) {
+  constexpr int kMostDepth = 4;
+  const Node* node = depth < kMostDepth ? rw.producer(value) : nullptr;
+  if (!node) return false;
+  if (node->op == Op::Conv || node->op == Op::ConvTranspose) return true;
+  return (node->op == Op::Add || node->op == Op::Mul || node->op == Op::Div) &&
+         std::ranges::any_of(node->inputs, [&](ValueId input) {
+           return comes_from_convolution(rw, input, depth + 1);
+         });
+}
+
+void normalize_by_moments(Rewriter& rw, const Node& node, Mean mean, const ir::Type& type,
+                          double epsilon) {
+  const ValueIds moments{rw.module().add({.type = type}), rw.module().add({.type = type})};
+  rw.emit(
+      {.op = Op::FusedMoments, .inputs = {mean.operand}, .outputs = moments, .plan = mean.axes});
+  const ValueId guarded = rw.add(Op::Add, {moments[1], rw.scalar(epsilon, DType::kF32)});
+  const ValueId inverse = rw.add(Op::Reciprocal, {rw.add(Op::Sqrt, {guarded})});
+  rw.define(node.output(), rw.add(Op::Mul, {rw.add(Op::Sub, {mean.operand, moments[0]}), inverse}));
 }
 
 // y, if `value` is 1 / y.
@@ -31,10 +64,18 @@ bool fuse_quotient(Rewriter& rw, const Node& node, ValueId x, ValueId divisor) {
   const Node* root = rw.producer(divisor, Op::Sqrt);
   const auto guarded =
       passes::split_scalar(rw, root ? rw.producer(root->inputs[0], Op::Add) : nullptr);
-  const Node* square = guarded ? rw.producer(averaged(rw, guarded->first), Op::Mul) : nullptr;
+  const Mean variance = guarded ? as_mean(rw, guarded->first) : Mean{};
+  const Node* square = rw.producer(variance.operand, Op::Mul);
   if (!guarded || !square || square->inputs != ValueIds{x, x}) return false;
   const Node* difference = rw.producer(x, Op::Sub);
-  const bool centred = difference && averaged(rw, difference->inputs[1]) == difference->inputs[0];
+  const Mean mean = difference ? as_mean(rw, difference->inputs[1]) : Mean{};
+  const bool centred = difference && mean == Mean{difference->inputs[0], variance.axes};
+  if (centred && (mean.axes > 1 || comes_from_convolution(rw, mean.operand))) {
+    normalize_by_moments(rw, node, mean, ir::Type(rw.module().values[guarded->first].type),
+                         guarded->second);
+    return true;
+  }
+  if (variance.axes > 1) return false;
   rw.emit({.op = Op::FusedNorm,
            .inputs = {centred ? difference->inputs[0] : x},
            .outputs = node.outputs,

@@ -1,4 +1,5 @@
 #include "backends/cpu/fusions.h"
+#include "backends/cpu/product_plan.h"
 #include "backends/cpu/recurrence.h"
 #include "backends/cpu/weights.h"
 #include "ops/recurrence.h"
@@ -26,8 +27,7 @@ std::optional<kernels::Activation> kernel_form(const ops::Recurrence::Activation
 
 std::optional<Cell> cell_of(const ops::Recurrence& layer) {
   constexpr float kUnbounded = std::numeric_limits<float>::infinity();
-  if (layer.quantizes_state) return std::nullopt;
-  Cell cell{.size = layer.size, .gates = layer.gates};
+  Cell cell{.size = layer.size, .gates = layer.gates, .quantizes_state = layer.quantizes_state};
   if (layer.is_lstm()) cell.kind = layer.variant ? Cell::Kind::kCoupledLstm : Cell::Kind::kLstm;
   if (layer.is_gru()) cell.kind = layer.variant ? Cell::Kind::kLinearGru : Cell::Kind::kGru;
   for (size_t i = 0; i < layer.activations.size(); ++i) {
@@ -51,8 +51,10 @@ bool fuse_recurrence(Rewriter& rw, Node& node) {
           weights && weights->stored.rank() == 2 ? weights->scales_along(1) : std::nullopt) {
     plan.weights = weights->stored;
     plan.scales = std::move(*scales);
-    operand = kAbsent;
   }
+  if (cell->quantizes_state && (!plan.weights || !suits_integer_kernels({.weights = plan.weights})))
+    return false;
+  if (plan.weights) operand = kAbsent;
   // The cell state of every step is as large as the result, and is seldom read.
   const ValueId cell_rows = node.output(ops::Recurrence::kCellRows);
   if (cell_rows != kAbsent && rw.uses(cell_rows) == 0) node.outputs.pop_back();

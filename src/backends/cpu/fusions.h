@@ -28,15 +28,18 @@ void fuse_row_rounding(Module& module, Rounding rounding);
 /// The attribute of a MatMul or a Recurrence whose kernel may round its operands to int16.
 inline constexpr const char* kMayRound = "may_round";
 
-/// A quantisation moves before a MaxPool, and cancels against its own inverse.
-void pool_codes(Module& module);
+/// What only moves or selects elements does so to their uint8 codes, and a quantisation cancels
+/// against its own inverse.
+void move_codes(Module& module);
 
 /// GELU, SiLU and HardSwish become FusedActivation, whose plan is a kernels::Unary. By id, values
 /// had the `declared` types before they were widened, to which their constants may have been
 /// rounded.
 void fuse_activations(Module& module, std::span<const DType> declared);
 
-/// LayerNorm and RMSNorm over the last axis become FusedNorm: a kernels::Normalization.
+/// LayerNorm and RMSNorm over the last axis become FusedNorm: a kernels::Normalization. Those that
+/// run over a convolution's pixels get their mean and variance from FusedMoments, whose plan is
+/// the number of last axes, and leave the rest to a chain.
 void fuse_normalizations(Module& module);
 
 /// Two products with a softmax, scales and masks between become FusedAttention: an AttentionPlan.
@@ -54,6 +57,10 @@ void gather_codes(Module& module);
 /// A reduction becomes FusedReduction, a ReductionPlan, and takes in the widening and the power
 /// before it.
 void fuse_reductions(Module& module);
+
+/// Elementwise work from uint8 codes to uint8 codes becomes a FusedChain of one instruction. That
+/// is a table for any function of one tensor, or the sum or the product of two.
+void fuse_code_arithmetic(Module& module);
 
 /// What elementwise work is left becomes FusedChain: a kernels::Chain.
 void fuse_chains(Module& module);

@@ -1,6 +1,7 @@
 #include "backends/cpu/kernels.h"
 
 #include "backends/cpu/attention_kernel.h"
+#include "backends/cpu/borrowed_kernel.h"
 #include "backends/cpu/indexing_kernels.h"
 #include "backends/cpu/integer_matmul.h"
 #include "backends/cpu/plain_convolution.h"
@@ -15,6 +16,7 @@
 #include "kernels/chain.h"
 #include "kernels/convert.h"
 #include "kernels/grid_sample.h"
+#include "kernels/moments.h"
 #include "kernels/rows.h"
 #include "kernels/scan.h"
 #include "kernels/selection.h"
@@ -22,7 +24,6 @@
 #include "ops/product.h"
 #include "ops/quantize.h"
 #include "ops/registry.h"
-#include "reference/reference.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
 
@@ -57,6 +58,13 @@ Kernel normalization(const kernels::Normalization& plan) {
   };
 }
 
+Kernel moments(int64_t axes) {
+  return [axes](const Call& call) {
+    resolve_axis(-axes, call.input(0).rank());
+    std::ranges::copy(kernels::moments(call.input(0), axes, call.pool), call.outputs.begin());
+  };
+}
+
 Kernel chain(const kernels::Chain& plan) {
   return [plan](const Call& call) {
     call.outputs[0] = kernels::run_chain(plan, call.inputs, call.pool);
@@ -83,7 +91,7 @@ void selection(const Call& call) {
   const bool is_top_k = call.node.op == Op::TopK;
   const int64_t axis = resolve_axis(attributes.integer("axis", is_top_k ? -1 : 0), x.rank());
   if (x.shape()[axis] == 0 || x.shape()[axis] > INT32_MAX / 4) {
-    reference::kernel_for(call.node.op)(call);
+    run_on_reference(call);
   } else if (is_top_k) {
     const std::array results =
         kernels::top_k(x, axis, shape[axis], attributes.flag("largest", true), call.pool);
@@ -107,8 +115,7 @@ void grid_sample(const Call& call) {
     call.outputs[0] = kernels::sample_bilinearly(
         x, call.input(1), {attributes.flag("align_corners"), padding == "border"}, call.pool);
   } else {
-    reference::kernel_for(Op::GridSample)(call);
-    call.on_reference_kernel = true;
+    run_on_reference(call);
   }
 }
 
@@ -152,6 +159,8 @@ Kernel vector_kernel(const Module& module, const Node& node) {
       return attention_kernel(node);
     case Op::FusedNorm:
       return normalization(std::any_cast<const kernels::Normalization&>(node.plan));
+    case Op::FusedMoments:
+      return moments(std::any_cast<int64_t>(node.plan));
     case Op::FusedRecurrence:
       return recurrence_kernel(module, node);
     case Op::FusedReduction:
@@ -183,16 +192,6 @@ Kernel vector_kernel(const Module& module, const Node& node) {
     if (op == node.op && dtype == DType::kF32) return kernel;
   }
   return nullptr;
-}
-
-Kernel borrowed_from_reference(Op op) {
-  Kernel kernel = reference::kernel_for(op);
-  const ops::Role role = ops::definition(op).role;
-  if (role == ops::Role::kShape || role == ops::Role::kControl) return kernel;  // These are free.
-  return [kernel = std::move(kernel)](const Call& call) {
-    kernel(call);
-    call.on_reference_kernel = true;
-  };
 }
 
 }  // namespace

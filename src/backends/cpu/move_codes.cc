@@ -38,6 +38,32 @@ ValueId codes_behind(const Rewriter& rw, ValueId value, const Quantization& map)
   return passes::constant_map(rw.module(), dequantize) == map ? dequantize->inputs[0] : kAbsent;
 }
 
+constexpr Op kMovesOfCodes[] = {Op::Reshape,   Op::Flatten,  Op::Squeeze,        Op::Unsqueeze,
+                                Op::Transpose, Op::Slice,    Op::Expand,         Op::Tile,
+                                Op::Gather,    Op::GatherND, Op::GatherElements, Op::Pad};
+
+bool dequantize_later(Rewriter& rw, Node& node) {
+  if (std::ranges::count(kMovesOfCodes, node.op) == 0) return false;
+  const Node* dequantize = rw.producer(node.inputs[0], Op::Dequantize);
+  const std::optional<Quantization> map = passes::constant_map(rw.module(), dequantize);
+  if (!map || rw.module().constant(dequantize->inputs[0])) return false;
+  ValueIds operands = node.inputs;
+  operands[0] = dequantize->inputs[0];
+  if (node.op == Op::Pad) {
+    const Tensor* filler = rw.module().constant(node.input(2));
+    if (node.input(2) != kAbsent &&
+        (!filler || filler->size() != 1 || scalar_of<double>(*filler) != 0))
+      return false;
+    operands.resize(std::max<size_t>(operands.size(), 3));
+    operands[2] = rw.scalar(map->zero_point, DType::kU8);
+  }
+  ValueIds moved = dequantize->inputs;
+  moved[0] = rw.add(node.op, operands, node.attributes);
+  rw.set_origin(dequantize->origin);
+  rw.define(node.output(), rw.add(Op::Dequantize, moved, dequantize->attributes));
+  return true;
+}
+
 bool quantize_earlier(Rewriter& rw, Node& node) {
   if (node.op != Op::Quantize) return false;
   const std::optional<Quantization> map = passes::constant_map(rw.module(), &node);
@@ -47,14 +73,17 @@ bool quantize_earlier(Rewriter& rw, Node& node) {
     return true;
   }
   // Rounding keeps the order of values, so the largest code is the code of the largest.
-  const Node* pool = rw.sole_producer(node.inputs[0], Op::MaxPool);
-  if (!pool) return false;
-  ValueId codes = codes_behind(rw, pool->inputs[0], *map);
-  if (codes == kAbsent) {
-    codes = rw.add(Op::Quantize, {pool->inputs[0], node.inputs[1], node.input(2)}, node.attributes);
+  const Node* source = rw.sole_producer(node.inputs[0]);
+  if (!source || (source->op != Op::MaxPool && source->op != Op::Concat)) return false;
+  ValueIds parts = source->inputs;
+  for (ValueId& part : parts) {
+    const ValueId codes = codes_behind(rw, part, *map);
+    part = codes != kAbsent
+               ? codes
+               : rw.add(Op::Quantize, {part, node.inputs[1], node.input(2)}, node.attributes);
   }
-  rw.set_origin(pool->origin);
-  rw.define(node.output(), rw.add(Op::MaxPool, {codes}, pool->attributes));
+  rw.set_origin(source->origin);
+  rw.define(node.output(), rw.add(source->op, parts, source->attributes));
   return true;
 }
 
@@ -70,6 +99,10 @@ void gather_codes(Module& module) {
   });
 }
 
-void pool_codes(Module& module) { Rewriter::apply(module, &quantize_earlier); }
+void move_codes(Module& module) {
+  Rewriter::apply(module, [](Rewriter& rw, Node& node) {
+    return dequantize_later(rw, node) || quantize_earlier(rw, node);
+  });
+}
 
 }  // namespace narrowcast::cpu

@@ -44,24 +44,17 @@ class PhasedConvolution {
 
   void operator()(const runtime::Call& call) const {
     const Tensor& x = call.input(0);
-    const Shape shape = ops::result_shape(call.query());
+    const std::optional<Window> window = start_transposed_result(call, has_bare_pixels);
+    if (!window) return;
     const Dims order = channels_last(x.rank());
-    const Tensor result = call.outputs[0] = empty_in_order(DType::kF32, shape, order);
-    if (result.size() == 0) return;
     const Tensor bias = call.optional(2) ? call.input(2).contiguous() : Tensor{};
-    const Window window =
-        ops::transposed_window(call.attributes(), x.shape().from(2), call.input(1).shape().from(2));
-    if (x.size() == 0 || has_bare_pixels(window)) {
-      const Tensor pixels = permuted(result, order);
-      copy(broadcast_to(bias ? bias : Tensor::scalar(0.0F), pixels.shape()), pixels, call.pool);
-      if (x.size() == 0) return;
-    }
     const Tensor image = permuted(dense_pixels(x, call.pool), inverse_permutation(order));
     if (!call.memo->has_value()) call.memo->emplace<std::vector<std::any>>(phases_->size());
     std::any* memo = std::any_cast<std::vector<std::any>&>(*call.memo).data();
     Dims phase = Dims::filled(strides_.size(), 0);
     for (const PlainConvolution& convolution : *phases_) {
-      place(convolution.run(image, bias, *memo++, call.pool), phase, window, result, call.pool);
+      place(convolution.run(image, bias, *memo++, call.pool), phase, *window, call.outputs[0],
+            call.pool);
       advance(phase, strides_);
     }
     call.work.multiply_adds = x.size() * (call.input(1).size() / x.shape()[1]);
@@ -102,6 +95,24 @@ class PhasedConvolution {
 };
 
 }  // namespace
+
+std::optional<Window> start_transposed_result(const runtime::Call& call,
+                                              bool (*needs_bias)(const Window&)) {
+  const Tensor& x = call.input(0);
+  const Dims order = channels_last(x.rank());
+  call.outputs[0] = empty_in_order(DType::kF32, ops::result_shape(call.query()), order);
+  const Tensor pixels = permuted(call.outputs[0], order);
+  if (pixels.size() == 0) return std::nullopt;
+  std::optional<Window> window;
+  if (x.size() > 0)
+    window =
+        ops::transposed_window(call.attributes(), x.shape().from(2), call.input(1).shape().from(2));
+  if (!window || needs_bias(*window)) {
+    const Tensor bias = call.optional(2) ? call.input(2) : Tensor::scalar(0.0F);
+    copy(broadcast_to(bias, pixels.shape()), pixels, call.pool);
+  }
+  return window;
+}
 
 runtime::Kernel phased_convolution(const Tensor& weights, const ir::Attributes& attributes) {
   return PhasedConvolution(weights, attributes);

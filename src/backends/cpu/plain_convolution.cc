@@ -1,7 +1,7 @@
 #include "backends/cpu/plain_convolution.h"
 
+#include "backends/cpu/borrowed_kernel.h"
 #include "ops/registry.h"
-#include "reference/reference.h"
 #include "tensor/views.h"
 
 namespace narrowcast::cpu {
@@ -29,8 +29,7 @@ void fed_convolution(const runtime::Call& call) {
   constexpr int64_t kFewestPixelsForWinograd = 1024;
   const Shape shape = ops::result_shape(call.query());
   const Tensor& weights = call.input(1);
-  if (weights.size() == 0 || call.input(0).size() == 0)
-    return reference::kernel_for(ir::Op::Conv)(call);
+  if (weights.size() == 0 || call.input(0).size() == 0) return run_on_reference(call);
   ir::Attributes attributes = call.attributes();
   if (shape.elements() / shape[1] < kFewestPixelsForWinograd) attributes.set("local_bound", 1);
   std::any memo;

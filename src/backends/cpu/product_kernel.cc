@@ -113,14 +113,21 @@ Tensor ProductKernel::run(const Call& call, const Shape& shape, const Tensor& ze
                           Epilogue epilogue, const Tensor* residual) const {
   const Dims columns_last =
       plan_.has_columns_second() ? channels_last(shape.size()) : Dims::range(0, shape.size());
+  const bool is_one_row = residual && !plan_.has_columns_second() && residual->rank() > 0 &&
+                          residual->size() == columns_ && residual->shape().back() == columns_;
   // Writing over the residual halves the memory that is touched. Winograd's method may have to
   // start again, unless it is exact.
   const bool in_place =
-      residual && residual->dtype() == epilogue.dtype &&
+      residual && !is_one_row && residual->dtype() == epilogue.dtype &&
       call.may_overwrite(ProductPlan::kResidual) &&
       (!plan_.convolution || panels().reads_codes() || !convolver().geometry(call).scheme);
-  const Tensor added =
-      residual ? dense_in_order(broadcast_to(*residual, shape), columns_last) : Tensor{};
+  Tensor added;
+  if (is_one_row) {
+    added = residual->contiguous();
+    epilogue.residual_stride = 0;
+  } else if (residual) {
+    added = dense_in_order(broadcast_to(*residual, shape), columns_last);
+  }
   Tensor result = in_place ? added : empty_in_order(epilogue.dtype, shape, columns_last);
   epilogue.residual = added.data();
   epilogue.result = result.mutable_data();

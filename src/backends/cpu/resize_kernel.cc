@@ -1,8 +1,8 @@
 #include "backends/cpu/resize_kernel.h"
 
+#include "backends/cpu/borrowed_kernel.h"
 #include "kernels/resample.h"
 #include "ops/registry.h"
-#include "reference/reference.h"
 #include "reference/resize.h"
 
 namespace narrowcast::cpu {
@@ -32,7 +32,7 @@ void resize(const runtime::Call& call) {
   const Shape shape = ops::result_shape(call.query());
   if (x.size() == 0 || shape.elements() == 0 || std::ranges::max(shape + Shape{0}) > kLongestAxis ||
       std::ranges::max(x.shape() + Shape{0}) > kLongestAxis) {
-    return reference::kernel_for(ir::Op::Resize)(call);
+    return run_on_reference(call);
   }
   std::vector<std::pair<int64_t, double>> samplings;
   samplings.reserve(x.rank());

@@ -4,7 +4,6 @@
 #include "backends/cpu/phased_convolution.h"
 #include "base/arithmetic.h"
 #include "kernels/product.h"
-#include "ops/registry.h"
 #include "reference/sampling.h"
 #include "tensor/copy.h"
 #include "tensor/views.h"
@@ -23,29 +22,25 @@ class TransposedConvolution {
 
   void operator()(const runtime::Call& call) const {
     const Tensor& x = call.input(0);
-    const Shape shape = ops::result_shape(call.query());
+    const std::optional<Window> window =
+        start_transposed_result(call, [](const Window&) { return true; });
+    if (!window) return;
     const Dims order = channels_last(x.rank());
-    const Tensor result = call.outputs[0] = empty_in_order(DType::kF32, shape, order);
-    if (result.size() == 0) return;
-    const Tensor bias = call.optional(2) ? call.input(2) : Tensor::scalar(0.0F);
-    const Tensor image = permuted(result, order);
-    copy(broadcast_to(bias, image.shape()), image, call.pool);
-    if (x.size() == 0) return;
-
-    const Window window =
-        ops::transposed_window(call.attributes(), x.shape().from(2), call.input(1).shape().from(2));
-    const std::vector<int64_t> targets = reference::tap_sources(window);
+    const Tensor image = permuted(call.outputs[0], order);
+    const Shape& shape = call.outputs[0].shape();
+    const std::vector<int64_t> targets = reference::tap_sources(*window);
     const Tensor pixels = permuted(x, order).contiguous();
     const Tensor addends = Tensor::empty(DType::kF32, {std::ssize(targets), shape[1]});
     for (int64_t item = 0; item < shape[0]; ++item) {
       kernels::multiply({.data = selected(pixels, 0, item).data(),
-                         .rows = window.output.elements(),
+                         .rows = window->output.elements(),
                          .row_stride = x.shape()[1]},
                         weights_.panels(),
                         {.result = addends.mutable_data(), .result_stride = taps_ * shape[1]},
                         call.pool);
       add_into(selected(image, 0, item), addends, targets, call.pool);
     }
+    call.work.multiply_adds = x.size() * taps_ * group_channels_;
   }
 
  private:

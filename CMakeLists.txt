@@ -28,7 +28,7 @@ compile_by_folder(narrowcast)
 include(cmake/ReportPage.cmake)
 target_precompile_headers(narrowcast PRIVATE ${standard_headers})
 # Highway compiles each kernel file several times over, by including it in itself.
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cc)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cc src/tensor/copy_planes.cc)
 set_source_files_properties(${kernel_sources} PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 
 #include <cstring>
+#include <numeric>
 
 #include "narrowcast/error.h"
 
@@ -29,27 +30,30 @@ constexpr PlainType kPlainTypes[] = {
     {DType::kU32, "I", Code::UInt},  {DType::kU64, "L", Code::UInt},
 };
 
-// False too where a copy would be as quick as finding out.
-bool has_only_zeros_and_ones(const Tensor& bools) {
-  using Words = uint64_t __attribute__((vector_size(16)));
-  constexpr int64_t kLine = 4 * sizeof(Words);
-  if (bools.size() < 16 * kLine || !bools.is_contiguous()) return false;
-  const std::byte* const bytes = bools.data();
-  const auto line_at = [=](int64_t start) __attribute__((always_inline)) {
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+bool are_zeros_and_ones(const uint8_t* bytes, int64_t count) {
+  using Words = uint64_t __attribute__((vector_size(32)));
+  Words seen{};
+  int64_t done = 0;
+  for (; done + 128 <= count; done += 128) {
     Words words[4];
-    std::memcpy(words, bytes + start, kLine);
-    return words[0] | words[1] | words[2] | words[3];
-  };
-  const int64_t last = bools.size() - kLine;
-  Words seen = line_at(last);
-  for (int64_t start = 0; start < last; start += kLine) seen |= line_at(start);
-  return ((seen[0] | seen[1]) & ~uint64_t{0x0101010101010101}) == 0;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < 4; ++i) std::memcpy(&words[i], bytes + done + (32 * i), sizeof(Words));
+    seen |= (words[0] | words[1]) | (words[2] | words[3]);
+  }
+  const uint64_t all = std::accumulate(bytes + done, bytes + count,
+                                       seen[0] | seen[1] | seen[2] | seen[3], std::bit_or{});
+  return (all & ~uint64_t{0x0101010101010101}) == 0;
 }
 
 }  // namespace
 
 Tensor with_valid_bools(Tensor foreign) {
-  if (foreign.dtype() != DType::kBool || has_only_zeros_and_ones(foreign)) return foreign;
+  if (foreign.dtype() != DType::kBool ||
+      (foreign.is_contiguous() && are_zeros_and_ones(foreign.data<uint8_t>(), foreign.size())))
+    return foreign;
   return Tensor::borrow(DType::kU8, {}, foreign.data())
       .view(foreign.shape(), foreign.strides())
       .contiguous(DType::kBool);

@@ -33,7 +33,7 @@ PUBLIC_HEADERS = {
 }
 LIBRARIES = {
     "flatbuffers": ["tosa"],
-    "hwy": ["kernels"],
+    "hwy": ["tensor", "kernels"],
     "miniz.h": ["samples"],
     "nlohmann": ["tosa", "language", "api", "report"],
     "onnx": ["onnx_io"],

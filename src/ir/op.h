@@ -81,9 +81,9 @@
 
 /// Operators that only expansions, passes and back ends create.
 #define NARROWCAST_INTERNAL_OPS(X)                                                                 \
-  X(Dequantize) X(FusedActivation) X(FusedAttention) X(FusedChain) X(FusedMoments) X(FusedNorm)    \
-  X(FusedProduct) X(FusedRecurrence) X(FusedReduction) X(FusedRescale) X(Maximum) X(Minimum)       \
-  X(Quantize) X(Recurrence) X(Require) X(Rotate)
+  X(Dequantize) X(FusedActivation) X(FusedAttention) X(FusedBags) X(FusedChain) X(FusedMoments)    \
+  X(FusedNorm) X(FusedProduct) X(FusedRecurrence) X(FusedReduction) X(FusedRescale) X(Maximum)     \
+  X(Minimum) X(Quantize) X(Recurrence) X(Require) X(Rotate)
 // clang-format on
 
 namespace narrowcast::ir {

@@ -19,11 +19,13 @@ constexpr int kSmallRows = 4;
 constexpr int kSmallVectors = 3;
 
 // Rows and vectors that would pass the end are moved back, and so computed twice.
-template <int Vectors>
+template <int Vectors, class Count = Whole>
 void multiply_strip(const float* a, int64_t a_stride, const float* b, int64_t b_stride,
                     int64_t rows, int64_t depth, int64_t columns, int64_t first, float* to) {
+  Count lanes{};
+  if constexpr (!std::is_same_v<Count, Whole>) lanes = columns;
   int64_t starts[Vectors];
-  for (int v = 0; v < Vectors; ++v) starts[v] = std::min(first + (v * kLanes), columns - kLanes);
+  for (int v = 0; v < Vectors; ++v) starts[v] = std::min(first + (v * kLanes), columns - lanes);
   for (int64_t top = 0; top < rows; top += kSmallRows) {
     const int64_t row = std::min(top, rows - kSmallRows);
     VF sums[kSmallRows][Vectors];
@@ -34,7 +36,7 @@ void multiply_strip(const float* a, int64_t a_stride, const float* b, int64_t b_
     for (int64_t k = 0; k < depth; ++k, right += b_stride) {
       VF line[Vectors];
 #pragma GCC unroll 3
-      for (int v = 0; v < Vectors; ++v) line[v] = load(right + starts[v]);
+      for (int v = 0; v < Vectors; ++v) line[v] = load(right + starts[v], lanes);
 #pragma GCC unroll 4
       for (int r = 0; r < kSmallRows; ++r) {
         const VF factor = splat(left[(r * a_stride) + k]);
@@ -45,22 +47,22 @@ void multiply_strip(const float* a, int64_t a_stride, const float* b, int64_t b_
 #pragma GCC unroll 12
     for (int i = 0; i < kSmallRows * Vectors; ++i)
       store(sums[i / Vectors][i % Vectors],
-            to + ((row + (i / Vectors)) * columns) + starts[i % Vectors]);
+            to + ((row + (i / Vectors)) * columns) + starts[i % Vectors], lanes);
   }
 }
 
 }  // namespace
 
-// For matrices that stay in the first-level cache as they lie, with four rows and a vector of
-// columns at least.
+// For matrices that stay in the first-level cache as they lie, with four rows at least.
 void multiply_small(const float* a, int64_t a_stride, const float* b, int64_t b_stride,
                     int64_t rows, int64_t depth, int64_t columns, float* to) {
   for (int64_t first = 0; first < columns;) {
     const int64_t left = divide_up(columns - first, kLanes);
     const int64_t vectors = left == 4 ? 2 : std::min<int64_t>(left, kSmallVectors);
-    const auto run = vectors == 3   ? multiply_strip<3>
-                     : vectors == 2 ? multiply_strip<2>
-                                    : multiply_strip<1>;
+    const auto run = vectors == 3        ? multiply_strip<3>
+                     : vectors == 2      ? multiply_strip<2>
+                     : columns >= kLanes ? multiply_strip<1>
+                                         : multiply_strip<1, int64_t>;
     run(a, a_stride, b, b_stride, rows, depth, columns, first, to);
     first += vectors * kLanes;
   }
@@ -85,8 +87,7 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b, ThreadPool& pool) {
   const Matrices right(columns == 1 ? b.contiguous() : b, batch, depth, columns);
   const Matrices out(result, batch, rows, columns);
   const Scratch scratch(right.layout().group_bytes(), pool);
-  const bool is_small = rows >= 4 && rows <= 64 && columns >= panel_size().lanes &&
-                        depth * columns <= kLargestUnpacked;
+  const bool is_small = rows >= 4 && rows <= 64 && depth * columns <= kLargestUnpacked;
   // A single matrix is parallelised inside multiply(). With several, the pool is busy and each
   // product runs on one thread.
   pool.run(batch.elements(), (rows + 16) * depth * columns / 64, [&](int64_t matrix, int thread) {

@@ -1,5 +1,8 @@
 #include "kernels/chain.h"
 
+#include <forward_list>
+#include <ranges>
+
 #include "kernels/axes.h"
 #include "kernels/chain_steps.h"
 #include "tensor/copy.h"
@@ -8,7 +11,12 @@
 namespace narrowcast::kernels {
 namespace {
 
-constexpr int64_t kBlockBytes = 2048;
+// A slot's block. It is larger the fewer slots there are, which all stay in the first-level cache.
+constexpr int64_t kLeastBlockBytes = 2048;
+constexpr int64_t kMostBlockBytes = 8192;
+constexpr int64_t kCachedBytes = 24 << 10;
+// The rooms lie this much more than a block apart, and so do not all compete for a few sets.
+constexpr int64_t kGap = 64;
 
 // Whole rows of the last axis, or a part of one.
 struct Block {
@@ -45,7 +53,7 @@ struct Feed {
   }
 
   void repeat(const std::byte* element, int64_t size, int64_t count) const {
-    using Words = uint64_t __attribute__((vector_size(64)));
+    using Words = uint64_t __attribute__((vector_size(16)));
     uint64_t word = std::to_integer<uint64_t>(*element) * 0x0101010101010101;
     if (size == 8) word = *reinterpret_cast<const uint64_t*>(element);
     if (size == 4) word = *reinterpret_cast<const uint32_t*>(element) * uint64_t{0x100000001};
@@ -83,29 +91,49 @@ BoundChain::BoundChain(const Chain& chain, std::span<const Tensor* const> operan
 
 void BoundChain::run(void* result, int64_t begin, int64_t end) const {
   if (begin >= end) return;
-  // The rooms lie a cache line more than a block apart, and so do not all compete for a few sets.
-  alignas(64) std::byte rooms[Chain::kMostSlots][kBlockBytes + 64];
+  alignas(64) std::byte storage[Chain::kMostSlots * (kLeastBlockBytes + kGap)];
+  const std::span instructions = chain_.instructions;
+  const int64_t last = shape_.size() - 1;
+  const int64_t length = shape_[last];
+  int64_t streams = std::ssize(instructions);
+  bool copies_rows = false;
+  for (const Operand& operand : operands()) {
+    const int64_t down = operand.strides[last - 1];
+    streams += operand.strides[last] != 0 || down != 0 ? 1 : 0;
+    copies_rows |= down != 0 && (operand.strides[last] != 1 || down != length);
+  }
+  int64_t block_bytes = kMostBlockBytes;
+  while (block_bytes > kLeastBlockBytes &&
+         (streams * block_bytes > kCachedBytes ||
+          (count_ + instructions.size()) * (block_bytes + kGap) > sizeof storage)) {
+    block_bytes /= 2;
+  }
+  const auto room = [&](size_t slot) { return storage + (slot * (block_bytes + kGap)); };
   Feed feeds[Chain::kMostSlots];
   Slot slots[Chain::kMostSlots];
   ChainStep steps[Chain::kMostSlots];
   int64_t widest = 1;
   for (size_t i = 0; i < count_; ++i) {
-    feeds[i] = {rooms[i], true};
+    feeds[i] = {room(i), true};
     widest = std::max(widest, operands_[i].element_size);
   }
-  const std::span instructions = chain_.instructions;
   for (size_t i = 0; i < instructions.size(); ++i) {
     steps[i] = step_for(instructions[i]);
     widest = std::max(widest, size_of(instructions[i].to));
     for (int operand = 0; operand < steps[i].first_stepped; ++operand)
       feeds[instructions[i].operands[operand]].may_step = false;
   }
-  const int64_t most = kBlockBytes / widest;
+  // One step that reads all its operands where they lie needs no room.
+  const bool in_place = instructions.size() == 1 && length * widest >= block_bytes &&
+                        std::ranges::all_of(std::views::iota(size_t{0}, count_), [&](size_t i) {
+                          const int64_t along = operands_[i].strides[last];
+                          return along == 1 || (along == 0 && feeds[i].may_step);
+                        });
+  const int64_t most = in_place ? length : block_bytes / widest;
   const int64_t result_size = size_of(instructions.back().to);
-  const int64_t last = shape_.size() - 1;
-  const int64_t length = shape_[last];
-  // Rows that are copied to make a block of them should be short.
-  const int64_t most_rows = 4 * length > most ? 1 : most / length;
+  // Rows that are copied afresh for each block should be short.
+  const int64_t most_rows =
+      copies_rows && 4 * length * widest > kLeastBlockBytes ? 1 : most / length;
   Dims index = shape_;
   for (int64_t axis = last, rest = begin; axis >= 0; --axis) {
     index[axis] = rest > 0 ? rest % shape_[axis] : 0;
@@ -122,7 +150,7 @@ void BoundChain::run(void* result, int64_t begin, int64_t end) const {
       const Slot operands[] = {slots[a], slots[b], slots[c]};
       void* to = i + 1 == instructions.size()
                      ? static_cast<std::byte*>(result) + (begin * result_size)
-                     : rooms[count_ + i];
+                     : room(count_ + i);
       steps[i].run(operands, to, block.size(), chain_);
       slots[count_ + i] = {to, 1};
     }
@@ -138,11 +166,25 @@ void BoundChain::run(void* result, int64_t begin, int64_t end) const {
 Tensor run_chain(const Chain& chain, std::span<const Tensor* const> operands, ThreadPool& pool) {
   const auto [shape, order] = common_layout(operands);
   Tensor result = empty_in_order(chain.instructions.back().to, shape, order);
-  const BoundChain bound(chain, operands, shape, order);
+  // One that lies across the others is turned at once, which takes far less than a row at a time.
+  std::forward_list<Tensor> turned;
+  const Tensor* aligned[Chain::kMostSlots];
+  std::ranges::transform(operands, aligned, [&, &order = order](const Tensor* x) {
+    constexpr int64_t kShortestRow = 16;
+    if (x->shape() != result.shape() || x->size() < kShortestRow * kShortestRow ||
+        x->shape()[order.back()] < kShortestRow || x->strides()[order.back()] < kShortestRow ||
+        x->strides().contains(0)) {
+      return x;
+    }
+    turned.push_front(empty_in_order(x->dtype(), x->shape(), order));
+    copy(*x, turned.front(), pool);
+    return &std::as_const(turned.front());
+  });
+  const BoundChain bound(chain, {aligned, operands.size()}, shape, order);
   const double cost = 0.05 * static_cast<double>(operands.size() + chain.instructions.size());
   const int64_t grain = std::clamp<int64_t>(result.size() / (4 * pool.size()), 8192, 1 << 17);
   pool.run_ranges(
-      result.size(), grain / kBlockBytes * kBlockBytes, cost,
+      result.size(), grain / kLeastBlockBytes * kLeastBlockBytes, cost,
       [&](int64_t begin, int64_t end) { bound.run(result.mutable_data(), begin, end); });
   return result;
 }

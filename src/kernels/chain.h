@@ -20,6 +20,10 @@ enum class Operation : uint8_t {
   kAtan,
   kPower,
   kIsNaN,
+  /// a * b + c, rounded twice.
+  kMultiplyAdd,
+  /// (x, slope), as in PRelu.
+  kLeak,
   // Of any type.
   kSign,
   kEqual,

@@ -20,9 +20,29 @@ HWY_INLINE VF bounded(VF x, VF low, VF high) {
   return hn::Min(HWY_ARCH_X86 ? hn::Max(x, low) : hn::IfThenElse(hn::Gt(x, low), x, low), high);
 }
 
-HWY_INLINE VI nearest_units(VF units) {
-  return hn::Sub(hn::BitCast(kI, hn::Add(bounded(units, splat(-512), splat(512)), splat(kRounder))),
-                 hn::BitCast(kI, splat(kRounder)));
+// Calls `run(quotient, scales, zeros)`, whose first divides by the scales and bounds the result to
+// about 512 either way. A product with the reciprocal alone would break ties differently. One
+// correction makes it exact, as Brisebarre, Muller and Raina showed for divisors known in advance.
+template <class Run>
+HWY_INLINE void with_quotients(const Slot* slots, const Run& run) {
+  const FloatSlot scales(slots[0]);
+  const FloatSlot zeros(slots[1]);
+  const float scale = *scales.data;
+  if (HWY_NATIVE_FMA && scales.step == 0 && zeros.step == 0 && scale > 1e-25F && scale < 1e25F) {
+    const VF divisor = splat(scale);
+    const VF inverse = splat(1 / scale);
+    const VF limit = splat(512 * scale);
+    const auto quotient = [=](VF x, int64_t, auto) HWY_ATTR __attribute__((always_inline)) {
+      x = bounded(x, hn::Neg(limit), limit);
+      const VF rough = hn::Mul(x, inverse);
+      return hn::MulAdd(hn::NegMulAdd(rough, divisor, x), inverse, rough);
+    };
+    return run(quotient, UniformSlot{divisor}, UniformSlot{zeros.at(0, Whole{})});
+  }
+  const auto quotient = [=](VF x, int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+    return bounded(hn::Div(x, scales.at(i, lanes)), splat(-512), splat(512));
+  };
+  run(quotient, scales, zeros);
 }
 
 // Stores `codes(offset, lanes)`, which are int32, with saturation.
@@ -50,29 +70,28 @@ HWY_INLINE void store_codes(Code* to, int64_t count, const Codes codes) {
   });
 }
 
-// These two truly divide: a product with the reciprocal would break ties differently.
 template <class Code>
 void quantize_step(const Slot* operands, void* result, int64_t count, const Chain&) {
   const auto* from = static_cast<const float*>(operands[0].data);
-  with_parameters(operands + 1, [=](auto scales, auto zeros) HWY_ATTR {
+  with_quotients(operands + 1, [=](auto quotient, auto, auto zeros) HWY_ATTR {
     store_codes(static_cast<Code*>(result), count,
                 [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-                  const VF units = hn::Div(load(from + i, lanes), scales.at(i, lanes));
-                  return hn::Add(nearest_units(units),
-                                 hn::ConvertInRangeTo(kI, zeros.at(i, lanes)));
+                  const VF rounded =
+                      hn::Add(quotient(load(from + i, lanes), i, lanes), splat(kRounder));
+                  const VF zero = hn::Sub(splat(kRounder), zeros.at(i, lanes));
+                  return hn::Sub(hn::BitCast(kI, rounded), hn::BitCast(kI, zero));
                 });
   });
 }
 
 inline void fake_quantize_step(const Slot* operands, void* result, int64_t count, const Chain&) {
   const auto* from = static_cast<const float*>(operands[0].data);
-  with_parameters(operands + 1, [=](auto scales, auto zeros) HWY_ATTR {
+  with_quotients(operands + 1, [=](auto quotient, auto scales, auto zeros) HWY_ATTR {
     for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-      const VF scale = scales.at(i, lanes);
       const VF low = hn::Neg(zeros.at(i, lanes));
       const VF units =
-          bounded(hn::Div(load(from + i, lanes), scale), low, hn::Add(low, splat(255)));
-      store(hn::Mul(hn::Sub(hn::Add(units, splat(kRounder)), splat(kRounder)), scale),
+          bounded(quotient(load(from + i, lanes), i, lanes), low, hn::Add(low, splat(255)));
+      store(hn::Mul(hn::Sub(hn::Add(units, splat(kRounder)), splat(kRounder)), scales.at(i, lanes)),
             static_cast<float*>(result) + i, lanes);
     });
   });

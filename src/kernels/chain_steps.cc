@@ -23,13 +23,9 @@ void float_function(const Slot* operands, void* to, int64_t count, const Chain&)
   apply_all<Function>(static_cast<const float*>(operands[0].data), static_cast<float*>(to), count);
 }
 
-template <Binary Function>
-void float_arithmetic(const Slot* operands, void* result, int64_t count, const Chain&) {
-  const FloatSlot a(operands[0]);
-  const FloatSlot b(operands[1]);
+template <class At>
+HWY_INLINE void store_all(void* result, int64_t count, const At at) {
   auto* to = static_cast<float*>(result);
-  const auto at = [=](int64_t i, auto lanes)
-                      HWY_ATTR { return evaluate<Function>(a.at(i, lanes), b.at(i, lanes)); };
   int64_t i = 0;
   if (count >= kLanes) {
     // The last vector overlaps the one before, as a masked store is slow on some processors. It is
@@ -41,6 +37,28 @@ void float_arithmetic(const Slot* operands, void* result, int64_t count, const C
   } else {
     store(at(0, count), to, count);
   }
+}
+
+template <VF (*Function)(VF, VF)>
+void float_arithmetic(const Slot* operands, void* result, int64_t count, const Chain&) {
+  const FloatSlot a(operands[0]);
+  const FloatSlot b(operands[1]);
+  store_all(result, count, [=](int64_t i, auto lanes) HWY_ATTR {
+    return Function(a.at(i, lanes), b.at(i, lanes));
+  });
+}
+
+void multiply_add(const Slot* operands, void* result, int64_t count, const Chain&) {
+  const FloatSlot a(operands[0]);
+  const FloatSlot b(operands[1]);
+  const FloatSlot c(operands[2]);
+  store_all(result, count, [=](int64_t i, auto lanes) HWY_ATTR {
+    return hn::Add(hn::Mul(a.at(i, lanes), b.at(i, lanes)), c.at(i, lanes));
+  });
+}
+
+HWY_INLINE VF leak(VF x, VF slope) {
+  return hn::Add(maximum(splat(0), x), hn::Mul(minimum(splat(0), x), slope));
 }
 
 // `value`, with `compute(lane)` in those of the first `lanes` that are not plain.
@@ -181,8 +199,9 @@ ChainStep float_step(const Chain::Instruction& instruction) {
     visit_up_to<Unary::kTanh>(*unary,
                               [&]<Unary F>() HWY_ATTR { step = {float_function<F>, 1, 1}; });
   } else {
-    visit_up_to<Binary::kMinimum>(std::get<Binary>(instruction.function),
-                                  [&]<Binary F>() HWY_ATTR { step = {float_arithmetic<F>, 2, 0}; });
+    visit_up_to<Binary::kMinimum>(std::get<Binary>(instruction.function), [&]<Binary F>() HWY_ATTR {
+      step = {float_arithmetic<evaluate<F>>, 2, 0};
+    });
   }
   return step;
 }
@@ -200,6 +219,10 @@ ChainStep find_step(const Chain::Instruction& instruction) {
       return {sine<true>, 1, 1};
     case Operation::kAtan:
       return {arc_tangent, 1, 0};
+    case Operation::kMultiplyAdd:
+      return {multiply_add, 3, 0};
+    case Operation::kLeak:
+      return {float_arithmetic<leak>, 2, 0};
     case Operation::kPower:
       return {power, 2, 0};
     case Operation::kQuantize:

@@ -9,6 +9,7 @@
 #include "kernels/epilogue.h"
 #include "kernels/extremes-inl.h"
 #include "kernels/rescale-inl.h"
+#include "kernels/tile.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
@@ -36,11 +37,15 @@ class Finisher {
     pipe_(*this, sums, width, row, rows);
   }
 
+  /// What a tile can do in place of finish(), if anything.
+  std::optional<TileEnding> tile_ending() const;
+
   /// Starts to fetch what finishing those rows will touch, if it is too large to be in the cache.
-  HWY_INLINE void prefetch(int64_t row, int64_t rows) const {
+  /// Results need none where the processor has `time_to_store` them while it computes.
+  HWY_INLINE void prefetch(int64_t row, int64_t rows, bool time_to_store = false) const {
     if (!is_large_) return;
-    result_.prefetch(row, rows);
-    if (residual_.data && residual_.data != result_.data) residual_.prefetch(row, rows);
+    if (residual_.data) residual_.prefetch(row, rows);
+    if (!time_to_store && residual_.data != result_.data) result_.prefetch(row, rows);
   }
 
  private:
@@ -91,7 +96,8 @@ class Finisher {
   bool integer_;
   bool is_large_;
   Pipe pipe_;
-  /// Where an activation cannot join them, what comes before it and what comes after.
+  /// Where an activation cannot join them, what comes before it and what comes after. The second
+  /// may apply it too.
   Pipe stages_[2] = {};
   /// Where extremes are found, what makes the results.
   Pipe before_extremes_ = nullptr;

@@ -126,9 +126,10 @@ struct Finisher::Pipes {
     }
   }
 
+  template <bool AppliesActivation>
   static void in_stages(const Finisher& f, float* sums, int64_t width, int64_t row, int64_t rows) {
     f.stages_[0](f, sums, width, row, rows);
-    apply(f.e_.activation, sums, sums, rows * width);
+    if (AppliesActivation) apply(f.e_.activation, sums, sums, rows * width);
     f.stages_[1](f, sums, width, row, rows);
   }
 
@@ -162,12 +163,22 @@ struct Finisher::Pipes {
                                   : pipe<Input, Activation, uint8_t>;
   }
 
+  // The commonest activations store their own results, and so do not wait for the cache.
+  static Pipe with_activation(const Epilogue& e) {
+    using enum Unary;
+    if (e.activation == kGeluErf) return into_result<Unchanged, kGeluErf>(e);
+    if (e.activation == kGeluTanh) return into_result<Unchanged, kGeluTanh>(e);
+    return e.activation == kSilu ? into_result<Unchanged, kSilu>(e) : nullptr;
+  }
+
   template <class Input>
   static Pipe with_input(Finisher& f) {
     if (f.e_.activation == Unary::kIdentity) return into_result<Input>(f.e_);
     f.stages_[0] = pipe<Input, Unary::kIdentity, void>;
+    f.stages_[1] = with_activation(f.e_);
+    if (f.stages_[1]) return in_stages<false>;
     f.stages_[1] = into_result<Unchanged>(f.e_);
-    return in_stages;
+    return in_stages<true>;
   }
 
   template <Sums Kind, bool FakeQuantize>
@@ -234,6 +245,17 @@ Finisher::Finisher(const Epilogue& epilogue, int64_t rows, int64_t column, int64
   if ((e_.image_scales || e_.image_extremes) && rows > e_.image_rows) {
     within_image_ = std::exchange(pipe_, Pipes::by_image);
   }
+}
+
+std::optional<TileEnding> Finisher::tile_ending() const {
+  if ((columns_ % kLanes != 0 && !kMasksAreFree) || e_.dtype != DType::kF32 ||
+      e_.activation != Unary::kIdentity || e_.fake_quantize || e_.residual_map || e_.rescale ||
+      e_.image_extremes || within_image_) {
+    return std::nullopt;
+  }
+  return {{scales_, bias_, offsets_, e_.row_scales, reinterpret_cast<const float*>(residual_.data),
+           e_.residual_stride, reinterpret_cast<float*>(result_.data), result_step_, low_, high_,
+           ((columns_ - 1) % kLanes) + 1}};
 }
 
 void Finisher::enter_image(int64_t image) const {

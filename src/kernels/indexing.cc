@@ -7,7 +7,6 @@
 #include "kernels/axes.h"
 #include "kernels/isa.h"
 #include "tensor/index.h"
-#include "tensor/runs.h"
 #include "tensor/views.h"
 
 namespace narrowcast::kernels {
@@ -101,11 +100,27 @@ void visit_width(DType dtype, const Visitor& visitor) {
   if (size == 8) visitor.template operator()<uint64_t>();
 }
 
+// A call to the C library costs more than a short run does.
+template <class T>
+void copy_run(const T* from, int64_t count, T* to) {
+  constexpr int64_t kPiece = 16 / sizeof(T);
+  if (count >= kPiece && count <= 8 * kPiece) {
+    for (int64_t i = 0; i < count - kPiece; i += kPiece) {
+      std::memcpy(to + i, from + i, 16);
+      asm("");  // Or the compiler turns the loop back into that call.
+    }
+    std::memcpy(to + count - kPiece, from + count - kPiece, 16);
+  } else {
+    std::memcpy(to, from, count * sizeof(T));
+  }
+}
+
 // The processor fetches the rest of a long run by itself.
 template <class T>
 void prefetch_run(const T* from, int64_t count) {
   constexpr int64_t kLine = 64 / sizeof(T);
   for (int64_t i = 0; i < std::min(count, 4 * kLine); i += kLine) __builtin_prefetch(from + i);
+  asm volatile("");  // GCC drops a call that only prefetches.
 }
 
 // Each thread walks all runs and writes those that start in its part, so updates keep their order.
@@ -146,7 +161,7 @@ Tensor gather(const Tensor& data, Indexing indexing, ThreadPool& pool) {
   const int64_t length = walk.length();
   const double cost = 4 + ((walk.moves_runs() ? 0.1 : 0.7) * static_cast<double>(length));
   // The rows of a table that is out of the cache are asked for several at a time.
-  const bool is_large = data.bytes() > second_level_cache_bytes();
+  const bool is_large = 2 * data.bytes() > second_level_cache_bytes();
   const int64_t together = is_large ? 32 : walk.rows();
   visit_width(data.dtype(), [&]<class T>() {
     const T* from = data.data<T>();

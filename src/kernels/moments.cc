@@ -118,19 +118,22 @@ namespace narrowcast::kernels {
 
 HWY_EXPORT(add_columns);
 
-std::array<Tensor, 2> moments(const Tensor& x, int64_t axes, ThreadPool& pool) {
+std::array<Tensor, 2> moments(const Tensor& x, Moments plan, ThreadPool& pool) {
   constexpr int64_t kPartElements = 1 << 16;
   constexpr int64_t kFewestPartRows = 256;
-  const int64_t kept = x.rank() - axes;
-  const Shape shape = x.shape().slice(0, kept) + Shape::filled(axes, 1);
+  const int64_t kept = x.rank() - plan.axes;
+  const Shape shape = x.shape().slice(0, kept) + Shape::filled(plan.axes, 1);
   std::array results{Tensor::empty(DType::kF32, shape), Tensor::empty(DType::kF32, shape)};
   if (results[0].size() == 0) return results;
   const bool has_columns = kept > 0 && x.strides()[kept - 1] == 1 && x.shape()[kept - 1] >= 8;
   const Tensor dense =
       dense_in_order(x, has_columns ? axis_last(x.rank(), kept - 1) : Dims::range(0, x.rank()));
   const int64_t columns = has_columns ? x.shape()[kept - 1] : 1;
-  const int64_t rows = x.shape().from(kept).elements();
-  const int64_t matrices = results[0].size() / columns;
+  // A group's members are columns, or else they follow one another in its only column.
+  const int64_t joined = has_columns ? plan.members : 1;
+  const int64_t rows = x.shape().from(kept).elements() * (plan.members / joined);
+  const int64_t groups = results[0].size() / plan.members;
+  const int64_t matrices = groups * joined / columns;
   const int64_t part_rows = std::max(kFewestPartRows, kPartElements / columns);
   const int64_t parts = divide_up(rows, part_rows);
   std::vector<PivotedSums> sums(matrices * parts * columns);
@@ -144,12 +147,16 @@ std::array<Tensor, 2> moments(const Tensor& x, int64_t axes, ThreadPool& pool) {
                           std::min(part_rows, rows - first), columns, &sums[task * columns]);
                     }
                   });
-  for (int64_t i = 0; i < results[0].size(); ++i) {
+  for (int64_t group = 0; group < groups; ++group) {
     PivotedSums all;
-    for (int64_t part = 0; part < parts; ++part)
-      all.add(sums[(((i / columns * parts) + part) * columns) + (i % columns)]);
-    results[0].mutable_data<float>()[i] = static_cast<float>(all.mean());
-    results[1].mutable_data<float>()[i] = static_cast<float>(all.variance());
+    for (int64_t i = group * joined; i < (group + 1) * joined; ++i) {
+      for (int64_t part = 0; part < parts; ++part)
+        all.add(sums[(((i / columns * parts) + part) * columns) + (i % columns)]);
+    }
+    for (size_t i = 0; const double value : {all.mean(), all.variance()}) {
+      std::fill_n(results[i++].mutable_data<float>() + (group * plan.members), plan.members,
+                  static_cast<float>(value));
+    }
   }
   return results;
 }

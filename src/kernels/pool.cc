@@ -23,25 +23,41 @@ void pool_pixels(const Tensor& image, const Window& window, std::span<const Sour
   const int64_t step = window.dilations[axis] * channels;
   for (int64_t x = begin; x < end; ++x) {
     const int64_t start = (x * window.strides[axis]) - window.before[axis];
-    const auto [first, last] = taps_inside(window, axis, start);
+    const std::pair taps = taps_inside(window, axis, start);
     const T* corner = image.data<T>() + (start * channels);
-    for (int64_t c = 0; c < channels; c += kCount) {
-      const int64_t lanes = std::min(kCount, channels - c);
-      auto total = hn::Zero(kTag);
-      if constexpr (std::is_same_v<T, float> && !Averages) total = splat(-kInfinity);
+    const auto pool = [&]<int Vectors>(int64_t c,
+                                       int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
+      hn::Vec<decltype(kTag)> totals[Vectors];
+#pragma GCC unroll 4
+      for (auto& total : totals) {
+        total = hn::Zero(kTag);
+        if constexpr (std::is_same_v<T, float> && !Averages) total = splat(-kInfinity);
+      }
       for (const Source& source : sources) {
-        for (int64_t tap = first; tap < last; ++tap) {
-          const auto value = hn::LoadN(kTag, corner + source.offset + (tap * step) + c, lanes);
-          if constexpr (std::is_integral_v<T>) {
-            total = hn::Max(total, value);
-          } else {
-            total = Averages ? hn::Add(total, value) : maximum(total, value);
+        for (int64_t tap = taps.first; tap < taps.second; ++tap) {
+#pragma GCC unroll 4
+          for (int v = 0; v < Vectors; ++v) {
+            const T* from = corner + source.offset + (tap * step) + c + (v * kCount);
+            const auto value = Vectors > 1 ? hn::LoadU(kTag, from) : hn::LoadN(kTag, from, lanes);
+            if constexpr (std::is_integral_v<T>) {
+              totals[v] = hn::Max(totals[v], value);
+            } else {
+              totals[v] = Averages ? hn::Add(totals[v], value) : maximum(totals[v], value);
+            }
           }
         }
       }
-      if constexpr (Averages) total = hn::Div(total, splat(divisors[x]));
-      hn::StoreN(total, kTag, result + (x * channels) + c, lanes);
-    }
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) {
+        if constexpr (Averages) totals[v] = hn::Div(totals[v], splat(divisors[x]));
+        T* to = result + (x * channels) + c + (v * kCount);
+        Vectors > 1 ? hn::StoreU(totals[v], kTag, to) : hn::StoreN(totals[v], kTag, to, lanes);
+      }
+    };
+    int64_t c = 0;
+    for (; c + (4 * kCount) <= channels; c += 4 * kCount) pool.template operator()<4>(c, kCount);
+    for (; c < channels; c += kCount)
+      pool.template operator()<1>(c, std::min(kCount, channels - c));
   }
 }
 

@@ -175,6 +175,8 @@ class Product {
     // A short tile ends before memory can answer.
     const int64_t lead = steps < 48 ? kRowsFinishedTogether : 0;
     const int64_t ahead = (rows_.row_stride + rows_.segments.back()) * element_bytes_;
+    const std::optional<TileEnding> ending = finisher.tile_ending();
+    const bool time_to_store = lead == 0 && (ending || epilogue_.activation != Unary::kIdentity);
     int64_t step = 0;
     do {
       tile.steps = std::min(slice_steps_, steps - step);
@@ -184,17 +186,21 @@ class Product {
       tile.weights = widens_ ? widen(packed, tile.steps, width, widened) : packed;
       packed += width * weights_.column_bytes(tile.steps);
       step += tile.steps;
+      if (step == steps && ending) tile.ending = &*ending;
       Lookahead lookahead(packed, width * weights_.cell_bytes(),
                           divide_up(count, kernels.most_rows));
       for (int64_t row = 0, finished = 0; row < count;) {
         const int64_t height = kernels.next_rows(count - row);
         tile.rows = starts + row;
+        tile.first_row = first_ + first_row + row;
+        tile.last_row = tile.first_row + height - 1;
         tile.sums = sums + ((slice_steps_ == steps ? row - finished : row) * width);
         lookahead.assign(tile, starts[row + height - 1] + ahead);
-        if (step == steps) finisher.prefetch(first_ + first_row + row + lead, height);
+        if (step == steps) finisher.prefetch(tile.first_row + lead, height, time_to_store);
         kernels[height](tile);
         row += height;
-        if (step < steps || (row - finished < kRowsFinishedTogether && row < count)) continue;
+        if (step < steps || ending || (row - finished < kRowsFinishedTogether && row < count))
+          continue;
         finisher.finish(sums + (slice_steps_ == steps ? 0 : finished * width), width,
                         first_ + first_row + finished, row - finished);
         finished = row;

@@ -12,6 +12,8 @@
 #define NARROWCAST_RESAMPLE_ONCE
 namespace narrowcast::kernels {
 
+constexpr int kLinesTogether = 4;
+
 // An axis of the tensor, from the first that is filtered to the last.
 struct ResampledAxis {
   // Null for one that stays as it is.
@@ -68,39 +70,57 @@ HWY_INLINE void mix_lines(const float* from, int64_t size, const int32_t* source
   }
 }
 
-template <Mixing How, int Span>
+// Several lines share the loads of their sources and weights.
+template <Mixing How, int Span, int Lines>
 HWY_INLINE void mix_lanes(const float* from, const AxisFilter& filter, float* to) {
   const int32_t* starts = filter.lanes.starts.data();
   const int32_t* sources = filter.lanes.sources.data();
   const float* weights = filter.lanes.weights.data();
   const int64_t taps = filter.taps;
   const int64_t length = filter.length;
-  const auto take = [&](VF sum, bool is_first) HWY_ATTR __attribute__((always_inline)) {
+  const int64_t input_length = filter.input_length;
+  VF sums[Lines];
+  const auto take = [&](bool is_first) HWY_ATTR __attribute__((always_inline)) {
     const float* near = from + *starts++;
     const VI lanes = load(std::exchange(sources, sources + kLanes));
-    VF x;
-    if constexpr (Span == 1) {
-      x = hn::TableLookupLanes(load(near), hn::IndicesFromVec(kF, lanes));
-    } else if constexpr (Span == 2) {
-      x = hn::TwoTablesLookupLanes(kF, load(near), load(near + kLanes),
-                                   hn::IndicesFromVec(kF, lanes));
-    } else {
-      x = hn::GatherIndex(kF, near, lanes);
+    const VF weight = load(std::exchange(weights, weights + kLanes));
+#pragma GCC unroll 4
+    for (int line = 0; line < Lines; ++line) {
+      const float* own = near + (line * input_length);
+      VF x;
+      if constexpr (Span == 1) {
+        x = hn::TableLookupLanes(load(own), hn::IndicesFromVec(kF, lanes));
+      } else if constexpr (Span == 2) {
+        x = hn::TwoTablesLookupLanes(kF, load(own), load(own + kLanes),
+                                     hn::IndicesFromVec(kF, lanes));
+      } else {
+        x = hn::GatherIndex(kF, own, lanes);
+      }
+      sums[line] = mixed<How>(is_first ? x : sums[line], x, weight, is_first);
     }
-    return mixed<How>(sum, x, load(std::exchange(weights, weights + kLanes)), is_first);
   };
   for (int64_t at = 0; at < length; at += kLanes) {
-    VF sum = take(splat(0), true);
-    for (int64_t tap = 1; tap < taps; ++tap) sum = take(sum, false);
-    if (length >= kLanes) {
-      store(sum, to + std::min(at, length - kLanes));
-    } else {
-      store(sum, to, length);
+    take(true);
+    for (int64_t tap = 1; tap < taps; ++tap) take(false);
+#pragma GCC unroll 4
+    for (int line = 0; line < Lines; ++line) {
+      if (length >= kLanes) {
+        store(sums[line], to + (line * length) + std::min(at, length - kLanes));
+      } else {
+        store(sums[line], to + (line * length), length);
+      }
     }
   }
 }
 
-// Places `first` to `end` - 1 of the first of `axes`. `scratch` has room for a line of each.
+template <Mixing How, int Lines>
+HWY_INLINE void mix_lanes(const float* from, const AxisFilter& filter, float* to) {
+  if (filter.lanes.span == 1) return mix_lanes<How, 1, Lines>(from, filter, to);
+  if (filter.lanes.span == 2) return mix_lanes<How, 2, Lines>(from, filter, to);
+  mix_lanes<How, 3, Lines>(from, filter, to);
+}
+
+// Places `first` to `end` - 1 of the first of `axes`. `scratch` has room for a few lines of each.
 template <Mixing How>
 void resample_from(std::span<const ResampledAxis> axes, const float* from, float* to, int64_t first,
                    int64_t end, float* scratch) {
@@ -108,30 +128,34 @@ void resample_from(std::span<const ResampledAxis> axes, const float* from, float
   const AxisFilter* filter = axis.filter;
   const bool is_last = axes.size() == 1;
   const AxisFilter* lanes = axes.size() == 2 && axes[1].inner == 1 ? axes[1].filter : nullptr;
+  const int64_t taps = filter ? filter->taps : 1;
+  const auto mix = [&](int64_t place, float* mixture) HWY_ATTR __attribute__((always_inline)) {
+    mix_lines<How>(from, axis.input_inner, &filter->sources[place * taps],
+                   &filter->weights[place * taps], taps, mixture);
+  };
+  for (; How != Mixing::kCopy && lanes && first + kLinesTogether <= end; first += kLinesTogether) {
+    for (int64_t i = 0; filter && i < kLinesTogether; ++i)
+      mix(first + i, scratch + (i * axis.input_inner));
+    mix_lanes<How, kLinesTogether>(filter ? scratch : from + (first * axis.input_inner), *lanes,
+                                   to + (first * axis.inner));
+  }
   for (int64_t place = first; place < end; ++place) {
     float* result = to + (place * axis.inner);
-    const int64_t taps = filter ? filter->taps : 1;
     const float* line =
         from + ((filter ? filter->sources[place * taps] : place) * axis.input_inner);
     if (filter && (How != Mixing::kCopy || is_last)) {
       float* mixture = is_last ? result : scratch;
-      mix_lines<How>(from, axis.input_inner, &filter->sources[place * taps],
-                     &filter->weights[place * taps], taps, mixture);
+      mix(place, mixture);
       line = mixture;
     } else if (filter && place > first && filter->sources[place] == filter->sources[place - 1]) {
       std::copy_n(result - axis.inner, axis.inner, result);
       continue;
     }
-    if (!lanes) {
-      if (!is_last)
-        resample_from<How>(axes.subspan(1), line, result, 0, axes[1].length,
-                           scratch + axis.input_inner);
-    } else if (lanes->lanes.span == 1) {
+    if (lanes) {
       mix_lanes<How, 1>(line, *lanes, result);
-    } else if (lanes->lanes.span == 2) {
-      mix_lanes<How, 2>(line, *lanes, result);
-    } else {
-      mix_lanes<How, 3>(line, *lanes, result);
+    } else if (!is_last) {
+      resample_from<How>(axes.subspan(1), line, result, 0, axes[1].length,
+                         scratch + axis.input_inner);
     }
   }
 }
@@ -231,6 +255,7 @@ Tensor resample(const Tensor& x, std::span<const std::optional<AxisFilter>> filt
   Tensor result = empty_in_order(DType::kF32, shape, order);
   int64_t room = 0;
   for (const ResampledAxis& axis : axes) room += axis.input_inner;
+  if (axes.size() > 1) room += (kLinesTogether - 1) * axes.end()[-2].input_inner;
   const Scratch scratch(4 * room, pool);
   const ResampledAxis& top = axes[0];
   const int64_t input_length = top.filter ? top.filter->input_length : top.length;

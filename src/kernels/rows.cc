@@ -130,19 +130,36 @@ void normalize_run(const Normalization& norm, const float* from, float* to, int6
   const auto count = static_cast<float>(length);
   const auto* gain = norm.gain.data<float>();
   const auto* shift = norm.shift.data<float>();
-  for (; rows > 0; --rows, from += length, to += length) {
-    const VF mean = splat(norm.centred ? sum_of(from, length) / count : 0);
-    const float squares = sum_of(length, [=](int64_t i, auto lanes) HWY_ATTR {
-      const VF centred = hn::Sub(load(from + i, lanes), mean);
-      return hn::Mul(centred, centred);
-    });
-    const VF scale = splat(1 / std::sqrt((squares / count) + norm.epsilon));
-    for_each_vector(length, [=](int64_t i, auto lanes) HWY_ATTR {
-      VF x = hn::Mul(hn::Sub(load(from + i, lanes), mean), scale);
-      if (gain) x = hn::Mul(x, load(gain + i, lanes));
-      if (shift) x = hn::Add(x, load(shift + i, lanes));
-      store(x, to + i, lanes);
-    });
+  // Each phase takes several short rows, whose long chains of latencies then overlap.
+  constexpr int64_t kMostRows = 8;
+  const int64_t together = std::clamp<int64_t>(2048 / (length + 1), 1, kMostRows);
+  for (; rows > 0; rows -= together, from += together * length) {
+    const int64_t height = std::min(rows, together);
+    float means[kMostRows];
+    float scales[kMostRows];
+    for (int64_t row = 0; row < height; ++row)
+      means[row] = norm.centred ? sum_of(from + (row * length), length) / count : 0;
+    const auto centred_row = [&](int64_t row) HWY_ATTR {
+      return [own = from + (row * length), mean = splat(means[row])](int64_t i, auto lanes)
+                 HWY_ATTR { return hn::Sub(load(own + i, lanes), mean); };
+    };
+    for (int64_t row = 0; row < height; ++row) {
+      const float squares =
+          sum_of(length, [centred = centred_row(row)](int64_t i, auto lanes) HWY_ATTR {
+            const VF x = centred(i, lanes);
+            return hn::Mul(x, x);
+          });
+      scales[row] = 1 / std::sqrt((squares / count) + norm.epsilon);
+    }
+    for (int64_t row = 0; row < height; ++row, to += length) {
+      const VF scale = splat(scales[row]);
+      for_each_vector(length, [=, centred = centred_row(row)](int64_t i, auto lanes) HWY_ATTR {
+        VF x = hn::Mul(centred(i, lanes), scale);
+        if (gain) x = hn::Mul(x, load(gain + i, lanes));
+        if (shift) x = hn::Add(x, load(shift + i, lanes));
+        store(x, to + i, lanes);
+      });
+    }
   }
 }
 

@@ -17,6 +17,25 @@ struct Stream {
   int64_t step;
 };
 
+/// The commonest Epilogue, which a tile applies to its sums while they are in registers. It is for
+/// one panel of fp32 results, and its arithmetic is the Finisher's.
+struct TileEnding {
+  const float* scales;
+  const float* bias;
+  /// Taken from integer sums.
+  const int32_t* offsets;
+  /// These two may be null.
+  const float* row_scales;
+  const float* residual;
+  int64_t residual_stride;
+  float* result;
+  int64_t result_stride;
+  float low;
+  float high;
+  /// The columns in the last vector. That is a whole one unless kMasksAreFree.
+  int64_t last_lanes;
+};
+
 struct Tile {
   /// One more than are in use may be read.
   const std::byte* const* rows;
@@ -34,6 +53,10 @@ struct Tile {
   bool accumulate;
   /// For a kernel that reads several panels side by side.
   int64_t panel_bytes;
+  /// Unless it is null, the sums are not stored: they become the results of these rows.
+  const TileEnding* ending;
+  int64_t first_row;
+  int64_t last_row;
 };
 
 using TileKernel = void (*)(const Tile&);

@@ -33,6 +33,47 @@ HWY_INLINE void for_each_run(const Tile& tile, const Visit& visit) {
   }
 }
 
+// A row beyond the last repeats it, and so stores the same values again.
+template <bool Integers, int Rows, int Vectors>
+HWY_INLINE void end_tile(VF* sums, const Tile& tile) {
+  const TileEnding ending = *tile.ending;
+  const int64_t first = tile.first_row;
+  const int64_t last = tile.last_row;
+  const auto each = [&](const auto& step) HWY_ATTR __attribute__((always_inline)) {
+#pragma GCC unroll 32
+    for (int i = 0; i < Rows * Vectors; ++i)
+      step(sums[i], i / Vectors == Rows - 1 ? last : first + (i / Vectors), i % Vectors * kLanes);
+  };
+  const auto lanes = hn::FirstN(kF, ending.last_lanes);
+  const auto is_masked = [](int64_t i) { return kMasksAreFree && i == (Vectors - 1) * kLanes; };
+  if constexpr (Integers) {
+    each([&](VF& sum, int64_t, int64_t i) HWY_ATTR __attribute__((always_inline)) {
+      sum = hn::ConvertTo(kF, hn::Sub(hn::BitCast(kI, sum), load(ending.offsets + i)));
+    });
+  }
+  if (Integers && ending.row_scales) {
+    each([&](VF& sum, int64_t row, int64_t i) HWY_ATTR __attribute__((always_inline)) {
+      sum = hn::MulAdd(hn::Mul(sum, load(ending.scales + i)), splat(ending.row_scales[row]),
+                       load(ending.bias + i));
+    });
+  } else {
+    each([&](VF& sum, int64_t, int64_t i) HWY_ATTR __attribute__((always_inline)) {
+      sum = hn::MulAdd(sum, load(ending.scales + i), load(ending.bias + i));
+    });
+  }
+  if (ending.residual) {
+    each([&](VF& sum, int64_t row, int64_t i) HWY_ATTR __attribute__((always_inline)) {
+      const float* from = ending.residual + (row * ending.residual_stride) + i;
+      sum = hn::Add(sum, is_masked(i) ? hn::MaskedLoad(lanes, kF, from) : load(from));
+    });
+  }
+  each([&](VF& sum, int64_t row, int64_t i) HWY_ATTR __attribute__((always_inline)) {
+    const VF result = clamp(sum, splat(ending.low), splat(ending.high));
+    float* to = ending.result + (row * ending.result_stride) + i;
+    is_masked(i) ? hn::BlendedStore(result, lanes, kF, to) : store(result, to);
+  });
+}
+
 template <class Step, int Rows, int Vectors>
 void multiply_tile(const Tile& tile) {
   VF sums[Rows * Vectors];
@@ -82,6 +123,8 @@ void multiply_tile(const Tile& tile) {
       tile, [&](int64_t offset, int64_t count) HWY_ATTR __attribute__((always_inline)) {
         for (const int64_t end = offset + (4 * count); offset < end;) offset += add_step(offset);
       });
+  if (tile.ending)
+    return end_tile<std::is_integral_v<typename Step::Element>, Rows, Vectors>(sums, tile);
 #pragma GCC unroll 32
   for (int i = 0; i < Rows * Vectors; ++i) store(sums[i], tile.sums + (i * kLanes));
 }

@@ -23,6 +23,8 @@ inline constexpr Floats kF;
 inline constexpr Ints kI;
 inline constexpr int64_t kLanes = hn::MaxLanes(kF);
 
+inline constexpr bool kMasksAreFree = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+
 /// A lane count that is known at compile time to be a whole vector, so no masked access is
 /// generated.
 struct Whole {

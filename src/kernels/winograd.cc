@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/arithmetic.h"
+#include "kernels/isa.h"
 #include "kernels/matrices.h"
 #include "kernels/winograd_tiling.h"
 
@@ -92,6 +93,7 @@ class Convolution {
                           pool);
     const auto floats = [](std::byte* bytes) { return reinterpret_cast<float*>(bytes); };
     const int64_t panel_cost = room * points_ * steps_ * kPanelVectors / 8;
+    const bool is_large = image_.bytes() > second_level_cache_bytes();
     std::atomic<bool> finite = true;
     std::vector<std::vector<Place>> unsafe(guard_ ? pool.size() : 0);
     pool.run(batches * parts, panels / parts * panel_cost, [&](int64_t task, int thread) {
@@ -102,8 +104,9 @@ class Convolution {
       float* const inputs = floats(spread.of(thread));
       float* const sums = floats(products.of(thread));
       float* const scales = plain_.rounds_rows() ? floats(rounded.of(thread)) : nullptr;
-      Place corners[kMostGroups * kTileRows];
-      find_corners(first, count, corners);
+      Place corners[2 * kMostGroups * kTileRows];
+      const int64_t upcoming = is_large ? std::min(count, tiles - first - count) : 0;
+      find_corners(first, count + upcoming, corners);
       for (int64_t i = 0; i < count; ++i) {
         const bool guards = guard_ && (parts == 1 || i % parts == part);
         float* const tile = inputs + (i * tile_stride_);
@@ -112,9 +115,25 @@ class Convolution {
                                       : spread_layers(corners[i], guards, tile, spread_stride_);
         if (faint != 0) add_results(corners[i], faint, unsafe[thread]);
       }
+      const Place* next = corners + count;
       for (int64_t panel = panels * part / parts; panel < panels * (part + 1) / parts; ++panel) {
-        multiply(inputs, scales, count, panel * kPanelWidth, sums);
-        if (!finish(sums, std::span(corners, count), panel * kPanelWidth)) finite = false;
+        const int64_t column = panel * kPanelWidth;
+        const int64_t columns = std::min(kPanelWidth, outputs_ - column);
+        const Finisher finisher(epilogue_, result_rows(), column, columns, plain_.column_sums,
+                                zero_point_, 0, tiling_.axes[2].dilation);
+        // Memory is idle during the products, so they ask for what is needed next, a tile at a
+        // time.
+        const Place* own = corners;
+        multiply(inputs, scales, count, column, sums, [&] {
+          if (own < corners + count) {
+            for_each_line(*own++,
+                          [&](int64_t, int64_t row, int64_t pixels)
+                              __attribute__((always_inline)) { finisher.prefetch(row, pixels); });
+          }
+          if (next < corners + count + upcoming) prefetch_inputs(*next++);
+        });
+        if (!finish(sums, std::span(corners, count), round_up(columns, kLanes), finisher))
+          finite = false;
       }
     });
     std::vector<Place> places;
@@ -284,7 +303,7 @@ class Convolution {
 
   // Rounded tiles have `scales`, [tile][point], and their weights have a row of them at each point.
   void multiply(const float* spread, const float* scales, int64_t count, int64_t column,
-                float* sums) const {
+                float* sums, FunctionRef<void()> between_kernels) const {
     const int64_t width = round_up(std::min(kPanelWidth, outputs_ - column), kLanes);
     const int64_t stored_steps = steps_ + (scales ? 1 : 0);
     const int64_t bytes = 4 * stored_steps * width;
@@ -306,6 +325,7 @@ class Convolution {
         tile.rows = starts + row;
         tile.sums = sums + (point * product_stride_) + (row * width);
         lookahead.assign(tile, starts[row + height - 1] + (4 * (offset + tile_stride_)));
+        between_kernels();
         kernels[height](tile);
       }
       if (!scales) continue;
@@ -314,29 +334,43 @@ class Convolution {
     }
   }
 
-  bool finish(const float* products, std::span<const Place> corners, int64_t column) const {
+  // Those that the tiles before it have not read. GCC drops a call that only prefetches.
+  HWY_INLINE void prefetch_inputs(const Place& corner) const {
+    Triple last_taps = tiling_.each(&TileAxis::taps);
+    for (int64_t& tap : last_taps) --tap;
+    for_each_pixel(corner, last_taps, tiling_.each(&TileAxis::results),
+                   [&](const std::byte* pixel) __attribute__((always_inline)) {
+                     for (int64_t i = 0; i < pixel_bytes_; i += 64)
+                       __builtin_prefetch(pixel + i, 0, 2);
+                   });
+  }
+
+  // Calls `visit(place in the tile, row of the result, pixels)` for each line of a tile's results.
+  template <class Visit>
+  HWY_INLINE void for_each_line(const Place& corner, const Visit& visit) const {
     const auto& [deep, down, across] = tiling_.axes;
-    const int64_t columns = std::min(kPanelWidth, outputs_ - column);
-    const int64_t width = round_up(columns, kLanes);
-    const Finisher finisher(epilogue_, result_rows(), column, columns, plain_.column_sums,
-                            zero_point_, 0, across.dilation);
-    const int64_t line_step = down.dilation * across.output;
-    const int64_t plane_step = deep.dilation * down.output * across.output;
+    const int64_t first = number_of(corner);
+    const int64_t pixels = across.results_from(corner.at[2]);
+    const int64_t lines = pixels > 0 ? down.results_from(corner.at[1]) : 0;
+    const int64_t planes = deep.results_from(corner.at[0]);
+    for (int64_t z = 0; z < planes; ++z) {
+      for (int64_t y = 0; y < lines; ++y) {
+        visit(((z * down.results) + y) * across.results,
+              first + (((z * deep.dilation * down.output) + (y * down.dilation)) * across.output),
+              pixels);
+      }
+    }
+  }
+
+  bool finish(const float* products, std::span<const Place> corners, int64_t width,
+              const Finisher& finisher) const {
     HWY_ALIGN float sums[kMostResults * kPanelWidth];
     bool finite = true;
     for (const Place& corner : corners) {
-      const int64_t first = number_of(corner);
-      const int64_t pixels = across.results_from(corner.at[2]);
-      const int64_t lines = pixels > 0 ? down.results_from(corner.at[1]) : 0;
-      const int64_t planes = deep.results_from(corner.at[0]);
-      for (int64_t y = 0; y < lines; ++y) finisher.prefetch(first + (y * line_step), pixels);
       finite &= gather_(products, product_stride_, width, sums);
-      for (int64_t z = 0; z < planes; ++z) {
-        for (int64_t y = 0; y < lines; ++y) {
-          finisher.finish(sums + (((z * down.results) + y) * across.results * width), width,
-                          first + (z * plane_step) + (y * line_step), pixels);
-        }
-      }
+      for_each_line(corner, [&](int64_t place, int64_t row, int64_t pixels) {
+        finisher.finish(sums + (place * width), width, row, pixels);
+      });
       products += width;
     }
     return finite;

@@ -1,6 +1,7 @@
-#include "ops/signal.h"
+#include "reference/signal.h"
 
 #include "ops/registry.h"
+#include "ops/signal.h"
 #include "reference/families.h"
 #include "reference/fft.h"
 #include "reference/map.h"
@@ -10,23 +11,11 @@
 namespace narrowcast::reference {
 namespace {
 
-// A transform of `length` points along the second-to-last axis. The last axis holds the real part
-// and perhaps the imaginary one. Missing input points are zero, and so are results past `length`.
-struct Transform {
-  int64_t length;
-  bool inverse;
-  /// One for each point that is read, and for each that is written.
-  Tensor input_gains;
-  Tensor output_gains;
-
-  Transform adjoint() const { return {length, !inverse, output_gains, input_gains}; }
-};
-
 Tensor gains(int64_t count, double value) { return broadcast_to(Tensor::scalar(value), {count}); }
 
 template <class T>
-void transform_rows(const Transform& transform, const Tensor& x, const Tensor& result,
-                    ThreadPool& pool) {
+void transform_rows_of(const FourierTransform& transform, const Tensor& x, const Tensor& result,
+                       ThreadPool& pool) {
   const Fft fft(transform.length);
   const Tensor buffers = Tensor::empty(DType::kF64, {pool.size(), 2, fft.buffer_size(), 2});
   const Tensor before = transform.input_gains.contiguous(DType::kF64);
@@ -46,6 +35,7 @@ void transform_rows(const Transform& transform, const Tensor& x, const Tensor& r
     }
     std::fill(points + before.size(), points + transform.length, 0);
     points = fft.run(points, points + fft.buffer_size());
+    if (transform.has_real_middle(x, result)) points[transform.length / 2].imag(0);
     T* out = result.mutable_data<T>() + (row * result.shape()[axis] * parts);
     for (int64_t k = 0; k < after.size(); ++k) {
       const Complex value = points[k] * after.data<double>()[k];
@@ -57,20 +47,19 @@ void transform_rows(const Transform& transform, const Tensor& x, const Tensor& r
 }
 
 // `x` must be fp32 or FP64.
-Tensor transformed(const Transform& transform, const Tensor& x, const Shape& shape,
-                   ThreadPool& pool) {
+Tensor transformed(const FourierTransform& transform, const Tensor& x, const Shape& shape,
+                   ThreadPool& pool, RowTransformer transformer = &transform_rows) {
   const Tensor result = Tensor::empty(x.dtype(), shape);
-  if (result.size() == 0) return result;
-  visit_real(x.dtype(), [&]<class T>() { transform_rows<T>(transform, x, result, pool); });
+  if (result.size() > 0) transformer(transform, x, result, pool);
   return result;
 }
 
-Transform transform_of_dft(const Call& call, int64_t axis, int64_t results) {
+FourierTransform transform_of_dft(const Call& call, int64_t axis, int64_t results) {
   const int64_t length = ops::transform_length(call.query());
   const bool inverse = call.attributes().flag("inverse");
   const int64_t given = std::min(call.input(0).shape()[axis], length);
-  Transform transform{length, inverse, gains(given, 1),
-                      gains(results, inverse ? 1 / static_cast<double>(length) : 1)};
+  FourierTransform transform{length, inverse, gains(given, 1),
+                             gains(results, inverse ? 1 / static_cast<double>(length) : 1)};
   if (inverse && call.attributes().flag("onesided")) {
     // In a one-sided spectrum each bin also stands for its conjugate, except the DC and Nyquist
     // bins.
@@ -81,18 +70,20 @@ Transform transform_of_dft(const Call& call, int64_t axis, int64_t results) {
   return transform;
 }
 
-Tensor along_axis(const Transform& transform, const Tensor& x, int64_t axis, const Shape& shape,
-                  ThreadPool& pool) {
+Tensor along_axis(const FourierTransform& transform, const Tensor& x, int64_t axis,
+                  const Shape& shape, ThreadPool& pool,
+                  RowTransformer transformer = &transform_rows) {
   const Dims order = axis_last(x.rank() - 1, axis) + Dims{x.rank() - 1};
-  return permuted(transformed(transform, permuted(x, order), permuted(shape, order), pool),
-                  inverse_permutation(order));
+  return permuted(
+      transformed(transform, permuted(x, order), permuted(shape, order), pool, transformer),
+      inverse_permutation(order));
 }
 
-void dft(const Call& call) {
+void dft(const Call& call, RowTransformer transformer) {
   const Shape shape = ops::result_shape(call.query());
   const int64_t axis = ops::dft_axis(call.query());
   const Tensor result = along_axis(transform_of_dft(call, axis, shape[axis]),
-                                   as_real(call.input(0)), axis, shape, call.pool);
+                                   as_real(call.input(0)), axis, shape, call.pool, transformer);
   call.outputs[0] = as_type(result, call.input(0).dtype());
 }
 
@@ -102,7 +93,7 @@ Tensor dft_adjoint(const Call& call, size_t, const Tensor& adjoint) {
                     call.input(0).shape(), call.pool);
 }
 
-Transform transform_of_stft(const Call& call, int64_t bins) {
+FourierTransform transform_of_stft(const Call& call, int64_t bins) {
   const int64_t length = ops::transform_length(call.query());
   return {length, false, call.optional(2) ? call.input(2) : gains(length, 1), gains(bins, 1)};
 }
@@ -117,16 +108,16 @@ Tensor frames_of(const Call& call, const Tensor& signal, int64_t count) {
                      {strides[0], strides[1] * step, strides[1], has_parts ? strides[2] : 0});
 }
 
-void stft(const Call& call) {
+void stft(const Call& call, RowTransformer transformer) {
   const Shape shape = ops::result_shape(call.query());
   const Tensor frames = frames_of(call, as_real(call.input(0)), shape[1]);
   call.outputs[0] =
-      as_type(transformed(transform_of_stft(call, shape[2]), frames, shape, call.pool),
+      as_type(transformed(transform_of_stft(call, shape[2]), frames, shape, call.pool, transformer),
               call.input(0).dtype());
 }
 
 Tensor stft_adjoint(const Call& call, size_t index, const Tensor& adjoint) {
-  Transform back = transform_of_stft(call, adjoint.shape()[2]).adjoint();
+  FourierTransform back = transform_of_stft(call, adjoint.shape()[2]).adjoint();
   const Tensor frames = frames_of(call, call.input(0), adjoint.shape()[1]);
   if (index > 0) back.output_gains = gains(back.length, 1);
   const Tensor of_frames = transformed(back, adjoint, frames.shape(), call.pool);
@@ -144,9 +135,21 @@ Tensor stft_adjoint(const Call& call, size_t index, const Tensor& adjoint) {
   return result;
 }
 
-constexpr Entry kSignalKernels[] = {{Op::DFT, dft, dft_adjoint}, {Op::STFT, stft, stft_adjoint}};
+void fourier(const Call& call) { run_fourier_node(call, &transform_rows); }
+
+constexpr Entry kSignalKernels[] = {{Op::DFT, fourier, dft_adjoint},
+                                    {Op::STFT, fourier, stft_adjoint}};
 
 }  // namespace
+
+void transform_rows(const FourierTransform& transform, const Tensor& x, const Tensor& result,
+                    ThreadPool& pool) {
+  visit_real(x.dtype(), [&]<class T>() { transform_rows_of<T>(transform, x, result, pool); });
+}
+
+void run_fourier_node(const Call& call, RowTransformer transformer) {
+  (call.node.op == Op::DFT ? dft : stft)(call, transformer);
+}
 
 std::span<const Entry> signal_kernels() { return kSignalKernels; }
 

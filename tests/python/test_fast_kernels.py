@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from support import assert_close, build, codes, command, normal, run, save
+from support import assert_agrees, assert_close, build, codes, command, normal, run, save
 
 # How an operand reaches the node: as it is, with its last axis first in memory, and with gaps.
 LAYOUTS = {
@@ -256,7 +256,8 @@ def test_batches_of_small_products(rows, columns, layout):
 def test_none_of_them_borrows_a_reference_kernel(tmp_path):
     body = """r = Resize<mode="linear">(x, , scales) p = MaxPool<kernel_shape=[2,2]>(r) s = Sin(p)
         c = CumSum(s, axis) t = Trilu(c) v, i = TopK(t, k) g = GatherElements<axis=3>(t, i)
-        m = Less(g, v) w = Where(m, g, v) l = LogSoftmax(w) y = ArgMax(l)"""
+        m = Less(g, v) w = Where(m, g, v) j = Concat<axis=0>(w, w)
+        l = LogSoftmax(j) y = ArgMax(l)"""
     model = build(body, {"x": normal(2, 3, 9, 9)}, scales=np.float32([1, 1, 2, 2]), axis=2, k=[4])
     words = "--profile", "--seconds", 0, "--json"
     profile = json.loads(command("bench", save(model, tmp_path / "m.onnx"), *words).stdout)[
@@ -264,3 +265,100 @@ def test_none_of_them_borrows_a_reference_kernel(tmp_path):
     ]
     assert len(profile) >= 9
     assert not [node["node"] for node in profile if node["reference_kernel"]]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32, np.int64])
+@pytest.mark.parametrize(
+    "shape", [(2, 131), (131, 3), (3, 17), (5, 7), (9, 33), (16, 16), (150, 67), (1, 700)]
+)
+def test_transposes_of_every_width(shape, dtype):
+    x = np.arange(2 * np.prod(shape)).reshape(2, *shape).astype(dtype)
+    (y,) = run(build("y = Transpose<perm=[0,2,1]>(x)", {"x": x}), {"x": x})
+    np.testing.assert_array_equal(y, x.transpose(0, 2, 1))
+
+
+def test_an_operand_that_lies_across_the_others():
+    feeds = {"a": normal(3, 70, 45), "b": normal(3, 45, 70, seed=1)}
+    (y,) = run(build("t = Transpose<perm=[0,2,1]>(b) y = Sub(a, t)", feeds), feeds)
+    np.testing.assert_array_equal(y, feeds["a"] - feeds["b"].transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize(("first", "second"), BROADCASTS)
+def test_fused_steps_round_as_their_parts_do(first, second):
+    a, b = with_specials(normal(*first)), normal(*second, seed=1)
+    a = np.broadcast_to(a, np.broadcast_shapes(first, second)).copy()
+    model = build("p = Mul(a, b) y = Add(b, p) z = PRelu(a, b)", {"a": a, "b": b}, "y, z")
+    y, z = run(model, {"a": a, "b": b})
+    np.testing.assert_array_equal(y, a * b + b)
+    np.testing.assert_array_equal(z, np.where(a < 0, a * b, a))
+
+
+@pytest.mark.parametrize("start", ["c = Identity(x)", "c = Conv(x, w)"])
+@pytest.mark.parametrize("groups", [1, 4, 24])
+@pytest.mark.parametrize("back", ["s = Shape(c)", "s = Identity(sizes)", "s = Identity(others)"])
+def test_group_norms_as_pytorch_writes_them(start, groups, back):
+    x = normal(2, 24, 9, 11) + 5
+    body = f"""{start} r = Reshape(c, split) n = InstanceNormalization(r, a, b) {back}
+        u = Reshape(n, s) m = Mul(u, g) y = Add(m, g)"""
+    weights = {"split": [0, groups, -1], "sizes": x.shape, "others": [2, 24, 11, 9]}
+    weights |= {"a": normal(groups), "b": normal(groups, seed=1), "g": normal(24, 1, 1)}
+    assert_agrees(build(body, {"x": x}, w=normal(24, 24, 1, 1), **weights), {"x": x}, ["fast"])
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceMean<keepdims=0>"])
+@pytest.mark.parametrize("shape", [(7,), (300, 3), (2, 5, 256), (2, 257)])
+@pytest.mark.parametrize("table", ["t = Identity(f)", "t = DequantizeLinear(q, s, z)"])
+def test_bags_of_rows(op, shape, table):
+    feeds = {"i": codes(np.int8, *shape).astype(np.int64)}
+    weights = {"f": normal(128, 37), "q": codes(np.uint8, 128, 37), "s": 0.1, "z": np.uint8(99)}
+    body = f"{table} g = Gather(t, i) y = {op}(g, axes)"
+    model = build(body, feeds, opset=18, axes=[len(shape) - 1], **weights)
+    assert_agrees(model, feeds, ["fast"])
+    with pytest.raises(ValueError, match=r"Gather.*index 128 is out of range"):
+        run(model, {"i": np.full(shape, 128)})
+
+
+@pytest.mark.parametrize("length", [1, 20, 61, 67, 400, 512])
+@pytest.mark.parametrize("parts", [1, 2])
+def test_fourier_transforms_of_many_rows(length, parts):
+    x = normal(37, 300, parts)
+    signal = x[..., 0] + 1j * x[..., -1] * (parts - 1)
+    for attributes, formula in (("", np.fft.fft), ("<inverse=1>", np.fft.ifft)):
+        (y,) = run(build(f"y = DFT{attributes}(x, n)", {"x": x}, n=length), {"x": x})
+        expected = formula(signal.astype(complex), length)
+        assert_close([y], [np.stack([expected.real, expected.imag], -1, dtype="f")], tolerance=1e-6)
+
+
+def test_a_real_signal_has_real_ends_to_its_spectrum():
+    x = normal(1, 900, 1)
+    model = build("y = STFT(x, step, w)", {"x": x}, step=5, w=np.hanning(20).astype("f"))
+    for mode in ("fast", "strict"):
+        assert not run(model, {"x": x}, mode)[0][..., [0, 10], 1].any()
+
+
+@pytest.mark.parametrize("scale", [0.1, 0.0231, 1 - 2**-24, 3e-20, 7e30, -0.3])
+def test_quantisation_beside_every_tie(scale):
+    scale = np.float32(scale)
+    ties = (np.arange(-130, 130, dtype=np.float32) + 0.5) * scale
+    x = (ties.view(np.int32) + np.arange(-3, 4, dtype=np.int32)[:, None]).view(np.float32)
+    x[0, :2] = np.inf, -np.inf
+    model = build("y = QuantizeLinear(x, s, z)", {"x": x}, s=scale, z=np.int8(1))
+    np.testing.assert_array_equal(
+        run(model, {"x": x})[0], np.clip(np.rint(x / scale) + 1, -128, 127)
+    )
+
+
+@pytest.mark.parametrize(
+    ("attributes", "size", "kernel"),
+    [
+        ("strides=[8], pads=[4,4]", (21,), (16,)),
+        ("strides=[3], output_padding=[2], pads=[5,0]", (9,), (9,)),
+        ("strides=[2,2]", (5, 7), (2, 2)),
+        ("strides=[2,1], pads=[1,0,2,1], output_padding=[1,0]", (5, 7), (4, 3)),
+        ("strides=[2,3,1], pads=[0,1,0,1,1,0]", (3, 4, 5), (4, 3, 2)),
+    ],
+)
+def test_transposed_convolutions_whose_strides_divide_the_kernel(attributes, size, kernel):
+    feeds = {"x": normal(2, 6, *size)}
+    body = f"y = ConvTranspose<{attributes}>(x, w, b)"
+    assert_agrees(build(body, feeds, w=normal(6, 5, *kernel), b=normal(5)), feeds, ["fast"])

@@ -74,6 +74,7 @@ void lower(Module& module, Rounding rounding) {
       module,
       {
           {"fuse fixed point", fuse_fixed_point},
+          {"fuse group norms", fuse_group_norms},
           {"expand",
            [&](Module& widened) {
              expand_all_but_kernels(widened);

@@ -152,10 +152,39 @@ bool fuse_round_trip(Rewriter& rw, Node& node) {
   return true;
 }
 
+// x, if only one node reads `value`, and it is op(x, 0).
+ValueId bounded_by_zero(const Rewriter& rw, ValueId value, Op op) {
+  const auto split = passes::split_scalar(rw, rw.sole_producer(value, op));
+  return split && split->second == 0 ? split->first : kAbsent;
+}
+
+// The sum of a product takes one step, as does all of a leaky ReLU.
+bool fuse_sum(Rewriter& rw, Node& node) {
+  const Module& module = rw.module();
+  if (node.op != Op::Add || module.dtype(node.output()) != DType::kF32) return false;
+  for (size_t side = 0; side < 2; ++side) {
+    const Node* product = rw.sole_producer(node.inputs[side], Op::Mul);
+    if (!product || module.shape(node.inputs[side]) != module.shape(node.output())) continue;
+    const ValueId addend = node.inputs[1 - side];
+    const ValueId x = bounded_by_zero(rw, addend, Op::Maximum);
+    const bool leaks = x != kAbsent && x == bounded_by_zero(rw, product->inputs[0], Op::Minimum);
+    rw.emit({.op = Op::FusedChain,
+             .inputs = leaks ? ValueIds{x, product->inputs[1]}
+                             : ValueIds{product->inputs[0], product->inputs[1], addend},
+             .outputs = node.outputs,
+             .plan = Chain::Instruction{leaks ? Operation::kLeak : Operation::kMultiplyAdd}});
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void fuse_chains(Module& module) {
-  if (Rewriter::apply(module, &fuse_round_trip)) eliminate_dead_code(module);
+  const auto shorten = [](Rewriter& rw, Node& node) {
+    return fuse_round_trip(rw, node) || fuse_sum(rw, node);
+  };
+  if (Rewriter::apply(module, shorten)) eliminate_dead_code(module);
   Rewriter::apply(module, &widen_parameter);
   const auto joins = [&](const Node& node) { return link_for(module, node).has_value(); };
   fuse_groups(module, joins, [&](std::span<const Link> links) -> std::any {

@@ -1,3 +1,4 @@
+#include "backends/cpu/fuse_moments.h"
 #include "backends/cpu/fusions.h"
 #include "kernels/rows.h"
 #include "passes/matching.h"
@@ -41,16 +42,6 @@ bool comes_from_convolution(const Rewriter& rw, ValueId value, int depth = 0) {
          });
 }
 
-void normalize_by_moments(Rewriter& rw, const Node& node, Mean mean, const ir::Type& type,
-                          double epsilon) {
-  const ValueIds moments{rw.module().add({.type = type}), rw.module().add({.type = type})};
-  rw.emit(
-      {.op = Op::FusedMoments, .inputs = {mean.operand}, .outputs = moments, .plan = mean.axes});
-  const ValueId guarded = rw.add(Op::Add, {moments[1], rw.scalar(epsilon, DType::kF32)});
-  const ValueId inverse = rw.add(Op::Reciprocal, {rw.add(Op::Sqrt, {guarded})});
-  rw.define(node.output(), rw.add(Op::Mul, {rw.add(Op::Sub, {mean.operand, moments[0]}), inverse}));
-}
-
 // y, if `value` is 1 / y.
 ValueId inverted(const Rewriter& rw, ValueId value) {
   if (const Node* reciprocal = rw.producer(value, Op::Reciprocal)) return reciprocal->inputs[0];
@@ -71,8 +62,8 @@ bool fuse_quotient(Rewriter& rw, const Node& node, ValueId x, ValueId divisor) {
   const Mean mean = difference ? as_mean(rw, difference->inputs[1]) : Mean{};
   const bool centred = difference && mean == Mean{difference->inputs[0], variance.axes};
   if (centred && (mean.axes > 1 || comes_from_convolution(rw, mean.operand))) {
-    normalize_by_moments(rw, node, mean, ir::Type(rw.module().values[guarded->first].type),
-                         guarded->second);
+    const ir::Type type = rw.module().values[guarded->first].type;
+    rw.define(node.output(), normalized(rw, mean.operand, {mean.axes}, guarded->second, type));
     return true;
   }
   if (variance.axes > 1) return false;
@@ -84,8 +75,8 @@ bool fuse_quotient(Rewriter& rw, const Node& node, ValueId x, ValueId divisor) {
 }
 
 // Takes a multiplication by a gain, or the addition of a shift, into the FusedNorm before it.
-bool absorb(Rewriter& rw, const Node& node, ValueId normalized, ValueId operand) {
-  const Node* norm = rw.sole_producer(normalized, Op::FusedNorm);
+bool absorb(Rewriter& rw, const Node& node, ValueId normal, ValueId operand) {
+  const Node* norm = rw.sole_producer(normal, Op::FusedNorm);
   if (!norm) return false;
   const Tensor vector = passes::small_constant(rw, operand);
   if (!vector || vector.rank() != 1) return false;
@@ -110,7 +101,7 @@ bool fuse_normalization(Rewriter& rw, Node& node) {
     const ValueId other = node.inputs[1 - side];
     const ValueId divisor = node.op == Op::Mul ? inverted(rw, other) : kAbsent;
     if (divisor != kAbsent && fuse_quotient(rw, node, x, divisor)) return true;
-    if (absorb(rw, node, x, other)) return true;
+    if (absorb(rw, node, x, other) || merge_gain_or_shift(rw, node, x, other)) return true;
   }
   return false;
 }

@@ -2,7 +2,9 @@
 
 #include "backends/cpu/fusions.h"
 #include "backends/cpu/reduction.h"
+#include "kernels/bags.h"
 #include "passes/matching.h"
+#include "tensor/reader.h"
 
 namespace narrowcast::cpu {
 namespace {
@@ -43,15 +45,46 @@ ValueId before_widening(const Rewriter& rw, ValueId value) {
   return readable ? cast->inputs[0] : value;
 }
 
+bool fuse_bags(Rewriter& rw, const Node& node) {
+  const Module& module = rw.module();
+  const Node* dequantize = rw.sole_producer(node.inputs[0], Op::Dequantize);
+  const std::optional<Quantization> map = passes::constant_map(module, dequantize);
+  const Node* gather = rw.sole_producer((map ? *dequantize : node).inputs[0], Op::Gather);
+  const Tensor* axes = module.constant(node.input(1));
+  if (!gather || gather->attributes.integer("axis", 0) != 0 ||
+      module.rank(gather->inputs[0]) != 2 || !axes || axes->size() != 1) {
+    return false;
+  }
+  const Shape indices = module.shape(gather->inputs[1]).value_or(Shape{});
+  const auto axis = scalar_of<int64_t>(*axes);
+  if (indices.empty() || indices.back() < 1 || indices.back() > kernels::Bags::kMostRows ||
+      (axis != -2 && axis != indices.size() - 1)) {
+    return false;
+  }
+  Shape shape = indices;
+  shape.back() = module.shape(gather->inputs[0]).value_or(Shape{kDynamic}).back();
+  ValueId sums = rw.module().add({.type = {DType::kF32, shape}});
+  // It stands in for the Gather, which a bad index should name.
+  Node fused = *gather;
+  fused.op = Op::FusedBags;
+  fused.outputs = {sums};
+  fused.plan = kernels::Bags{node.op == Op::ReduceMean, map.value_or(Quantization{1, 0})};
+  rw.emit(std::move(fused));
+  if (node.attributes.flag("keepdims", true)) sums = rw.add(Op::Unsqueeze, {sums, rw.ints({-2})});
+  rw.replace(node.output(), sums);
+  return true;
+}
+
 bool fuse_reduction(Rewriter& rw, Node& node) {
   const DType dtype = rw.module().dtype(node.output());
   const std::optional<Kind> kind = kind_of(node.op, dtype);
   if (!kind) return false;
+  const bool sums = kind == Kind::kSum || kind == Kind::kMean;
+  if (sums && dtype == DType::kF32 && fuse_bags(rw, node)) return true;
   ReductionPlan plan{{.kind = *kind, .dtype = dtype == DType::kF32 ? dtype : DType::kF64}};
   ValueId& x = node.inputs[0];
   if (is_float(dtype)) {
-    if (kind == Kind::kSum || kind == Kind::kMean)
-      std::tie(x, plan.reduction.power) = as_power(rw, x);
+    if (sums) std::tie(x, plan.reduction.power) = as_power(rw, x);
     x = before_widening(rw, x);
   }
   node.op = Op::FusedReduction;

@@ -8,8 +8,11 @@
 namespace narrowcast::cpu {
 
 /// TOSA's int8 products, RESCALE and CLAMP become FusedProduct and FusedRescale, a RescalePlan,
-/// where no REQUIRE can fail. This pass alone runs before expansion.
+/// where no REQUIRE can fail. This pass and the next run before expansion.
 void fuse_fixed_point(Module& module);
+
+/// A group norm gets its moments from FusedMoments, and is not reshaped.
+void fuse_group_norms(Module& module);
 
 /// A product whose first operand was `declared` as bf16, before it was widened, gets kReadsBf16.
 void mark_bf16_products(Module& module, std::span<const DType> declared);
@@ -38,8 +41,8 @@ void move_codes(Module& module);
 void fuse_activations(Module& module, std::span<const DType> declared);
 
 /// LayerNorm and RMSNorm over the last axis become FusedNorm: a kernels::Normalization. Those that
-/// run over a convolution's pixels get their mean and variance from FusedMoments, whose plan is
-/// the number of last axes, and leave the rest to a chain.
+/// run over a convolution's pixels get their mean and variance from FusedMoments, a
+/// kernels::Moments, and leave the rest to a chain.
 void fuse_normalizations(Module& module);
 
 /// Two products with a softmax, scales and masks between become FusedAttention: an AttentionPlan.
@@ -55,7 +58,8 @@ void fuse_recurrences(Module& module);
 void gather_codes(Module& module);
 
 /// A reduction becomes FusedReduction, a ReductionPlan, and takes in the widening and the power
-/// before it.
+/// before it. A short sum of rows that are gathered from a table becomes FusedBags: a
+/// kernels::Bags.
 void fuse_reductions(Module& module);
 
 /// Elementwise work from uint8 codes to uint8 codes becomes a FusedChain of one instruction. That

@@ -1,6 +1,5 @@
 #include "backends/cpu/image_patches.h"
 
-#include "kernels/interleave.h"
 #include "tensor/copy.h"
 #include "tensor/views.h"
 
@@ -32,7 +31,6 @@ Dims channels_last(int64_t rank) { return axis_last(rank, 1); }
 Tensor dense_pixels(const Tensor& image, ThreadPool& pool) {
   Tensor source = permuted(image, channels_last(image.rank()));
   if (source.is_contiguous()) return source;
-  if (kernels::lies_in_three_planes(source)) return kernels::interleave_planes(source);
   Tensor dense = Tensor::empty(source.dtype(), source.shape());
   copy(source, dense, pool);
   return dense;
@@ -61,7 +59,6 @@ ImagePatches::ImagePatches(const Shape& image, const Window& window, Layout layo
 
 Tensor ImagePatches::padded(const Tensor& image, const Tensor& filler, ThreadPool& pool) const {
   Tensor source = permuted(image, channels_last(image.rank()));
-  if (kernels::lies_in_three_planes(source)) source = kernels::interleave_planes(source);
   if (source.shape() == shape_ && source.is_contiguous() && slack_ == 0) return source;
   const Tensor storage = Tensor::empty(image.dtype(), {shape_.elements() + slack_});
   // Only integer products have slack, and they multiply it by zero.

@@ -12,9 +12,11 @@
 #include "backends/cpu/rescale_kernel.h"
 #include "backends/cpu/resize_kernel.h"
 #include "backends/cpu/transposed_convolution.h"
+#include "kernels/bags.h"
 #include "kernels/batched.h"
 #include "kernels/chain.h"
 #include "kernels/convert.h"
+#include "kernels/fourier.h"
 #include "kernels/grid_sample.h"
 #include "kernels/moments.h"
 #include "kernels/rows.h"
@@ -24,6 +26,8 @@
 #include "ops/product.h"
 #include "ops/quantize.h"
 #include "ops/registry.h"
+#include "reference/signal.h"
+#include "runtime/movement.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
 
@@ -58,11 +62,26 @@ Kernel normalization(const kernels::Normalization& plan) {
   };
 }
 
-Kernel moments(int64_t axes) {
-  return [axes](const Call& call) {
-    resolve_axis(-axes, call.input(0).rank());
-    std::ranges::copy(kernels::moments(call.input(0), axes, call.pool), call.outputs.begin());
+Kernel moments(kernels::Moments plan) {
+  return [plan](const Call& call) {
+    resolve_axis(-plan.axes, call.input(0).rank());
+    std::ranges::copy(kernels::moments(call.input(0), plan, call.pool), call.outputs.begin());
   };
+}
+
+Kernel bags(kernels::Bags plan) {
+  return [plan](const Call& call) {
+    call.outputs[0] = kernels::sum_bags(call.input(0), call.input(1), plan, call.pool);
+  };
+}
+
+void fourier(const Call& call) {
+  reference::run_fourier_node(
+      call, [&](const auto& transform, const Tensor& x, const Tensor& result, ThreadPool& pool) {
+        if (kernels::transform_rows(transform, x, result, pool)) return;
+        reference::transform_rows(transform, x, result, pool);
+        call.on_reference_kernel = true;
+      });
 }
 
 Kernel chain(const kernels::Chain& plan) {
@@ -140,10 +159,20 @@ Kernel cast(DType from, DType to) {
 }
 
 constexpr std::pair<Op, void (*)(const Call&)> kFloatKernels[] = {
-    {Op::MatMul, matmul},        {Op::Softmax, softmax},         {Op::LogSoftmax, softmax},
-    {Op::Conv, fed_convolution}, {Op::Trilu, trilu_kernel},      {Op::CumSum, cumulative_sum},
-    {Op::ArgMax, selection},     {Op::ArgMin, selection},        {Op::TopK, selection},
-    {Op::MaxPool, pool_kernel},  {Op::AveragePool, pool_kernel}, {Op::GridSample, grid_sample},
+    {Op::MatMul, matmul},
+    {Op::Softmax, softmax},
+    {Op::LogSoftmax, softmax},
+    {Op::Conv, fed_convolution},
+    {Op::Trilu, trilu_kernel},
+    {Op::CumSum, cumulative_sum},
+    {Op::ArgMax, selection},
+    {Op::ArgMin, selection},
+    {Op::TopK, selection},
+    {Op::MaxPool, pool_kernel},
+    {Op::AveragePool, pool_kernel},
+    {Op::GridSample, grid_sample},
+    {Op::DFT, fourier},
+    {Op::STFT, fourier},
 };
 
 Kernel vector_kernel(const Module& module, const Node& node) {
@@ -160,7 +189,9 @@ Kernel vector_kernel(const Module& module, const Node& node) {
     case Op::FusedNorm:
       return normalization(std::any_cast<const kernels::Normalization&>(node.plan));
     case Op::FusedMoments:
-      return moments(std::any_cast<int64_t>(node.plan));
+      return moments(std::any_cast<kernels::Moments>(node.plan));
+    case Op::FusedBags:
+      return bags(std::any_cast<kernels::Bags>(node.plan));
     case Op::FusedRecurrence:
       return recurrence_kernel(module, node);
     case Op::FusedReduction:
@@ -198,6 +229,9 @@ Kernel vector_kernel(const Module& module, const Node& node) {
 
 Kernel kernel_for(const Module& module, const Node& node) {
   if (const auto* made_early = std::any_cast<Kernel>(&node.plan)) return *made_early;
+  for (const auto& [op, kernel] : runtime::movements()) {
+    if (op == node.op) return kernel;
+  }
   const Kernel kernel = vector_kernel(module, node);
   return kernel ? kernel : borrowed_from_reference(node.op);
 }

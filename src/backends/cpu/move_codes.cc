@@ -42,11 +42,16 @@ constexpr Op kMovesOfCodes[] = {Op::Reshape,   Op::Flatten,  Op::Squeeze,       
                                 Op::Transpose, Op::Slice,    Op::Expand,         Op::Tile,
                                 Op::Gather,    Op::GatherND, Op::GatherElements, Op::Pad};
 
+bool is_lookup(const Rewriter& rw, const Node& node) {
+  return node.op == Op::Gather && !rw.module().constant(node.inputs[1]);
+}
+
 bool dequantize_later(Rewriter& rw, Node& node) {
   if (std::ranges::count(kMovesOfCodes, node.op) == 0) return false;
   const Node* dequantize = rw.producer(node.inputs[0], Op::Dequantize);
   const std::optional<Quantization> map = passes::constant_map(rw.module(), dequantize);
-  if (!map || rw.module().constant(dequantize->inputs[0])) return false;
+  // Weights are left for the products that read them.
+  if (!map || (rw.module().constant(dequantize->inputs[0]) && !is_lookup(rw, node))) return false;
   ValueIds operands = node.inputs;
   operands[0] = dequantize->inputs[0];
   if (node.op == Op::Pad) {

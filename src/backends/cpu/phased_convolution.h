@@ -14,4 +14,8 @@ std::optional<Window> start_transposed_result(const runtime::Call& call,
 /// the result that have the same remainders by the strides, and so meet the same taps.
 runtime::Kernel phased_convolution(const Tensor& weights, const ir::Attributes& attributes);
 
+/// The same as a single convolution, whose channels are those of all phases. It must have one
+/// group, at most three axes, and strides that divide the kernel.
+runtime::Kernel shuffled_convolution(const Tensor& weights, const Dims& strides);
+
 }  // namespace narrowcast::cpu

@@ -87,17 +87,24 @@ class TransposedConvolution {
 runtime::Kernel transposed_convolution(const ir::Module& module, const ir::Node& node) {
   const Tensor* weights = module.constant(node.inputs[1]);
   if (!weights || weights->dtype() != DType::kF32 || weights->size() == 0) return nullptr;
-  // A depthwise one has too little work for each tap to add it up afterwards.
-  const Dims strides = node.attributes.dims("strides", {});
-  bool has_taps_in_each_phase = node.attributes.dims("dilations", {}).elements() == 1;
-  for (int64_t axis = 0; axis < strides.size(); ++axis)
-    has_taps_in_each_phase &=
-        axis + 2 < weights->rank() && strides[axis] <= weights->shape()[axis + 2];
-  if (has_taps_in_each_phase && weights->rank() > 2 && weights->shape()[1] == 1 &&
-      weights->shape()[0] == node.attributes.integer("group", 1)) {
-    return phased_convolution(*weights, node.attributes);
+  const int64_t axes = weights->rank() - 2;
+  const int64_t groups = node.attributes.integer("group", 1);
+  const Dims strides = node.attributes.dims("strides", Dims::filled(std::max<int64_t>(axes, 0), 1));
+  if (axes > 0 && strides.size() == axes && node.attributes.dims("dilations", {}).elements() == 1) {
+    bool has_taps_in_each_phase = true;
+    bool phases_are_alike = true;
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const int64_t taps = weights->shape()[axis + 2];
+      has_taps_in_each_phase &= strides[axis] > 0 && strides[axis] <= taps;
+      phases_are_alike &= strides[axis] > 0 && taps % strides[axis] == 0;
+    }
+    if (phases_are_alike && groups == 1 && axes <= 3)
+      return shuffled_convolution(*weights, strides);
+    // A depthwise one has too little work for each tap to add it up afterwards.
+    if (has_taps_in_each_phase && weights->shape()[1] == 1 && weights->shape()[0] == groups)
+      return phased_convolution(*weights, node.attributes);
   }
-  return TransposedConvolution(*weights, node.attributes.integer("group", 1));
+  return TransposedConvolution(*weights, groups);
 }
 
 }  // namespace narrowcast::cpu

@@ -8,6 +8,7 @@
 #include "reference/reference.h"
 #include "samples/conform.h"
 #include "samples/links.h"
+#include "samples/numpy_files.h"
 
 namespace narrowcast {
 namespace {
@@ -140,7 +141,7 @@ std::vector<fs::path> Session::run_to_folder(const Samples& samples, const fs::p
     });
     NamedTensors named;
     for (size_t i = 0; i < results.size(); ++i) named[outputs()[i].name] = results[i];
-    save_npz(paths[sample], named);
+    save_npz(paths[sample], named, Sync::kLater);
   }
   return paths;
 }

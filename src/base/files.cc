@@ -42,7 +42,7 @@ fs::path folder_of(const fs::path& path) {
 }
 
 MappedFile map_open_file(int descriptor, const fs::path& path) {
-  struct stat status{};
+  struct stat status {};
   if (descriptor < 0 || fstat(descriptor, &status) != 0) fail_to("read", path);
   if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a file", printable(path.string()));
   const auto size = static_cast<size_t>(status.st_size);
@@ -51,6 +51,11 @@ MappedFile map_open_file(int descriptor, const fs::path& path) {
   if (address == MAP_FAILED) fail_to("read", path);
   return {{static_cast<const char*>(address), size},
           {address, [size](void* start) { munmap(start, size); }}};
+}
+
+uint32_t random_number() {
+  thread_local std::random_device device;  // Slow to make in a virtual machine.
+  return device();
 }
 
 // A file opened with O_TMPFILE has no name, and can be linked only through this folder.
@@ -65,8 +70,7 @@ MappedFile map_file(const fs::path& path) {
 
 PendingFile::PendingFile(const fs::path& path)
     : path_(path),
-      partial_(folder_of(path) /
-               fmt::format(".narrowcast-{:08x}.partial", std::random_device()())) {
+      partial_(folder_of(path) / fmt::format(".narrowcast-{:08x}.partial", random_number())) {
   constexpr int kFlags = O_RDWR | O_CLOEXEC;
   if (access(kOpenFiles, X_OK) == 0) {
     descriptor_ = open(folder_of(path).c_str(), kFlags | O_TMPFILE, 0666);
@@ -106,15 +110,18 @@ void PendingFile::flush() const {
   if (fsync(descriptor_) != 0) fail_to("write", path_);
 }
 
-void PendingFile::commit(const fs::path& path) {
-  struct stat earlier{};
+void PendingFile::commit(const fs::path& path, Sync sync) {
+  struct stat earlier {};
   if (stat(path.c_str(), &earlier) == 0) fchmod(descriptor_, earlier.st_mode & ACCESSPERMS);
-  flush();
+  if (sync == Sync::kNow) flush();
+  // A network file system reports a full disk when a descriptor is closed.
+  if (close(fcntl(descriptor_, F_DUPFD_CLOEXEC, 0)) != 0) fail_to("write", path);
   const std::string open_file = fmt::format("{}/{}", kOpenFiles, descriptor_);
   is_named_ = is_named_ || linkat(AT_FDCWD, open_file.c_str(), AT_FDCWD, partial_.c_str(),
                                   AT_SYMLINK_FOLLOW) == 0;
   if (!is_named_ || rename(partial_.c_str(), path.c_str()) != 0) fail_to("write", path);
   is_named_ = false;
+  if (sync == Sync::kLater) return;
   // Sync the folder, so that the rename reaches the disk before anything that is done next.
   fsync(Descriptor(open(folder_of(path).c_str(), O_RDONLY | O_CLOEXEC)).get());
 }
@@ -136,7 +143,7 @@ void check_replaceable(const fs::path& path) {
 
 void check_distinct(std::span<const fs::path> outputs, std::span<const fs::path> inputs) {
   std::set<std::pair<dev_t, ino_t>> read;
-  struct stat status{};
+  struct stat status {};
   for (const fs::path& input : inputs) {
     if (stat(input.c_str(), &status) == 0) read.emplace(status.st_dev, status.st_ino);
   }
@@ -148,11 +155,11 @@ void check_distinct(std::span<const fs::path> outputs, std::span<const fs::path>
   }
 }
 
-void replace_file(const fs::path& path, std::string_view bytes) {
+void replace_file(const fs::path& path, std::string_view bytes, Sync sync) {
   check_replaceable(path);
   PendingFile file(path);
   file.append(bytes);
-  file.commit(path);
+  file.commit(path, sync);
 }
 
 }  // namespace narrowcast

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -14,6 +15,10 @@ struct MappedFile {
 };
 
 MappedFile map_file(const std::filesystem::path& path);
+
+/// When a file goes to the disk. To wait for that can take far longer than to compute a small
+/// result, so what can be computed again is left to the system.
+enum class Sync : uint8_t { kNow, kLater };
 
 /// A file that is being written. Where the file system allows, it has no name until it is
 /// committed, so even a killed process leaves no partial file.
@@ -36,9 +41,9 @@ class PendingFile {
   /// Syncs the file. Some file systems report a full disk only then.
   void flush() const;
 
-  /// Flushes it, and gives it the name `path` in one step. It takes over the permissions of a file
-  /// that it replaces.
-  void commit(const std::filesystem::path& path);
+  /// Gives it the name `path` in one step. It takes over the permissions of a file that it
+  /// replaces.
+  void commit(const std::filesystem::path& path, Sync sync = Sync::kNow);
 
  private:
   std::filesystem::path path_;
@@ -59,6 +64,7 @@ void check_distinct(std::span<const std::filesystem::path> outputs,
                     std::span<const std::filesystem::path> inputs);
 
 /// Writes `bytes` beside `path` and renames them over it, so that a failure leaves the old file.
-void replace_file(const std::filesystem::path& path, std::string_view bytes);
+void replace_file(const std::filesystem::path& path, std::string_view bytes,
+                  Sync sync = Sync::kNow);
 
 }  // namespace narrowcast

@@ -1,5 +1,6 @@
 #define MINIZ_NO_ZLIB_COMPATIBLE_NAMES  // zlib itself is used in this folder too.
 #include <miniz.h>
+#include <zlib.h>
 
 #include <span>
 
@@ -8,6 +9,12 @@
 #include "samples/numpy_files.h"
 #include "samples/tensor_file.h"
 #include "tensor/paging.h"
+
+// miniz sums a byte at a time, which would be most of the time that an .npz file takes. The dynamic
+// linker gives it this definition in place of its own.
+extern "C" mz_ulong mz_crc32(mz_ulong crc, const unsigned char* ptr, size_t buf_len) {
+  return crc32_z(crc, ptr, buf_len);
+}
 
 namespace narrowcast {
 
@@ -100,7 +107,7 @@ StoredArray NpzReader::spool(const std::string& key) {
   });
 }
 
-void save_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
+void save_npz(const std::filesystem::path& path, const NamedTensors& tensors, Sync sync) {
   Archive archive;
   const std::string problem = "cannot write " + printable(path.string());
   archive.check(mz_zip_writer_init_heap(archive.get(), 0, 0), problem);
@@ -116,7 +123,11 @@ void save_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
   archive.check(mz_zip_writer_finalize_heap_archive(archive.get(), &bytes, &size), problem);
   const std::shared_ptr<void> owner(bytes, mz_free);
   restore_slashes({static_cast<char*>(bytes), size}, tensors);
-  replace_file(path, {static_cast<const char*>(bytes), size});
+  replace_file(path, {static_cast<const char*>(bytes), size}, sync);
+}
+
+void save_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
+  save_npz(path, tensors, Sync::kNow);
 }
 
 }  // namespace narrowcast

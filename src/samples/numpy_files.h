@@ -21,6 +21,8 @@ StoredArray open_npy(const MappedFile& file);
 enum class Foreign : uint8_t { kAsFloats, kAsBytes };
 std::string format_npy(const Tensor& tensor, Foreign foreign = Foreign::kAsFloats);
 
+void save_npz(const std::filesystem::path& path, const NamedTensors& tensors, Sync sync);
+
 /// Reads an .npz file, one array at a time.
 class NpzReader {
  public:

@@ -24,11 +24,14 @@ target_link_options(narrowcast PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-n
 set_source_files_properties(
   src/kernels/chain_steps.cc src/kernels/depthwise.cc src/kernels/finisher.cc src/kernels/rows.cc
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+# Without this, GCC will not vectorise a loop that adds on only one side of a branch.
+set_source_files_properties(src/tensor/convert_halves.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 compile_by_folder(narrowcast)
 include(cmake/ReportPage.cmake)
 target_precompile_headers(narrowcast PRIVATE ${standard_headers})
 # Highway compiles each kernel file several times over, by including it in itself.
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cc src/tensor/copy_planes.cc)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cc
+  src/tensor/convert_halves.cc src/tensor/copy_planes.cc)
 set_source_files_properties(${kernel_sources} PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -7,7 +7,6 @@
 
 #include "analysis/calibration.h"
 #include "analysis/channel_ranges.h"
-#include "analysis/error_meter.h"
 #include "base/errors.h"
 #include "formats/elements.h"
 #include "ops/registry.h"
@@ -88,24 +87,7 @@ Diagnosis::Diagnosis(const ir::Module& original, Trace& trace, const Calibration
 }
 
 void Diagnosis::note_local_result(ValueId id, const Tensor& local, const Tensor& reference) {
-  constexpr int64_t kBlock = 512;
-  const Dims order = memory_order(reference);
-  const std::array readers{Reader(permuted(local, order)), Reader(permuted(reference, order))};
-  double scratch[2][kBlock];
-  Summary summary = summaries_[id];
-  for (int64_t first = 0; first < local.size(); first += kBlock) {
-    const int64_t count = std::min(kBlock, local.size() - first);
-    const double* got = readers[0].read(first, count, scratch[0]);
-    const double* expected = readers[1].read(first, count, scratch[1]);
-    for (int64_t i = 0; i < count; ++i) {
-      if (!std::isfinite(expected[i])) continue;
-      summary.overflows |= !std::isfinite(got[i]);
-      summary.peak = std::max(summary.peak, std::abs(expected[i]));
-      summary.difference_squares += (got[i] - expected[i]) * (got[i] - expected[i]);
-      summary.reference_squares += expected[i] * expected[i];
-    }
-  }
-  summaries_[id] = summary;
+  summaries_[id].merge(difference_of(local, reference));
 }
 
 std::vector<size_t> Diagnosis::occurrences_of(ValueId id) const {
@@ -136,10 +118,10 @@ std::vector<double> Diagnosis::local_elements(ValueId id) const {
 
 bool Diagnosis::is_out_of_range(ValueId id) const {
   constexpr double kLargeError = 0.01;
-  const Summary& summary = summaries_[id];
+  const Difference& summary = summaries_[id];
   return summary.overflows ||
          (summary.peak > 0 && summary.peak < kSmallestNormal &&
-          summary.difference_squares > kLargeError * kLargeError * summary.reference_squares);
+          summary.squares.error > kLargeError * kLargeError * summary.squares.size);
 }
 
 std::pair<Cause, std::string> Diagnosis::cause_of(const ir::Node& node,

@@ -2,6 +2,7 @@
 
 #include "analysis/calibration.h"
 #include "analysis/counterparts.h"
+#include "analysis/error_meter.h"
 #include "analysis/trace.h"
 #include "narrowcast/findings.h"
 
@@ -30,14 +31,6 @@ class Diagnosis {
   using Finding = std::optional<std::pair<Cause, std::string>>;
 
   /// Over all of a value's occurrences.
-  struct Summary {
-    /// The reference's largest finite magnitude.
-    double peak = 0;
-    double difference_squares = 0;
-    double reference_squares = 0;
-    bool overflows = false;
-  };
-
   /// All, unless a Loop has made too many to hold: then evenly spaced ones, up to the last.
   std::vector<size_t> occurrences_of(ir::ValueId id) const;
   /// The elements of a constant, or of a value in those occurrences.
@@ -60,7 +53,7 @@ class Diagnosis {
   const Calibration& ranges_;
   std::vector<std::vector<const ir::Node*>> readers_;
   std::vector<bool> index_arithmetic_;
-  std::vector<Summary> summaries_;
+  std::vector<Difference> summaries_;
 };
 
 }  // namespace narrowcast::analysis

@@ -68,8 +68,8 @@ Tensor sum_bags(const Tensor& table, const Tensor& indices, const Bags& bags, Th
     int64_t* const last = std::transform(
         dense.data<int64_t>() + (begin * length), dense.data<int64_t>() + (end * length), offsets,
         [&](int64_t index) { return resolve_index(index, rows.shape()[0]) * rows.strides()[0]; });
-    HWY_DYNAMIC_DISPATCH(run_bags)(rows, {offsets, last}, length, bags,
-                                   result.mutable_data<float>() + (begin * columns));
+    HWY_DYNAMIC_DISPATCH(run_bags)
+    (rows, {offsets, last}, length, bags, result.mutable_data<float>() + (begin * columns));
   });
   return result;
 }

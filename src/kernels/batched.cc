@@ -106,10 +106,10 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b, ThreadPool& pool) {
       copy_strided({depth, columns}, sizeof(float), right.row(matrix, 0),
                    {right.row_stride(), right.column_stride()}, dense, {columns, 1});
     }
-    HWY_DYNAMIC_DISPATCH(multiply_small)(
-        left.row(matrix, 0), left.row_stride(), in_place ? right.row(matrix, 0) : dense,
-        in_place ? right.row_stride() : columns, rows, depth, columns,
-        result.mutable_data<float>() + (matrix * rows * columns));
+    HWY_DYNAMIC_DISPATCH(multiply_small)
+    (left.row(matrix, 0), left.row_stride(), in_place ? right.row(matrix, 0) : dense,
+     in_place ? right.row_stride() : columns, rows, depth, columns,
+     result.mutable_data<float>() + (matrix * rows * columns));
   });
   return result;
 }

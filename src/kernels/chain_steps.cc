@@ -196,8 +196,9 @@ ChainStep quantized_step(DType first) {
 ChainStep float_step(const Chain::Instruction& instruction) {
   ChainStep step{};
   if (const auto* unary = std::get_if<Unary>(&instruction.function)) {
-    visit_up_to<Unary::kTanh>(*unary,
-                              [&]<Unary F>() HWY_ATTR { step = {float_function<F>, 1, 1}; });
+    visit_up_to<Unary::kTanh>(*unary, [&]<Unary F>() HWY_ATTR {
+      step = {float_function<F>, 1, 1};
+    });
   } else {
     visit_up_to<Binary::kMinimum>(std::get<Binary>(instruction.function), [&]<Binary F>() HWY_ATTR {
       step = {float_arithmetic<evaluate<F>>, 2, 0};
@@ -240,8 +241,9 @@ ChainStep find_step(const Chain::Instruction& instruction) {
       return {look_up_step, 1, 1};
     case Operation::kCast:
       if (instruction.from != DType::kF32 || instruction.to == DType::kBool) break;
-      return visit_integer(instruction.to,
-                           []<class To>() { return ChainStep{truncate<To>, 1, 1}; });
+      return visit_integer(instruction.to, []<class To>() {
+        return ChainStep{truncate<To>, 1, 1};
+      });
     default:
       break;
   }

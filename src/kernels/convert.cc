@@ -229,9 +229,9 @@ std::array<Tensor, 3> quantize_images(const Tensor& x, const Tensor& extremes, T
     zero_points.mutable_data<uint8_t>()[image] = static_cast<uint8_t>(map.zero_point);
   }
   for_runs_of_images(x, pool, [&](int64_t image, int64_t first, int64_t count) {
-    HWY_DYNAMIC_DISPATCH(quantize_covered_run)(
-        {scales.data<float>()[image], zero_points.data<uint8_t>()[image]},
-        dense.data<float>() + first, codes.mutable_data<uint8_t>() + first, count);
+    HWY_DYNAMIC_DISPATCH(quantize_covered_run)
+    ({scales.data<float>()[image], zero_points.data<uint8_t>()[image]}, dense.data<float>() + first,
+     codes.mutable_data<uint8_t>() + first, count);
   });
   return {codes, scales, zero_points};
 }

@@ -44,20 +44,20 @@ HWY_INLINE void mix_lines(const float* from, int64_t size, const int32_t* source
                           const float* weights, int64_t taps, float* to) {
   const auto mix = [=]<int Vectors>(int64_t at, auto lanes) HWY_ATTR
       __attribute__((always_inline)) {
-        VF sums[Vectors];
-        const auto take = [&](int64_t tap, bool is_first) HWY_ATTR __attribute__((always_inline)) {
-          const float* line = from + (sources[tap] * size) + at;
+    VF sums[Vectors];
+    const auto take = [&](int64_t tap, bool is_first) HWY_ATTR __attribute__((always_inline)) {
+      const float* line = from + (sources[tap] * size) + at;
 #pragma GCC unroll 4
-          for (int v = 0; v < Vectors; ++v) {
-            const VF x = load(line + (v * kLanes), lanes);
-            sums[v] = mixed<How>(is_first ? x : sums[v], x, splat(weights[tap]), is_first);
-          }
-        };
-        take(0, true);
-        for (int64_t tap = 1; tap < taps; ++tap) take(tap, false);
+      for (int v = 0; v < Vectors; ++v) {
+        const VF x = load(line + (v * kLanes), lanes);
+        sums[v] = mixed<How>(is_first ? x : sums[v], x, splat(weights[tap]), is_first);
+      }
+    };
+    take(0, true);
+    for (int64_t tap = 1; tap < taps; ++tap) take(tap, false);
 #pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v) store(sums[v], to + at + (v * kLanes), lanes);
-      };
+    for (int v = 0; v < Vectors; ++v) store(sums[v], to + at + (v * kLanes), lanes);
+  };
   // The last vectors overlap those before them.
   if (size >= 4 * kLanes) {
     for (int64_t at = 0; at < size; at += 4 * kLanes)
@@ -266,11 +266,11 @@ Tensor resample(const Tensor& x, std::span<const std::optional<AxisFilter>> filt
     const int64_t end = std::min(lines, (task + 1) * grain);
     for (int64_t outer = task * grain / top.length; outer * top.length < end; ++outer) {
       const int64_t start = outer * top.length;
-      HWY_DYNAMIC_DISPATCH(resample_places)(
-          mixing, axes, dense.data<float>() + (outer * input_length * top.input_inner),
-          result.mutable_data<float>() + (start * top.inner),
-          std::max<int64_t>((task * grain) - start, 0), std::min(top.length, end - start),
-          reinterpret_cast<float*>(scratch.of(thread)));
+      HWY_DYNAMIC_DISPATCH(resample_places)
+      (mixing, axes, dense.data<float>() + (outer * input_length * top.input_inner),
+       result.mutable_data<float>() + (start * top.inner),
+       std::max<int64_t>((task * grain) - start, 0), std::min(top.length, end - start),
+       reinterpret_cast<float*>(scratch.of(thread)));
     }
   });
   return result;

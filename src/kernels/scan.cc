@@ -99,9 +99,9 @@ Tensor cumulative_sum(const Tensor& x, int64_t axis, bool exclusive, bool revers
                       const int64_t start = ((row * around.inner) + column) * size;
                       std::byte* to = result.mutable_data() + start;
                       if (exclusive) std::memset(to, 0, width * size);
-                      HWY_DYNAMIC_DISPATCH(scan_strip)(
-                          x.dtype(), dense.data() + start, exclusive ? to + (step * size) : to,
-                          around.length - (exclusive ? 1 : 0), step, width);
+                      HWY_DYNAMIC_DISPATCH(scan_strip)
+                      (x.dtype(), dense.data() + start, exclusive ? to + (step * size) : to,
+                       around.length - (exclusive ? 1 : 0), step, width);
                     }
                   });
   return result;

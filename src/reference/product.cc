@@ -1,4 +1,5 @@
 #include <limits>
+#include <ranges>
 
 #include "base/poller.h"
 #include "kernels/gemm_f64.h"
@@ -157,6 +158,23 @@ int64_t positions_in_band(int64_t patch_size, int64_t positions) {
   return std::min(positions, std::max<int64_t>(multiples, 1) * kMultiple);
 }
 
+// A part is one group of one image. Where there are many, as in a depthwise convolution, each is
+// too small to share, so threads take whole ones.
+void share_parts(ThreadPool& pool, int64_t parts, GemmSize size,
+                 FunctionRef<void(int64_t begin, int64_t end)> run) {
+  const int64_t tasks = int64_t{8} * pool.size();
+  if (parts < tasks) return run(0, parts);
+  pool.run_ranges(parts, parts / tasks,
+                  static_cast<double>(size.rows * size.columns) * static_cast<double>(size.depth),
+                  run);
+}
+
+// True if the patches are the image itself.
+bool is_pointwise(const Window& w, std::span<const int64_t> sources) {
+  return w.kernel.elements() == 1 &&
+         std::ranges::equal(sources, std::views::iota(int64_t{0}, w.input.elements()));
+}
+
 void conv(const Call& call) {
   const Shape shape = ops::result_shape(call.query());
   const Shape& filters = call.input(1).shape();
@@ -171,31 +189,40 @@ void conv(const Call& call) {
     const Tensor weights = call.input(1).contiguous(kDTypeOf<T>);
     const int64_t taps = filters.from(2).elements();
     const int64_t band = positions_in_band(size.depth, size.columns);
-    const Tensor patches = Tensor::empty(kDTypeOf<T>, {size.depth, band});
-    const Tensor sums = Tensor::empty(kDTypeOf<T>, {size.rows, band});
+    const bool pointwise = is_pointwise(w, sources);
     Tensor result = Tensor::empty(kDTypeOf<T>, shape);
-    for (int64_t part = 0; part < shape[0] * groups; ++part) {
-      for (int64_t first = 0; first < size.columns; first += band) {
-        const int64_t count = std::min(band, size.columns - first);
-        call.pool.run(channels, taps * count, [&](int64_t channel, int) {
-          const T* image = x.data<T>() + (((part * channels) + channel) * plane);
-          T* patch = patches.mutable_data<T>() + (channel * taps * count);
-          for (int64_t tap = 0; tap < taps; ++tap) {
-            for (const int64_t source :
-                 std::span(sources).subspan((tap * size.columns) + first, count))
-              *patch++ = source == kPadding ? 0 : image[source];
-          }
-        });
-        const Tensor target = result.view({size.rows, count}, {size.columns, 1},
-                                          (part * size.rows * size.columns) + first);
-        const bool is_whole = count == size.columns;
-        multiply(weights.data<T>() + (part % groups * size.rows * size.depth),
-                 patches.view({size.depth, count}, {count, 1}),
-                 (is_whole ? target : sums).template mutable_data<T>(),
-                 {size.rows, count, size.depth}, precision, call.pool);
-        if (!is_whole) copy(sums.view({size.rows, count}, {count, 1}), target);
+    share_parts(call.pool, shape[0] * groups, size, [&](int64_t begin, int64_t end) {
+      const Tensor patches = Tensor::empty(kDTypeOf<T>, {size.depth, band});
+      const Tensor sums = Tensor::empty(kDTypeOf<T>, {size.rows, band});
+      for (int64_t part = begin; part < end; ++part) {
+        const T* matrix = weights.data<T>() + (part % groups * size.rows * size.depth);
+        if (pointwise) {
+          multiply(matrix, x.view({channels, plane}, {plane, 1}, part * channels * plane),
+                   result.mutable_data<T>() + (part * size.rows * plane), size, precision,
+                   call.pool);
+          continue;
+        }
+        for (int64_t first = 0; first < size.columns; first += band) {
+          const int64_t count = std::min(band, size.columns - first);
+          call.pool.run(channels, taps * count, [&](int64_t channel, int) {
+            const T* image = x.data<T>() + (((part * channels) + channel) * plane);
+            T* patch = patches.mutable_data<T>() + (channel * taps * count);
+            for (int64_t tap = 0; tap < taps; ++tap) {
+              for (const int64_t source :
+                   std::span(sources).subspan((tap * size.columns) + first, count))
+                *patch++ = source == kPadding ? 0 : image[source];
+            }
+          });
+          const Tensor target = result.view({size.rows, count}, {size.columns, 1},
+                                            (part * size.rows * size.columns) + first);
+          const bool is_whole = count == size.columns;
+          multiply(matrix, patches.view({size.depth, count}, {count, 1}),
+                   (is_whole ? target : sums).template mutable_data<T>(),
+                   {size.rows, count, size.depth}, precision, call.pool);
+          if (!is_whole) copy(sums.view({size.rows, count}, {count, 1}), target);
+        }
       }
-    }
+    });
     if (is_float(call.input(0).dtype()) && call.attributes().flag("skips_padding") &&
         std::ranges::find(sources, kPadding) != sources.end()) {
       redo_without_padding(call, sources, result);
@@ -219,30 +246,32 @@ void conv_transpose(const Call& call) {
           .contiguous(DType::kF64);
   const int64_t taps = filters.from(2).elements();
   const int64_t band = positions_in_band(size.rows, size.columns);
-  const Tensor patches = Tensor::empty(DType::kF64, {size.rows, band});
   const Tensor result = Tensor::zeros(DType::kF64, shape);
-  for (int64_t part = 0; part < shape[0] * groups; ++part) {
-    for (int64_t first = 0; first < size.columns; first += band) {
-      const int64_t count = std::min(band, size.columns - first);
-      multiply(weights.data<double>() + (part % groups * size.rows * size.depth),
-               x.view({size.depth, count}, {size.columns, 1},
-                      (part * size.depth * size.columns) + first),
-               patches.mutable_data<double>(), {size.rows, count, size.depth}, precision_of(call),
-               call.pool);
-      call.pool.run(filters[1], taps * count, [&](int64_t channel, int) {
-        auto* image =
-            result.mutable_data<double>() + (((part * filters[1]) + channel) * w.input.elements());
-        const auto* patch = patches.data<double>() + (channel * taps * count);
-        for (int64_t tap = 0; tap < taps; ++tap) {
-          for (const int64_t target :
-               std::span(targets).subspan((tap * size.columns) + first, count)) {
-            if (target != kPadding) image[target] += *patch;
-            ++patch;
+  share_parts(call.pool, shape[0] * groups, size, [&](int64_t begin, int64_t end) {
+    const Tensor patches = Tensor::empty(DType::kF64, {size.rows, band});
+    for (int64_t part = begin; part < end; ++part) {
+      for (int64_t first = 0; first < size.columns; first += band) {
+        const int64_t count = std::min(band, size.columns - first);
+        multiply(weights.data<double>() + (part % groups * size.rows * size.depth),
+                 x.view({size.depth, count}, {size.columns, 1},
+                        (part * size.depth * size.columns) + first),
+                 patches.mutable_data<double>(), {size.rows, count, size.depth}, precision_of(call),
+                 call.pool);
+        call.pool.run(filters[1], taps * count, [&](int64_t channel, int) {
+          auto* image = result.mutable_data<double>() +
+                        (((part * filters[1]) + channel) * w.input.elements());
+          const auto* patch = patches.data<double>() + (channel * taps * count);
+          for (int64_t tap = 0; tap < taps; ++tap) {
+            for (const int64_t target :
+                 std::span(targets).subspan((tap * size.columns) + first, count)) {
+              if (target != kPadding) image[target] += *patch;
+              ++patch;
+            }
           }
-        }
-      });
+        });
+      }
     }
-  }
+  });
   add_bias<double>(call, result);
   call.outputs[0] = result.contiguous(call.input(0).dtype());
 }

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "formats/elements.h"
+#include "tensor/convert_halves.h"
 #include "tensor/views.h"
 
 namespace narrowcast {
@@ -13,6 +14,11 @@ template <class From, class To>
 void convert_run(const void* source, int64_t stride, void* target, int64_t count) {
   const auto* from = static_cast<const From*>(source);
   auto* to = static_cast<To*>(target);
+  if constexpr (std::is_same_v<From, double>
+                    ? is_half(kDTypeOf<To>)
+                    : is_half(kDTypeOf<From>) && std::is_same_v<To, double>) {
+    if (stride == 1) return convert_halves(from, to, count);
+  }
   if (stride == 1) {
     std::transform(from, from + count, to, convert_element<To, From>);
   } else if (stride == 0) {

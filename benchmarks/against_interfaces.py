@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import timeit
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ from sentences import Feeds
 from timing import Job, burst
 from tosa_mobilenet import mobilenet
 
+# A job that takes so long is run only once in a round.
+LONG_SECONDS = 1
 RNG = np.random.default_rng(0)
 NATIVE_COMMAND = Path(narrowcast.__file__).with_name("bin") / "narrowcast"
 # What `narrowcast run` does.
@@ -59,7 +62,14 @@ class Row:
 
 
 def timed(*jobs: Job) -> Callable[[], float]:
-    return partial(burst, lambda: [job() for job in jobs])
+    def run() -> list[object]:
+        return [job() for job in jobs]
+
+    def seconds() -> float:
+        first = timeit.timeit(run, number=1)
+        return first if first > LONG_SECONDS else burst(run)
+
+    return seconds
 
 
 class Rows:
@@ -111,12 +121,20 @@ class Rows:
         first, peers_first = (lambda load=load: load().run(None, feeds) for load in loads)
         yield row("load and first run", "Python", first, "ONNX Runtime", peers_first)
 
-        # A verdict takes two runs in fp64 and a fast one. An explanation adds gradients.
+        # For each of four samples, a verdict takes two runs in fp64 and a fast one. An explanation
+        # adds five gradients in fp64, and eight more runs for local errors and replays.
         module, example = architectures.build(name)
-        wide = architectures.build(name)[0].double()
-        in_fp64 = torch.no_grad()(lambda: wide(*(x.double() for x in example.values())))
+        module, wide = module.double(), [x.double() for x in example.values()]
+        in_fp64 = torch.no_grad()(lambda: module(*wide))
+
+        def gradients() -> None:
+            inputs = [x.clone().requires_grad_() for x in wide]
+            output = module(*inputs)
+            for _ in range(5):
+                torch.autograd.grad(output, inputs, torch.randn_like(output), retain_graph=True)
+
         judge = [in_fp64, in_fp64, peer] * 4
-        blame = judge + [lambda: module(*example.values()).sum().backward()] * 4
+        blame = judge + ([gradients] + [in_fp64] * 7) * 4
         precise = partial(self._session(model, mode="precise").run, None, feeds)
         yield row("precise mode", "Python", precise, "PyTorch in fp64", in_fp64)
         narrowed = model.with_name("narrowed.onnx")
@@ -198,7 +216,9 @@ def main() -> None:
     parser.add_argument("--rows", default="", help="a regular expression that picks features")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--tosa-tools", required=True, help="the folder that holds Arm's package")
     args = parser.parse_args()
+    sys.path.append(args.tosa_tools)  # Last, as it brings an older NumPy.
     torch.set_num_threads(args.threads)
     # Arm's model writes to standard output on each run, so the table gets a descriptor of its own.
     sys.stdout = os.fdopen(os.dup(1), "w")

@@ -5,22 +5,13 @@ It needs the `zoo` extra. The models and their samples are made once, in the fol
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import numpy as np
-from huggingface_hub import hf_hub_download
-
 ROOT = Path(__file__).parent.parent
 sys.path += [str(ROOT / "benchmarks"), str(ROOT / "examples")]
-KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
-PHONEMES = (
-    "ðə fˈɛɹi lˈiːvz æt sˈɛvən, sˌoʊ wiː ʃˌʊd biː æt ðə hˈɑːɹbɚ baɪ sˈɪks.",  # noqa: RUF001
-    "ˌaʊɚ tɹˈeɪn wʌz hˈɛld aʊtsˈaɪd ðə stˈeɪʃən.",  # noqa: RUF001
-)
 # A child's peak starts at its parent's, so a small process starts the command and reports on it.
 LAUNCHER = """
 import os, sys
@@ -47,14 +38,9 @@ def whisper(folder: Path) -> list[object]:
 
 
 def kokoro(folder: Path) -> list[object]:
-    """Its style is a seeded vector, in place of one of the published voices."""
-    tokenizer = json.loads(Path(hf_hub_download(KOKORO, "tokenizer.json")).read_bytes())
-    style = np.random.default_rng(0).normal(0, 0.15, (1, 256)).astype(np.float32)
-    folder.mkdir(parents=True, exist_ok=True)
-    for index, phonemes in enumerate(PHONEMES):
-        ids = np.array([[tokenizer["model"]["vocab"][letter] for letter in f"${phonemes}$"]])
-        np.savez(folder / f"{index}.npz", input_ids=ids, style=style, speed=np.ones(1, np.float32))
-    return ["explain", hf_hub_download(KOKORO, "onnx/model.onnx"), "--data", folder, "--as", "fp16"]
+    from zoo.kokoro import prepare
+
+    return ["explain", prepare(folder), "--data", folder, "--as", "fp16"]
 
 
 def language_model(folder: Path) -> list[object]:

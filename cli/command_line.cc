@@ -16,7 +16,8 @@ namespace {
 
 class CommandLine {
  public:
-  explicit CommandLine(TextTools text_tools) : arguments_{.text_tools = std::move(text_tools)} {
+  explicit CommandLine(PythonTools python_tools)
+      : arguments_{.python_tools = std::move(python_tools)} {
     app_.set_version_flag("--version", "narrowcast " NARROWCAST_VERSION);
     app_.require_subcommand(0, 1);
     app_.footer(
@@ -52,6 +53,7 @@ class CommandLine {
     if (!command_) throw Error("name a command; `narrowcast --help` lists them");
     arguments_.words = app_.remaining(true);
     if (arguments_.isa) use_instruction_set(*arguments_.isa);
+    export_from_hub(arguments_);
     const Status status = command_(arguments_);
     if (!std::cout.flush()) throw Error("cannot write to standard output");
     return status;
@@ -61,10 +63,10 @@ class CommandLine {
   using Command = Status (*)(const Arguments&);
 
   static std::string kind_of_model(Command command) {
-    if (command == generate_command) return "A language model's folder";
-    if (command == convert_command) return "An ONNX file, or a language model's folder";
-    if (command == verify_command) return "An ONNX or TOSA file, or a language model's folder";
-    return "An ONNX or TOSA file";
+    if (command == generate_command) return "A language model's folder, or its Hugging Face id";
+    const bool takes_folder = command == convert_command || command == verify_command;
+    return std::string(command == convert_command ? "An ONNX file" : "An ONNX or TOSA file") +
+           (takes_folder ? ", a language model's folder" : "") + ", or a Hugging Face id or folder";
   }
 
   CLI::App& add(const std::string& name, const std::string& purpose, const std::string& example,
@@ -78,6 +80,8 @@ class CommandLine {
     sub.add_option("--isa", arguments_.isa, "Vector instruction set (default: the best here)");
     if (command != operators_command && command != kernels_command) {
       sub.add_option("model", arguments_.model, kind_of_model(command))->required();
+      sub.add_option("--task", arguments_.task,
+                     "What to export of a Hugging Face model, such as feature-extraction");
     }
     return sub;
   }
@@ -93,7 +97,8 @@ class CommandLine {
     CLI::Option* data = sub.add_option(
         "--data", arguments_.data,
         "A folder of .npz or .npy files, one such file of stacked samples, an IDX file, or ONNX "
-        "test data sets; for a language model, a text file with a sample on each line");
+        "test data sets; for a language or hub model, a text file with a sample on each line, or a "
+        "folder of pictures or sound");
     add_repeatable(sub, "--carry", arguments_.carry, "OUTPUT=INPUT",
                    "Feed an output back as the next sample's input");
     add_repeatable(sub, "--set", arguments_.fixed, "INPUT=NUMBER",
@@ -122,6 +127,10 @@ class CommandLine {
     add_budget(sub);
     sub.add_option("--to", arguments_.format, "fp16, bf16, int16, int8, fp8, int4 or auto")
         ->capture_default_str();
+    sub.add_option("--for", arguments_.target,
+                   "Where it will run: narrowcast, onnxruntime, openvino, tensorrt or qnn")
+        ->type_name("TARGET")
+        ->capture_default_str();
     sub.add_option("--goal", arguments_.goal, "What auto seeks: speed or size")
         ->capture_default_str();
     sub.add_flag("--weights-only", arguments_.weights_only, "Leave all arithmetic wide");
@@ -143,6 +152,9 @@ class CommandLine {
                    "An implementation's outputs, to judge by TOSA's bounds")
         ->type_name("PATH")
         ->excludes("narrowed");
+    sub.add_option("--for", arguments_.target, "Also measure in onnxruntime, openvino or qnn")
+        ->type_name("TARGET")
+        ->excludes("--outputs");
     add_data(sub);
     add_budget(sub);
   }
@@ -234,11 +246,11 @@ int complain(const char* message, Status status) {
 
 }  // namespace
 
-int run_command_line(std::vector<std::string> words, TextTools text_tools) {
+int run_command_line(std::vector<std::string> words, PythonTools python_tools) {
   // A limit on file size is then an error like a full disk, and the partial file is removed.
   std::ignore = std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return CommandLine(std::move(text_tools)).run(std::move(words));
+    return CommandLine(std::move(python_tools)).run(std::move(words));
   } catch (const Error& error) {
     return complain(error.what(), kBadInput);
   } catch (const std::filesystem::filesystem_error& error) {

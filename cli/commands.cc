@@ -16,6 +16,20 @@ Judging judging_of(const Arguments& arguments, const Progress& progress) {
           parse_metric(arguments.metric.value_or("l2")), arguments.threads, progress};
 }
 
+// The native program has none, and leaves it to the library to say so.
+std::vector<Engine> engines_for(TargetId target, const Arguments& arguments) {
+  const auto& open = arguments.python_tools.open_engines;
+  return open && target != TargetId::kNarrowcast ? open(target, arguments.threads)
+                                                 : std::vector<Engine>();
+}
+
+std::vector<std::filesystem::path> sources_of(std::span<const Model> models, const Samples& samples,
+                                              const Arguments& arguments) {
+  std::vector<std::filesystem::path> sources = source_files(models, samples);
+  sources.insert(sources.end(), arguments.sources.begin(), arguments.sources.end());
+  return sources;
+}
+
 std::pair<std::string, std::string> split_pair(const std::string& text, const std::string& form) {
   const size_t sign = text.rfind('=');
   if (sign == std::string::npos) throw Error("expected " + form + ", but got " + text);
@@ -65,21 +79,45 @@ Status judge_outputs(const Model& model, const std::string& path, const Argument
 }
 
 void save_report(const Explanation& explanation, const Arguments& arguments) {
-  const std::string title = std::filesystem::path(arguments.model).filename();
+  const std::string title =
+      arguments.hub_model.value_or(std::filesystem::path(arguments.model).filename());
   if (arguments.report) save_html(explanation, title, *arguments.report);
 }
 
 }  // namespace
 
+void export_from_hub(Arguments& arguments) {
+  const auto& export_model = arguments.python_tools.export_model;
+  std::error_code unreadable;
+  std::optional<Exported> exported;
+  if (export_model && !arguments.model.empty() &&
+      !std::filesystem::is_regular_file(arguments.model, unreadable)) {
+    exported = export_model(arguments.model, arguments.data, arguments.task,
+                            parse_target(arguments.target));
+  }
+  if (!exported) {
+    if (arguments.task) throw Error("--task is for a model of the Hugging Face hub");
+    return;
+  }
+  warn(exported->warnings);
+  arguments.hub_model = std::exchange(arguments.model, exported->model);
+  arguments.data = exported->data;
+  arguments.sources = exported->sources;
+}
+
 Status convert_command(const Arguments& arguments) {
   if (std::filesystem::is_directory(arguments.model)) return convert_language_command(arguments);
   const Request request{parse_format(arguments.format), parse_goal(arguments.goal),
                         arguments.weights_only,         arguments.keep,
-                        arguments.search_samples,       arguments.report.has_value()};
+                        arguments.search_samples,       arguments.report.has_value(),
+                        parse_target(arguments.target)};
+  const std::vector<Engine> engines = info_of(request.target).is_run
+                                          ? engines_for(request.target, arguments)
+                                          : std::vector<Engine>();
   const Model model = Model::load(arguments.model);
   check_convertible(model);
   const Samples samples = samples_for(model, arguments);
-  const auto sources = source_files({&model, 1}, samples);
+  const auto sources = sources_of({&model, 1}, samples, arguments);
   check_writable(arguments.output, sources);
   if (arguments.report) {
     check_writable(*arguments.report, sources);
@@ -91,7 +129,8 @@ Status convert_command(const Arguments& arguments) {
   }
   std::optional<Explanation> explanation;
   const Conversion conversion = with_progress([&](const Progress& progress) {
-    const Judging judging = judging_of(arguments, progress);
+    Judging judging = judging_of(arguments, progress);
+    judging.engines = engines;
     Conversion result = convert(model, samples, request, judging);
     if (result.model && arguments.report) explanation = explain(model, result, samples, judging);
     return result;
@@ -103,12 +142,18 @@ Status convert_command(const Arguments& arguments) {
 
 Status verify_command(const Arguments& arguments) {
   if (std::filesystem::is_directory(arguments.model)) return verify_language_command(arguments);
+  const TargetId target = parse_target(arguments.target);
+  const std::vector<Engine> engines = engines_for(target, arguments);
+  if (engines.empty() && target != TargetId::kNarrowcast)
+    throw Error("this program runs no other engine; use the narrowcast command that pip installs");
   const Model original = Model::load(arguments.model);
   if (arguments.outputs) return judge_outputs(original, *arguments.outputs, arguments);
   const Model narrowed = arguments.narrowed ? Model::load(*arguments.narrowed) : original;
   const Samples samples = samples_for(original, arguments);
   const Verdict verdict = with_progress([&](const Progress& progress) {
-    return verify(original, narrowed, samples, judging_of(arguments, progress));
+    Judging judging = judging_of(arguments, progress);
+    judging.engines = engines;
+    return verify(original, narrowed, samples, judging);
   });
   return conclude(verdict, arguments);
 }
@@ -120,7 +165,7 @@ Status explain_command(const Arguments& arguments) {
   std::vector models{Model::load(arguments.model)};
   if (arguments.narrowed) models.push_back(Model::load(*arguments.narrowed));
   const Samples samples = samples_for(models[0], arguments);
-  if (arguments.report) check_writable(*arguments.report, source_files(models, samples));
+  if (arguments.report) check_writable(*arguments.report, sources_of(models, samples, arguments));
   const Explanation explanation = with_progress([&](const Progress& progress) {
     const Judging judging = judging_of(arguments, progress);
     return arguments.as ? explain(models[0], parse_format(*arguments.as), samples, judging)

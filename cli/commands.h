@@ -5,13 +5,19 @@
 #include <string>
 #include <vector>
 
-#include "text_tools.h"
+#include "python_tools.h"
 
 namespace narrowcast::cli {
 
 /// Everything that a command line can say. Each command reads its own part.
 struct Arguments {
   std::string model;
+  /// What the user called it, if `model` is an export of that.
+  std::optional<std::string> hub_model;
+  std::optional<std::string> task;
+  /// The user's files behind an export and its samples.
+  std::vector<std::filesystem::path> sources;
+  std::string target = "narrowcast";
   std::optional<std::string> narrowed;
   std::optional<std::string> data;
   std::optional<std::string> outputs;
@@ -41,10 +47,13 @@ struct Arguments {
   std::optional<std::string> system;
   Sampling sampling;
   bool raw = false;
-  TextTools text_tools;
+  PythonTools python_tools;
 };
 
 enum Status : uint8_t { kDone = 0, kOverBudget = 1, kBadInput = 2, kInternalError = 3 };
+
+/// If the model is one of the Hugging Face hub, puts its export and its samples in their place.
+void export_from_hub(Arguments& arguments);
 
 Status convert_command(const Arguments& arguments);
 Status verify_command(const Arguments& arguments);

@@ -11,23 +11,25 @@
 namespace narrowcast::cli {
 namespace {
 
-const TextTools& text_tools(const Arguments& arguments) {
-  if (!arguments.text_tools.open_tokenizer) {
+const PythonTools& python_tools(const Arguments& arguments) {
+  if (!arguments.python_tools.open_tokenizer) {
     throw Error(
         "this program has no tokenizer; use the narrowcast command that "
         "`pip install narrowcast[text]` installs");
   }
-  return arguments.text_tools;
+  return arguments.python_tools;
 }
 
 std::vector<Tokens> texts_of(const Arguments& arguments) {
   if (!arguments.data) throw Error("give real text with --data FILE, with one sample on each line");
   if (arguments.report || arguments.outputs || !arguments.carry.empty() ||
-      !arguments.fixed.empty() || arguments.search_samples > 0) {
+      !arguments.fixed.empty() || arguments.search_samples > 0 ||
+      parse_target(arguments.target) != TargetId::kNarrowcast) {
     throw Error(
-        "--report, --outputs, --carry, --set and --search-samples are not for a language model");
+        "--for, --report, --outputs, --carry, --set and --search-samples are not for a language "
+        "model");
   }
-  return text_tools(arguments).read_texts(arguments.model, *arguments.data);
+  return python_tools(arguments).read_texts(arguments.model, *arguments.data);
 }
 
 Judging language_judging_of(const Arguments& arguments, const Progress& progress) {
@@ -60,7 +62,7 @@ std::string show(TextStream stream, const Arguments& arguments) {
 
 Status generate_command(const Arguments& arguments) {
   constexpr int64_t kUsualTokens = 512;
-  const TextTools& tools = text_tools(arguments);
+  const PythonTools& tools = python_tools(arguments);
   const Generator generator(arguments.model, {arguments.threads});
   const Tokenizer tokenizer = tools.open_tokenizer(arguments.model);
   Sampling sampling = arguments.sampling;
@@ -98,6 +100,11 @@ Status convert_language_command(const Arguments& arguments) {
   const Request request{parse_format(arguments.format), parse_goal(arguments.goal),
                         arguments.weights_only, arguments.keep};
   check_language_output(arguments.output);
+  if (std::error_code missing;
+      arguments.hub_model &&
+      std::filesystem::equivalent(*arguments.hub_model, arguments.output, missing)) {
+    throw Error("-o names the original model's folder");
+  }
   const std::vector<Tokens> texts = texts_of(arguments);
   const Conversion conversion = with_progress([&](const Progress& progress) {
     return convert_language_model(arguments.model, texts, request,

@@ -24,6 +24,10 @@ class ProgressLine {
   bool terminal_;
   bool shown_ = false;
   std::chrono::steady_clock::time_point due_;
+  /// When the present count began, and where it stands.
+  std::chrono::steady_clock::time_point start_;
+  size_t done_ = 0;
+  size_t total_ = 0;
 };
 
 template <class Work>

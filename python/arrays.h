@@ -10,9 +10,6 @@
 // time than Python would take over them.
 namespace narrowcast {
 
-/// NumPy and PyTorch take any byte but zero for true, and kernels only 1. So booleans are copied.
-Tensor with_valid_bools(Tensor foreign);
-
 /// Holds the arrays that its tensors view. It needs the GIL, and they do not.
 class ArrayViews {
  public:
@@ -21,7 +18,8 @@ class ArrayViews {
   ArrayViews& operator=(const ArrayViews&) = delete;
   ~ArrayViews();
 
-  /// No tensor unless `value` is such an array, aligned and in the machine's byte order.
+  /// No tensor unless `value` is such an array, aligned and in the machine's byte order. Its
+  /// booleans are left for Session::run to check.
   Tensor of(nanobind::handle value);
 
  private:

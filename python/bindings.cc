@@ -15,6 +15,7 @@
 #include "gil.h"
 #include "language_bindings.h"
 #include "narrowcast/narrowcast.h"
+#include "tools.h"
 
 namespace nb = nanobind;
 
@@ -45,24 +46,12 @@ OutputBytes bytes_of(const Tensor& tensor) {
   return {dense.mutable_data(), {static_cast<size_t>(dense.bytes())}, keep_alive(dense)};
 }
 
-using PythonRun = std::function<std::vector<Tensor>(std::vector<Tensor>)>;
-using PythonEngine = std::function<PythonRun(Model)>;
-
-// nanobind's functions take the GIL when they are called, copied or dropped.
-Engine engine_of(PythonEngine load) {
-  return [load = std::move(load)](const Model& model) -> EngineRun {
-    return [run = load(model)](std::span<const Tensor> inputs) {
-      return with_own_errors([&] { return run({inputs.begin(), inputs.end()}); });
-    };
-  };
-}
-
 int run_command_line(const std::vector<nb::bytes>& line) {
   std::vector<std::string> words;
   words.reserve(line.size());
   for (const nb::bytes& word : line) words.emplace_back(word.c_str(), word.size());
   const nb::gil_scoped_release unlocked;
-  return cli::run_command_line(std::move(words), python_text_tools());
+  return cli::run_command_line(std::move(words), python_tools());
 }
 
 using NextSample = std::function<std::optional<NamedTensors>()>;
@@ -234,43 +223,62 @@ void bind_work(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def(
           "__init__",
-          [](Session* self, Model& model, std::string_view mode, int threads) {
+          [](Session* self, Model& model, std::string_view mode, int threads,
+             const std::optional<std::string>& isa) {
+            const InstructionSetScope scope(isa);
             // Python's objects live as long as their names, so the model is emptied here.
             new (self) Session(std::move(model), {parse_mode(mode), threads});
           },
-          WithoutGil())
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil())
       .def("run", run)
       .def("variables", &Session::variables, WithoutGil())
       .def("reset_variables", &Session::reset_variables, WithoutGil());
   bind_result<Conversion>(module, "Conversion")
       .def("save", &Conversion::save, WithoutGil())
+      .def_rw("sources", &Conversion::sources)
       .def_ro("model", &Conversion::model, nb::rv_policy::copy);
   bind_result<Verdict>(module, "Verdict");
   bind_result<Compliance>(module, "Compliance");
-  bind_result<Explanation>(module, "Explanation").def("save_html", save_html, WithoutGil());
+  bind_result<Explanation>(module, "Explanation")
+      .def("save_html", save_html, WithoutGil())
+      .def_rw("sources", &Explanation::sources);
   nb::class_<Judging>(module, "Judging")
       .def("__init__", [](Judging* self, std::optional<double> budget, const MetricSource& metric,
                           int threads) { new (self) Judging{budget, metric_of(metric), threads}; })
       .def("use_l2_function",
            [](Judging& judging) { judging.metric = parse_language_metric("l2"); })
-      .def("use_engine", [](Judging& judging, PythonEngine engine) {
-        judging.engine = engine_of(std::move(engine));
-      });
+      .def("use_engines",
+           [](Judging& judging, nb::handle pairs) { judging.engines = engines_of(pairs); });
+  nb::class_<Request>(module, "Request")
+      .def("__init__",
+           [](Request* self, std::string_view to, std::string_view goal, bool weights_only,
+              std::vector<std::string> keep, size_t search_samples, bool measure_trade_offs,
+              std::string_view target) {
+             new (self)
+                 Request{parse_format(to), parse_goal(goal),   weights_only,        std::move(keep),
+                         search_samples,   measure_trade_offs, parse_target(target)};
+           })
+      .def_prop_ro("needs_engine",
+                   [](const Request& request) { return info_of(request.target).is_run; });
+  // It must end on the thread that began it.
+  using Scope = std::optional<InstructionSetScope>;
+  struct HeldScope {
+    Scope scope;
+  };
+  nb::class_<HeldScope>(module, "InstructionSetScope")
+      .def("__init__",
+           [](HeldScope* self, const std::string& name) { new (self) HeldScope{Scope(name)}; })
+      .def("close", [](HeldScope& held) { held.scope.reset(); });
   bind_shard<Tally>(module, "Tally").def("verdict", &Tally::verdict);
   bind_shard<Ranges>(module, "Ranges");
   module.def("parse_budget", parse_budget);
   module.def(
       "convert",
-      [](const Model& model, const Samples& samples, std::string_view to, std::string_view goal,
-         bool weights_only, std::vector<std::string> keep, size_t search_samples,
-         bool measure_trade_offs, const Judging& judging, const std::optional<RangeSource>& more) {
-        return convert(model, samples,
-                       {parse_format(to), parse_goal(goal), weights_only, std::move(keep),
-                        search_samples, measure_trade_offs},
-                       judging, more.value_or(nullptr));
+      [](const Model& model, const Samples& samples, const Request& request, const Judging& judging,
+         const std::optional<RangeSource>& more) {
+        return convert(model, samples, request, judging, more.value_or(nullptr));
       },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-      nb::arg(), nb::arg().none(), WithoutGil());
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
   module.def("verify", verify, WithoutGil());
   module.def("verify_outputs", verify_outputs, WithoutGil());
   module.def("explain",

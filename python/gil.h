@@ -34,4 +34,10 @@ auto with_own_errors(const Call& call) {
   }
 }
 
+template <class Call>
+auto in_python(const Call& call) {
+  const nanobind::gil_scoped_acquire gil;
+  return with_own_errors(call);
+}
+
 }  // namespace narrowcast

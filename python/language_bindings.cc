@@ -20,13 +20,15 @@ using TextBytes = std::vector<std::pair<nb::bytes, nb::bytes>>;
 
 nb::bytes bytes_of_text(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
-template <class Call>
-auto in_python(const Call& call) {
-  const nb::gil_scoped_acquire gil;
-  return with_own_errors(call);
+template <class Stream>
+void bind_stream(nb::module_& module, const char* name) {
+  nb::class_<Stream>(module, name)
+      .def("next", &Stream::next, WithoutGil())
+      .def("counts_json", [](const Stream& stream) { return to_json(stream.counts()); });
 }
 
-// `source` is a narrowcast._text.Tokenizer.
+}  // namespace
+
 Tokenizer tokenizer_of(nb::object source) {
   const std::shared_ptr<nb::object> held(new nb::object(std::move(source)), [](nb::object* object) {
     const nb::gil_scoped_acquire gil;
@@ -49,29 +51,6 @@ Tokenizer tokenizer_of(nb::object source) {
     });
   };
   return tokenizer;
-}
-
-template <class Stream>
-void bind_stream(nb::module_& module, const char* name) {
-  nb::class_<Stream>(module, name)
-      .def("next", &Stream::next, WithoutGil())
-      .def("counts_json", [](const Stream& stream) { return to_json(stream.counts()); });
-}
-
-}  // namespace
-
-cli::TextTools python_text_tools() {
-  const auto open = [](const std::filesystem::path& folder) {
-    return nb::module_::import_("narrowcast._text").attr("Tokenizer")(folder);
-  };
-  return {[=](const std::filesystem::path& folder) {
-            return in_python([&] { return tokenizer_of(open(folder)); });
-          },
-          [=](const std::filesystem::path& folder, const std::filesystem::path& file) {
-            return in_python([&] {
-              return nb::cast<std::vector<Tokens>>(open(folder).attr("encode_file")(file));
-            });
-          }};
 }
 
 void bind_language(nb::module_& module) {
@@ -109,11 +88,8 @@ void bind_language(nb::module_& module) {
   module.def(
       "convert_language_model",
       [](const std::filesystem::path& folder, const std::vector<Tokens>& texts,
-         const std::string& to, const std::string& goal, bool weights_only,
-         std::vector<std::string> keep, const Judging& judging) {
-        return convert_language_model(
-            folder, texts, {parse_format(to), parse_goal(goal), weights_only, std::move(keep)},
-            judging);
+         const Request& request, const Judging& judging) {
+        return convert_language_model(folder, texts, request, judging);
       },
       WithoutGil());
   module.def(

@@ -2,13 +2,13 @@
 
 #include <nanobind/nanobind.h>
 
-#include "text_tools.h"
+#include "narrowcast/generator.h"
 
 namespace narrowcast {
 
-void bind_language(nanobind::module_& module);
+/// `source` is a narrowcast._text.Tokenizer.
+Tokenizer tokenizer_of(nanobind::object source);
 
-/// They import narrowcast._text when they are first called, with or without the GIL.
-cli::TextTools python_text_tools();
+void bind_language(nanobind::module_& module);
 
 }  // namespace narrowcast

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,6 +41,28 @@ constexpr double default_budget(Format format) {
 
 enum class Goal : uint8_t { kSpeed, kSize };
 
+/// The engine that a file is written for.
+enum class TargetId : uint8_t { kNarrowcast, kOnnxRuntime, kOpenVino, kTensorRt, kQnn };
+
+struct TargetInfo {
+  std::string_view name;
+  std::string_view title;
+  /// Whether a conversion measures in it, and so needs it among Judging::engines.
+  bool is_run;
+};
+/// In the order of TargetId's enumerators.
+inline constexpr TargetInfo kTargets[] = {{"narrowcast", "narrowcast", false},
+                                          {"onnxruntime", "ONNX Runtime", true},
+                                          {"openvino", "OpenVINO", true},
+                                          {"tensorrt", "TensorRT", false},
+                                          {"qnn", "QNN", false}};
+
+constexpr const TargetInfo& info_of(TargetId target) {
+  return kTargets[static_cast<size_t>(target)];
+}
+
+/// From one of the names in kTargets.
+TargetId parse_target(std::string_view name);
 /// From one of the names in kFormats.
 Format parse_format(std::string_view name);
 /// From "speed" or "size".
@@ -62,16 +85,20 @@ struct Request {
   /// Runs and times a few more plans, so that fewer TradeOffs are estimates. The result is the
   /// same.
   bool measure_trade_offs = false;
+  TargetId target = TargetId::kNarrowcast;
 };
 
-/// Errors against the FP64 reference. A budget must hold in both modes.
+/// Errors against the FP64 reference. A budget must hold for each.
 struct ModeErrors {
   double strict = 0;
   double fast = 0;
-  /// In words: which part of which output sets the larger of the two.
+  /// In words: which part of which output sets the largest.
   std::string set_by;
+  /// The largest in any other engine that was measured, and that engine's name.
+  std::optional<double> engine;
+  std::string engine_name;
 
-  double worst() const { return std::max(strict, fast); }
+  double worst() const { return std::max({strict, fast, engine.value_or(0)}); }
 };
 
 /// A node whose arithmetic was not narrowed.
@@ -111,6 +138,8 @@ struct Narrowing {
   double weight_share = 0;
   std::vector<WideNode> wide_nodes;
   std::vector<Repair> repairs;
+  /// The nodes whose inputs have fixed ranges, and so clip what is far beyond the samples.
+  std::vector<std::string> clipping_nodes;
 };
 
 }  // namespace narrowcast

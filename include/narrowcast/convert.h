@@ -10,8 +10,22 @@ namespace narrowcast {
 struct Conversion {
   struct Cost {
     int64_t bytes = 0;
-    /// Of one run of the first sample in fast mode, or of one token of a language model.
+    /// Of one run of the first sample, or of one token of a language model.
     double seconds = 0;
+  };
+
+  /// Where the times were taken.
+  struct Machine {
+    std::string engine;
+    std::string processor;
+    int threads = 0;
+  };
+
+  /// An engine that will not load the file.
+  struct Refusal {
+    TargetId target;
+    /// What the file has that it refuses, such as "bf16 arithmetic".
+    std::string cause;
   };
 
   /// What became of a language model.
@@ -44,6 +58,9 @@ struct Conversion {
 
   Cost before;
   Cost after;
+  Machine timed_on;
+  TargetId target = TargetId::kNarrowcast;
+  std::vector<Refusal> refusals;
   Narrowing narrowing;
   /// From the original to the narrowest plan. Without Request::measure_trade_offs there are none
   /// unless Format::kAuto sought speed.

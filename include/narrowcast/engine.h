@@ -11,7 +11,12 @@ namespace narrowcast {
 /// on these inputs it throws an Error; any other exception ends the whole job.
 using EngineRun = std::function<std::vector<Tensor>(std::span<const Tensor> inputs)>;
 
-/// Another inference engine, such as ONNX Runtime: it loads a model and returns a way to run it.
-using Engine = std::function<EngineRun(const Model&)>;
+/// Another inference engine, such as ONNX Runtime, with its settings.
+struct Engine {
+  /// For summaries: "ONNX Runtime 1.32.0".
+  std::string name;
+  /// Throws an Error if it refuses the model.
+  std::function<EngineRun(const Model&)> load;
+};
 
 }  // namespace narrowcast

@@ -7,6 +7,7 @@
 namespace narrowcast {
 
 /// Called during long work, on the caller's thread. `total` is zero where it is not known.
+/// For a conversion, `stage` names the step, and `done` is an estimate over all the steps.
 /// Throwing from it cancels the work.
 using Progress = std::function<void(std::string_view stage, size_t done, size_t total)>;
 

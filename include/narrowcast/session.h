@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "narrowcast/model.h"
@@ -58,7 +59,24 @@ class Session {
 
 /// The vector instruction sets that fast mode can use on this processor, best first.
 std::vector<std::string> instruction_sets();
-/// Makes it use another than the best. Sessions made before the call cannot be run after it.
+/// Makes the whole process use another than the best. Call it before any other work.
 void use_instruction_set(std::string_view name);
+
+/// While one lives, the work that this thread starts uses an instruction set of its own. A Session
+/// keeps the one with which it was made.
+class InstructionSetScope {
+ public:
+  /// With no name, nothing changes.
+  explicit InstructionSetScope(const std::optional<std::string>& name);
+  InstructionSetScope(const InstructionSetScope&) = delete;
+  InstructionSetScope& operator=(const InstructionSetScope&) = delete;
+  ~InstructionSetScope();
+
+ private:
+  friend class Session;
+  explicit InstructionSetScope(int index);
+
+  int outer_;
+};
 
 }  // namespace narrowcast

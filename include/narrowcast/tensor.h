@@ -104,4 +104,8 @@ class Tensor {
   Dims strides_;
 };
 
+/// NumPy and PyTorch take any byte but zero for true, and kernels only 1. Booleans that have other
+/// bytes are copied.
+Tensor with_valid_bools(Tensor foreign);
+
 }  // namespace narrowcast

@@ -18,15 +18,17 @@ struct Judging {
   /// Zero means one for each processor that the process may use.
   int threads = 0;
   Progress progress;
-  /// If given, it is measured and timed in place of fast mode.
-  Engine engine;
+  /// Other engines in which the budget must hold too, or one engine under several settings.
+  /// `convert` times the first. It gives up any but the last in which the original itself is far
+  /// off.
+  std::vector<Engine> engines;
 };
 
 struct Verdict {
   struct Output {
     std::string name;
     ModeErrors errors;
-    /// In the mode with the larger error.
+    /// In the mode with the largest error.
     OutputDetails details;
     std::string worst_sample_label;
   };

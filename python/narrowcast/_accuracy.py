@@ -4,18 +4,22 @@
 A `budget` is 0.01 or "1%". A `metric` function gets one sample's outputs and the reference's, by
 name, and returns an error of zero or more. `carry` maps an output to the input that it becomes for
 the next sample, and `fixed` gives an input one value throughout. An `engine`, which is
-experimental, is measured and timed in place of fast mode.
+experimental, is one more in which the budget must hold. `isa` is one of `instruction_sets()`.
+
+A model may be a Hugging Face id or a folder of that layout, which Optimum exports for `task`. Its
+samples may then be texts, a text file, or a folder of pictures or sound.
 
 For `convert` and `verify`, a model may be a language model's folder. Its samples are then a text
 file, texts, or lists of token ids, and the default metric is "kl" in place of "l2".
 """
 
+import contextlib
 import os
 import pathlib
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Literal, TypeVar, cast
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal, TypeVar
 
 from narrowcast import _core
 from narrowcast._arguments import (
@@ -27,21 +31,43 @@ from narrowcast._arguments import (
     to_model,
     to_samples,
 )
-from narrowcast._engine import Engine, on_tensors
+from narrowcast._engine import CoreEngine, Engine, on_tensors
+from narrowcast._exports import Exported, exported
 from narrowcast._language import Texts, is_folder, to_language_judging, to_texts
 from narrowcast._parcel import Parcel
 from narrowcast._ray import Shards
 from narrowcast._results import Conversion, Explanation, Verdict
+from narrowcast._targets import engines_for
 
 Format = Literal["fp16", "bf16", "int16", "int8", "fp8", "int4"]
+Target = Literal["narrowcast", "onnxruntime", "openvino", "tensorrt", "qnn"]
 _SEARCH_SAMPLES_OF_A_DATASET = 512
 _Result = TypeVar("_Result", Conversion, Verdict, Explanation)
 
 
-def _warned(result: _Result) -> _Result:
+def _warned(result: _Result, source: Exported) -> _Result:
+    result.warnings[:0] = source.warnings
+    if isinstance(result, Conversion | Explanation):
+        result._result.sources = [*result._result.sources, *source.files]
     for warning in result.warnings:
         warnings.warn(warning, stacklevel=3)
     return result
+
+
+@contextlib.contextmanager
+def _using(isa: str | None) -> Iterator[None]:
+    with (
+        contextlib.nullcontext()
+        if isa is None
+        else contextlib.closing(_core.InstructionSetScope(isa))
+    ):
+        yield
+
+
+def _engines(target: str, engine: Engine | None, threads: int) -> list[CoreEngine]:
+    if engine is None:
+        return engines_for(target, threads)
+    return [on_tensors("the given engine", lambda model: engine(model.to_bytes()))]
 
 
 def _shards(
@@ -61,6 +87,7 @@ def convert(
     samples: SampleSource | Dataset | Texts,
     *,
     to: Format | Literal["auto"] = "auto",
+    target: Target = "narrowcast",
     budget: float | str | None = None,
     goal: Literal["speed", "size"] = "speed",
     weights_only: bool = False,
@@ -72,6 +99,8 @@ def convert(
     fixed: Mapping[str, float] | None = None,
     threads: int = 0,
     engine: Engine | None = None,
+    isa: str | None = None,
+    task: str | None = None,
 ) -> Conversion:
     """Narrow as much of `model` as `budget` allows, but no node that matches `keep`.
 
@@ -81,26 +110,27 @@ def convert(
     if search_samples is not None and search_samples < 1:
         raise _core.Error(f"search_samples must be at least 1, not {search_samples}")
     patterns = [keep] if isinstance(keep, str) else list(keep)
-    if is_folder(model):
-        unused = {"search_samples": search_samples, "measure_trade_offs": measure_trade_offs}
-        judging = to_language_judging(
-            budget, metric, threads, carry=carry, fixed=fixed, engine=engine, **unused
-        )
-        language = model, to_texts(model, samples), to, goal, weights_only, patterns
-        return _warned(Conversion(_core.convert_language_model(*language, judging)))
-    samples = cast("SampleSource | Dataset", samples)
-    loaded = to_model(model)
-    judging = to_judging(loaded, budget, metric or "l2", threads)
-    if engine is not None:
-        judging.use_engine(on_tensors(engine))
-    if isinstance(samples, Dataset):
-        shards = _shards(samples, loaded, carry, fixed, threads)
-        data, more = shards.split(search_samples or _SEARCH_SAMPLES_OF_A_DATASET)
-    else:
-        data, more = to_samples(samples, loaded, carry, fixed), None
-    request = to, goal, weights_only, patterns, search_samples or 0, measure_trade_offs
-    result = Conversion(_core.convert(loaded, data, *request, judging, more))
-    return _warned(result)
+    limits = search_samples or 0, measure_trade_offs
+    request = _core.Request(to, goal, weights_only, patterns, *limits, target)
+    engines = _engines(target if request.needs_engine else "narrowcast", engine, threads)
+    with _using(isa), exported(model, samples, task, target) as source:
+        if is_folder(source.model):
+            unused = {"search_samples": search_samples, "measure_trade_offs": measure_trade_offs}
+            judging = to_language_judging(
+                budget, metric, threads, carry=carry, fixed=fixed, engine=engine, **unused
+            )
+            texts = to_texts(source.model, source.samples)
+            result = _core.convert_language_model(source.model, texts, request, judging)
+            return _warned(Conversion(result), source)
+        loaded = to_model(source.model)
+        judging = to_judging(loaded, budget, metric or "l2", threads)
+        judging.use_engines(engines)
+        if isinstance(source.samples, Dataset):
+            shards = _shards(source.samples, loaded, carry, fixed, threads)
+            data, more = shards.split(search_samples or _SEARCH_SAMPLES_OF_A_DATASET)
+        else:
+            data, more = to_samples(source.samples, loaded, carry, fixed), None
+        return _warned(Conversion(_core.convert(loaded, data, request, judging, more)), source)
 
 
 def verify(
@@ -108,44 +138,51 @@ def verify(
     narrowed: ModelSource | None = None,
     samples: SampleSource | Dataset | Texts | None = None,
     *,
+    target: Target = "narrowcast",
     budget: float | str | None = None,
     metric: Metric | None = None,
     carry: Mapping[str, str] | None = None,
     fixed: Mapping[str, float] | None = None,
     threads: int = 0,
     engine: Engine | None = None,
+    isa: str | None = None,
+    task: str | None = None,
 ) -> Verdict:
     """Judge `narrowed`, or else `model` itself, against `model`'s FP64 reference."""
-    if is_folder(model):
-        judging = to_language_judging(
-            budget, metric, threads, carry=carry, fixed=fixed, engine=engine
-        )
-        folder = model if narrowed is None else narrowed
-        if not isinstance(folder, str | os.PathLike):
-            raise _core.Error("a language model is verified as a folder; save the result first")
-        texts = to_texts(model, samples)
-        return _warned(Verdict(_core.verify_language_model(model, folder, texts, judging)))
-    samples, metric = cast("SampleSource | Dataset | None", samples), metric or "l2"
-    first = Parcel(model)
-    second = first if narrowed is None else Parcel(narrowed)
-    original = first.load()
-    candidate = original if narrowed is None else second.load()
-    judging = to_judging(original, budget, metric, threads)
-    if engine is not None:
-        if isinstance(samples, Dataset):
-            raise _core.Error("an engine runs in this process, and cannot verify on a cluster")
-        judging.use_engine(on_tensors(engine))
-    if isinstance(samples, Dataset):
-        tally = _shards(samples, original, carry, fixed, threads).tally(first, second, metric)
-        return _warned(Verdict(tally.verdict(original, candidate, judging)))
-    data = to_samples(samples, original, carry, fixed)
-    return _warned(Verdict(_core.verify(original, candidate, data, judging)))
+    engines = _engines(target, engine, threads)
+    with _using(isa), exported(model, samples, task, target) as source:
+        if is_folder(source.model):
+            judging = to_language_judging(
+                budget, metric, threads, carry=carry, fixed=fixed, engine=engines
+            )
+            folder = source.model if narrowed is None else narrowed
+            if not isinstance(folder, str | os.PathLike):
+                raise _core.Error("a language model is verified as a folder; save the result first")
+            texts = to_texts(source.model, source.samples)
+            verdict = _core.verify_language_model(source.model, folder, texts, judging)
+            return _warned(Verdict(verdict), source)
+        first = Parcel(source.model)
+        second = first if narrowed is None else Parcel(narrowed)
+        original = first.load()
+        candidate = original if narrowed is None else second.load()
+        judging = to_judging(original, budget, metric or "l2", threads)
+        judging.use_engines(engines)
+        if not isinstance(source.samples, Dataset):
+            data = to_samples(source.samples, original, carry, fixed)
+            return _warned(Verdict(_core.verify(original, candidate, data, judging)), source)
+        if engines or isa:
+            raise _core.Error(
+                "an engine or an isa is of this process, and cannot verify on a cluster"
+            )
+        shards = _shards(source.samples, original, carry, fixed, threads)
+        tally = shards.tally(first, second, metric or "l2")
+        return _warned(Verdict(tally.verdict(original, candidate, judging)), source)
 
 
 def explain(
     model: ModelSource,
     narrowed: ModelSource | None = None,
-    samples: SampleSource | Dataset | None = None,
+    samples: SampleSource | Dataset | Texts | None = None,
     *,
     as_format: Format | None = None,
     budget: float | str | None = None,
@@ -153,13 +190,9 @@ def explain(
     carry: Mapping[str, str] | None = None,
     fixed: Mapping[str, float] | None = None,
     threads: int = 0,
+    task: str | None = None,
 ) -> Explanation:
     """Say where the error of `narrowed` comes from, or that of a plain `as_format` copy."""
-    original = to_model(model)
-    if isinstance(samples, Dataset):
-        data, _ = _shards(samples, original, carry, fixed, threads).split(sys.maxsize)
-    else:
-        data = to_samples(samples, original, carry, fixed)
     subject: _core.Model | _core.Conversion | str
     if narrowed is None and as_format is not None:
         subject = as_format
@@ -167,6 +200,12 @@ def explain(
         subject = narrowed._result if isinstance(narrowed, Conversion) else to_model(narrowed)
     else:
         raise _core.Error("give either a narrowed model or as_format")
-    judging = to_judging(original, budget, metric, threads)
     title = pathlib.Path(model).name if isinstance(model, str | os.PathLike) else "model"
-    return _warned(Explanation(_core.explain(original, subject, data, judging), title))
+    with exported(model, samples, task) as source:
+        original = to_model(source.model)
+        if isinstance(source.samples, Dataset):
+            data, _ = _shards(source.samples, original, carry, fixed, threads).split(sys.maxsize)
+        else:
+            data = to_samples(source.samples, original, carry, fixed)
+        judging = to_judging(original, budget, metric, threads)
+        return _warned(Explanation(_core.explain(original, subject, data, judging), title), source)

@@ -2,10 +2,12 @@
 
 import narrowcast.backend as backend
 from narrowcast._accuracy import convert, explain, verify
+from narrowcast._binding import IOBinding, OrtValue
 from narrowcast._builder import GraphBuilder, Quantized, Value
 from narrowcast._core import Error, Model, Unpredictable, instruction_sets
 from narrowcast._generator import Generation, Generator
 from narrowcast._idx import load_idx
+from narrowcast._install import install
 from narrowcast._options import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -15,6 +17,7 @@ from narrowcast._options import (
     get_device,
     set_default_logger_severity,
 )
+from narrowcast._ports import NodeArg
 from narrowcast._results import (
     Cause,
     Conversion,
@@ -25,7 +28,7 @@ from narrowcast._results import (
     Verdict,
     WideNode,
 )
-from narrowcast._session import InferenceSession, ModelMetadata, NodeArg
+from narrowcast._session import InferenceSession, ModelMetadata
 from narrowcast._tosa import Compliance, OutputCompliance, verify_outputs
 
 __all__ = [
@@ -39,10 +42,12 @@ __all__ = [
     "Generator",
     "GraphBuilder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "Model",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "OutputCompliance",
     "OutputErrors",
     "Quantized",
@@ -59,6 +64,7 @@ __all__ = [
     "explain",
     "get_available_providers",
     "get_device",
+    "install",
     "instruction_sets",
     "load_idx",
     "set_default_logger_severity",

@@ -15,6 +15,8 @@ Run = Callable[[dict[str, NDArray[Any]]], Sequence[ArrayLike]]
 Engine = Callable[[bytes], Run]
 
 _CoreRun = Callable[[Sequence[_core.Tensor]], list[_core.Tensor]]
+# With its name.
+CoreEngine = tuple[str, Callable[[_core.Model], _CoreRun]]
 
 
 def _read_only(tensor: _core.Tensor) -> NDArray[Any]:
@@ -23,9 +25,9 @@ def _read_only(tensor: _core.Tensor) -> NDArray[Any]:
     return array
 
 
-def on_tensors(engine: Engine) -> Callable[[_core.Model], _CoreRun]:
+def on_tensors(name: str, engine: Callable[[_core.Model], Run]) -> CoreEngine:
     def load(model: _core.Model) -> _CoreRun:
-        run, names = engine(model.to_bytes()), port_names(model, "inputs")
+        run, names = engine(model), port_names(model, "inputs")
 
         def run_tensors(inputs: Sequence[_core.Tensor]) -> list[_core.Tensor]:
             results = run(dict(zip(names, map(_read_only, inputs), strict=True)))
@@ -37,4 +39,4 @@ def on_tensors(engine: Engine) -> Callable[[_core.Model], _CoreRun]:
 
         return run_tensors
 
-    return load
+    return name, load

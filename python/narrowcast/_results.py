@@ -70,6 +70,8 @@ class OutputErrors:
     worst_channel: int | None = None
     worst_channel_error: float | None = None
     top1_agreement: float | None = None
+    engine_error: float | None = None
+    engine: str | None = None
 
 
 class _Result:
@@ -79,6 +81,7 @@ class _Result:
         self.error: float = self._fields["error"]
         self.strict_error: float = self._fields["strict_error"]
         self.fast_error: float = self._fields["fast_error"]
+        self.engine_error: float | None = self._fields.get("engine_error")
         self.set_by: str = self._fields["set_by"]
         self.budget: float = self._fields["budget"]
         self.within_budget: bool = self._fields["within_budget"]
@@ -145,6 +148,10 @@ class Conversion(_Result):
         self.wide_nodes = [WideNode(**node) for node in fields.get("wide_nodes", ())]
         self.repairs = [Repair(**repair) for repair in fields.get("repairs", ())]
         self.trade_offs = [TradeOff(**plan) for plan in fields.get("trade_offs", ())]
+        self.target: str | None = fields.get("target")
+        self.timed_on: dict[str, Any] | None = fields.get("timed_on")
+        self.refusals: dict[str, str] = fields.get("refusals", {})
+        self.clipping_nodes: list[str] = fields.get("clipping_nodes", [])
         self.language: dict[str, Any] | None = fields.get("language")
 
     @property

@@ -1,7 +1,11 @@
 """Running a model."""
 
+import functools
 import json
-from collections.abc import Mapping, Sequence
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,30 +15,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from narrowcast import _core
 from narrowcast._arguments import ModelSource, to_array, to_tensor
-from narrowcast._options import CPU, Providers, SessionOptions, warn_of_unmet_wishes
+from narrowcast._binding import IOBinding, OrtValue, unwrapped
+from narrowcast._errors import LoadError, NoSuchFile, RunError
+from narrowcast._options import CPU, Providers, RunOptions, SessionOptions, warn_of_unmet_wishes
 from narrowcast._parcel import Parcel
+from narrowcast._ports import OPTIONAL, SEQUENCE, NodeArg, describe
 
 # An array, a list of them for a sequence, or None for an optional that is absent.
-Input = ArrayLike | Sequence[ArrayLike] | None
+Input = ArrayLike | Sequence[ArrayLike] | OrtValue | None
 Output = Any
-
-_OPTIONAL = "optional "
-_SEQUENCE = "sequence of "
-_ONNX_NAMES = {
-    "float32": "float",
-    "float64": "double",
-    "float4_e2m1fn": "float4e2m1",
-    "float8_e8m0fnu": "float8e8m0",
-}
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or output. A dimension is a size, a name, or None."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
+_State = tuple[Parcel, tuple[str, int, str | None], dict[str, NDArray[Any]]]
 
 
 @dataclass(frozen=True)
@@ -45,18 +35,7 @@ class ModelMetadata:
     description: str
     version: int
     custom_metadata_map: dict[str, str]
-
-
-def _onnx_type(name: str) -> str:
-    if name.startswith(_OPTIONAL):
-        return f"optional({_onnx_type(name.removeprefix(_OPTIONAL))})"
-    if name.startswith(_SEQUENCE):
-        return f"seq({_onnx_type(name.removeprefix(_SEQUENCE))})"
-    return f"tensor({_ONNX_NAMES.get(name, name.replace('_', ''))})"
-
-
-def _describe(ports: list[dict[str, Any]]) -> list[NodeArg]:
-    return [NodeArg(port["name"], _onnx_type(port["type"]), port["shape"] or []) for port in ports]
+    graph_description: str = ""
 
 
 def _to_input(name: str, value: Any, declared: str | None) -> _core.Tensor:
@@ -64,8 +43,8 @@ def _to_input(name: str, value: Any, declared: str | None) -> _core.Tensor:
         return _core.Tensor()
     if declared is None or not isinstance(value, list | tuple | int | float):
         return to_tensor(name, value)
-    if declared.startswith(_SEQUENCE):
-        element = declared.removeprefix(_SEQUENCE)
+    if declared.startswith(SEQUENCE):
+        element = declared.removeprefix(SEQUENCE)
         if not isinstance(value, list | tuple):
             return to_tensor(name, value)
         items = [_to_input(name, item, element) for item in value]
@@ -80,16 +59,22 @@ def _to_input(name: str, value: Any, declared: str | None) -> _core.Tensor:
 
 def _to_output(result: _core.Tensor) -> Output:
     dtype = result.dtype
-    if dtype.startswith(_SEQUENCE):
+    if dtype.startswith(SEQUENCE):
         return [to_array(item) for item in result.items()]
     return None if dtype == "none" else to_array(result)
+
+
+@functools.cache
+def _waiting_runs(process: int) -> ThreadPoolExecutor:
+    """One for each process, as a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(thread_name_prefix="narrowcast")
 
 
 class InferenceSession:
     """A compiled model, with the methods of ONNX Runtime's class of the same name.
 
     With no thread count it uses every processor that it may. In precise mode, float outputs are
-    float64. It pickles, with its model.
+    float64. `isa` is one of `instruction_sets()`, in place of the best. It pickles, with its model.
     """
 
     def __init__(
@@ -101,30 +86,44 @@ class InferenceSession:
         *,
         threads: int = 0,
         mode: Literal["fast", "strict", "precise"] = "fast",
+        isa: str | None = None,
+        disabled_optimizers: object = None,
+        enable_fallback: object = None,
+        read_config_from_model: object = None,
     ) -> None:
         warn_of_unmet_wishes(sess_options, providers)
         threads = threads or (sess_options.intra_op_num_threads if sess_options else 0)
-        self._open(Parcel(path_or_bytes), mode, threads)
+        path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        try:
+            self._open(Parcel(path_or_bytes), mode, threads, isa)
+        except _core.Error as error:
+            is_missing = path is not None and not os.path.lexists(path)
+            raise (NoSuchFile if is_missing else LoadError)(*error.args) from None
+        self._given_options = sess_options or self._given_options
+        # Libraries read these of ONNX Runtime's sessions.
+        self._model_path = path
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
 
-    def __getstate__(self) -> tuple[Parcel, tuple[str, int], dict[str, NDArray[Any]]]:
+    def __getstate__(self) -> _State:
         return self._parcel, self._options, self.get_variables()
 
-    def __setstate__(self, state: tuple[Parcel, tuple[str, int], dict[str, NDArray[Any]]]) -> None:
+    def __setstate__(self, state: _State) -> None:
         parcel, options, variables = state
         self._open(parcel, *options)
         self.reset_variables(variables)
 
-    def _open(self, parcel: Parcel, mode: str, threads: int) -> None:
+    def _open(self, parcel: Parcel, mode: str, threads: int, isa: str | None = None) -> None:
         loaded = parcel.load()
+        self._given_options = SessionOptions(threads)
         self._parcel = parcel
         self._metadata = ModelMetadata(*loaded.metadata())
         summary = json.loads(loaded.summary_json())
-        self._options = (mode, threads)
-        self._inputs = _describe(summary["inputs"])
-        self._outputs = _describe(summary["outputs"])
-        self._overridable = _describe(summary["overridable"])
+        self._options = (mode, threads, isa)
+        self._inputs = describe(summary["inputs"])
+        self._outputs = describe(summary["outputs"])
+        self._overridable = describe(summary["overridable"])
         self._input_types = {
-            port["name"]: port["type"].removeprefix(_OPTIONAL)
+            port["name"]: port["type"].removeprefix(OPTIONAL)
             for port in summary["inputs"] + summary["overridable"]
         }
         self._positions = {port.name: index for index, port in enumerate(self._outputs)}
@@ -142,6 +141,22 @@ class InferenceSession:
     def get_providers(self) -> list[str]:
         return [CPU]
 
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU: {}}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: object = None
+    ) -> None:
+        warn_of_unmet_wishes(None, providers)
+
+    def disable_fallback(self) -> None:
+        """There is no other provider to fall back on."""
+
+    enable_fallback = disable_fallback
+
+    def get_session_options(self) -> SessionOptions:
+        return self._given_options
+
     def get_modelmeta(self) -> ModelMetadata:
         return self._metadata
 
@@ -153,18 +168,66 @@ class InferenceSession:
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Input],
-        run_options: object = None,
+        run_options: RunOptions | None = None,
     ) -> list[Output]:
         """Return the named outputs, or all of them. Arrays must have the declared types."""
+        if run_options is not None and getattr(run_options, "terminate", False):
+            raise RunError("the run was not started, as its options say to terminate")
         for name in output_names or ():
             if name not in self._positions:
-                raise _core.Error(
+                raise RunError(
                     f"the model has no output {name!r}; expected one of {list(self._positions)}"
                 )
         feeds = input_feed if isinstance(input_feed, dict) else dict(input_feed)
-        session = self._session if self._model is None else self._variant(self._model, feeds)
-        results = session.run(feeds, self._to_input, _to_output)
+        try:
+            session = self._session if self._model is None else self._variant(self._model, feeds)
+            results = session.run(feeds, self._to_input, _to_output)
+        except _core.Unpredictable:
+            raise
+        except _core.Error as error:
+            raise RunError(*error.args) from None
         return [results[self._positions[n]] for n in output_names] if output_names else results
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Input],
+        callback: Callable[[list[Output], Any, str], object],
+        user_data: object,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Run on another thread, and there call `callback(outputs, user_data, error or "")`."""
+        feeds = dict(input_feed)
+
+        def run() -> None:
+            try:
+                outputs, failure = self.run(output_names, feeds, run_options), ""
+            except Exception as error:
+                outputs, failure = [], str(error) or repr(error)
+            try:
+                callback(outputs, user_data, failure)
+            except Exception:
+                sys.excepthook(*sys.exc_info())  # Nobody waits for its result.
+
+        _waiting_runs(os.getpid()).submit(run)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if not iobinding._places:
+            raise RunError("no output is bound")
+        iobinding._keep(self.run(list(iobinding._places), iobinding._inputs, run_options))
 
     def get_variables(self) -> dict[str, NDArray[Any]]:
         """The state that a TOSA graph keeps between runs, which take turns if there is any."""
@@ -175,7 +238,7 @@ class InferenceSession:
         self._session.reset_variables({n: to_tensor(n, v) for n, v in (values or {}).items()})
 
     def _to_input(self, name: str, value: Input) -> _core.Tensor:
-        return _to_input(name, value, self._input_types.get(name))
+        return _to_input(name, unwrapped(value), self._input_types.get(name))
 
     def _variant(self, model: _core.Model, feeds: Mapping[str, Input]) -> _core.Session:
         replaced = tuple(port.name for port in self._overridable if port.name in feeds)

@@ -5,7 +5,7 @@ import importlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from types import ModuleType
@@ -21,7 +21,7 @@ def _library(name: str) -> ModuleType:
         raise Error(f"text needs the package {name}: pip install 'narrowcast[text]'") from None
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     """UTF-8, or what a byte-order mark says."""
     try:
         data = path.read_bytes()
@@ -30,6 +30,12 @@ def _read(path: Path) -> str:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError as error:
         raise Error(f"{path} is not text in UTF-8 or UTF-16: {error}") from None
+
+
+def lines_of(path: Path) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with their numbers."""
+    lines = enumerate(re.split(r"\r\n?|\n", read_text(path)), 1)
+    return ((number, line) for number, line in lines if line.strip())
 
 
 def _as_text(text: str | bytes) -> str:
@@ -56,7 +62,7 @@ def _refuse(message: str) -> NoReturn:
 class Tokenizer:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Path(folder)
-        source = _read(path := self._folder / "tokenizer.json")
+        source = read_text(path := self._folder / "tokenizer.json")
         load = _library("tokenizers").Tokenizer.from_str
         try:
             self._tokenizer = load(source)
@@ -69,14 +75,14 @@ class Tokenizer:
     def _json(self, name: str) -> dict[str, Any]:
         path = self._folder / name
         try:
-            return dict(json.loads(_read(path))) if path.exists() else {}
+            return dict(json.loads(read_text(path))) if path.exists() else {}
         except (TypeError, json.JSONDecodeError) as error:
             raise Error(f"{path}: {error}") from None
 
     @functools.cached_property
     def _template(self) -> str | None:
         if (path := self._folder / "chat_template.jinja").exists():
-            return _read(path)
+            return read_text(path)
         template = self._settings.get("chat_template")
         if isinstance(template, list):
             return {entry["name"]: entry["template"] for entry in template}.get("default")
@@ -106,10 +112,9 @@ class Tokenizer:
         """One sample for each line that is not blank: as text, or in a .jsonl file as JSON."""
         is_json = Path(path).suffix.lower() == ".jsonl"
         samples = []
-        for number, line in enumerate(re.split(r"\r\n?|\n", _read(Path(path))), 1):
+        for number, line in lines_of(Path(path)):
             try:
-                if line.strip():
-                    samples.append(self.encode_sample(json.loads(line) if is_json else line))
+                samples.append(self.encode_sample(json.loads(line) if is_json else line))
             except ValueError as error:
                 raise Error(f"{path}, line {number}: {error}") from None
         return samples

@@ -93,6 +93,13 @@ ModeErrors in_both_modes(const Figure& strict, const Figure& fast) {
   return {strict.error, fast.error, (fast.error > strict.error ? fast : strict).set_by};
 }
 
+void add_engine(std::string_view name, const Figure& figure, ModeErrors& errors) {
+  if (figure.error > errors.worst()) errors.set_by = figure.set_by;
+  if (errors.engine && figure.error <= *errors.engine) return;
+  errors.engine = figure.error;
+  errors.engine_name = name;
+}
+
 Loss::Loss(Metric metric) : metric_(std::move(metric)) {
   if (const auto* built_in = metric_.target<BuiltInMetric>()) {
     scorer_ = built_in->scorer;

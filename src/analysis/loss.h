@@ -34,6 +34,8 @@ struct LossSums {
 };
 
 ModeErrors in_both_modes(const Figure& strict, const Figure& fast);
+/// Takes the error in one more engine into account.
+void add_engine(std::string_view name, const Figure& figure, ModeErrors& errors);
 
 /// How wrong a model's outputs are. Ranking, search and verdict all ask the same object.
 ///

@@ -5,9 +5,11 @@
 #include <cmath>
 
 #include "analysis/calibration.h"
-#include "api/engine_backend.h"
+#include "api/deployment.h"
 #include "api/judge.h"
 #include "api/load.h"
+#include "api/steps.h"
+#include "backends/cpu/compile.h"
 #include "base/errors.h"
 #include "language/folder.h"
 #include "onnx_io/onnx_io.h"
@@ -17,6 +19,7 @@
 #include "search/narrow.h"
 #include "search/own_error.h"
 #include "targets/onnx/onnx_target.h"
+#include "targets/onnx/refusals.h"
 
 namespace narrowcast {
 namespace {
@@ -138,11 +141,11 @@ void keep_original(const Model& model, const OwnError& own, Conversion& result) 
 
 Conversion search_plans(const Model& original, const Samples& samples, const Request& request,
                         const Judging& judging, const RangeSource& more) {
-  const Model model = as_written(original);
-  const Progress progress = progress_of(judging);
+  ThreadPool pool(judging.threads);
+  const Model model = shaped_for(request.target, as_written(original), samples, pool);
+  const Progress progress = in_steps(progress_of(judging), kConversionSteps);
   double budget = budget_of(judging, request.to);
   refuse_broken_weights(model.module());
-  ThreadPool pool(judging.threads);
   search::SampleSplit::MoreRanges more_ranges;
   size_t calibrating_samples = 0;
   if (more) {
@@ -155,10 +158,12 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
       return ranges_from(gather, module);
     };
   }
-  const auto backend = backend_of(judging);
-  const targets::OnnxTarget target(targets::onnx_recipes(request), &*backend);
   const search::SampleSplit split(model.module(), samples, judging.metric, pool, progress,
                                   more_ranges);
+  std::vector<std::string> warnings = sample_warnings(split, samples.size());
+  const targets::OnnxTarget target(
+      targets::onnx_recipes(request), &cpu::backend(), request.target,
+      usable_engines(judging, model.module(), budget, split, warnings));
 
   const auto spot_check = search::spot_check(model.module(), budget, split, target);
   Conversion result{
@@ -169,7 +174,9 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
       .fitted_samples = split.fitting().size(),
       .held_out_samples = split.distinct_samples() - split.fitting().size(),
       .before = {original.bytes()},
-      .warnings = sample_warnings(split, samples.size())};
+      .timed_on = timing_machine(target.engines(), pool.size()),
+      .target = request.target,
+      .warnings = std::move(warnings)};
   const OwnError own = own_error_of(model.module(), result, split, target);
   if (!judging.budget) budget = allow_for_changed_codes(model, own, result);
   std::optional<search::Narrowed> mended;
@@ -204,17 +211,18 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
     return result;
   }
   std::tie(result.before.seconds, result.after.seconds) =
-      split.time_both(*backend->compile(model.module()),
-                      *backend->compile(narrowed ? narrowed->module : model.module()));
+      split.time_both(*compile_for_timing(target, model.module()),
+                      *compile_for_timing(target, narrowed ? narrowed->module : model.module()));
   result.trade_offs = curve.points(narrowed ? result.before.seconds / result.after.seconds : 1);
-  // Times vary from run to run, so they decide only for an engine that has no cost model.
-  const bool is_faster = backend->cost_model() || result.after.seconds < result.before.seconds;
+  // Times vary from run to run, so they decide only for another engine, whose cost model is rough.
+  const bool is_faster = judging.engines.empty() || result.after.seconds < result.before.seconds;
   const bool gains =
       narrowed && (request.goal == Goal::kSize ? narrowed->bytes < result.before.bytes : is_faster);
   if (!narrowed || (request.to == Format::kAuto && !gains && !mended)) {
     // A result is always judged on all the held-out samples.
     if (spot_check)
       result.original_errors = search::measure_held_out(model.module(), split, target);
+    search::measure_in_engines(model.module(), split, target, result.original_errors);
     keep_original(model, own, result);
     return result;
   }
@@ -233,6 +241,7 @@ void check_convertible(const Model& model) { refuse_tosa(model, "converted"); }
 Conversion convert(const Model& model, const Samples& samples, const Request& request,
                    const Judging& judging, const RangeSource& more) {
   check_convertible(model);
+  check_target(request, judging);
   const Model original = model.fed_by(samples);
   Conversion result;
   if (more || request.search_samples == 0 || request.search_samples >= samples.size()) {
@@ -244,7 +253,10 @@ Conversion convert(const Model& model, const Samples& samples, const Request& re
                             return Ranges::of(repaired, parts.second, skipped, judging);
                           });
   }
-  if (result.model) result.model = result.model->with_defaults(model.defaults());
+  if (result.model) {
+    result.model = result.model->with_defaults(model.defaults());
+    result.refusals = targets::find_refusals(result.model->module());
+  }
   std::ranges::copy(samples.warnings(), std::back_inserter(result.warnings));
   result.sources = source_files({&original, 1}, samples);
   return result;

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include "analysis/timing.h"
+#include "api/deployment.h"
 #include "api/judge.h"
+#include "api/steps.h"
 #include "base/errors.h"
 #include "language/convert/passages.h"
 #include "language/convert/width_search.h"
@@ -53,7 +55,7 @@ ir::Module with_only_logits(ir::Module module) {
 }
 
 Metric language_metric_of(const Judging& judging) {
-  if (judging.engine)
+  if (!judging.engines.empty())
     fail("a language model is measured in narrowcast's generator, and no other engine");
   return judging.metric ? judging.metric : parse_metric("kl");
 }
@@ -126,8 +128,10 @@ Conversion convert_language_model(const std::filesystem::path& folder,
                                   const Judging& judging) {
   if (request.to != Format::kAuto && request.to != Format::kInt4 && request.to != Format::kInt8)
     fail("a language model converts to int4, int8 or auto, but not to {}", name_of(request.to));
+  if (request.target != TargetId::kNarrowcast)
+    fail("a language model is written for narrowcast's generator, and takes no other target");
   const Metric metric = language_metric_of(judging);
-  const Progress progress = progress_of(judging);
+  const Progress progress = in_steps(progress_of(judging), kLanguageSteps);
   ThreadPool pool(judging.threads);
   const LanguageModel original(folder);
   const language::Matrices matrices = with_context(printable(original.file.string()), [&] {
@@ -142,6 +146,7 @@ Conversion convert_language_model(const std::filesystem::path& folder,
                     .fitted_samples = passages.size() - split.held_out_count,
                     .held_out_samples = split.held_out_count,
                     .before = {original.model.bytes()},
+                    .timed_on = timing_machine({}, pool.size()),
                     .warnings = warn_of_little_text(passages),
                     .language = {{language::read_other_files(folder)}}};
 

@@ -36,6 +36,12 @@ Format parse_format(std::string_view name) {
   return parse_name<Format>("format", name, names);
 }
 
+TargetId parse_target(std::string_view name) {
+  std::array<std::string_view, std::size(kTargets)> names;
+  std::ranges::transform(kTargets, names.begin(), &TargetInfo::name);
+  return parse_name<TargetId>("target", name, names);
+}
+
 Goal parse_goal(std::string_view name) {
   return parse_name<Goal>("goal", name, std::to_array<std::string_view>({"speed", "size"}));
 }

@@ -4,6 +4,7 @@
 #include "backends/cpu/compile.h"
 #include "base/errors.h"
 #include "base/files.h"
+#include "base/processors.h"
 #include "kernels/isa.h"
 #include "reference/reference.h"
 #include "samples/conform.h"
@@ -75,6 +76,8 @@ struct Session::Impl {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   ThreadPool pool;
+  /// Its weights are packed for this one.
+  int instruction_set = kernels::instruction_set_index();
   std::unique_ptr<runtime::Program> program;
   /// The same program, if the model has variables.
   StatefulProgram* with_variables = nullptr;
@@ -90,9 +93,15 @@ const std::vector<Port>& Session::inputs() const { return impl_->inputs; }
 const std::vector<Port>& Session::outputs() const { return impl_->outputs; }
 
 std::vector<Tensor> Session::run(std::span<const Tensor> inputs) const {
-  const std::vector<Tensor> fitted = with_scalars(inputs, impl_->inputs);
+  std::vector<Tensor> fitted = with_scalars(inputs, impl_->inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].dtype() != DType::kBool || impl_->program->takes_any_byte_for_true(i)) continue;
+    if (fitted.empty()) fitted.assign(inputs.begin(), inputs.end());
+    fitted[i] = with_valid_bools(fitted[i]);
+  }
   if (!fitted.empty()) inputs = fitted;
   check_inputs(inputs, impl_->inputs);
+  const InstructionSetScope scope(impl_->instruction_set);
   return impl_->program->run(inputs, impl_->pool);
 }
 
@@ -128,6 +137,7 @@ std::vector<fs::path> Session::run_to_folder(const Samples& samples, const fs::p
     paths.push_back(folder / (samples.stem(sample) + ".npz"));
   }
   check_distinct(paths, samples.files());
+  const InstructionSetScope scope(impl_->instruction_set);
   const auto state = impl_->program->start(links_of(samples, outputs()));
   std::error_code error;
   fs::create_directories(folder, error);
@@ -149,5 +159,13 @@ std::vector<fs::path> Session::run_to_folder(const Samples& samples, const fs::p
 std::vector<std::string> instruction_sets() { return kernels::instruction_sets(); }
 
 void use_instruction_set(std::string_view name) { kernels::use_instruction_set(name); }
+
+InstructionSetScope::InstructionSetScope(const std::optional<std::string>& name)
+    : InstructionSetScope(name ? kernels::find_instruction_set(*name) : thread_instruction_set) {}
+
+InstructionSetScope::InstructionSetScope(int index)
+    : outer_(std::exchange(thread_instruction_set, index)) {}
+
+InstructionSetScope::~InstructionSetScope() { thread_instruction_set = outer_; }
 
 }  // namespace narrowcast

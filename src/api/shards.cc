@@ -73,6 +73,9 @@ Tally Tally::merged(const Tally& later) const {
   State all = *state_;
   merge(all.strict, later.state_->strict);
   merge(all.fast, later.state_->fast);
+  if (all.engines.size() != later.state_->engines.size())
+    fail("the tallies are of different engines");
+  for (size_t i = 0; i < all.engines.size(); ++i) merge(all.engines[i], later.state_->engines[i]);
   all.samples += later.state_->samples;
   all.work.merge(later.state_->work);
   all.expanded_work.merge(later.state_->expanded_work);

@@ -20,6 +20,8 @@ struct Tally::State {
 
   Mode strict;
   Mode fast;
+  /// One for each of Judging::engines.
+  std::vector<Mode> engines;
   size_t samples = 0;
   analysis::NarrowShare::Counts work;
   /// The same for the first sample, on the model's expansions. Empty if it has none.
@@ -27,7 +29,7 @@ struct Tally::State {
   /// About the samples.
   std::vector<std::string> warnings;
 
-  auto fields() { return std::tie(strict, fast, samples, work, expanded_work, warnings); }
+  auto fields() { return std::tie(strict, fast, engines, samples, work, expanded_work, warnings); }
 };
 
 struct Ranges::State {

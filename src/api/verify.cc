@@ -5,8 +5,9 @@
 #include "analysis/counterparts.h"
 #include "analysis/narrow_share.h"
 #include "analysis/output_details.h"
-#include "api/engine_backend.h"
+#include "api/engine_program.h"
 #include "api/judge.h"
+#include "backends/cpu/compile.h"
 #include "base/errors.h"
 #include "reference/reference.h"
 #include "rewrite/expand.h"
@@ -140,8 +141,13 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
   analysis::NarrowShare work(narrowed.module());
   Contestant strict{reference::compile_strict(narrowed.module()), adapter.links(links),
                     totals.strict, &work};
-  Contestant fast{backend_of(judging)->compile(narrowed.module()), adapter.links(links),
-                  totals.fast};
+  std::vector<Contestant> others;
+  others.push_back({cpu::compile(narrowed.module()), adapter.links(links), totals.fast});
+  totals.engines.resize(judging.engines.size());
+  for (size_t i = 0; i < judging.engines.size(); ++i) {
+    others.push_back(
+        {load_in(judging.engines[i], narrowed.module()), adapter.links(links), totals.engines[i]});
+  }
   std::multimap<double, analysis::TracedSample, std::greater<>> worst;
   for (size_t index = 0; index < samples.size(); ++index) {
     progress_of(judging)("verifying", index, samples.size());
@@ -153,8 +159,10 @@ Tally::State tally(const Model& original, const Model& narrowed, const Samples& 
       const std::vector<Tensor> results =
           strict.run(adapter, sample, expected, observations != nullptr, pool);
       const analysis::LossSums error = strict.count(loss, results, expected, samples, index);
-      fast.count(loss, fast.run(adapter, sample, expected, observations != nullptr, pool), expected,
-                 samples, index);
+      for (Contestant& other : others) {
+        other.count(loss, other.run(adapter, sample, expected, observations != nullptr, pool),
+                    expected, samples, index);
+      }
       if (samples.number(index) == 0 && error.is_finite()) {
         totals.expanded_work = expanded_work(narrowed.module(), adapter.inputs(inputs), pool);
       }
@@ -179,20 +187,30 @@ Verdict conclude(const Tally::State& tally, const Model& original, const Model& 
   const auto& [strict, fast] = std::tie(tally.strict, tally.fast);
   if (strict.details.size() != original.outputs().size()) fail("the tally is of another model");
   strict.error.check_reference(original.outputs());
+  if (tally.engines.size() != judging.engines.size()) fail("the tally is of other engines");
+  const auto in_all_modes = [&](const auto& figure_of) {
+    ModeErrors errors = analysis::in_both_modes(figure_of(tally.strict), figure_of(tally.fast));
+    for (size_t i = 0; i < tally.engines.size(); ++i)
+      analysis::add_engine(judging.engines[i].name, figure_of(tally.engines[i]), errors);
+    return errors;
+  };
+  using Totals = Tally::State::Mode;
   Verdict verdict{
       .budget = budget_of(judging, format_of(narrowed)),
-      .errors = analysis::in_both_modes(strict.error.figure(original.outputs()),
-                                        fast.error.figure(original.outputs())),
+      .errors = in_all_modes([&](const Totals& in) { return in.error.figure(original.outputs()); }),
       .samples = tally.samples,
       .original_bytes = original.bytes(),
       .narrowed_bytes = narrowed.bytes(),
       .narrow_share = (tally.expanded_work.all > 0 ? tally.expanded_work : tally.work).share()};
   for (size_t i = 0; i < original.outputs().size(); ++i) {
-    const ModeErrors errors =
-        analysis::in_both_modes(strict.error.outputs[i].figure(), fast.error.outputs[i].figure());
-    const analysis::DetailMeter& worse = (errors.fast > errors.strict ? fast : strict).details[i];
-    verdict.outputs.push_back(
-        {original.outputs()[i].name, errors, worse.details(), worse.worst_label()});
+    const auto figure_of = [i](const Totals& in) { return in.error.outputs[i].figure(); };
+    const Totals* worst = figure_of(fast).error > figure_of(strict).error ? &fast : &strict;
+    for (const Totals& engine : tally.engines) {
+      if (figure_of(engine).error > figure_of(*worst).error) worst = &engine;
+    }
+    const analysis::DetailMeter& details = worst->details[i];
+    verdict.outputs.push_back({original.outputs()[i].name, in_all_modes(figure_of),
+                               details.details(), details.worst_label()});
   }
   verdict.warnings = tally.warnings;
   if (&original.module() == &narrowed.module() && format_of(original) != Format::kAuto &&

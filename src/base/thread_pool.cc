@@ -121,6 +121,7 @@ void ThreadPool::serve(int thread) {
     wait_while(state, kIdle, [&](Waited) { state.wait(kIdle); });
     int seen = kPosted;
     if (state.compare_exchange_strong(seen, kWorking)) {
+      thread_instruction_set = instruction_set_;
       work(thread);
       state = kIdle;
     } else if (seen == kStopped) {
@@ -173,6 +174,7 @@ void ThreadPool::run(int64_t count, int64_t cost, Task task) {
     return;
   }
   task_ = &task;
+  instruction_set_ = thread_instruction_set;
   const int threads = static_cast<int>(std::min<int64_t>(size(), count));
   for (int thread = 0; thread < size(); ++thread) {
     lanes_[thread].next.store(count * thread / threads, std::memory_order_relaxed);

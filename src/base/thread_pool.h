@@ -59,6 +59,7 @@ class ThreadPool {
   std::atomic<int> fork_depth_;
   std::atomic_flag busy_;
   const Task* task_ = nullptr;
+  int instruction_set_ = -1;
   std::atomic_flag failed_;
   std::exception_ptr failure_;
 };

@@ -12,7 +12,8 @@ namespace {
 // With few bits every code counts, also the lowest, which has no positive twin. Blocks of under
 // eight bits are packed, which leaves no room for that twin either.
 bool uses_lowest_code(const Encoding& encoding) {
-  return encoding.bits <= (encoding.per == Granularity::kBlock ? 7 : 4);
+  return !encoding.has_positive_scales &&
+         encoding.bits <= (encoding.per == Granularity::kBlock ? 7 : 4);
 }
 
 double norm_of(std::span<const float> values) {

@@ -13,7 +13,7 @@ int stored_bits(DType dtype) {
 std::string_view format_name(DType dtype) {
   if (is_nibble(dtype)) return "int4";
   if (is_byte(dtype)) return "int8";
-  if (dtype == DType::kI16) return "int16";
+  if (dtype == DType::kI16 || dtype == DType::kU16) return "int16";
   if (packed_bits(dtype) == 2) return "int2";
   if (is_minifloat(dtype)) return dtype == DType::kF4 ? "fp4" : "fp8";
   if (is_half(dtype)) return dtype == DType::kF16 ? "fp16" : "bf16";

@@ -34,6 +34,8 @@ struct Encoding {
   bool symmetric = true;
   /// Whether scales are found in each run. Static ones come from calibration or from the weights.
   bool dynamic = false;
+  /// Otherwise a scale of few bits takes the sign that sends the extreme to the lowest code.
+  bool has_positive_scales = false;
 
   auto operator<=>(const Encoding&) const = default;
 

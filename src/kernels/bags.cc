@@ -50,6 +50,8 @@ void run_bags(const Tensor& table, std::span<const int64_t> offsets, int64_t len
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(run_bags);
@@ -68,7 +70,7 @@ Tensor sum_bags(const Tensor& table, const Tensor& indices, const Bags& bags, Th
     int64_t* const last = std::transform(
         dense.data<int64_t>() + (begin * length), dense.data<int64_t>() + (end * length), offsets,
         [&](int64_t index) { return resolve_index(index, rows.shape()[0]) * rows.strides()[0]; });
-    HWY_DYNAMIC_DISPATCH(run_bags)
+    NARROWCAST_DISPATCH(run_bags)
     (rows, {offsets, last}, length, bags, result.mutable_data<float>() + (begin * columns));
   });
   return result;

@@ -72,6 +72,8 @@ void multiply_small(const float* a, int64_t a_stride, const float* b, int64_t b_
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(multiply_small);
@@ -106,7 +108,7 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b, ThreadPool& pool) {
       copy_strided({depth, columns}, sizeof(float), right.row(matrix, 0),
                    {right.row_stride(), right.column_stride()}, dense, {columns, 1});
     }
-    HWY_DYNAMIC_DISPATCH(multiply_small)
+    NARROWCAST_DISPATCH(multiply_small)
     (left.row(matrix, 0), left.row_stride(), in_place ? right.row(matrix, 0) : dense,
      in_place ? right.row_stride() : columns, rows, depth, columns,
      result.mutable_data<float>() + (matrix * rows * columns));

@@ -309,6 +309,8 @@ void multiply_each_column(const RowBlock* row, const BlockCodes& weights, const 
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(multiply_panels);
@@ -316,7 +318,7 @@ HWY_EXPORT(round_blocks);
 HWY_EXPORT(multiply_each_column);
 
 void round_to_blocks(const float* row, int64_t length, RowBlock* to) {
-  HWY_DYNAMIC_DISPATCH(round_blocks)(row, length, to);
+  NARROWCAST_DISPATCH(round_blocks)(row, length, to);
 }
 
 void multiply(const RowBlock* rows, int64_t count, std::span<const BlockProduct> products,
@@ -340,7 +342,7 @@ void multiply(const RowBlock* rows, int64_t count, std::span<const BlockProduct>
              const BlockProduct& product = products[task % matrices];
              const int64_t part = task / matrices;
              const int64_t panels = product.weights->panels();
-             HWY_DYNAMIC_DISPATCH(multiply_panels)
+             NARROWCAST_DISPATCH(multiply_panels)
              (rows, count, product, panels * part / parts, panels * (part + 1) / parts,
               scratch ? scratch->of(thread) : nullptr);
            });
@@ -348,7 +350,7 @@ void multiply(const RowBlock* rows, int64_t count, std::span<const BlockProduct>
 
 void multiply_columns(const RowBlock* row, const BlockCodes& weights, const float* bias,
                       std::span<const int32_t> columns, float* result) {
-  HWY_DYNAMIC_DISPATCH(multiply_each_column)(row, weights, bias, columns, result);
+  NARROWCAST_DISPATCH(multiply_each_column)(row, weights, bias, columns, result);
 }
 
 }  // namespace narrowcast::kernels

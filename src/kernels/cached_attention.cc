@@ -310,6 +310,8 @@ void finish_query(const Layout& layout, float* partials, int64_t parts, int64_t 
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(cache_width);
@@ -319,7 +321,7 @@ HWY_EXPORT(attend_to_pages);
 HWY_EXPORT(finish_query);
 
 KeyValueCache::KeyValueCache(const CausalAttention& attention, DType dtype)
-    : layout_{attention, dtype, HWY_DYNAMIC_DISPATCH(cache_width)()} {
+    : layout_{attention, dtype, NARROWCAST_DISPATCH(cache_width)()} {
   layout_.padded_size = round_up(attention.head_size, layout_.width);
   layout_.signs.resize(attention.head_size, 1);
   if (dtype != DType::kI8 || attention.head_size % 8 != 0) return;
@@ -330,7 +332,7 @@ KeyValueCache::KeyValueCache(const CausalAttention& attention, DType dtype)
 
 void KeyValueCache::fetch(int64_t position) const {
   if (position < std::ssize(layout_.pages) * Layout::kPageTokens)
-    HWY_DYNAMIC_DISPATCH(fetch_token)(layout_, position);
+    NARROWCAST_DISPATCH(fetch_token)(layout_, position);
 }
 
 void KeyValueCache::store(TokenRows keys, TokenRows values, int64_t position, int64_t count,
@@ -346,7 +348,7 @@ void KeyValueCache::store(TokenRows keys, TokenRows values, int64_t position, in
   const auto cost = static_cast<double>(2 * attention.key_heads * attention.head_size);
   pool.run_ranges(count, 64, cost, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row)
-      HWY_DYNAMIC_DISPATCH(store_token)(layout_, keys[row], values[row], position + row);
+      NARROWCAST_DISPATCH(store_token)(layout_, keys[row], values[row], position + row);
   });
 }
 
@@ -379,7 +381,7 @@ void KeyValueCache::attend(TokenRows queries, int64_t position, int64_t count, T
     const int64_t head = task / (parts * runs);
     const int64_t part = task / runs % parts;
     const int64_t row = task % runs * kTokensTogether;
-    HWY_DYNAMIC_DISPATCH(attend_to_pages)
+    NARROWCAST_DISPATCH(attend_to_pages)
     (layout_, {queries[row], queries.stride}, position + row,
      std::min(kTokensTogether, count - row), head, first_page + part,
      parts > 1 ? first_page + part + 1 : end_page,
@@ -389,7 +391,7 @@ void KeyValueCache::attend(TokenRows queries, int64_t position, int64_t count, T
   pool.run_ranges(count, kTokensTogether, cost, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       for (int64_t head = 0; head < attention.query_heads; ++head) {
-        HWY_DYNAMIC_DISPATCH(finish_query)
+        NARROWCAST_DISPATCH(finish_query)
         (layout_, partial(head / group, 0, row) + (head % group * strides[3]), parts, strides[1],
          results[row] + (head * attention.head_size));
       }

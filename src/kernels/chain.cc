@@ -72,6 +72,17 @@ struct Feed {
 
 }  // namespace
 
+bool Chain::takes_any_byte_for_true(size_t operand) const {
+  return std::ranges::all_of(instructions, [&](const Instruction& instruction) {
+    using enum Operation;
+    const auto* operation = std::get_if<Operation>(&instruction.function);
+    const auto is = [&](Operation other) { return operation && *operation == other; };
+    // Places that are not in use hold zero, so the first operand may be doubted for nothing.
+    const auto doubted = std::span(instruction.operands).subspan(is(kSelect) ? 1 : 0);
+    return is(kAnd) || is(kOr) || is(kXor) || is(kNot) || std::ranges::count(doubted, operand) == 0;
+  });
+}
+
 BoundChain::BoundChain(const Chain& chain, std::span<const Tensor* const> operands,
                        const Shape& shape, const Dims& order)
     : chain_(chain), count_(operands.size()), shape_(permuted(shape, order)) {

@@ -74,6 +74,9 @@ struct Chain {
   std::array<Quantization, 3> maps;
   /// A kLookUp's 256 entries.
   std::vector<uint8_t> table;
+
+  /// Whether a boolean operand may have other bytes than 0 and 1, as NumPy's may.
+  bool takes_any_byte_for_true(size_t operand) const;
 };
 
 /// A chain with its operands, which must outlive it, broadcast to `shape`.

@@ -70,6 +70,17 @@ void plain_loop(const Slot* operands, void* result, int64_t count, const Chain&)
   for (int64_t i = 0; i < count; ++i) to[i] = plain_value<Function>(a[i], b[i]);
 }
 
+// Any byte but zero is true: see Chain::takes_any_byte_for_true.
+template <Operation Function>
+void logical_loop(const Slot* operands, void* result, int64_t count, const Chain&) {
+  const auto* a = static_cast<const uint8_t*>(operands[0].data);
+  const auto* b = static_cast<const uint8_t*>(operands[1].data);
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<uint8_t*>(result)[i] =
+        plain_value<Function>(static_cast<uint8_t>(a[i] != 0), static_cast<uint8_t>(b[i] != 0));
+  }
+}
+
 template <class From, class To>
 void cast_loop(const Slot* operands, void* result, int64_t count, const Chain&) {
   const auto* from = static_cast<const From*>(operands[0].data);
@@ -83,7 +94,7 @@ void select_loop(const Slot* operands, void* result, int64_t count, const Chain&
   const auto* a = static_cast<const T*>(operands[1].data);
   const auto* b = static_cast<const T*>(operands[2].data);
   for (int64_t i = 0; i < count; ++i) {
-    const auto mask = static_cast<T>(-static_cast<Wrapping<T>>(conditions[i]));
+    const auto mask = static_cast<T>(-static_cast<Wrapping<T>>(conditions[i] != 0));
     static_cast<T*>(result)[i] = static_cast<T>((a[i] & mask) | (b[i] & ~mask));
   }
 }
@@ -140,6 +151,12 @@ ChainStep of_integers(DType dtype) {
   return visit_integer(dtype, []<class T>() { return ChainStep{plain_loop<Function, T>, 2, 2}; });
 }
 
+template <Operation Function>
+ChainStep of_bits(DType dtype) {
+  return dtype == DType::kBool ? ChainStep{logical_loop<Function>, 2, 2}
+                               : of_integers<Function>(dtype);
+}
+
 template <auto Function>
 ChainStep dividing(DType dtype) {
   return visit_integer(dtype,
@@ -187,11 +204,11 @@ ChainStep plain_step(const Chain::Instruction& instruction) {
               3, 3};
     }
     case kAnd:
-      return of_integers<kAnd>(dtype);
+      return of_bits<kAnd>(dtype);
     case kOr:
-      return of_integers<kOr>(dtype);
+      return of_bits<kOr>(dtype);
     case kXor:
-      return of_integers<kXor>(dtype);
+      return of_bits<kXor>(dtype);
     case kNot:
       return {plain_loop<kNot, uint8_t>, 2, 2};
     case kModulo:

@@ -196,9 +196,8 @@ ChainStep quantized_step(DType first) {
 ChainStep float_step(const Chain::Instruction& instruction) {
   ChainStep step{};
   if (const auto* unary = std::get_if<Unary>(&instruction.function)) {
-    visit_up_to<Unary::kTanh>(*unary, [&]<Unary F>() HWY_ATTR {
-      step = {float_function<F>, 1, 1};
-    });
+    visit_up_to<Unary::kTanh>(*unary,
+                              [&]<Unary F>() HWY_ATTR { step = {float_function<F>, 1, 1}; });
   } else {
     visit_up_to<Binary::kMinimum>(std::get<Binary>(instruction.function), [&]<Binary F>() HWY_ATTR {
       step = {float_arithmetic<evaluate<F>>, 2, 0};
@@ -241,9 +240,8 @@ ChainStep find_step(const Chain::Instruction& instruction) {
       return {look_up_step, 1, 1};
     case Operation::kCast:
       if (instruction.from != DType::kF32 || instruction.to == DType::kBool) break;
-      return visit_integer(instruction.to, []<class To>() {
-        return ChainStep{truncate<To>, 1, 1};
-      });
+      return visit_integer(instruction.to,
+                           []<class To>() { return ChainStep{truncate<To>, 1, 1}; });
     default:
       break;
   }
@@ -254,12 +252,14 @@ ChainStep find_step(const Chain::Instruction& instruction) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(find_step);
 
 ChainStep step_for(const Chain::Instruction& instruction) {
-  return HWY_DYNAMIC_DISPATCH(find_step)(instruction);
+  return NARROWCAST_DISPATCH(find_step)(instruction);
 }
 
 }  // namespace narrowcast::kernels

@@ -99,6 +99,8 @@ void quantize_covered_run(Quantization map, const float* from, uint8_t* to, int6
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(widen_run);
@@ -149,19 +151,19 @@ void for_runs_of_images(const Tensor& x, ThreadPool& pool, const Visit& visit) {
 }  // namespace
 
 Tensor widen(const Tensor& x, ThreadPool& pool) {
-  return map_runs(x, DType::kF32, pool, HWY_DYNAMIC_POINTER(widen_run), x.dtype());
+  return map_runs(x, DType::kF32, pool, NARROWCAST_DISPATCH(widen_run), x.dtype());
 }
 
 Tensor narrow(const Tensor& x, DType to, ThreadPool& pool) {
-  return map_runs(x, to, pool, HWY_DYNAMIC_POINTER(narrow_run), to);
+  return map_runs(x, to, pool, NARROWCAST_DISPATCH(narrow_run), to);
 }
 
 std::pair<float, float> range_of(const float* from, int64_t count) {
-  return HWY_DYNAMIC_DISPATCH(range_of_run)(from, count);
+  return NARROWCAST_DISPATCH(range_of_run)(from, count);
 }
 
 void quantize(Quantization map, const float* from, uint8_t* to, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(quantize_run)(map, from, to, count);
+  NARROWCAST_DISPATCH(quantize_run)(map, from, to, count);
 }
 
 std::array<Tensor, 3> quantize_tensor(const Tensor& x, ThreadPool& pool) {
@@ -204,7 +206,7 @@ Tensor find_extremes(const Tensor& x, ThreadPool& pool) {
   Tensor extremes = no_extremes(x.shape()[0]);
   for_runs_of_images(x, pool, [&](int64_t image, int64_t first, int64_t count) {
     extremes_in(extremes)[image].include(
-        HWY_DYNAMIC_DISPATCH(extremes_of_run)(dense.data<float>() + first, count));
+        NARROWCAST_DISPATCH(extremes_of_run)(dense.data<float>() + first, count));
   });
   return extremes;
 }
@@ -229,7 +231,7 @@ std::array<Tensor, 3> quantize_images(const Tensor& x, const Tensor& extremes, T
     zero_points.mutable_data<uint8_t>()[image] = static_cast<uint8_t>(map.zero_point);
   }
   for_runs_of_images(x, pool, [&](int64_t image, int64_t first, int64_t count) {
-    HWY_DYNAMIC_DISPATCH(quantize_covered_run)
+    NARROWCAST_DISPATCH(quantize_covered_run)
     ({scales.data<float>()[image], zero_points.data<uint8_t>()[image]}, dense.data<float>() + first,
      codes.mutable_data<uint8_t>() + first, count);
   });

@@ -216,13 +216,15 @@ void run_depthwise(const Tensor& image, int32_t zero_point, const Window& w, con
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(run_depthwise);
 
 void depthwise_convolve(const Tensor& image, int32_t zero_point, const Window& window,
                         const Panels& weights, const Epilogue& epilogue, ThreadPool& pool) {
-  HWY_DYNAMIC_DISPATCH(run_depthwise)(image, zero_point, window, weights, epilogue, pool);
+  NARROWCAST_DISPATCH(run_depthwise)(image, zero_point, window, weights, epilogue, pool);
 }
 
 }  // namespace narrowcast::kernels

@@ -76,17 +76,19 @@ void run_weighted_sum(const float* weights, const Patches& matrix, int64_t lengt
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(run_dots);
 HWY_EXPORT(run_weighted_sum);
 
 void dot_with_rows(const float* vector, const Patches& matrix, int64_t length, float* results) {
-  HWY_DYNAMIC_DISPATCH(run_dots)(vector, matrix, length, results);
+  NARROWCAST_DISPATCH(run_dots)(vector, matrix, length, results);
 }
 
 void add_weighted_rows(const float* weights, const Patches& matrix, int64_t length, float* result) {
-  HWY_DYNAMIC_DISPATCH(run_weighted_sum)(weights, matrix, length, result);
+  NARROWCAST_DISPATCH(run_weighted_sum)(weights, matrix, length, result);
 }
 
 }  // namespace narrowcast::kernels

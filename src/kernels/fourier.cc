@@ -59,6 +59,8 @@ double* transform_lanes(std::span<const int64_t> radices,
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(transform_lanes);
@@ -112,8 +114,8 @@ bool transform_rows(const FourierTransform& transform, const Tensor& x, const Te
           points[(((2 * k) + part) * lanes) + lane] = row[k * x.strides()[axis]] * before[k];
       }
     }
-    points = HWY_DYNAMIC_DISPATCH(transform_lanes)(radices, roots, std::ssize(after), points,
-                                                   points + size);
+    points = NARROWCAST_DISPATCH(transform_lanes)(radices, roots, std::ssize(after), points,
+                                                  points + size);
     for (int64_t lane = 0; lane < count; ++lane) {
       float* row = result.mutable_data<float>() + (((task * lanes) + lane) * row_size);
       for (int64_t part = 0; part < parts; ++part) {

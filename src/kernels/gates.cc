@@ -88,12 +88,14 @@ void run_gates(const Cell& cell, size_t stage, int64_t units, std::span<const Ga
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(run_gates);
 
 void apply_gates(const Cell& cell, size_t stage, int64_t units, std::span<const GateRow> rows) {
-  HWY_DYNAMIC_DISPATCH(run_gates)(cell, stage, units, rows);
+  NARROWCAST_DISPATCH(run_gates)(cell, stage, units, rows);
 }
 
 }  // namespace narrowcast::kernels

@@ -141,6 +141,8 @@ double peak_of_run(const double* x, int64_t count) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(strip_width);
@@ -156,7 +158,7 @@ bool is_moderate(const Tensor& matrix) {
   if (runs.strides()[1] != 1) return false;
   double peak = 0;
   for (int64_t run = 0; run < runs.shape()[0]; ++run) {
-    peak = std::max(peak, HWY_DYNAMIC_DISPATCH(peak_of_run)(
+    peak = std::max(peak, NARROWCAST_DISPATCH(peak_of_run)(
                               runs.data<double>() + (run * runs.strides()[0]), runs.shape()[1]));
   }
   return peak > 0x1p-40 && peak < 0x1p40;
@@ -204,7 +206,7 @@ void gemm_f64(const Tensor& a, const Tensor& b, double* c, ThreadPool& pool, Int
   // Each sum is made in one order, however the result is cut into blocks.
   const int64_t height = round_up(divide_up(rows, divide_up(rows, kMostRows)), kWholeTiles);
   const int64_t down = divide_up(rows, height);
-  const int64_t strip = HWY_DYNAMIC_DISPATCH(strip_width)(work);
+  const int64_t strip = NARROWCAST_DISPATCH(strip_width)(work);
   const int64_t strips_in_task = down * divide_up(columns, strip) / (int64_t{4} * pool.size());
   const int64_t width = strip * std::clamp<int64_t>(strips_in_task, 1, kMostStrips);
   const int64_t across = divide_up(columns, width);
@@ -216,7 +218,7 @@ void gemm_f64(const Tensor& a, const Tensor& b, double* c, ThreadPool& pool, Int
     double* block = c + (row * columns) + column;
     for (int64_t i = 0; i < some_rows.shape()[0] && into == Into::kReplace; ++i)
       std::fill_n(block + (i * columns), some_columns.shape()[1], 0);
-    HWY_DYNAMIC_DISPATCH(add_block)(some_rows, some_columns, block, columns);
+    NARROWCAST_DISPATCH(add_block)(some_rows, some_columns, block, columns);
   });
 }
 

@@ -140,6 +140,8 @@ void sample_block(const GridBlock& block) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(sample_block);
@@ -160,7 +162,7 @@ Tensor sample_bilinearly(const Tensor& x, const Tensor& grid, GridSampling sampl
 
   const int64_t blocks = divide_up(points, GridBlock::kMostPoints);
   const int64_t cost = std::min(points, GridBlock::kMostPoints) * (2 + channels);
-  const auto sample = HWY_DYNAMIC_POINTER(sample_block);
+  const auto sample = NARROWCAST_DISPATCH(sample_block);
   pool.run_ranges(shape[0] * blocks, 8192 / cost, static_cast<double>(cost),
                   [&](int64_t begin, int64_t end) {
                     for (int64_t block = begin; block < end; ++block) {

@@ -17,6 +17,8 @@
 #endif
 
 #include "base/errors.h"
+#include "base/processors.h"
+#include "kernels/dispatch.h"
 
 namespace narrowcast::kernels {
 namespace {
@@ -71,10 +73,9 @@ const std::vector<InstructionSet>& available() {
   return all;
 }
 
-const InstructionSet*& chosen() {
-  static const InstructionSet* set = &available().front();
-  return set;
-}
+int process_instruction_set = 0;
+
+const InstructionSet& chosen() { return available()[instruction_set_index()]; }
 
 }  // namespace
 
@@ -84,26 +85,41 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
-std::string instruction_set() { return chosen()->name; }
+int instruction_set_index() {
+  return thread_instruction_set < 0 ? process_instruction_set : thread_instruction_set;
+}
 
-bool has_dot_products() { return chosen()->has_dot_products; }
+const hwy::ChosenTarget& chosen_target() {
+  static const std::vector<hwy::ChosenTarget> targets = [] {
+    std::vector<hwy::ChosenTarget> all(available().size());
+    for (size_t i = 0; i < all.size(); ++i) all[i].Update(available()[i].target);
+    return all;
+  }();
+  return targets[instruction_set_index()];
+}
 
-bool has_bf16_products() { return chosen()->has_bf16; }
+std::string instruction_set() { return chosen().name; }
+
+bool has_dot_products() { return chosen().has_dot_products; }
+
+bool has_bf16_products() { return chosen().has_bf16; }
 
 int64_t second_level_cache_bytes() {
   static const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
   return reported > 0 ? reported : 1 << 20;
 }
 
-void use_instruction_set(std::string_view name) {
-  for (const InstructionSet& set : available()) {
-    if (strcasecmp(std::string(name).c_str(), set.name.c_str()) != 0) continue;
-    chosen() = &set;
-    hwy::GetChosenTarget().Update(set.target);
-    return;
+int find_instruction_set(std::string_view name) {
+  for (int index = 0; index < std::ssize(available()); ++index) {
+    if (strcasecmp(std::string(name).c_str(), available()[index].name.c_str()) == 0) return index;
   }
   fail("there is no instruction set {} here; expected {}", in_quotes(name),
        fmt::join(instruction_sets(), ", "));
+}
+
+void use_instruction_set(std::string_view name) {
+  process_instruction_set = find_instruction_set(name);
+  hwy::GetChosenTarget().Update(available()[process_instruction_set].target);
 }
 
 }  // namespace narrowcast::kernels

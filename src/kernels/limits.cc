@@ -54,6 +54,8 @@ int32_t read_words(const int32_t* words, int64_t count, bool in_four_streams) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(multiply_zeros);
@@ -78,7 +80,7 @@ double best_rate(ThreadPool& pool, FunctionRef<int64_t(int64_t share, int attemp
 }  // namespace
 
 double multiply_adds_per_second(DType rows, ThreadPool& pool) {
-  return best_rate(pool, [&](int64_t, int) { return HWY_DYNAMIC_DISPATCH(multiply_zeros)(rows); });
+  return best_rate(pool, [&](int64_t, int) { return NARROWCAST_DISPATCH(multiply_zeros)(rows); });
 }
 
 double bytes_per_second(int64_t bytes, ThreadPool& pool) {
@@ -90,7 +92,7 @@ double bytes_per_second(int64_t bytes, ThreadPool& pool) {
   return best_rate(pool, [&](int64_t share, int attempt) {
     const int32_t* own = words.data<int32_t>() + (share * count);
     for (int64_t pass = 0; pass < passes; ++pass) {
-      HWY_DYNAMIC_DISPATCH(read_words)(own, count, attempt % 2 == 0);
+      NARROWCAST_DISPATCH(read_words)(own, count, attempt % 2 == 0);
     }
     return 4 * count * passes;
   });

@@ -52,11 +52,10 @@ HWY_INLINE LaneSums sum_vectors(const float* from, int64_t stride, int64_t count
                                 const Across& across) {
   constexpr int kChains = 4;
   const auto each = [=](const auto& take) HWY_ATTR __attribute__((always_inline)) {
-    in_groups(
-        count, [&]<int Vectors>(int64_t first) HWY_ATTR __attribute__((always_inline)) {
+    in_groups(count, [&]<int Vectors>(int64_t first) HWY_ATTR __attribute__((always_inline)) {
 #pragma GCC unroll 4
-          for (int i = 0; i < Vectors; ++i) take(i, load(from + ((first + i) * stride), lanes));
-        });
+      for (int i = 0; i < Vectors; ++i) take(i, load(from + ((first + i) * stride), lanes));
+    });
   };
   const auto total = [](const VF* parts) HWY_ATTR __attribute__((always_inline)) {
     return hn::Add(hn::Add(parts[0], parts[1]), hn::Add(parts[2], parts[3]));
@@ -115,6 +114,8 @@ void add_columns(const float* from, int64_t rows, int64_t columns, PivotedSums* 
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(add_columns);
@@ -143,7 +144,7 @@ std::array<Tensor, 2> moments(const Tensor& x, Moments plan, ThreadPool& pool) {
                   0.1 * static_cast<double>(elements), [&](int64_t begin, int64_t end) {
                     for (int64_t task = begin; task < end; ++task) {
                       const int64_t first = task % parts * part_rows;
-                      HWY_DYNAMIC_DISPATCH(add_columns)
+                      NARROWCAST_DISPATCH(add_columns)
                       (dense.data<float>() + (((task / parts * rows) + first) * columns),
                        std::min(part_rows, rows - first), columns, &sums[task * columns]);
                     }

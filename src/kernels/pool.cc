@@ -25,8 +25,8 @@ void pool_pixels(const Tensor& image, const Window& window, std::span<const Sour
     const int64_t start = (x * window.strides[axis]) - window.before[axis];
     const std::pair taps = taps_inside(window, axis, start);
     const T* corner = image.data<T>() + (start * channels);
-    const auto pool = [&]<int Vectors>(int64_t c, int64_t lanes) HWY_ATTR
-        __attribute__((always_inline)) {
+    const auto pool = [&]<int Vectors>(int64_t c,
+                                       int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
       hn::Vec<decltype(kTag)> totals[Vectors];
 #pragma GCC unroll 4
       for (auto& total : totals) {
@@ -79,6 +79,8 @@ void pool_line(const Tensor& image, const Window& window, std::span<const Source
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(pool_line);
@@ -98,7 +100,7 @@ void pool_image(const Tensor& image, const Window& window, std::span<const float
              const int64_t end = std::min(pixels, (task + 1) * grain);
              for (int64_t line = task * grain / length; line * length < end; ++line) {
                const int64_t first = line * length;
-               HWY_DYNAMIC_DISPATCH(pool_line)
+               NARROWCAST_DISPATCH(pool_line)
                (image, window,
                 find_sources(image, window, line, reinterpret_cast<Source*>(scratch.of(thread))),
                 divisors.empty() ? nullptr : &divisors[first % divisors.size()],

@@ -346,25 +346,27 @@ void finish_rows(const float* sums, int64_t rows, int64_t columns, const Epilogu
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(target_panel_size);
 HWY_EXPORT(run_product);
 HWY_EXPORT(finish_rows);
 
-PanelSize panel_size() { return HWY_DYNAMIC_DISPATCH(target_panel_size)(); }
+PanelSize panel_size() { return NARROWCAST_DISPATCH(target_panel_size)(); }
 
 void multiply(const Patches& rows, const Panels& weights, const Epilogue& epilogue,
               ThreadPool& pool) {
-  HWY_DYNAMIC_DISPATCH(run_product)(rows, weights, epilogue, &pool);
+  NARROWCAST_DISPATCH(run_product)(rows, weights, epilogue, &pool);
 }
 
 void multiply(const Patches& rows, const Panels& weights, const Epilogue& epilogue) {
-  HWY_DYNAMIC_DISPATCH(run_product)(rows, weights, epilogue, nullptr);
+  NARROWCAST_DISPATCH(run_product)(rows, weights, epilogue, nullptr);
 }
 
 void finish_matrix(const float* sums, int64_t rows, int64_t columns, const Epilogue& epilogue) {
-  HWY_DYNAMIC_DISPATCH(finish_rows)(sums, rows, columns, epilogue);
+  NARROWCAST_DISPATCH(finish_rows)(sums, rows, columns, epilogue);
 }
 
 }  // namespace narrowcast::kernels

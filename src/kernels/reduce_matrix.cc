@@ -317,6 +317,8 @@ void reduce_lanes(const Reduction& reduction, const Matrix& matrix, double* tota
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(reduce_lanes);
@@ -329,7 +331,7 @@ double neutral_of(Reduction::Kind kind) {
 }
 
 void reduce_matrix(const Reduction& reduction, const Matrix& matrix, double* totals) {
-  HWY_DYNAMIC_DISPATCH(reduce_lanes)(reduction, matrix, totals);
+  NARROWCAST_DISPATCH(reduce_lanes)(reduction, matrix, totals);
 }
 
 }  // namespace narrowcast::kernels

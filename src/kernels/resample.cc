@@ -44,20 +44,20 @@ HWY_INLINE void mix_lines(const float* from, int64_t size, const int32_t* source
                           const float* weights, int64_t taps, float* to) {
   const auto mix = [=]<int Vectors>(int64_t at, auto lanes) HWY_ATTR
       __attribute__((always_inline)) {
-    VF sums[Vectors];
-    const auto take = [&](int64_t tap, bool is_first) HWY_ATTR __attribute__((always_inline)) {
-      const float* line = from + (sources[tap] * size) + at;
+        VF sums[Vectors];
+        const auto take = [&](int64_t tap, bool is_first) HWY_ATTR __attribute__((always_inline)) {
+          const float* line = from + (sources[tap] * size) + at;
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) {
-        const VF x = load(line + (v * kLanes), lanes);
-        sums[v] = mixed<How>(is_first ? x : sums[v], x, splat(weights[tap]), is_first);
-      }
-    };
-    take(0, true);
-    for (int64_t tap = 1; tap < taps; ++tap) take(tap, false);
+          for (int v = 0; v < Vectors; ++v) {
+            const VF x = load(line + (v * kLanes), lanes);
+            sums[v] = mixed<How>(is_first ? x : sums[v], x, splat(weights[tap]), is_first);
+          }
+        };
+        take(0, true);
+        for (int64_t tap = 1; tap < taps; ++tap) take(tap, false);
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) store(sums[v], to + at + (v * kLanes), lanes);
-  };
+        for (int v = 0; v < Vectors; ++v) store(sums[v], to + at + (v * kLanes), lanes);
+      };
   // The last vectors overlap those before them.
   if (size >= 4 * kLanes) {
     for (int64_t at = 0; at < size; at += 4 * kLanes)
@@ -174,6 +174,8 @@ void resample_places(Mixing mixing, std::span<const ResampledAxis> axes, const f
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(resample_places);
@@ -183,15 +185,18 @@ namespace {
 AxisFilter::Lanes in_lanes(const AxisFilter& filter) {
   const int64_t width = panel_size().lanes;
   AxisFilter::Lanes lanes;
+  lanes.sources.resize(divide_up(filter.length, width) * width * filter.taps);
+  lanes.weights.resize(lanes.sources.size());
+  int64_t next = 0;
   for (int64_t at = 0; at < filter.length; at += width) {
     const int64_t first = std::max<int64_t>(std::min(at, filter.length - width), 0);
-    for (int64_t tap = 0; tap < filter.taps; ++tap) {
+    for (int64_t tap = 0; tap < filter.taps; ++tap, next += width) {
       for (int64_t lane = 0; lane < width; ++lane) {
         const int64_t entry = (std::min(first + lane, filter.length - 1) * filter.taps) + tap;
-        lanes.sources.push_back(filter.sources[entry]);
-        lanes.weights.push_back(filter.weights[entry]);
+        lanes.sources[next + lane] = filter.sources[entry];
+        lanes.weights[next + lane] = filter.weights[entry];
       }
-      const auto [least, most] = std::ranges::minmax(std::span(lanes.sources).last(width));
+      const auto [least, most] = std::ranges::minmax(std::span(lanes.sources).subspan(next, width));
       lanes.starts.push_back(least);
       lanes.span = std::max(lanes.span, static_cast<int>(divide_up(most - least + 1, width)));
     }
@@ -201,26 +206,34 @@ AxisFilter::Lanes in_lanes(const AxisFilter& filter) {
   if (lanes.span * width > filter.input_length) lanes.span = kGathers;
   const int64_t last_start =
       lanes.span >= kGathers ? 0 : filter.input_length - (lanes.span * width);
-  for (int32_t& start : lanes.starts) start = std::min(start, static_cast<int32_t>(last_start));
-  for (size_t i = 0; i < lanes.sources.size(); ++i) lanes.sources[i] -= lanes.starts[i / width];
+  int32_t* sources = lanes.sources.data();
+  for (int32_t& start : lanes.starts) {
+    start = std::min(start, static_cast<int32_t>(last_start));
+    for (int64_t lane = 0; lane < width; ++lane) *sources++ -= start;
+  }
   return lanes;
 }
 
 }  // namespace
 
-AxisFilter::AxisFilter(const std::vector<std::vector<Tap>>& by_place, int64_t input)
-    : input_length(input), length(std::ssize(by_place)) {
-  for (const std::vector<Tap>& own : by_place) taps = std::max(taps, std::ssize(own));
-  for (const std::vector<Tap>& own : by_place) {
-    for (const auto& [source, weight] : own) {
-      sources.push_back(static_cast<int32_t>(source));
-      weights.push_back(weight);
-    }
+AxisFilter::AxisFilter(int64_t input, int64_t places, int64_t most_taps,
+                       FunctionRef<void(int64_t, std::vector<Tap>&)> add_taps)
+    : input_length(input),
+      length(places),
+      taps(most_taps),
+      sources(length * taps),
+      weights(length * taps) {
+  std::vector<Tap> own;
+  for (int64_t place = 0; place < length; ++place) {
+    own.clear();
+    add_taps(place, own);
     // A weight of zero would turn an infinity into NaN, so the last tap is shared out instead.
-    const int64_t copies = taps - std::ssize(own);
-    weights.back() /= static_cast<float>(copies + 1);
-    sources.insert(sources.end(), copies, int32_t{sources.back()});
-    weights.insert(weights.end(), copies, float{weights.back()});
+    own.back().weight /= static_cast<float>(taps - std::ssize(own) + 1);
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const auto& [source, weight] = own[std::min(tap, std::ssize(own) - 1)];
+      sources[(place * taps) + tap] = static_cast<int32_t>(source);
+      weights[(place * taps) + tap] = weight;
+    }
   }
   lanes = in_lanes(*this);
 }
@@ -266,7 +279,7 @@ Tensor resample(const Tensor& x, std::span<const std::optional<AxisFilter>> filt
     const int64_t end = std::min(lines, (task + 1) * grain);
     for (int64_t outer = task * grain / top.length; outer * top.length < end; ++outer) {
       const int64_t start = outer * top.length;
-      HWY_DYNAMIC_DISPATCH(resample_places)
+      NARROWCAST_DISPATCH(resample_places)
       (mixing, axes, dense.data<float>() + (outer * input_length * top.input_inner),
        result.mutable_data<float>() + (start * top.inner),
        std::max<int64_t>((task * grain) - start, 0), std::min(top.length, end - start),

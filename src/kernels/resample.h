@@ -18,13 +18,15 @@ class AxisFilter {
     float weight;
   };
 
-  /// No place is without taps. The axis of the `input` is under 2^31 long.
-  AxisFilter(const std::vector<std::vector<Tap>>& by_place, int64_t input);
+  /// `add_taps` gives each of the `places` at least one tap and at most `most_taps`. The axis of
+  /// the `input` is under 2^31 long.
+  AxisFilter(int64_t input, int64_t places, int64_t most_taps,
+             FunctionRef<void(int64_t place, std::vector<Tap>&)> add_taps);
 
   int64_t input_length;
   int64_t length;
-  /// Each place is given as many as the one that has most.
-  int64_t taps = 0;
+  /// Each place is given the most that any may have.
+  int64_t taps;
   /// By place and tap.
   std::vector<int32_t> sources;
   std::vector<float> weights;

@@ -27,6 +27,8 @@ void rescale_rows(const Rescale& plan, const int32_t* from, std::byte* to, int64
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(rescale_rows);
@@ -39,7 +41,7 @@ Tensor rescale(const Tensor& x, const Rescale& plan, ThreadPool& pool) {
   const Tensor values = x.contiguous(DType::kI32);
   Tensor result = Tensor::empty(plan.dtype, x.shape());
   const auto run = [&](int64_t first, int64_t rows, int64_t width) {
-    HWY_DYNAMIC_DISPATCH(rescale_rows)
+    NARROWCAST_DISPATCH(rescale_rows)
     (plan, values.data<int32_t>() + first, result.mutable_data() + (first * size_of(plan.dtype)),
      rows, width);
   };

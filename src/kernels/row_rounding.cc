@@ -238,6 +238,8 @@ void pair_each_two(const int16_t* matrix, int64_t rows, int64_t stride, int64_t 
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(apply_transform);
@@ -247,7 +249,7 @@ HWY_EXPORT(round_each_column);
 HWY_EXPORT(pair_each_two);
 
 void RowTransform::apply(const float* from, int64_t length, float* to) const {
-  HWY_DYNAMIC_DISPATCH(apply_transform)(*this, from, length, to);
+  NARROWCAST_DISPATCH(apply_transform)(*this, from, length, to);
 }
 
 int64_t RowRounding::spacing() const { return round_up(length, 4 / size_of(encoding.dtype)); }
@@ -258,22 +260,22 @@ int64_t RowRounding::row_codes() const {
 
 int64_t RowRounding::scratch_bytes() const {
   if (segments == 1 && !transform.factors) return 0;
-  return round_up(4 * HWY_DYNAMIC_DISPATCH(scratch_floats)(row_codes()), 64);
+  return round_up(4 * NARROWCAST_DISPATCH(scratch_floats)(row_codes()), 64);
 }
 
 void RowRounding::round(const Patches& rows, std::byte* codes, int64_t stride, float* scales,
                         std::byte* scratch) const {
-  HWY_DYNAMIC_DISPATCH(round_rows)
+  NARROWCAST_DISPATCH(round_rows)
   (*this, rows, codes, stride, scales, reinterpret_cast<float*>(scratch));
 }
 
 void round_columns(const float* matrix, int64_t rows, int64_t width, std::byte* panel) {
-  HWY_DYNAMIC_DISPATCH(round_each_column)(matrix, rows, width, reinterpret_cast<int32_t*>(panel));
+  NARROWCAST_DISPATCH(round_each_column)(matrix, rows, width, reinterpret_cast<int32_t*>(panel));
 }
 
 void pair_rows(const int16_t* matrix, int64_t rows, int64_t stride, int64_t width,
                std::byte* panel) {
-  HWY_DYNAMIC_DISPATCH(pair_each_two)
+  NARROWCAST_DISPATCH(pair_each_two)
   (matrix, rows, stride, width, reinterpret_cast<int32_t*>(panel));
 }
 

@@ -51,30 +51,30 @@ HWY_INLINE void softmax_together(const float* from, float* to, int64_t length) {
   };
   VF peaks[Rows];
   each_row([&](int row) HWY_ATTR { peaks[row] = splat(-kInfinity); });
-  for_each_vector(
-      length, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-        each_row([&](int row) HWY_ATTR {
-          const VF x = load(from + (row * length) + i, lanes);
-          peaks[row] = hn::Max(or_filler(x, lanes, peaks[row]), peaks[row]);
-        });
-      });
+  for_each_vector(length, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+    each_row([&](int row) HWY_ATTR {
+      const VF x = load(from + (row * length) + i, lanes);
+      peaks[row] = hn::Max(or_filler(x, lanes, peaks[row]), peaks[row]);
+    });
+  });
   each_row([&](int row) HWY_ATTR { peaks[row] = hn::MaxOfLanes(kF, peaks[row]); });
   double totals[Rows] = {};
   for (int64_t first = 0; first < length; first += kPart) {
     VF sums[Rows];
     each_row([&](int row) HWY_ATTR { sums[row] = splat(0); });
-    for_each_vector(
-        std::min(kPart, length - first), [&](int64_t i, auto lanes) HWY_ATTR
-        __attribute__((always_inline)) {
-          VF powers[Rows];
-          each_row([&](int row) HWY_ATTR __attribute__((always_inline)) {
-            const VF x = hn::Sub(load(from + (row * length) + first + i, lanes), peaks[row]);
-            powers[row] = Exp(x);
-            sums[row] = hn::Add(sums[row], or_filler(powers[row], lanes, splat(0)));
-          });
-          each_row([&](int row)
-                       HWY_ATTR { store(powers[row], to + (row * length) + first + i, lanes); });
-        });
+    for_each_vector(std::min(kPart, length - first),
+                    [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+                      VF powers[Rows];
+                      each_row([&](int row) HWY_ATTR __attribute__((always_inline)) {
+                        const VF x =
+                            hn::Sub(load(from + (row * length) + first + i, lanes), peaks[row]);
+                        powers[row] = Exp(x);
+                        sums[row] = hn::Add(sums[row], or_filler(powers[row], lanes, splat(0)));
+                      });
+                      each_row([&](int row) HWY_ATTR {
+                        store(powers[row], to + (row * length) + first + i, lanes);
+                      });
+                    });
     each_row([&](int row) HWY_ATTR { totals[row] += hn::ReduceSum(kF, sums[row]); });
   }
   each_row([&](int row) HWY_ATTR {
@@ -111,8 +111,8 @@ void log_softmax_run(const float* from, float* to, int64_t rows, int64_t length)
     const VF peak = hn::MaxOfLanes(kF, hn::Max(peaks[0], peaks[1]));
     // Beside the peak's own 1, the small terms of a near certainty would be lost.
     VI ties = hn::Zero(kI);
-    const float others = sum_of(
-        length, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+    const float others =
+        sum_of(length, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
           const VF x = or_filler(hn::Sub(load(from + i, lanes), peak), lanes, splat(-1));
           const auto is_peak = hn::Eq(x, splat(0));
           ties = hn::Sub(ties, hn::VecFromMask(kI, hn::RebindMask(kI, is_peak)));
@@ -167,6 +167,8 @@ void normalize_run(const Normalization& norm, const float* from, float* to, int6
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(softmax_run);
@@ -199,30 +201,30 @@ Tensor map_along(const Tensor& x, int64_t axis, ThreadPool& pool,
 }  // namespace
 
 void softmax_rows(float* data, int64_t rows, int64_t length) {
-  HWY_DYNAMIC_DISPATCH(weights_run)(data, rows, length, false);
+  NARROWCAST_DISPATCH(weights_run)(data, rows, length, false);
 }
 
 void coarse_softmax_rows(float* data, int64_t rows, int64_t length) {
-  HWY_DYNAMIC_DISPATCH(weights_run)(data, rows, length, true);
+  NARROWCAST_DISPATCH(weights_run)(data, rows, length, true);
 }
 
 Tensor softmax(const Tensor& x, int64_t axis, ThreadPool& pool) {
-  return map_along(x, axis, pool, HWY_DYNAMIC_POINTER(softmax_run));
+  return map_along(x, axis, pool, NARROWCAST_DISPATCH(softmax_run));
 }
 
 Tensor log_softmax(const Tensor& x, int64_t axis, ThreadPool& pool) {
-  return map_along(x, axis, pool, HWY_DYNAMIC_POINTER(log_softmax_run));
+  return map_along(x, axis, pool, NARROWCAST_DISPATCH(log_softmax_run));
 }
 
 Tensor normalize(const Tensor& x, const Normalization& normalization, ThreadPool& pool) {
   return map_rows(x, pool, [&](const float* from, float* to, int64_t rows, int64_t length) {
-    HWY_DYNAMIC_DISPATCH(normalize_run)(normalization, from, to, rows, length);
+    NARROWCAST_DISPATCH(normalize_run)(normalization, from, to, rows, length);
   });
 }
 
 void normalize_row(const float* from, int64_t length, const Normalization& normalization,
                    float* to) {
-  HWY_DYNAMIC_DISPATCH(normalize_run)(normalization, from, to, 1, length);
+  NARROWCAST_DISPATCH(normalize_run)(normalization, from, to, 1, length);
 }
 
 }  // namespace narrowcast::kernels

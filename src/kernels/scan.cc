@@ -74,6 +74,8 @@ void scan_strip(DType dtype, const std::byte* from, std::byte* to, int64_t lengt
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(scan_strip);
@@ -99,7 +101,7 @@ Tensor cumulative_sum(const Tensor& x, int64_t axis, bool exclusive, bool revers
                       const int64_t start = ((row * around.inner) + column) * size;
                       std::byte* to = result.mutable_data() + start;
                       if (exclusive) std::memset(to, 0, width * size);
-                      HWY_DYNAMIC_DISPATCH(scan_strip)
+                      NARROWCAST_DISPATCH(scan_strip)
                       (x.dtype(), dense.data() + start, exclusive ? to + (step * size) : to,
                        around.length - (exclusive ? 1 : 0), step, width);
                     }

@@ -184,6 +184,8 @@ void find_best_in(const float* row, int64_t length, int64_t count, bool largest,
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(find_extremes_in);
@@ -205,7 +207,7 @@ Tensor find_extreme(const Tensor& x, int64_t axis, bool largest, bool last, Thre
                     for (int64_t task = begin; task < end; ++task) {
                       const int64_t outer = strips == 1 ? task : task / strips;
                       const int64_t column = (task - (outer * strips)) * kColumnsInTask;
-                      HWY_DYNAMIC_DISPATCH(find_extremes_in)(
+                      NARROWCAST_DISPATCH(find_extremes_in)(
                           dense.data<float>() + (outer * around.length * around.inner) + column,
                           around.length, around.inner,
                           std::min(kColumnsInTask, around.inner - column), largest, last,
@@ -230,8 +232,8 @@ std::array<Tensor, 2> top_k(const Tensor& x, int64_t axis, int64_t count, bool l
              const float* from = rows.data<float>() + (row * length);
              int64_t* best = places.mutable_data<int64_t>() + (row * count);
              auto* keys = reinterpret_cast<int32_t*>(scratch.of(thread));
-             HWY_DYNAMIC_DISPATCH(find_best_in)(from, length, count, largest, keys,
-                                                keys + length + kSlack, best);
+             NARROWCAST_DISPATCH(find_best_in)(from, length, count, largest, keys,
+                                               keys + length + kSlack, best);
              for (int64_t i = 0; i < count; ++i)
                values.mutable_data<float>()[(row * count) + i] = from[best[i]];
            });

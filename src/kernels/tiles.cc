@@ -47,27 +47,27 @@ HWY_INLINE void end_tile(VF* sums, const Tile& tile) {
   const auto lanes = hn::FirstN(kF, ending.last_lanes);
   const auto is_masked = [](int64_t i) { return kMasksAreFree && i == (Vectors - 1) * kLanes; };
   if constexpr (Integers) {
-    each([&](VF & sum, int64_t, int64_t i) HWY_ATTR __attribute__((always_inline)) {
+    each([&](VF& sum, int64_t, int64_t i) HWY_ATTR __attribute__((always_inline)) {
       sum = hn::ConvertTo(kF, hn::Sub(hn::BitCast(kI, sum), load(ending.offsets + i)));
     });
   }
   if (Integers && ending.row_scales) {
-    each([&](VF & sum, int64_t row, int64_t i) HWY_ATTR __attribute__((always_inline)) {
+    each([&](VF& sum, int64_t row, int64_t i) HWY_ATTR __attribute__((always_inline)) {
       sum = hn::MulAdd(hn::Mul(sum, load(ending.scales + i)), splat(ending.row_scales[row]),
                        load(ending.bias + i));
     });
   } else {
-    each([&](VF & sum, int64_t, int64_t i) HWY_ATTR __attribute__((always_inline)) {
+    each([&](VF& sum, int64_t, int64_t i) HWY_ATTR __attribute__((always_inline)) {
       sum = hn::MulAdd(sum, load(ending.scales + i), load(ending.bias + i));
     });
   }
   if (ending.residual) {
-    each([&](VF & sum, int64_t row, int64_t i) HWY_ATTR __attribute__((always_inline)) {
+    each([&](VF& sum, int64_t row, int64_t i) HWY_ATTR __attribute__((always_inline)) {
       const float* from = ending.residual + (row * ending.residual_stride) + i;
       sum = hn::Add(sum, is_masked(i) ? hn::MaskedLoad(lanes, kF, from) : load(from));
     });
   }
-  each([&](VF & sum, int64_t row, int64_t i) HWY_ATTR __attribute__((always_inline)) {
+  each([&](VF& sum, int64_t row, int64_t i) HWY_ATTR __attribute__((always_inline)) {
     const VF result = clamp(sum, splat(ending.low), splat(ending.high));
     float* to = ending.result + (row * ending.result_stride) + i;
     is_masked(i) ? hn::BlendedStore(result, lanes, kF, to) : store(result, to);
@@ -143,26 +143,26 @@ void multiply_row(const Tile& tile) {
     odd[v] = hn::Zero(kF);
   }
   const auto* weights = reinterpret_cast<const Weight*>(tile.weights);
-  const auto add_step = [&](VF * sums, const std::byte* from) HWY_ATTR
+  const auto add_step = [&](VF* sums, const std::byte* from) HWY_ATTR
       __attribute__((always_inline)) {
-    for (int64_t line = 0; line < kStepBytes; line += 64) {
-      __builtin_prefetch(reinterpret_cast<const std::byte*>(weights) + kLookAhead + line);
-    }
-    const VF value = splat(cell_at(from));
-#pragma GCC unroll 8
-    for (int v = 0; v < Vectors; ++v, weights += kLanes) {
-      sums[v] = hn::MulAdd(value, load_as_float(weights), sums[v]);
-    }
-  };
-  for_each_run<float>(
-      tile, [&](int64_t offset, int64_t count) HWY_ATTR __attribute__((always_inline)) {
-        const std::byte* from = tile.rows[0] + offset;
-        for (; count >= 2; count -= 2, from += 8) {
-          add_step(even, from);
-          add_step(InOrder ? even : odd, from + 4);
+        for (int64_t line = 0; line < kStepBytes; line += 64) {
+          __builtin_prefetch(reinterpret_cast<const std::byte*>(weights) + kLookAhead + line);
         }
-        if (count == 1) add_step(even, from);
-      });
+        const VF value = splat(cell_at(from));
+#pragma GCC unroll 8
+        for (int v = 0; v < Vectors; ++v, weights += kLanes) {
+          sums[v] = hn::MulAdd(value, load_as_float(weights), sums[v]);
+        }
+      };
+  for_each_run<float>(tile,
+                      [&](int64_t offset, int64_t count) HWY_ATTR __attribute__((always_inline)) {
+                        const std::byte* from = tile.rows[0] + offset;
+                        for (; count >= 2; count -= 2, from += 8) {
+                          add_step(even, from);
+                          add_step(InOrder ? even : odd, from + 4);
+                        }
+                        if (count == 1) add_step(even, from);
+                      });
 #pragma GCC unroll 8
   for (int v = 0; v < Vectors; ++v) store(hn::Add(even[v], odd[v]), tile.sums + (v * kLanes));
 }
@@ -288,6 +288,8 @@ TileKernel strip_kernel(DType weights, int64_t rows) {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(for_floats);
@@ -297,16 +299,16 @@ HWY_EXPORT(for_short_sums);
 HWY_EXPORT(for_pairs);
 HWY_EXPORT(for_bf16);
 
-const TileKernels& float_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_floats)(width); }
-const TileKernels& byte_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_bytes)(width); }
+const TileKernels& float_tiles(int64_t width) { return NARROWCAST_DISPATCH(for_floats)(width); }
+const TileKernels& byte_tiles(int64_t width) { return NARROWCAST_DISPATCH(for_bytes)(width); }
 const TileKernels& seven_bit_tiles(int64_t width) {
-  return HWY_DYNAMIC_DISPATCH(for_seven_bits)(width);
+  return NARROWCAST_DISPATCH(for_seven_bits)(width);
 }
 const TileKernels& short_sum_tiles(int64_t width) {
-  return HWY_DYNAMIC_DISPATCH(for_short_sums)(width);
+  return NARROWCAST_DISPATCH(for_short_sums)(width);
 }
-const TileKernels& pair_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_pairs)(width); }
-const TileKernels& bf16_tiles(int64_t width) { return HWY_DYNAMIC_DISPATCH(for_bf16)(width); }
+const TileKernels& pair_tiles(int64_t width) { return NARROWCAST_DISPATCH(for_pairs)(width); }
+const TileKernels& bf16_tiles(int64_t width) { return NARROWCAST_DISPATCH(for_bf16)(width); }
 
 }  // namespace narrowcast::kernels
 #endif

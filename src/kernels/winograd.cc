@@ -126,9 +126,9 @@ class Convolution {
         const Place* own = corners;
         multiply(inputs, scales, count, column, sums, [&] {
           if (own < corners + count) {
-            for_each_line(
-                *own++, [&](int64_t, int64_t row, int64_t pixels)
-                            __attribute__((always_inline)) { finisher.prefetch(row, pixels); });
+            for_each_line(*own++,
+                          [&](int64_t, int64_t row, int64_t pixels)
+                              __attribute__((always_inline)) { finisher.prefetch(row, pixels); });
           }
           if (next < corners + count + upcoming) prefetch_inputs(*next++);
         });
@@ -338,11 +338,11 @@ class Convolution {
   HWY_INLINE void prefetch_inputs(const Place& corner) const {
     Triple last_taps = tiling_.each(&TileAxis::taps);
     for (int64_t& tap : last_taps) --tap;
-    for_each_pixel(
-        corner, last_taps, tiling_.each(&TileAxis::results),
-        [&](const std::byte* pixel) __attribute__((always_inline)) {
-          for (int64_t i = 0; i < pixel_bytes_; i += 64) __builtin_prefetch(pixel + i, 0, 2);
-        });
+    for_each_pixel(corner, last_taps, tiling_.each(&TileAxis::results),
+                   [&](const std::byte* pixel) __attribute__((always_inline)) {
+                     for (int64_t i = 0; i < pixel_bytes_; i += 64)
+                       __builtin_prefetch(pixel + i, 0, 2);
+                   });
   }
 
   // Calls `visit(place in the tile, row of the result, pixels)` for each line of a tile's results.
@@ -412,13 +412,15 @@ bool run_winograd(Winograd scheme, const WinogradOperands& operands, const Epilo
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(run_winograd);
 
 bool winograd_convolve(Winograd scheme, const WinogradOperands& operands, const Epilogue& epilogue,
                        ThreadPool& pool) {
-  return HWY_DYNAMIC_DISPATCH(run_winograd)(scheme, operands, epilogue, pool);
+  return NARROWCAST_DISPATCH(run_winograd)(scheme, operands, epilogue, pool);
 }
 
 }  // namespace narrowcast::kernels

@@ -154,12 +154,14 @@ Tensor find_gains(const Panels& plain, int64_t channels, int64_t first_tap, int6
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(find_gains);
 
 Tensor winograd_gains(const Panels& plain, int64_t channels, int64_t first_tap, int64_t taps) {
-  return HWY_DYNAMIC_DISPATCH(find_gains)(plain, channels, first_tap, taps);
+  return NARROWCAST_DISPATCH(find_gains)(plain, channels, first_tap, taps);
 }
 
 }  // namespace narrowcast::kernels

@@ -91,6 +91,8 @@ Tensor spread_weights(Winograd scheme, const Tiling& tiling, const Panels& plain
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include "kernels/dispatch.h"
+
 namespace narrowcast::kernels {
 
 HWY_EXPORT(spread_weights);
@@ -108,7 +110,7 @@ WinogradWeights winograd_weights(Winograd scheme, const Window& window, const Pa
                                            layer.first_tap, tiling.all(&TileAxis::layer_taps)));
     if (!weights.gains.back()) return {};
   }
-  weights.spread = HWY_DYNAMIC_DISPATCH(spread_weights)(scheme, tiling, panels, rounds, pool);
+  weights.spread = NARROWCAST_DISPATCH(spread_weights)(scheme, tiling, panels, rounds, pool);
   return weights;
 }
 

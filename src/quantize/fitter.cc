@@ -41,7 +41,7 @@ InputTransform fit_transform(const analysis::ChannelRanges& channels,
                                            : smoothing_factors(channels, filters)};
   for (int64_t c = 0; kind.centring && c < count; ++c)
     transform.offsets.push_back(static_cast<float>(channels.sums[c] / channels.count));
-  if (kind.rotation) transform.add_rotation(count);
+  if (kind.rotation) transform.add_rotation(count, kind.longest_rotation);
   return transform;
 }
 
@@ -112,16 +112,16 @@ std::vector<const analysis::ProductInput*> Fitter::inputs_tied_to(
 }
 
 const Fitter::Fitted& Fitter::fitted_transform(const Node& product, const Recipe& recipe) {
-  const Transforms kind{.centring = recipe.transforms.centring,
-                        .rotation = recipe.transforms.rotation};
+  Transforms kind = recipe.transforms.unfitted();
+  kind.centring = recipe.transforms.centring;
   const analysis::ProductInput* input =
       recipe.transforms.smoothing ? inputs_().of(product) : nullptr;
   static const Fitted kNone;
   if (!input && !kind.rotation) return kNone;
   if (!input) {
     const int64_t channels = weight_operands(module_, product)[0].depth(module_, product);
-    const auto [entry, is_new] = rotations_.try_emplace(channels);
-    if (is_new) entry->second.transform.add_rotation(channels);
+    const auto [entry, is_new] = rotations_.try_emplace({channels, kind.longest_rotation});
+    if (is_new) entry->second.transform.add_rotation(channels, kind.longest_rotation);
     return entry->second;
   }
   if (transforms_.contains({input, kind})) return transforms_[{input, kind}];
@@ -178,22 +178,24 @@ void Fitter::add_grams(Readers readers, const InputTransform& transform, Roundin
 // Runtimes hold a bias in int32, in units of both scales. A filter of tiny weights needs a scale
 // large enough for that, also when a dynamic range is narrower than the calibrated one.
 std::vector<float> Fitter::least_scales(Readers readers, const Recipe& recipe) {
+  const float most_units = recipe.activations.bits > 8 ? 0x1p30F : 0x1p24F;
   std::vector<float> least;
   for (const Node* conv : readers) {
-    const Tensor* bias = conv->op == Op::Conv ? module_.constant(conv->input(2)) : nullptr;
+    const Tensor* bias = bias_by_channel(module_, *conv);
     if (!bias || !calibration_[conv->output()].reached) continue;
     const float input_scale = input_map(*conv, recipe).scale;
     const std::vector<float> entries = bias->to_vector<float>();
     least.resize(entries.size());
     for (size_t i = 0; i < entries.size(); ++i)
-      least[i] = std::max(least[i], std::abs(entries[i]) / input_scale * 0x1p-24F);
+      least[i] = std::max(least[i], std::abs(entries[i]) / input_scale / most_units);
   }
   return least;
 }
 
 RoundedWeights Fitter::round(const Node& node, const WeightOperand& operand, const Recipe& recipe,
                              Readers readers) {
-  const bool has_bias_in_codes = recipe.activations.is_integer() && is_byte(recipe.weights.dtype) &&
+  const bool has_bias_in_codes = recipe.activations.is_integer() &&
+                                 recipe.weights.per == Granularity::kChannel &&
                                  recipe.activations.per != Granularity::kRow;
   std::vector<float> least =
       has_bias_in_codes ? least_scales(readers, recipe) : std::vector<float>();
@@ -226,13 +228,13 @@ const RoundedWeights& Fitter::weights(const Node& node, const WeightOperand& ope
     owner = analysis::key_of(node);
     // Without a bias or a repair, many recipes have the same codes.
     const bool has_integer_bias =
-        node.op == Op::Conv && recipe.activations.is_integer() && module_.constant(node.input(2));
+        recipe.activations.is_integer() && bias_by_channel(module_, node) != nullptr;
     if (!has_integer_bias && !recipe.is_repaired()) owner = kAbsent;
   } else if (owner == kAbsent) {
     // One copy serves the readers that multiply its codes and those that do not.
     fitted = {.activations = kStaticUint8,
               .weights = recipe.weights,
-              .transforms = {.rotation = recipe.transforms.rotation},
+              .transforms = recipe.transforms.unfitted(),
               .rounding = recipe.rounding};
   }
   return store_.rounded(*module_.constant(node.inputs[operand.index]), operand.axis, fitted, owner,

@@ -44,7 +44,7 @@ class Fitter {
 
   const RoundedWeights& weights(const ir::Node& node, const WeightOperand& operand,
                                 const Recipe& recipe);
-  /// A convolution's bias after any correction, which is empty if it has none.
+  /// A convolution's or a Gemm's bias after any correction, which is empty if it has none.
   const std::vector<float>& bias(const ir::Node& conv, const Recipe& recipe);
 
  private:
@@ -73,8 +73,8 @@ class Fitter {
   ThreadPool& pool_;
   WeightStore store_;
   std::map<std::pair<const analysis::ProductInput*, Transforms>, Fitted> transforms_;
-  /// Those that only rotate, by the number of channels.
-  std::map<int64_t, Fitted> rotations_;
+  /// Those that only rotate, by the number of channels and the longest block.
+  std::map<std::pair<int64_t, int64_t>, Fitted> rotations_;
   std::map<std::pair<ir::ValueId, Transforms>, std::vector<float>> centring_biases_;
   std::map<std::pair<const analysis::ProductInput*, Encoding>, Quantization> clipped_;
   std::map<std::pair<ir::ValueId, Recipe>, std::vector<float>> biases_;

@@ -3,7 +3,6 @@
 #include <numeric>
 #include <random>
 
-#include "ops/rotation.h"
 #include "quantize/smoothing.h"
 
 namespace narrowcast::quantize {
@@ -14,8 +13,8 @@ int64_t rotation_for(int64_t channels) {
 }
 
 // Without random signs, what the channels have in common would all land in one of them.
-void InputTransform::add_rotation(int64_t channels) {
-  rotation = rotation_for(channels);
+void InputTransform::add_rotation(int64_t channels, int64_t longest) {
+  rotation = std::min(rotation_for(channels), longest);
   divisors.resize(channels, 1);
   std::mt19937 signs;  // NOLINT(*-random-generator-seed): a conversion is repeatable.
   for (float& divisor : divisors) divisor = signs() % 2 == 0 ? divisor : -divisor;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/channel_ranges.h"
+#include "ops/rotation.h"
 
 namespace narrowcast::quantize {
 
@@ -13,7 +14,7 @@ struct InputTransform {
   int64_t rotation = 1;
 
   /// Makes it rotate `channels` channels, which must have a rotation_for().
-  void add_rotation(int64_t channels);
+  void add_rotation(int64_t channels, int64_t longest = ops::kLongestRotation);
 
   /// What multiplies the transformed input, for fp32 `filters` as as_filters() gives them.
   Tensor weights_for(const Tensor& filters) const;

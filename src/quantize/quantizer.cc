@@ -10,6 +10,7 @@
 #include "rewrite/dead_code.h"
 #include "rewrite/index_arithmetic.h"
 #include "rewrite/rewriter.h"
+#include "tensor/reader.h"
 #include "tensor/views.h"
 
 namespace narrowcast::quantize {
@@ -195,9 +196,21 @@ class NodeQuantizer {
                     [&] { return ValueIds{rw_.add(Op::Transpose, {x}, {{"perm", perm}})}; })[0];
   }
 
+  bool has_map(const Node& dequantize, const Encoding& encoding, Quantization map) const {
+    const auto is = [&](size_t operand, double value) {
+      const Tensor* constant = rw_.module().constant(dequantize.input(operand));
+      return constant && constant->size() == 1 && scalar_of<double>(*constant) == value;
+    };
+    return ops::encoding_of(dequantize) == encoding && is(1, map.scale) && is(2, map.zero_point);
+  }
+
   // Readers of one value share its codes. Each has its own Dequantize, which an engine fuses into
   // it.
   ValueId fake_quantized(ValueId x, const Encoding& encoding, Quantization map) {
+    if (const Node* before = rw_.producer(x, Op::Dequantize);
+        before && !encoding.dynamic && has_map(*before, encoding, map)) {
+      return ops::add_dequantize(rw_, ops::codes_of(*before), encoding);
+    }
     ir::Ints key = ops::fields_of(encoding);
     key.insert(key.begin(), {static_cast<int64_t>(Op::Quantize), x,
                              std::bit_cast<int32_t>(map.scale), map.zero_point});
@@ -219,7 +232,10 @@ class NodeQuantizer {
       node.inputs[operand.index] = dequantized_weights(
           original,
           recipe_.multiplies_narrow() ? operand : fitter_.shared().as_stored(original, operand));
-      if (node.op == Op::Conv && recipe_.activations.is_integer()) set_bias(original, node);
+      const bool is_static_gemm =
+          !recipe_.activations.dynamic && bias_by_channel(declared_, original);
+      if (recipe_.activations.is_integer() && (node.op == Op::Conv || is_static_gemm))
+        set_bias(original, operand, node);
     }
   }
 
@@ -252,7 +268,7 @@ class NodeQuantizer {
   }
 
   // With static scales the bias is added to the integer sums, so it is int32 in their units.
-  void set_bias(const Node& conv, Node& node) {
+  void set_bias(const Node& conv, const WeightOperand& weights, Node& node) {
     if (conv.input(2) != kAbsent && !declared_.constant(conv.inputs[2])) return;
     const std::vector<float>& bias = fitter_.bias(conv, recipe_);
     if (bias.empty()) return;
@@ -264,7 +280,7 @@ class NodeQuantizer {
       return;
     }
     const float input_scale = fitter_.input_map(conv, recipe_).scale;
-    std::vector<float> units = fitter_.weights(conv, {1, 0}, recipe_).scales.to_vector<float>();
+    std::vector<float> units = fitter_.weights(conv, weights, recipe_).scales.to_vector<float>();
     std::vector<double> counts(units.size());
     for (size_t i = 0; i < units.size(); ++i) {
       units[i] *= input_scale;

@@ -4,6 +4,7 @@
 
 #include "analysis/calibration.h"
 #include "formats/encoding.h"
+#include "ops/rotation.h"
 
 namespace narrowcast::quantize {
 
@@ -20,9 +21,15 @@ struct Transforms {
   bool centring = false;
   /// A matrix product's input and its weights are rotated in blocks: see ops/rotation.h.
   bool rotation = false;
+  /// The longest block. Other engines multiply by the whole matrix, so for them it is shorter.
+  int64_t longest_rotation = ops::kLongestRotation;
 
   auto operator<=>(const Transforms&) const = default;
 
+  /// The part that needs no samples.
+  Transforms unfitted() const {
+    return {.rotation = rotation, .longest_rotation = longest_rotation};
+  }
   /// Whether the weights then suit only an input that has been transformed.
   bool changes_weights() const { return smoothing || rotation; }
 };
@@ -54,8 +61,7 @@ struct Recipe {
   Recipe plain() const { return {activations, weights, output}; }
   /// Whether it is fitted to the samples beyond their ranges. Users see that as a repair.
   bool is_repaired() const {
-    return rounding != WeightRounding::kNearest ||
-           transforms != Transforms{.rotation = transforms.rotation};
+    return rounding != WeightRounding::kNearest || transforms != transforms.unfitted();
   }
 };
 

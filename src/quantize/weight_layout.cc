@@ -34,6 +34,14 @@ std::vector<WeightOperand> weight_operands(const ir::Module& module, const ir::N
   return operands;
 }
 
+const Tensor* bias_by_channel(const ir::Module& module, const ir::Node& node) {
+  const Tensor* bias = module.constant(node.input(2));
+  if (node.op == ir::Op::Conv) return bias;
+  const Tensor* weights = module.constant(node.input(1));
+  if (node.op != ir::Op::Gemm || !bias || !weights || bias->rank() != 1) return nullptr;
+  return bias->size() == weights->shape()[node.attributes.flag("transB") ? 0 : 1] ? bias : nullptr;
+}
+
 Dims axis_first(int64_t rank, int64_t axis) {
   return Dims{axis} + Dims::range(0, rank).without(axis);
 }

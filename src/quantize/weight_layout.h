@@ -17,6 +17,9 @@ struct WeightOperand {
 /// The float constants of `node` that can be quantised by channel.
 std::vector<WeightOperand> weight_operands(const ir::Module& module, const ir::Node& node);
 
+/// The constant bias of a Conv or a Gemm, if it has one entry for each output channel.
+const Tensor* bias_by_channel(const ir::Module& module, const ir::Node& node);
+
 /// The permutation that makes `axis` the first and keeps the others in order.
 Dims axis_first(int64_t rank, int64_t axis);
 /// `weights` with `axis` first and the others as one: [channels, depth].

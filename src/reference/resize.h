@@ -12,15 +12,20 @@ namespace narrowcast::reference {
 class Filter {
  public:
   Filter(const ir::Attributes& attributes, const ops::Sampling& sampling, int64_t length)
-      : attributes_(attributes), length_(length), mode_(attributes.text("mode", "nearest")) {
+      : length_(length),
+        is_cubic_(attributes.text("mode", "nearest") == "cubic"),
+        excludes_outside_(attributes.flag("exclude_outside")),
+        slope_(attributes.real("cubic_coeff_a", -0.75F)) {
+    const bool is_nearest = attributes.text("mode", "nearest") == "nearest";
+    starts_.reserve(sampling.length + 1);
+    taps_.reserve(sampling.length * (is_nearest ? 1 : 2));
     const std::string_view mapping =
         attributes.text("coordinate_transformation_mode", "half_pixel");
     const std::string_view rounding = attributes.text("nearest_mode", "round_prefer_floor");
     const double narrowing = attributes.flag("antialias") ? std::min(sampling.scale, 1.0) : 1;
     for (int64_t i = 0; i < sampling.length; ++i) {
       if (const auto coordinate = ops::source_coordinate(mapping, sampling, length, i)) {
-        mode_ == "nearest" ? add_nearest(rounding, *coordinate)
-                           : add_mixture(*coordinate, narrowing);
+        is_nearest ? add_nearest(rounding, *coordinate) : add_mixture(*coordinate, narrowing);
       }
       starts_.push_back(taps_.size());
     }
@@ -46,16 +51,13 @@ class Filter {
 
   // To antialias, the filter is stretched by 1 / `narrowing`.
   void add_mixture(double coordinate, double narrowing) {
-    const bool cubic = mode_ == "cubic";
-    const double slope = attributes_.real("cubic_coeff_a", -0.75F);
-    const bool excludes_outside = attributes_.flag("exclude_outside");
-    const double reach = (cubic ? 2 : 1) / narrowing;
+    const double reach = (is_cubic_ ? 2 : 1) / narrowing;
     double total = 0;
     for (auto pixel = static_cast<int64_t>(std::floor(coordinate - reach)) + 1;
          static_cast<double>(pixel) < coordinate + reach; ++pixel) {
       const double distance = (static_cast<double>(pixel) - coordinate) * narrowing;
-      const double weight = cubic ? cubic_weight(distance, slope) : 1 - std::abs(distance);
-      if (weight == 0 || (excludes_outside && pixel != inside(pixel))) continue;
+      const double weight = is_cubic_ ? cubic_weight(distance, slope_) : 1 - std::abs(distance);
+      if (weight == 0 || (excludes_outside_ && pixel != inside(pixel))) continue;
       taps_.push_back({inside(pixel), weight});
       total += weight;
     }
@@ -64,9 +66,10 @@ class Filter {
     for (Tap& tap : std::span(taps_).subspan(starts_.back())) tap.weight /= total;
   }
 
-  const ir::Attributes& attributes_;
   int64_t length_;
-  std::string_view mode_;
+  bool is_cubic_;
+  bool excludes_outside_;
+  double slope_;
   Taps taps_;
   std::vector<size_t> starts_{0};
 };

@@ -16,10 +16,13 @@ std::string dump(const Json& object, int indent = 2) {
 }
 
 Json errors_of(const ModeErrors& errors) {
-  return {{"error", errors.worst()},
-          {"strict_error", errors.strict},
-          {"fast_error", errors.fast},
-          {"set_by", errors.set_by}};
+  Json object{{"error", errors.worst()},
+              {"strict_error", errors.strict},
+              {"fast_error", errors.fast},
+              {"set_by", errors.set_by}};
+  if (errors.engine)
+    object.update({{"engine_error", *errors.engine}, {"engine", errors.engine_name}});
+  return object;
 }
 
 // A dimension is a size, a name, or null.
@@ -164,7 +167,14 @@ std::string to_json(const Conversion& conversion) {
                     {"narrow_weights", node.has_narrow_weights},
                     {"share", node.share}});
   }
+  Json refusals = Json::object();
+  for (const auto& [target, cause] : conversion.refusals) refusals[info_of(target).name] = cause;
+  const auto& [engine, processor, threads] = conversion.timed_on;
   object.update({{"format", conversion.narrowing.format},
+                 {"target", info_of(conversion.target).name},
+                 {"timed_on", {{"engine", engine}, {"processor", processor}, {"threads", threads}}},
+                 {"refusals", refusals},
+                 {"clipping_nodes", conversion.narrowing.clipping_nodes},
                  {"bytes_before", conversion.before.bytes},
                  {"bytes_after", conversion.after.bytes},
                  {"seconds_before", conversion.before.seconds},

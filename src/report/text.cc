@@ -35,7 +35,9 @@ std::string row(std::string_view label, std::string_view text) {
 }
 
 std::string by_mode(const ModeErrors& errors) {
-  return fmt::format("strict {}, fast {}", percent(errors.strict), percent(errors.fast));
+  return fmt::format("strict {}, fast {}", percent(errors.strict), percent(errors.fast)) +
+         (errors.engine ? fmt::format(", {} in {}", percent(*errors.engine), errors.engine_name)
+                        : "");
 }
 
 std::string error_row(const ModeErrors& errors, double budget) {
@@ -150,6 +152,43 @@ std::string repair_rows(std::vector<Repair> repairs) {
   return repairs.empty() ? text : text + row("", fmt::format("and {} more", repairs.size()));
 }
 
+std::string speed_rows(const Conversion& conversion) {
+  const auto& [before, after] = std::tie(conversion.before.seconds, conversion.after.seconds);
+  const auto& [engine, processor, threads] = conversion.timed_on;
+  const TargetInfo& target = info_of(conversion.target);
+  std::string text =
+      row("speed",
+          conversion.narrowing.format == "unchanged"
+              ? duration(before)
+              : fmt::format("{} -> {}{} ({:.2f} times as fast)", duration(before), duration(after),
+                            conversion.language ? " a token" : "", before / after)) +
+      row("", fmt::format("in {}, on {} of {}", engine, counted(threads, "thread"), processor));
+  if (target.is_run || conversion.target == TargetId::kNarrowcast) return text;
+  return text + row("", fmt::format("it keeps {0}'s rules, but was not run in {0}", target.title));
+}
+
+std::string caution_rows(const Conversion& conversion) {
+  const std::vector<std::string>& clipping = conversion.narrowing.clipping_nodes;
+  std::string text;
+  if (!clipping.empty()) {
+    text = row(
+        "may clip",
+        fmt::format("{}{}: a fixed range cuts off what is far beyond the samples",
+                    printable(clipping[0]),
+                    clipping.size() > 1 ? fmt::format(" and {} more", clipping.size() - 1) : ""));
+  }
+  std::string_view label = "not for";
+  for (const auto& [id, cause] : conversion.refusals) {
+    const TargetInfo& target = info_of(id);
+    text += row(std::exchange(label, ""),
+                fmt::format("{}, which will not load {}{}", target.title, cause,
+                            id == conversion.target || conversion.language
+                                ? ""
+                                : fmt::format("; use --for {}", target.name)));
+  }
+  return text;
+}
+
 std::string language_rows(const Conversion::Language& language) {
   double all = 0;
   double bits = 0;
@@ -182,7 +221,6 @@ std::string as_plain_text(std::string text) {
 std::string to_text(const Conversion& conversion) {
   if (!conversion.model) return row("no model", conversion.failure);
   const auto& [before, after] = std::tie(conversion.before, conversion.after);
-  const double gain = before.seconds / after.seconds;
   const Narrowing& narrowing = conversion.narrowing;
   const std::string measured =
       error_row(conversion.errors, conversion.budget) +
@@ -193,17 +231,15 @@ std::string to_text(const Conversion& conversion) {
                    ? fmt::format("; {} more for the ranges", conversion.calibrating_samples)
                    : ""));
   if (narrowing.format == "unchanged") {
-    return row("format", "unchanged: the original does best here, within the budget") + measured;
+    return row("format", "unchanged: the original does best here, within the budget") + measured +
+           speed_rows(conversion) + caution_rows(conversion);
   }
   return row("format",
              fmt::format("{}: {:.0f}% of the multiply-adds and {:.0f}% of the weights are narrow",
                          narrowing.format, 100 * narrowing.narrow_share,
                          100 * narrowing.weight_share)) +
          (conversion.language ? language_rows(*conversion.language) : "") + measured +
-         size_row(before.bytes, after.bytes) +
-         row("speed",
-             fmt::format("{} -> {}{} ({:.2f} times as fast)", duration(before.seconds),
-                         duration(after.seconds), conversion.language ? " a token" : "", gain)) +
+         size_row(before.bytes, after.bytes) + speed_rows(conversion) + caution_rows(conversion) +
          repair_rows(narrowing.repairs) + wide_rows(narrowing.wide_nodes);
 }
 

@@ -69,8 +69,11 @@ class InterpretedProgram::AppendingState final : public State {
   std::unique_ptr<Workspace> workspace_;
 };
 
-InterpretedProgram::InterpretedProgram(const ir::Module& module, KernelFactory make_kernel)
-    : main_(schedule(module, module.graph, make_kernel)), constants_(module.values.size()) {
+InterpretedProgram::InterpretedProgram(const ir::Module& module, KernelFactory make_kernel,
+                                       std::vector<size_t> lenient)
+    : lenient_(std::move(lenient)),
+      main_(schedule(module, module.graph, make_kernel)),
+      constants_(module.values.size()) {
   const std::vector<int> uses = ir::count_uses(module);
   for (size_t id = 0; id < uses.size(); ++id) {
     const ir::Value& value = module.values[id];

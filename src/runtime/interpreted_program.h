@@ -8,11 +8,16 @@ namespace narrowcast::runtime {
 /// The Program of a back end that has a kernel for each node of a lowered module.
 class InterpretedProgram final : public Program {
  public:
-  InterpretedProgram(const ir::Module& module, KernelFactory make_kernel);
+  /// `lenient` lists the inputs that it takes_any_byte_for_true().
+  InterpretedProgram(const ir::Module& module, KernelFactory make_kernel,
+                     std::vector<size_t> lenient = {});
   ~InterpretedProgram() override;
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, ThreadPool& pool,
                           Observer* observer = nullptr) const override;
+  bool takes_any_byte_for_true(size_t input) const override {
+    return std::ranges::count(lenient_, input) > 0;
+  }
   /// Its state appends to carried tensors in place.
   std::unique_ptr<State> start(Links links) const override;
 
@@ -36,6 +41,7 @@ class InterpretedProgram final : public Program {
   std::unique_ptr<Workspace> take_workspace() const;
   void give_back(std::unique_ptr<Workspace> workspace) const;
 
+  std::vector<size_t> lenient_;
   Block main_;
   std::vector<ir::Type> types_;
   /// The operands that are constants, by id.

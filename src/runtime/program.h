@@ -62,6 +62,9 @@ class Program {
   virtual std::vector<Tensor> run(std::span<const Tensor> inputs, ThreadPool& pool,
                                   Observer* observer = nullptr) const = 0;
 
+  /// Otherwise each byte of that boolean input must be 0 or 1.
+  virtual bool takes_any_byte_for_true(size_t /*input*/) const { return false; }
+
   /// The state must not outlive the program. By default it passes results back through run().
   virtual std::unique_ptr<State> start(Links links) const;
 };

@@ -23,7 +23,7 @@ void describe_repairs(const Recipe& recipe, const std::string& tensor,
 // Of two that take the same room, int16 is named: it is there for its arithmetic.
 bool is_narrower(const Encoding& a, const Encoding& b) {
   const auto order = [](const Encoding& e) {
-    return std::tuple(e.bytes(), e.dtype != DType::kI16, e.is_integer());
+    return std::tuple(e.bytes(), e.dtype != DType::kI16 && e.dtype != DType::kU16, e.is_integer());
   };
   return order(a) < order(b);
 }
@@ -48,6 +48,8 @@ void describe(SearchSpace& space, const Plan& plan, const Plan& searched, const 
       narrowest = std::min({narrowest, recipe.weights, recipe.activations}, is_narrower);
       // A value that a repair has changed has no name.
       describe_repairs(recipe, tensor.empty() ? node.name : tensor, narrowing.repairs);
+      if (recipe.activations.is_integer() && !recipe.activations.dynamic)
+        narrowing.clipping_nodes.push_back(node.name.empty() ? tensor : node.name);
       std::string reason = member.offer.obstacle;
       const Recipe best = group.outcome_of(member, 0);
       if (reason.empty() && (recipe.multiplies_narrow() != best.multiplies_narrow() ||

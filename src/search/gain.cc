@@ -11,7 +11,7 @@ enum class Coarseness : uint8_t { kInt16, kWeightsOnly, kEightBits, kFewBits };
 Coarseness coarseness(const Recipe& recipe) {
   constexpr int kFewBits = 6;
   if (recipe.weights.bits <= kFewBits) return Coarseness::kFewBits;
-  if (recipe.activations.dtype == DType::kI16) return Coarseness::kInt16;
+  if (recipe.activations.is_integer() && recipe.activations.bits == 16) return Coarseness::kInt16;
   return recipe.multiplies_narrow() ? Coarseness::kEightBits : Coarseness::kWeightsOnly;
 }
 
@@ -76,7 +76,7 @@ std::vector<Gains> work_narrowed(SearchSpace& space) {
 std::vector<Gains> weigh_candidates(SearchSpace& space, const Request& request) {
   std::vector<NodeGroup>& groups = space.groups();
   const bool for_speed = request.to == Format::kAuto && request.goal == Goal::kSpeed;
-  const runtime::CostModel model = for_speed ? backend_of(space.target()).cost_model() : nullptr;
+  const runtime::CostModel model = for_speed ? space.target().cost_model() : nullptr;
   std::vector<Gains> gains = model ? time_saved(space, model) : work_narrowed(space);
   // The search gives up a little gain for much accuracy, even where the budget does not ask for it.
   // Time counts for so much that this cannot leave the result slower than a named format's, and

@@ -37,16 +37,18 @@ std::unique_ptr<SearchSpace> set_up(const ir::Module& original, const Request& r
   auto plain = std::make_unique<SearchSpace>(normalize(original, target, request), target, request,
                                              split, SampleSplit::Values::kSame);
   ir::Module module = plain->source();
-  const DType half = target.half_arithmetic();
+  const DType half = target.half_range();
   if (request.weights_only) return plain;
   const auto pins_hold = [&, pinned = pinned_nodes(module, request)] {
     return std::ranges::includes(pinned_nodes(module, request), pinned);
   };
   if (half != DType::kNone) {
     std::vector<Repair> rewrites = repairs::make_range_safe(module, half, plain->calibration());
-    if (rewrites.empty() || !pins_hold()) return plain;
-    repairs = std::move(rewrites);
-    return std::make_unique<SearchSpace>(module, target, request, split);
+    if (!rewrites.empty() && pins_hold()) {
+      repairs = std::move(rewrites);
+      return std::make_unique<SearchSpace>(module, target, request, split);
+    }
+    if (!rewrites.empty() || target.half_arithmetic() != DType::kNone) return plain;
   }
   const auto is_narrow_conv = [](const NodeGroup& group) {
     return !group.candidates.empty() && group.candidates[0].multiplies_narrow() &&
@@ -123,6 +125,7 @@ void write_and_measure(const ir::Module& module, const SampleSplit& split, const
   narrowed.module = std::move(written.module);
   narrowed.bytes = written.bytes;
   narrowed.errors = measure_held_out(narrowed.module, split, target);
+  measure_in_engines(narrowed.module, split, target, narrowed.errors);
 }
 
 }  // namespace
@@ -131,6 +134,16 @@ ModeErrors measure_held_out(const ir::Module& module, const SampleSplit& split,
                             const Target& target) {
   const analysis::Figure strict = split.judge(*reference::compile_strict(module));
   return analysis::in_both_modes(strict, split.judge(*backend_of(target).compile(module)));
+}
+
+void measure_in_engines(const ir::Module& module, const SampleSplit& split, const Target& target,
+                        ModeErrors& errors) {
+  for (const OtherEngine& engine : target.engines()) {
+    const auto program = try_to_load(engine, module);
+    analysis::add_engine(
+        engine.name,
+        program ? split.judge(*program) : analysis::Figure{INFINITY, "a refusal to load"}, errors);
+  }
 }
 
 std::optional<ModeErrors> spot_check(const ir::Module& original, double budget,

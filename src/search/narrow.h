@@ -25,6 +25,10 @@ struct Narrowed {
 ModeErrors measure_held_out(const ir::Module& module, const SampleSplit& split,
                             const Target& target);
 
+/// Adds its error on them in the target's other engines.
+void measure_in_engines(const ir::Module& module, const SampleSplit& split, const Target& target,
+                        ModeErrors& errors);
+
 /// For a large fp32 model, whose own error is tiny and takes long to measure: the same, but on
 /// one sample. Nothing for another model, or if that comes anywhere near `budget`.
 std::optional<ModeErrors> spot_check(const ir::Module& original, double budget,

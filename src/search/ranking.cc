@@ -14,7 +14,7 @@ int affordable(const SampleSplit& split, double multiply_adds, int fewest, int m
 }
 
 // For each value, the group that answers for its error. A node that is no group has one only where
-// it is quantised together with the node before it.
+// it is quantised together with the nodes before it, and then it is the last of theirs.
 std::vector<size_t> owners_of_values(SearchSpace& space) {
   const ir::Module& module = space.module();
   const size_t nobody = space.groups().size();
@@ -26,12 +26,19 @@ std::vector<size_t> owners_of_values(SearchSpace& space) {
       }
     }
   }
-  std::vector<size_t> with_followers = owners;
+  const Assignments narrowest =
+      space.completed(assignments_of(space.groups(), uniform_plan(space.groups(), 0)));
   ir::for_each_node(module.graph, [&](const ir::Node& node) {
-    if (node.op != ir::Op::Add || owners[node.output()] != nobody) return;
-    with_followers[node.output()] = std::min(owners[node.inputs[0]], owners[node.inputs[1]]);
+    const auto found = narrowest.find(analysis::key_of(node));
+    if (found == narrowest.end() || !found->second.recipe.is_quantized()) return;
+    size_t& owner = owners[found->first];
+    if (owner != nobody) return;
+    for (const ir::ValueId input : node.inputs) {
+      const size_t before = input == ir::kAbsent ? nobody : owners[input];
+      if (before != nobody && (owner == nobody || before > owner)) owner = before;
+    }
   });
-  return with_followers;
+  return owners;
 }
 
 Sensitivities estimate(SearchSpace& space, const SampleSplit::Subset& samples) {

@@ -46,9 +46,13 @@ bool SearchSpace::is_always_narrow() const {
       groups_, [](const NodeGroup& group) { return !group.members[0].offer.fallback.is_wide(); });
 }
 
-ir::Module SearchSpace::quantized(Assignments assignments) {
+Assignments SearchSpace::completed(Assignments assignments) const {
   target_.complete({module_, calibration_}, assignments);
-  return quantizer_.apply(source_, assignments);
+  return assignments;
+}
+
+ir::Module SearchSpace::quantized(Assignments assignments) {
+  return quantizer_.apply(source_, completed(std::move(assignments)));
 }
 
 std::unique_ptr<runtime::Program> SearchSpace::simulation(const Plan& plan) {
@@ -64,8 +68,18 @@ Measurement SearchSpace::measure(const Plan& plan, double budget) {
   }
   if (const auto found = measured_.find(recipes); found != measured_.end()) return found->second;
   const bool is_repaired = std::ranges::any_of(recipes, &Recipe::is_repaired);
-  return measured_[recipes] =
-             split_.measure_fit(*simulation(plan), is_repaired, kHopeless * budget);
+  const ir::Module module = with_scores(make(plan), split_.decisions());
+  Measurement worst = split_.measure_fit(*backend_of(target_).simulate_strict(module), is_repaired,
+                                         kHopeless * budget);
+  for (const OtherEngine& engine : target_.engines()) {
+    if (worst.upper_bound > budget) break;
+    const auto program = try_to_load(engine, module);
+    const Measurement there = program
+                                  ? split_.measure_fit(*program, is_repaired, kHopeless * budget)
+                                  : Measurement{INFINITY, INFINITY, INFINITY, INFINITY};
+    if (!(there.upper_bound <= worst.upper_bound)) worst = there;
+  }
+  return measured_[recipes] = worst;
 }
 
 }  // namespace narrowcast::search

@@ -36,6 +36,8 @@ class SearchSpace {
   /// Whether even the widest plan narrows something, as for a target without fp32.
   bool is_always_narrow() const;
 
+  /// With those of the nodes that follow their neighbours.
+  Assignments completed(Assignments assignments) const;
   /// With the internal Quantize and Dequantize. Values keep their ids.
   ir::Module quantized(Assignments assignments);
   /// The same, as the target spells it, which may take many times as many nodes.
@@ -45,8 +47,8 @@ class SearchSpace {
   ir::Module make(const Plan& plan) { return make(assignments_of(groups_, plan)); }
   /// The back end's quick simulation of strict mode.
   std::unique_ptr<runtime::Program> simulation(const Plan& plan);
-  /// The simulation's error on the fitting samples, which is measured once for each plan. That
-  /// may end early if it is far above a `budget`.
+  /// The error on the fitting samples: the largest of the simulation's and the other engines'. It
+  /// is measured once for each plan, which may end early if it is far above a `budget`.
   Measurement measure(const Plan& plan, double budget = INFINITY);
 
  private:

@@ -71,8 +71,7 @@ void TradeOffCurve::estimate_errors() {
 }
 
 void TradeOffCurve::measure_around(SearchSpace& space, double budget) {
-  const runtime::Backend& backend = backend_of(space.target());
-  const auto original = backend.compile(space.source());
+  const auto original = compile_for_timing(space.target(), space.source());
   for (const double other :
        {HUGE_VAL, budget + 0.01, budget / 2, 2 * budget, budget / 4, 4 * budget}) {
     const auto point = std::find_if(points_.rbegin(), points_.rend(),
@@ -82,8 +81,8 @@ void TradeOffCurve::measure_around(SearchSpace& space, double budget) {
     measure(space, *point);
     estimate_errors();
     if (!std::isfinite(point->error)) continue;  // Its runs may fail.
-    const auto [before, after] =
-        space.split().time_both(*original, *backend.compile(space.make(point->plan)));
+    const auto [before, after] = space.split().time_both(
+        *original, *compile_for_timing(space.target(), space.make(point->plan)));
     point->speedup = before / after;
     point->is_speed_measured = true;
   }

@@ -4,6 +4,7 @@
 #include "backends/cpu/fusions.h"
 #include "backends/cpu/integer_matmul.h"
 #include "backends/cpu/kernels.h"
+#include "kernels/chain.h"
 #include "passes/passes.h"
 #include "rewrite/expand.h"
 #include "rewrite/noise.h"
@@ -47,12 +48,30 @@ void pack_weights(Module& module) {
   }
 }
 
+// The boolean inputs that only logic and selections read, which spares a pass to check their bytes.
+std::vector<size_t> find_lenient_inputs(const Module& module) {
+  std::vector<int> other_uses = ir::count_uses(module);
+  ir::for_each_node(module.graph, [&](const Node& node) {
+    const auto* chain = std::any_cast<kernels::Chain>(&node.plan);
+    for (size_t i = 0; chain && i < node.inputs.size(); ++i) {
+      if (node.inputs[i] != kAbsent && chain->takes_any_byte_for_true(i))
+        --other_uses[node.inputs[i]];
+    }
+  });
+  std::vector<size_t> lenient;
+  for (size_t i = 0; i < module.graph.inputs.size(); ++i) {
+    if (other_uses[module.graph.inputs[i]] == 0) lenient.push_back(i);
+  }
+  return lenient;
+}
+
 std::unique_ptr<runtime::Program> build(Module module, Rounding rounding) {
   lower(module, rounding);
   const WeightSlabs slabs;
   passes::run(module, {{"fuse bands", fuse_bands}});
   pack_weights(module);
-  return std::make_unique<runtime::InterpretedProgram>(module, &kernel_for);
+  return std::make_unique<runtime::InterpretedProgram>(module, &kernel_for,
+                                                       find_lenient_inputs(module));
 }
 
 class CpuBackend final : public runtime::Backend {

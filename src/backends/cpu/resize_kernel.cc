@@ -18,12 +18,14 @@ struct ResizePlan {
 kernels::AxisFilter filter_for(const runtime::Call& call, const ops::Sampling& sampling,
                                int64_t length) {
   const reference::Filter exact(call.attributes(), sampling, length);
-  std::vector<std::vector<kernels::AxisFilter::Tap>> taps(exact.size());
-  for (int64_t place = 0; place < exact.size(); ++place) {
-    for (const auto& [pixel, weight] : exact[place])
-      taps[place].push_back({pixel, static_cast<float>(weight)});
-  }
-  return {taps, length};
+  int64_t most_taps = 0;
+  for (int64_t place = 0; place < exact.size(); ++place)
+    most_taps = std::max(most_taps, std::ssize(exact[place]));
+  return {length, exact.size(), most_taps,
+          [&](int64_t place, std::vector<kernels::AxisFilter::Tap>& taps) {
+            for (const auto& [pixel, weight] : exact[place])
+              taps.push_back({pixel, static_cast<float>(weight)});
+          }};
 }
 
 void resize(const runtime::Call& call) {

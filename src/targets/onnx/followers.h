@@ -1,6 +1,7 @@
 #pragma once
 
 #include "search/target.h"
+#include "targets/onnx/dialect.h"
 
 // Nodes that are narrowed because their neighbours are.
 namespace narrowcast::targets {
@@ -9,9 +10,9 @@ namespace narrowcast::targets {
 void follow_half_floats(const search::CalibratedModule& model, DType half,
                         quantize::Assignments& assignments);
 
-/// A residual addition after a static convolution is quantised with it. ONNX Runtime would
-/// otherwise run that convolution in fp32, and the stream would take four times the memory.
-void follow_static_convolutions(const search::CalibratedModule& model,
-                                quantize::Assignments& assignments);
+/// Rounds what an engine needs rounded around products that have fixed ranges. It would otherwise
+/// run them in floats, or keep the values between them in four times the memory.
+void follow_static_products(const search::CalibratedModule& model, Requantizing requantizing,
+                            quantize::Assignments& assignments);
 
 }  // namespace narrowcast::targets

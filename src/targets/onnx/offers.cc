@@ -28,8 +28,10 @@ bool must_stay_wide(const ir::Node& node) {
 
 class OfferMaker {
  public:
-  OfferMaker(const search::CalibratedModule& model, const ir::Node& node)
-      : module_(model.module),
+  OfferMaker(const Dialect& dialect, const search::CalibratedModule& model, const ir::Node& node)
+      : dialect_(dialect),
+        growing_(model.growing),
+        module_(model.module),
         calibration_(model.calibration),
         attention_(model.attention),
         node_(node),
@@ -131,6 +133,10 @@ class OfferMaker {
         return is_conv;
       case Nodes::kMatrixProducts:
         return is_matrix_product;
+      case Nodes::kLinearLayers:
+        return is_matrix_product && !is_conv;
+      case Nodes::kNormalizedLinearLayers:
+        return is(Nodes::kLinearLayers) && !growing_[node_.inputs[0]];
       case Nodes::kSequenceConvolutions:
         return is_conv && !is_matrix_product && reads_sequence();
       case Nodes::kImageConvolutions:
@@ -180,6 +186,9 @@ class OfferMaker {
       const int64_t depth = operand.depth(module_, node_);
       if (encoding.is_half()) return holds(encoding.dtype, calibration_[id]);
       if (!holds(DType::kF32, calibration_[id])) return false;
+      if (dialect_.only_qdq && node_.op == Op::Gather) return false;
+      if (dialect_.packs_blocks && encoding.per == Granularity::kBlock)
+        return depth % encoding.block == 0;
       // ONNX cannot gather from 4-bit tables. And filling up a short block takes a few nodes.
       if (encoding.per == Granularity::kBlock) {
         constexpr int64_t kFewestPadded = 1024;
@@ -191,6 +200,8 @@ class OfferMaker {
     });
   }
 
+  const Dialect& dialect_;
+  const std::vector<bool>& growing_;
   const ir::Module& module_;
   const analysis::Calibration& calibration_;
   const analysis::AttentionProducts& attention_;
@@ -203,9 +214,9 @@ class OfferMaker {
 
 }  // namespace
 
-std::optional<Offer> make_offer(std::span<const RecipeRow> table,
+std::optional<Offer> make_offer(std::span<const RecipeRow> table, const Dialect& dialect,
                                 const search::CalibratedModule& model, const ir::Node& node) {
-  return OfferMaker(model, node).make(table);
+  return OfferMaker(dialect, model, node).make(table);
 }
 
 bool holds(DType dtype, const analysis::Statistics& constant) {

@@ -1,12 +1,13 @@
 #pragma once
 
 #include "search/target.h"
+#include "targets/onnx/dialect.h"
 #include "targets/onnx/recipes.h"
 
 namespace narrowcast::targets {
 
 /// The rows of `table` that apply to `node`, and that ONNX can express for it.
-std::optional<search::Offer> make_offer(std::span<const RecipeRow> table,
+std::optional<search::Offer> make_offer(std::span<const RecipeRow> table, const Dialect& dialect,
                                         const search::CalibratedModule& model,
                                         const ir::Node& node);
 

@@ -4,6 +4,7 @@
 #include "ops/product.h"
 #include "passes/equal_constants.h"
 #include "targets/onnx/followers.h"
+#include "targets/onnx/fp16_device.h"
 #include "targets/onnx/offers.h"
 #include "targets/onnx/spelling.h"
 
@@ -32,9 +33,22 @@ bool is_minor_depthwise(const search::CalibratedModule& model, const ir::Node& n
 
 }  // namespace
 
+OnnxTarget::OnnxTarget(std::vector<RecipeRow> table, const runtime::Backend* backend, TargetId id,
+                       std::vector<search::OtherEngine> engines)
+    : table_(std::move(table)),
+      backend_(backend),
+      dialect_(dialect_of(id)),
+      engines_(std::move(engines)) {
+  if (!dialect_.computes_in_fp16) return;
+  const auto simulate = [this](ir::Module module) {
+    return backend_of(*this).simulate_strict(as_on_fp16_device(std::move(module)));
+  };
+  engines_.push_back({"a simulation of " + std::string(info_of(id).title), simulate, false});
+}
+
 std::optional<search::Offer> OnnxTarget::recipes(const search::CalibratedModule& model,
                                                  const ir::Node& node) const {
-  std::optional<search::Offer> offer = make_offer(table_, model, node);
+  std::optional<search::Offer> offer = make_offer(table_, dialect_, model, node);
   const auto rounds_to_bytes = [](const quantize::Recipe& recipe) {
     return recipe.activations.dynamic && is_byte(recipe.activations.dtype);
   };
@@ -48,13 +62,17 @@ std::optional<search::Offer> OnnxTarget::recipes(const search::CalibratedModule&
 void OnnxTarget::complete(const search::CalibratedModule& model,
                           quantize::Assignments& assignments) const {
   if (half_arithmetic() != DType::kNone) follow_half_floats(model, half_arithmetic(), assignments);
-  follow_static_convolutions(model, assignments);
+  follow_static_products(model, dialect_.requantizing, assignments);
 }
 
 double OnnxTarget::speed_gain(const quantize::Recipe& recipe) const {
   if (!recipe.multiplies_narrow()) return 0;
+  // A device's speed follows its operands' width.
+  if (dialect_.only_qdq)
+    return Target::speed_gain(recipe) * (recipe.transforms.changes_weights() ? 0.95 : 1);
+  const bool finds_scales_apart = dialect_.packs_blocks && recipe.activations.dynamic;
   // uint8 weights take a slower kernel on some processors, and a transform takes time too.
-  return (recipe.weights.dtype == DType::kU8 ? 0.9 : 1) *
+  return (recipe.weights.dtype == DType::kU8 || finds_scales_apart ? 0.9 : 1) *
          (recipe.transforms.changes_weights() ? 0.95 : 1);
 }
 
@@ -64,8 +82,12 @@ DType OnnxTarget::half_arithmetic() const {
   return row == table_.end() ? DType::kNone : row->recipe.output.dtype;
 }
 
+DType OnnxTarget::half_range() const {
+  return dialect_.computes_in_fp16 ? DType::kF16 : half_arithmetic();
+}
+
 ir::Module OnnxTarget::spell(ir::Module module) const {
-  spell_in_onnx(module);
+  spell_in_onnx(module, dialect_);
   return module;
 }
 

@@ -10,6 +10,10 @@ enum class Nodes : uint8_t {
   kConvolutions,
   /// MatMul and Gemm with a constant matrix, and convolutions that are one for each position.
   kMatrixProducts,
+  /// Those of them that are no convolution.
+  kLinearLayers,
+  /// And those of these whose input cannot grow with the model's, so that a fixed range suits it.
+  kNormalizedLinearLayers,
   /// The other convolutions, where their input is a sequence. Its padding must not set a range.
   kSequenceConvolutions,
   /// And where it is a picture or a volume.
@@ -27,7 +31,7 @@ struct RecipeRow {
   quantize::Recipe recipe;
 };
 
-/// The recipes for standard ONNX that `request` allows, narrowest first.
+/// The recipes that `request` allows for its target, narrowest first. Fails if there are none.
 std::vector<RecipeRow> onnx_recipes(const Request& request);
 
 }  // namespace narrowcast::targets

@@ -21,12 +21,15 @@ using ops::Term;
 
 class Speller {
  public:
+  explicit Speller(const Dialect& dialect) : dialect_(dialect) {}
+
   // As a Rewriter's rule.
   bool spell(Rewriter& rw, Node& node) {
     // Weights are spelled where they are read, as that depends on the reader.
     if (node.op == Op::Dequantize && rw.module().constant(node.inputs[0])) return false;
     if (node.op == Op::Quantize || node.op == Op::Dequantize) return spell_activations(rw, node);
     if (node.op == Op::Rotate) return spell_rotation(rw, node);
+    if (dialect_.packs_blocks && spell_packed_blocks(rw, node)) return true;
     if (const ValueId rows = passes::gather_before_dequantizing(rw, node); rows != kAbsent) {
       rw.define(node.output(), rows);
       return true;
@@ -46,7 +49,7 @@ class Speller {
  private:
   bool spell_activations(Rewriter& rw, Node& node) {
     const Encoding encoding = ops::encoding_of(node);
-    if (!encoding.is_integer()) return spell_small_floats(rw, node, encoding);
+    if (!encoding.is_integer() && !dialect_.only_qdq) return spell_small_floats(rw, node, encoding);
     if (node.op == Op::Dequantize) integer_activations_.insert(node.output());
     // Rows and images are spelled where they are read, too.
     if (encoding.per != Granularity::kTensor) return false;
@@ -64,12 +67,49 @@ class Speller {
     if (!dequantize) return input;
     if (const auto weights = passes::find_quantized_weights(rw, input)) {
       const ops::Codes operands = ops::codes_of(*dequantize);
-      return multiplies_codes && weights->encoding.is_integer() && !weights->has_blocks()
+      if (dialect_.has_float_bias && weights->codes.dtype() == DType::kI32)
+        return float_bias(rw, *weights);
+      return (dialect_.only_qdq || (multiplies_codes && weights->encoding.is_integer())) &&
+                     !weights->has_blocks()
                  ? for_integer_product(rw, reader.op, operands.codes, *weights)
                  : for_float_product(rw, operands, *weights);
     }
     if (ops::encoding_of(*dequantize).per == Granularity::kRow) return spell_rows(rw, *dequantize);
     return spell_images(rw, *dequantize, rw.module().rank(reader.inputs[1]).value_or(0));
+  }
+
+  static ValueId float_bias(Rewriter& rw, const passes::QuantizedWeights& bias) {
+    std::vector<float> values = bias.codes.to_vector<float>();
+    std::ranges::transform(values, bias.scales.to_vector<float>(), values.begin(),
+                           std::multiplies{});
+    return rw.constant(Tensor::of(bias.codes.shape(), values));
+  }
+
+  // Recipes hold blocks as [channels, depth], which a Transpose or a Gemm turns. Engines keep them
+  // packed only as a MatMul's [depth, channels].
+  static bool spell_packed_blocks(Rewriter& rw, const Node& node) {
+    const bool is_gemm = node.op == Op::Gemm && node.attributes.flag("transB");
+    if (!is_gemm && node.op != Op::Transpose) return false;
+    const ValueId operand = node.inputs[is_gemm ? 1 : 0];
+    const auto weights = passes::find_quantized_weights(rw, operand);
+    if (!weights || !weights->has_blocks()) return false;
+    const ops::Codes given = ops::codes_of(*rw.producer(operand));
+    const ValueIds stored =
+        rw.once({static_cast<int64_t>(Op::MatMul), given.codes, given.scale}, [&] {
+          const auto turned = [&](ValueId id) {
+            const ir::Value& value = rw.module().values[id];
+            return rw.constant(permuted(value.constant, {1, 0}).contiguous(), value.name);
+          };
+          return ValueIds{turned(given.codes), turned(given.scale)};
+        });
+    Term result{&rw, rw.add(Op::DequantizeLinear, stored,
+                            {{"axis", 0}, {"block_size", weights->encoding.block}})};
+    if (is_gemm) {
+      result = Term{&rw, node.inputs[0]}.apply(Op::MatMul, {result});
+      if (node.input(2) != kAbsent) result = result + Term{&rw, node.inputs[2]};
+    }
+    rw.define(node.output(), result.id);
+    return true;
   }
 
   // As a Kronecker product, since a large one would outweigh a small model.
@@ -179,14 +219,15 @@ class Speller {
     return (missing > 0 ? matrix.slice(1, 0, depth) : matrix).id;
   }
 
+  const Dialect& dialect_;
   quantize::ConstantPool constants_;
   std::set<ValueId> integer_activations_;
 };
 
 }  // namespace
 
-void spell_in_onnx(Module& module) {
-  Speller speller;
+void spell_in_onnx(Module& module, const Dialect& dialect) {
+  Speller speller(dialect);
   Rewriter::apply(module, [&](Rewriter& rw, Node& node) { return speller.spell(rw, node); });
   eliminate_dead_code(module);
 }

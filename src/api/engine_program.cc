@@ -1,8 +1,7 @@
-#include "api/engine_backend.h"
+#include "api/engine_program.h"
 
 #include <fmt/format.h>
 
-#include "backends/cpu/compile.h"
 #include "base/errors.h"
 #include "narrowcast/interruption.h"
 
@@ -12,7 +11,7 @@ namespace {
 class EngineProgram final : public runtime::Program {
  public:
   EngineProgram(const Engine& engine, const Model& model)
-      : outputs_(model.outputs()), run_(engine(model)) {}
+      : outputs_(model.outputs()), run_(engine.load(model)) {}
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, ThreadPool& /*pool*/,
                           runtime::Observer* /*observer*/) const override {
@@ -37,27 +36,10 @@ class EngineProgram final : public runtime::Program {
   EngineRun run_;
 };
 
-class EngineBackend final : public runtime::Backend {
- public:
-  explicit EngineBackend(Engine engine) : engine_(std::move(engine)) {}
-
-  std::unique_ptr<runtime::Program> compile(ir::Module module) const override {
-    return std::make_unique<EngineProgram>(engine_, Model(std::move(module), 0));
-  }
-  // Strict mode is the same for every engine.
-  std::unique_ptr<runtime::Program> simulate_strict(ir::Module module) const override {
-    return cpu::backend().simulate_strict(std::move(module));
-  }
-
- private:
-  Engine engine_;
-};
-
 }  // namespace
 
-std::shared_ptr<const runtime::Backend> backend_of(const Judging& judging) {
-  if (judging.engine) return std::make_shared<EngineBackend>(judging.engine);
-  return {std::shared_ptr<void>(), &cpu::backend()};
+std::unique_ptr<runtime::Program> load_in(const Engine& engine, ir::Module module) {
+  return std::make_unique<EngineProgram>(engine, Model(std::move(module), 0));
 }
 
 }  // namespace narrowcast

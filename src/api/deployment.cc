@@ -1,0 +1,94 @@
+#include "api/deployment.h"
+
+#include <fmt/format.h>
+
+#include "api/engine_program.h"
+#include "backends/cpu/compile.h"
+#include "base/errors.h"
+#include "base/processors.h"
+#include "kernels/isa.h"
+#include "passes/fixed_shapes.h"
+#include "targets/onnx/dialect.h"
+#include "targets/onnx/recipes.h"
+
+namespace narrowcast {
+namespace {
+
+std::vector<Shape> shapes_of(const std::vector<Tensor>& tensors) {
+  std::vector<Shape> shapes(tensors.size());
+  std::ranges::transform(tensors, shapes.begin(), [](const Tensor& x) { return x.shape(); });
+  return shapes;
+}
+
+}  // namespace
+
+void check_target(const Request& request, const Judging& judging) {
+  targets::onnx_recipes(request);
+  const TargetInfo& target = info_of(request.target);
+  if (target.is_run && judging.engines.empty()) {
+    fail(
+        "a file for {} is measured in it; give it as an engine, or install narrowcast and {} with "
+        "pip, and use that command",
+        target.title, target.name);
+  }
+}
+
+Model shaped_for(TargetId target, const Model& model, const Samples& samples, ThreadPool& pool) {
+  if (!targets::dialect_of(target).needs_fixed_shapes) return model;
+  const auto program = cpu::compile(model.module());
+  std::vector<Shape> inputs;
+  std::vector<Shape> outputs;
+  const auto keep_same = [&](std::vector<Shape>& fixed, const std::vector<Tensor>& tensors,
+                             const std::vector<Port>& ports, size_t sample) {
+    if (sample == 0) fixed = shapes_of(tensors);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      if (tensors[i].shape() == fixed[i]) continue;
+      fail("{} needs fixed shapes, but {} is {} for {} and {} for {}", info_of(target).title,
+           in_quotes(ports[i].name), to_string(fixed[i]), samples.label(0),
+           to_string(tensors[i].shape()), samples.label(sample));
+    }
+  };
+  for (size_t sample = 0; sample < samples.size(); ++sample) {
+    const std::vector<Tensor> given = samples.load(sample);
+    keep_same(inputs, given, model.inputs(), sample);
+    const auto run = [&] { return program->run(given, pool); };
+    keep_same(outputs, with_context(samples.label(sample), run), model.outputs(), sample);
+  }
+  ir::Module module = model.module();
+  passes::fix_shapes(module, inputs, outputs);
+  return {std::move(module), model.bytes()};
+}
+
+std::vector<search::OtherEngine> usable_engines(const Judging& judging, const ir::Module& original,
+                                                double budget, const search::SampleSplit& split,
+                                                std::vector<std::string>& warnings) {
+  // Errors add as squares, so this leaves narrowing most of the budget.
+  constexpr double kMostOfBudget = 0.7;
+  std::vector<search::OtherEngine> usable;
+  for (const Engine& engine : judging.engines) {
+    const auto program = with_context(engine.name + " cannot run the original", [&] {
+      auto loaded = load_in(engine, original);
+      loaded->run(split.inputs(0), split.pool());
+      return loaded;
+    });
+    if (&engine != &judging.engines.back()) {
+      if (const double error = split.judge(*program).error; !(error <= kMostOfBudget * budget)) {
+        warnings.push_back(
+            fmt::format("the original itself is {:.3g}% off in {}, so the budget holds only in {}",
+                        100 * error, engine.name, judging.engines.back().name));
+        continue;
+      }
+    }
+    usable.push_back(
+        {engine.name, [&engine](ir::Module module) { return load_in(engine, std::move(module)); }});
+  }
+  return usable;
+}
+
+Conversion::Machine timing_machine(std::span<const search::OtherEngine> engines, int threads) {
+  const bool is_other = !engines.empty() && engines[0].is_real;
+  return {is_other ? engines[0].name : fmt::format("narrowcast ({})", kernels::instruction_set()),
+          processor_name(), threads};
+}
+
+}  // namespace narrowcast

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "narrowcast/convert.h"
+#include "search/sample_split.h"
+#include "search/target.h"
+
+// What a conversion does for the engine that its result will run in.
+namespace narrowcast {
+
+/// Fails if the target has no such format, or is measured in an engine that `judging` lacks.
+void check_target(const Request& request, const Judging& judging);
+
+/// `model`, with the samples' shapes if the target needs fixed ones.
+Model shaped_for(TargetId target, const Model& model, const Samples& samples, ThreadPool& pool);
+
+/// Judging::engines, less those that are given up, for each of which there is a warning. Fails if
+/// the last cannot run the original.
+std::vector<search::OtherEngine> usable_engines(const Judging& judging, const ir::Module& original,
+                                                double budget, const search::SampleSplit& split,
+                                                std::vector<std::string>& warnings);
+
+/// narrowcast, or the first of `engines` if it is real, on this processor.
+Conversion::Machine timing_machine(std::span<const search::OtherEngine> engines, int threads);
+
+}  // namespace narrowcast

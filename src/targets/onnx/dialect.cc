@@ -1,0 +1,25 @@
+#include "targets/onnx/dialect.h"
+
+#include "backends/cpu/compile.h"
+#include "targets/onnx/engine_costs.h"
+
+namespace narrowcast::targets {
+
+const Dialect& dialect_of(TargetId target) {
+  using enum Requantizing;
+  // In the order of TargetId's enumerators. docs/targets.md gives the source of each rule.
+  static const Dialect kDialects[] = {
+      {.cost_model = cpu::backend().cost_model()},
+      {.requantizing = kConvolutions, .packs_blocks = true, .cost_model = cost_in_onnxruntime},
+      {.packs_blocks = true, .cost_model = cost_in_openvino},
+      {.requantizing = kResiduals, .packs_blocks = true, .only_qdq = true, .has_float_bias = true},
+      {.requantizing = kProducts,
+       .only_qdq = true,
+       .computes_in_fp16 = true,
+       .needs_fixed_shapes = true},
+  };
+  static_assert(std::size(kDialects) == std::size(kTargets));
+  return kDialects[static_cast<size_t>(target)];
+}
+
+}  // namespace narrowcast::targets

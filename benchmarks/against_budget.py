@@ -4,6 +4,7 @@ Every tool narrows a model from the same samples, and is judged on others. The p
 original as they come, which for OpenVINO is in bf16 where the processor has that.
 """
 
+import json
 import re
 import statistics
 from dataclasses import dataclass, replace
@@ -40,6 +41,13 @@ def subjects(folder: Path, cases: list[Path]) -> dict[str, Subject]:
         load = partial(workloads.classifier, repository, folder, 32, 16, shortest_side=160)
         return Subject(f"race.{name}", cache(load), folder, architecture)
 
+    def given(case: Path) -> Subject:
+        summary = json.loads(narrowcast.Model.load(case / "model.onnx").summary_json())
+        kind = "bert" if summary["inputs"][0]["type"] == "int64" else "vit"
+        architecture = kind if summary["operators"].get("Softmax", 0) > 2 else None
+        load = cache(partial(workloads.in_folder, case))
+        return Subject(f"race.{case.name}", load, folder, architecture)
+
     return {
         "MiniLM, 128 tokens": encoder("MiniLM", MINILM, 128),
         "MiniLM, 512 tokens": encoder("MiniLM", MINILM, 512),
@@ -48,10 +56,7 @@ def subjects(folder: Path, cases: list[Path]) -> dict[str, Subject]:
         "ResNet-50": classifier("ResNet-50", "microsoft/resnet-50"),
         "MiniLM, 16 tokens": encoder("MiniLM", MINILM, 16),
         "MiniLM, 16 rows of 32 tokens": encoder("MiniLM", MINILM, 32, 16),
-    } | {
-        case.name: Subject(f"race.{case.name}", cache(partial(workloads.in_folder, case)), folder)
-        for case in cases
-    }
+    } | {case.name: given(case) for case in cases}
 
 
 def peers(subject: Subject) -> list[Entrant]:

@@ -96,6 +96,10 @@ class Subject:
         quantize, workload = peer_files.quantize_with_openvino, self.load()
         return self._file("int8.xml", quantize, workload.model, workload.samples)
 
+    def weights_for_openvino(self, bits: int) -> Path:
+        compress = peer_files.compress_with_openvino
+        return self._file(f"weights{bits}.xml", compress, self.load().model, bits)
+
     def int8(self) -> Contest:
         """All of it is narrowed, by each engine's own tool. All may run the ONNX files."""
         files = [self.converted("int8", to="int8", budget=ALL_NARROW), *self.int8_for_onnxruntime()]
@@ -105,8 +109,7 @@ class Subject:
     def weights(self, bits: int, peers: Sequence[str] = (ONNX_RUNTIME, OPENVINO)) -> Contest:
         """Each engine runs its own file, and our budget is the smaller of their errors."""
         workload, fused = self.load(), self.for_onnxruntime()[-1]
-        compress = peer_files.compress_with_openvino
-        files = {OPENVINO: [self._file(f"weights{bits}.xml", compress, workload.model, bits)]}
+        files = {OPENVINO: [self.weights_for_openvino(bits)]}
         if bits == 16:
             ours = self.converted("weights16", to="fp16", weights_only=True)
             return Contest(workload, {OURS: [ours], ONNX_RUNTIME: [ours, fused]} | files)

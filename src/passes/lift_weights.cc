@@ -192,9 +192,13 @@ ValueId lift_blocks(Rewriter& rw, const Node& reshape) {
   return rw.add(Op::Reshape, {matrix, rw.ints({shape->begin(), shape->end()})});
 }
 
-// Cast(Gather(codes, i)) * Gather(scales, i).
+// (Cast(Gather(codes, i)) - zero point) * Gather(scales, i), with or without that zero point.
 ValueId lift_table(Rewriter& rw, const Node& mul) {
-  const Node* cast = rw.producer(mul.inputs[0], Op::Cast);
+  const Node* centring = rw.producer(mul.inputs[0], Op::Sub);
+  const Tensor* zero = centring ? rw.module().constant(centring->inputs[1]) : nullptr;
+  const bool is_centred =
+      zero && zero->rank() <= 1 && zero->size() == 1 && scalar_of<double>(*zero) == 128;
+  const Node* cast = rw.producer((is_centred ? *centring : mul).inputs[0], Op::Cast);
   const Node* rows = cast ? rw.producer(cast->inputs[0], Op::Gather) : nullptr;
   const Node* factors = rw.producer(mul.inputs[1], Op::Gather);
   if (!rows || !factors || rows->inputs[1] != factors->inputs[1] ||
@@ -203,12 +207,13 @@ ValueId lift_table(Rewriter& rw, const Node& mul) {
   }
   const Tensor codes = stored_constant(rw, rows->inputs[0]);
   const Tensor* scales = rw.module().constant(factors->inputs[0]);
-  if (!is_whole_byte_code(codes.dtype()) || codes.rank() == 0 || !scales ||
-      !is_float(scales->dtype()) ||
+  if (!is_whole_byte_code(codes.dtype()) || (is_centred && codes.dtype() != DType::kU8) ||
+      codes.rank() == 0 || !scales || !is_float(scales->dtype()) ||
       scales->shape() != Shape{codes.shape()[0]} + Shape::filled(codes.rank() - 1, 1)) {
     return kAbsent;
   }
-  const ValueId table = add_quantized_weights(rw, classified(codes, *scales, {}));
+  const Tensor zero_point = is_centred ? zero->view({}, {}).contiguous(DType::kU8) : Tensor{};
+  const ValueId table = add_quantized_weights(rw, classified(codes, *scales, zero_point));
   return rw.add({.op = Op::Gather, .inputs = {table, rows->inputs[1]}, .origin = rows->origin},
                 1)[0];
 }

@@ -77,7 +77,8 @@ bool offers(const Member& member, const Recipe& recipe) {
 bool can_read(const Member& member, const Recipe& recipe) {
   return offers(member, recipe) ||
          std::ranges::any_of(member.offer.recipes, [&](const Recipe& own) {
-           return !own.multiplies_narrow() && own.weights.dtype == recipe.weights.dtype &&
+           return !own.multiplies_narrow() &&
+                  format_name(own.weights.dtype) == format_name(recipe.weights.dtype) &&
                   own.weights.per == recipe.weights.per && own.weights.bits >= recipe.weights.bits;
          });
 }

@@ -268,7 +268,7 @@ def test_fp8_and_int4(name, to, budget, size, tmp_path):
     [
         ("fp16", TensorProto.FLOAT16),
         ("bf16", TensorProto.BFLOAT16),
-        ("int8", TensorProto.INT8),
+        ("int8", TensorProto.UINT8),
         ("fp8", TensorProto.FLOAT8E4M3FN),
         ("int4", TensorProto.INT4),
     ],

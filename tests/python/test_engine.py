@@ -43,7 +43,7 @@ def test_a_conversion_is_measured_on_the_engine(tmp_path):
     assert is_narrow(narrowed)
     held_out = samples[3::4]
     assert engine.runs[result.model.to_bytes()] > len(held_out)  # It was timed too.
-    assert result.fast_error == pytest.approx(error_in_peer(mlp(), narrowed, held_out), rel=1e-3)
+    assert result.engine_error == pytest.approx(error_in_peer(mlp(), narrowed, held_out), rel=1e-3)
 
 
 def test_auto_needs_no_times_of_single_nodes(tmp_path):
@@ -81,7 +81,7 @@ def test_an_engine_carries_its_own_state():
     samples = [{"x": np.ones(3, np.float32)}] * 3
     engine = OnnxRuntime(lambda _, results: [results[0] + np.float32(1)])
     verdict = narrowcast.verify(model, samples=samples, carry={"y": "state"}, engine=engine)
-    assert verdict.fast_error == pytest.approx(1)  # It gives 2, 4, 6 for 1, 2, 3.
+    assert verdict.engine_error == pytest.approx(1)  # It gives 2, 4, 6 for 1, 2, 3.
     assert verdict.strict_error == 0
 
 

@@ -77,8 +77,9 @@ constexpr Row kPortable[] = {
     {to(Format::kInt4) | kForSpeed | kForSize, Nodes::kWithWeights,
      with_gptq({.weights = per_block(DType::kI4, 4, 32)})},
     {kToFp8, Nodes::kWithWeights, with_gptq({.weights = kFp8Weights})},
+    // With VNNI, OpenVINO would round the activations of weights that have no zero point.
     {kToInt8 | kToFp8 | to(Format::kInt4) | kForSize, Nodes::kWithWeights,
-     with_gptq({.weights = kInt8Weights})},
+     with_gptq({.weights = kUint8Weights})},
     {kForSpeed | kForSize, Nodes::kWithWeights, {.weights = kFp16}},
 };
 

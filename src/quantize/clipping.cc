@@ -4,16 +4,16 @@
 
 namespace narrowcast::quantize {
 
-Quantization clipped_map(const analysis::ProductInput& input, const analysis::Statistics& range,
+Quantization clipped_map(std::span<const double> histogram, const analysis::Statistics& range,
                          const Codec& codec) {
-  const double width = (range.high - range.low) / analysis::ProductInput::kBins;
+  const double width = (range.high - range.low) / static_cast<double>(histogram.size());
   const auto error_of = [&](double low, double high) {
     // Extremes carry more of a result than their share of the squared error suggests.
     constexpr double kClippingWeight = 4;
     const double rounding = std::pow((high - low) / codec.steps(), 2) / 12;
     double error = 0;
     double value = range.low + (width / 2);
-    for (const double count : input.histogram) {
+    for (const double count : histogram) {
       const double clipped = value - std::clamp(value, low, high);
       error += count * (rounding + (kClippingWeight * clipped * clipped));
       value += width;

@@ -5,9 +5,9 @@
 
 namespace narrowcast::quantize {
 
-/// The map with the least squared error over an input's histogram: clipping rare extremes buys
+/// The map with the least squared error over a value's histogram: clipping rare extremes buys
 /// finer steps for all the rest. `codec` is that of an integer encoding.
-Quantization clipped_map(const analysis::ProductInput& input, const analysis::Statistics& range,
+Quantization clipped_map(std::span<const double> histogram, const analysis::Statistics& range,
                          const Codec& codec);
 
 }  // namespace narrowcast::quantize

@@ -17,17 +17,23 @@ using ir::ValueId;
 
 namespace {
 
-analysis::ChannelRanges merged_channels(std::span<const analysis::ProductInput* const> inputs) {
-  analysis::ChannelRanges all = inputs[0]->channels;
-  for (const analysis::ProductInput* input : inputs.subspan(1)) {
-    all.count += input->channels.count;
-    for (size_t c = 0; c < all.peaks.size(); ++c) {
-      all.peaks[c] = std::max(all.peaks[c], input->channels.peaks[c]);
-      all.sums[c] += input->channels.sums[c];
-      all.squares[c] += input->channels.squares[c];
+// A rotated element is a signed sum of a block's, so it is about normal, but for one outlier's
+// part.
+double rotated_peak(const analysis::ChannelRanges& channels, const InputTransform& transform) {
+  double peak = 0;
+  for (size_t first = 0; first < channels.peaks.size(); first += transform.rotation) {
+    double variance = 0;
+    double outlier = 0;
+    for (size_t c = first; c < first + transform.rotation; ++c) {
+      const double mean = transform.offsets.empty() ? 0 : transform.offsets[c];
+      const double divisor = std::abs(transform.divisors[c]);
+      variance +=
+          std::max((channels.squares[c] / channels.count) - (mean * mean), 0.0) / divisor / divisor;
+      outlier = std::max(outlier, (channels.peaks[c] - std::abs(mean)) / divisor);
     }
+    peak = std::max({peak, 5 * std::sqrt(variance), outlier + (3 * std::sqrt(variance))});
   }
-  return all;
+  return peak;
 }
 
 InputTransform fit_transform(const analysis::ChannelRanges& channels,
@@ -60,22 +66,43 @@ Quantization Fitter::calibrated_map(ValueId value, const Encoding& encoding) con
 Quantization Fitter::input_map(const Node& product, const Recipe& recipe) {
   const ValueId x = product.inputs[0];
   const Transforms& transforms = recipe.transforms;
-  const analysis::ProductInput* input =
-      transforms.smoothing || transforms.clipping ? inputs_().of(product) : nullptr;
-  if (!input) return calibrated_map(x, recipe.activations);
+  const analysis::ProductInput* input = transforms.smoothing ? inputs_().of(product) : nullptr;
+  if (!input) return map_of(x, recipe.activations, transforms.clipping);
   const Codec codec(recipe.activations);
-  if (transforms.smoothing) {
-    // Each channel was seen to reach its own peak only, so the range leaves some room.
-    constexpr double kHeadroom = 1.25;
-    const std::span<const float> factors = transform(product, recipe).divisors;
-    double peak = 0;
-    for (size_t c = 0; c < factors.size(); ++c)
-      peak = std::max(peak, input->channels.peaks[c] / factors[c]);
-    const auto high = static_cast<float>(kHeadroom * peak);
-    return codec.map_for(calibration_[x].low < 0 ? -high : 0, high);
+  const InputTransform& applied = transform(product, recipe);
+  if (applied.rotation > 1) {
+    const auto peak = static_cast<float>(rotated_peak(input->channels, applied));
+    return codec.map_for(-peak, peak);
   }
-  const auto [entry, is_new] = clipped_.try_emplace({input, recipe.activations});
-  if (is_new) entry->second = clipped_map(*input, calibration_[x], codec);
+  // Each channel was seen to reach its own peak only, so the range leaves some room.
+  constexpr double kHeadroom = 1.25;
+  double peak = 0;
+  for (size_t c = 0; c < applied.divisors.size(); ++c) {
+    const double offset = applied.offsets.empty() ? 0 : std::abs(applied.offsets[c]);
+    peak = std::max(peak, (input->channels.peaks[c] + offset) / applied.divisors[c]);
+  }
+  const auto high = static_cast<float>(kHeadroom * peak);
+  return codec.map_for(calibration_[x].low < 0 || !applied.offsets.empty() ? -high : 0, high);
+}
+
+std::map<ValueId, ValueId> Fitter::find_pooled(const ir::Module& module) {
+  const std::vector<int> uses = ir::count_uses(module);
+  std::map<ValueId, ValueId> pooled;
+  ir::for_each_node(module.graph, [&](const Node& node) {
+    if (node.op == Op::MaxPool && node.outputs.size() == 1 && uses[node.inputs[0]] == 1)
+      pooled[node.inputs[0]] = node.output();
+  });
+  return pooled;
+}
+
+Quantization Fitter::map_of(ValueId value, const Encoding& encoding, bool clips) {
+  // Rounding commutes with a maximum, so with one map for both a pool can run on the codes.
+  if (pooled_.contains(value)) value = pooled_[value];
+  const std::span<const double> histogram =
+      clips ? inputs_().histogram(value) : std::span<const double>();
+  if (histogram.empty()) return calibrated_map(value, encoding);
+  const auto [entry, is_new] = clipped_.try_emplace({value, encoding});
+  if (is_new) entry->second = clipped_map(histogram, calibration_[value], Codec(encoding));
   return entry->second;
 }
 
@@ -138,7 +165,8 @@ const Fitter::Fitted& Fitter::fitted_transform(const Node& product, const Recipe
   safe.centring &= std::ranges::none_of(tied, [&](const analysis::ProductInput* each) {
     return fading_[each->readers[0]->inputs[0]];
   });
-  const Fitted made{fit_transform(merged_channels(tied), filters, safe), analysis::key_of(product)};
+  const Fitted made{fit_transform(analysis::merged_channels(tied), filters, safe),
+                    analysis::key_of(product)};
   for (const analysis::ProductInput* each : tied) transforms_[{each, kind}] = made;
   return transforms_[{input, kind}];
 }
@@ -172,7 +200,8 @@ void Fitter::add_grams(Readers readers, const InputTransform& transform, Roundin
     for (int64_t i = 0; i < gram.size(); ++i)
       aids.gram.mutable_data<double>()[i] += gram.data<double>()[i];
   }
-  if (aids.gram) aids.gram = transform.gram_for(std::move(aids.gram), merged_channels(seen));
+  if (aids.gram)
+    aids.gram = transform.gram_for(std::move(aids.gram), analysis::merged_channels(seen));
 }
 
 // Runtimes hold a bias in int32, in units of both scales. A filter of tiny weights needs a scale

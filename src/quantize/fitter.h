@@ -22,6 +22,7 @@ class Fitter {
         calibration_(calibration),
         shared_(module, calibration),
         fading_(analysis::find_fading_values(module)),
+        pooled_(find_pooled(module)),
         attention_(analysis::find_attention_products(module)),
         inputs_(std::move(inputs)),
         pool_(pool) {}
@@ -33,8 +34,9 @@ class Fitter {
     return found != attention_.end() && found->second == kind;
   }
 
-  /// The static map that covers all that the samples made of `value`, with some headroom.
-  Quantization calibrated_map(ir::ValueId value, const Encoding& encoding) const;
+  /// A static map. Unless it `clips`, it covers all that the samples made of `value`, with
+  /// headroom.
+  Quantization map_of(ir::ValueId value, const Encoding& encoding, bool clips);
   /// The static map of a product's input, after any smoothing or clipping.
   Quantization input_map(const ir::Node& product, const Recipe& recipe);
   /// All products that read one input, or the same weights, have the same.
@@ -56,6 +58,8 @@ class Fitter {
     ir::ValueId leader = ir::kAbsent;
   };
 
+  static std::map<ir::ValueId, ir::ValueId> find_pooled(const ir::Module& module);
+  Quantization calibrated_map(ir::ValueId value, const Encoding& encoding) const;
   const Fitted& fitted_transform(const ir::Node& product, const Recipe& recipe);
   std::vector<const analysis::ProductInput*> inputs_tied_to(const analysis::ProductInput& input);
   std::vector<float> least_scales(Readers readers, const Recipe& recipe);
@@ -68,6 +72,8 @@ class Fitter {
   const analysis::Calibration& calibration_;
   SharedWeights shared_;
   std::vector<bool> fading_;
+  /// For a value that only a MaxPool reads, the result of that.
+  std::map<ir::ValueId, ir::ValueId> pooled_;
   analysis::AttentionProducts attention_;
   ProductInputsSource inputs_;
   ThreadPool& pool_;
@@ -76,7 +82,7 @@ class Fitter {
   /// Those that only rotate, by the number of channels and the longest block.
   std::map<std::pair<int64_t, int64_t>, Fitted> rotations_;
   std::map<std::pair<ir::ValueId, Transforms>, std::vector<float>> centring_biases_;
-  std::map<std::pair<const analysis::ProductInput*, Encoding>, Quantization> clipped_;
+  std::map<std::pair<ir::ValueId, Encoding>, Quantization> clipped_;
   std::map<std::pair<ir::ValueId, Recipe>, std::vector<float>> biases_;
 };
 

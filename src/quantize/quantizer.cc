@@ -52,7 +52,8 @@ class NodeQuantizer {
     if (!bias.empty()) value = rw_.add(Op::Add, {value, by_channel(bias, channel_rank(original))});
     if (is_vector) value = rw_.add(Op::Squeeze, {value, rw_.ints({0})});
     if (recipe_.output.is_quantized())
-      value = fake_quantized(value, recipe_.output, fitter_.calibrated_map(result, recipe_.output));
+      value = fake_quantized(value, recipe_.output,
+                             fitter_.map_of(result, recipe_.output, recipe_.transforms.clipping));
     rw_.define(result, value);
     return true;
   }
@@ -119,7 +120,7 @@ class NodeQuantizer {
       Quantization map;
       if (!encoding.dynamic) {
         map = is_first_factor ? fitter_.input_map(original, recipe_)
-                              : fitter_.calibrated_map(operand, encoding);
+                              : fitter_.map_of(operand, encoding, recipe_.transforms.clipping);
       }
       input = fake_quantized(input, encoding, map);
     }
@@ -209,7 +210,7 @@ class NodeQuantizer {
   ValueId fake_quantized(ValueId x, const Encoding& encoding, Quantization map) {
     if (const Node* before = rw_.producer(x, Op::Dequantize);
         before && !encoding.dynamic && has_map(*before, encoding, map)) {
-      return ops::add_dequantize(rw_, ops::codes_of(*before), encoding);
+      return x;
     }
     ir::Ints key = ops::fields_of(encoding);
     key.insert(key.begin(), {static_cast<int64_t>(Op::Quantize), x,

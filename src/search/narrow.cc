@@ -57,7 +57,11 @@ std::unique_ptr<SearchSpace> set_up(const ir::Module& original, const Request& r
   const double error =
       std::ranges::any_of(plain->groups(), is_narrow_conv) ? narrowest_error(*plain, budget) : 0;
   if (error <= budget) return plain;
-  std::vector<Repair> evened = quantize::equalize_layers(module, plain->product_inputs());
+  const bool has_fixed_ranges = std::ranges::any_of(plain->groups(), [&](const NodeGroup& group) {
+    return is_narrow_conv(group) && !group.candidates[0].activations.dynamic;
+  });
+  std::vector<Repair> evened =
+      quantize::equalize_layers(module, plain->product_inputs(), has_fixed_ranges);
   if (evened.empty() || !pins_hold()) return plain;
   auto repaired = std::make_unique<SearchSpace>(module, target, request, split);
   if (narrowest_error(*repaired, budget) >= error) return plain;

@@ -54,10 +54,10 @@ TEST(WeightRounding, FeedbackLowersTheErrorOnNewCorrelatedInputs) {
 
 TEST(Clipping, GivesUpOneExtremeOnlyForVeryManyValues) {
   const auto high_end = [](double values_in_a_bin) {
-    analysis::ProductInput input{.histogram = std::vector<double>(analysis::ProductInput::kBins)};
-    std::fill_n(input.histogram.begin(), 200, values_in_a_bin);
-    input.histogram.back() = 1;
-    return 255 * clipped_map(input, {.high = 100}, Codec(kStaticUint8)).scale;
+    std::vector<double> histogram(2048);
+    std::fill_n(histogram.begin(), 200, values_in_a_bin);
+    histogram.back() = 1;
+    return 255 * clipped_map(histogram, {.high = 100}, Codec(kStaticUint8)).scale;
   };
   EXPECT_FLOAT_EQ(high_end(1), 100);
   EXPECT_THAT(high_end(1e6), testing::AllOf(testing::Gt(9.7), testing::Lt(15)));

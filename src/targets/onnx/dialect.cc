@@ -10,8 +10,11 @@ const Dialect& dialect_of(TargetId target) {
   // In the order of TargetId's enumerators. docs/targets.md gives the source of each rule.
   static const Dialect kDialects[] = {
       {.cost_model = cpu::backend().cost_model()},
-      {.requantizing = kConvolutions, .packs_blocks = true, .cost_model = cost_in_onnxruntime},
-      {.packs_blocks = true, .cost_model = cost_in_openvino},
+      {.requantizing = kConvolutions,
+       .packs_blocks = true,
+       .merges_biases = true,
+       .cost_model = cost_in_onnxruntime},
+      {.packs_blocks = true, .merges_biases = true, .cost_model = cost_in_openvino},
       {.requantizing = kResiduals, .packs_blocks = true, .only_qdq = true, .has_float_bias = true},
       {.requantizing = kProducts,
        .only_qdq = true,

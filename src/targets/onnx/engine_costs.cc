@@ -30,7 +30,8 @@ double cost_of(const runtime::Job& job, const Rates& rates) {
     bytes = job.weights.bytes();
     const auto input = static_cast<double>(job.input.elements()) / job.readers;
     // A chain of convolutions stays in codes.
-    const double passes = (is_conv ? 0.25 : 1) + (job.is_smoothed ? 1 : 0);
+    const double passes =
+        (is_conv ? 0.25 : 1) + (job.is_smoothed ? 1 : 0) + (job.is_rotated ? 1 : 0);
     rounding = input * ((passes * rates.pass) + (job.is_rotated ? kRotation : 0));
     if (job.activations.dynamic)
       rounding += rates.pass * ((3 * input) + static_cast<double>(job.result.elements()));

@@ -38,6 +38,7 @@ class StaticFollower {
     const std::vector<int> uses = ir::count_uses(module_);
     ir::for_each_node(module_.graph, [&](const ir::Node& node) {
       nodes_.push_back(&node);
+      clips_ |= recipe_at(assignments_, analysis::key_of(node)).transforms.clipping;
       if (clamps(node.op) && uses[node.inputs[0]] == 1) clamped_[node.inputs[0]] = node.output();
     });
   }
@@ -60,7 +61,7 @@ class StaticFollower {
       if (both) sums[node->output()] = encoding;
       if (!both && !static_encoding_at(branch).is_wide()) round_result(skip, encoding);
     }
-    for (const auto& [sum, encoding] : sums) assignments_[sum].recipe = {.activations = encoding};
+    for (const auto& [sum, encoding] : sums) assignments_[sum].recipe = follower(encoding);
   }
 
   void follow_results(bool of_matrix_products) {
@@ -75,7 +76,7 @@ class StaticFollower {
         const Encoding encoding = codes_[node->inputs[0]];
         const auto has_same = [&](ValueId input) { return codes_[input] == encoding; };
         if (encoding.is_wide() || !std::ranges::all_of(node->inputs, has_same)) continue;
-        assignments_[result].recipe = {.activations = encoding};
+        assignments_[result].recipe = follower(encoding);
         round_result(after_clamp(result), encoding);
       }
     }
@@ -85,6 +86,11 @@ class StaticFollower {
   Encoding static_encoding_at(ValueId result) const {
     const Encoding encoding = recipe_at(assignments_, result).activations;
     return is_static(encoding) ? encoding : kFp32;
+  }
+
+  // A value's writer and its readers must agree on its range, or it would be rounded twice.
+  quantize::Recipe follower(const Encoding& operands) const {
+    return {.activations = operands, .transforms = {.clipping = clips_}};
   }
 
   // Codes clamp by their range alone.
@@ -104,7 +110,7 @@ class StaticFollower {
   void round_result(ValueId value, const Encoding& encoding) {
     if (!has_range(value) || !producers_[value] || producers_[value]->output() != value) return;
     quantize::Recipe& recipe = assignments_[value].recipe;
-    if (recipe.output.is_half()) recipe = {};
+    if (recipe.output.is_half() || recipe.is_wide()) recipe = follower(kFp32);
     recipe.output = codes_[value] = encoding;
   }
 
@@ -127,6 +133,7 @@ class StaticFollower {
   const analysis::Calibration& calibration_;
   quantize::Assignments& assignments_;
   std::vector<const ir::Node*> nodes_;
+  bool clips_ = false;
   std::vector<const ir::Node*> producers_;
   /// By value: the result of the Relu or Clip that is its only reader.
   ir::ValueIds clamped_;

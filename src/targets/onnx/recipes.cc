@@ -84,18 +84,21 @@ constexpr Row kPortable[] = {
 };
 
 constexpr Transforms kClipped{.clipping = true, .bias_correction = true};
+constexpr Transforms kClippedAndSmoothed{
+    .smoothing = true, .clipping = true, .bias_correction = true};
 constexpr Transforms kShortFitted{
     .smoothing = true, .centring = true, .rotation = true, .longest_rotation = 32};
 
 // For ONNX Runtime and OpenVINO on a CPU. Both have fast convolutions only for fixed ranges.
 constexpr Row kForCpuEngines[] = {
-    {kToInt8, Nodes::kConvolutions, {kStaticUint8, kInt7Weights}},
-    {kToInt8, Nodes::kConvolutions, {kStaticUint8, kInt7Weights, {}, kCorrected}},
-    {kToInt8, Nodes::kConvolutions, {kStaticUint8, kInt7Weights, {}, kClipped}},
-    {kToInt8, Nodes::kConvolutions, {kStaticUint8, kInt7Weights, {}, kSmoothed}},
+    {kToInt8, Nodes::kConvolutions, with_gptq({kStaticUint8, kInt7Weights, {}, kClipped})},
+    {kToInt8, Nodes::kConvolutions,
+     with_gptq({kStaticUint8, kInt7Weights, {}, kClippedAndSmoothed})},
     {kToInt8, Nodes::kNormalizedLinearLayers, {kStaticUint8, kInt7Weights}},
     {kToInt8, Nodes::kNormalizedLinearLayers,
      with_gptq({kStaticUint8, kInt7Weights, {}, {.smoothing = true}})},
+    {kToInt8, Nodes::kNormalizedLinearLayers,
+     with_gptq({kStaticUint8, kInt7Weights, {}, kShortFitted})},
     {kToInt8, Nodes::kLinearLayers, {kUint8Rows, kInt7Weights}},
     {kToInt8, Nodes::kLinearLayers, with_gptq({kUint8Rows, kInt7Weights, {}, {.smoothing = true}})},
     {kToInt8, Nodes::kLinearLayers, with_gptq({kUint8Rows, kInt7Weights, {}, kShortFitted})},
@@ -116,9 +119,9 @@ constexpr Encoding with_positive_scales(Encoding encoding) {
 constexpr Encoding kStaticInt8{DType::kI8, 8, Granularity::kTensor};
 
 constexpr Row kForTensorRt[] = {
-    {kToInt8, Nodes::kConvolutions, {kStaticInt8, kInt8Weights}},
-    {kToInt8, Nodes::kConvolutions, {kStaticInt8, kInt8Weights, {}, kClipped}},
-    {kToInt8, Nodes::kConvolutions, {kStaticInt8, kInt8Weights, {}, kSmoothed}},
+    {kToInt8, Nodes::kConvolutions, with_gptq({kStaticInt8, kInt8Weights, {}, kClipped})},
+    {kToInt8, Nodes::kConvolutions,
+     with_gptq({kStaticInt8, kInt8Weights, {}, kClippedAndSmoothed})},
     {kToInt8, Nodes::kLinearLayers, {kStaticInt8, kInt8Weights}},
     {kToInt8, Nodes::kLinearLayers,
      with_gptq({kStaticInt8, kInt8Weights, {}, {.smoothing = true}})},
@@ -144,9 +147,7 @@ constexpr unsigned kToQnnInt16 = kToQnnInt8 | to(Format::kInt16) | to(Format::kI
 constexpr Row kForQnn[] = {
     {to(Format::kInt4), Nodes::kConvolutions, with_gptq({kStaticUint16, kInt4Weights})},
     {to(Format::kInt4), Nodes::kLinearLayers, with_gptq({kStaticUint16, kInt4Weights})},
-    {kToQnnInt8, Nodes::kConvolutions, {kStaticUint8, kInt8Weights}},
-    {kToQnnInt8, Nodes::kConvolutions, {kStaticUint8, kInt8Weights, {}, kClipped}},
-    {kToQnnInt8, Nodes::kConvolutions, {kStaticUint8, kInt8Weights, {}, kSmoothed}},
+    {kToQnnInt8, Nodes::kConvolutions, with_gptq({kStaticUint8, kInt8Weights, {}, kClipped})},
     {kToQnnInt8, Nodes::kLinearLayers, {kStaticUint8, kInt8Weights}},
     {kToQnnInt8, Nodes::kLinearLayers,
      with_gptq({kStaticUint8, kInt8Weights, {}, {.smoothing = true}})},

@@ -224,11 +224,28 @@ class Speller {
   std::set<ValueId> integer_activations_;
 };
 
+// (x + a) + b as x + (a + b), for vectors of constants.
+bool merge_biases(Rewriter& rw, Node& node) {
+  if (node.op != Op::Add || rw.module().dtype(node.output()) != DType::kF32) return false;
+  const size_t own = rw.module().constant(node.inputs[0]) ? 0 : 1;
+  const Node* before = rw.sole_producer(node.inputs[1 - own], Op::Add);
+  const Tensor* first = before ? rw.module().constant(before->inputs[1]) : nullptr;
+  const Tensor* second = rw.module().constant(node.inputs[own]);
+  if (!first || !second || second->rank() != 1 || first->shape() != second->shape()) return false;
+  std::vector<float> sums = first->to_vector<float>();
+  std::ranges::transform(sums, second->to_vector<float>(), sums.begin(), std::plus{});
+  node.inputs = {before->inputs[0], rw.constant(Tensor::of(first->shape(), sums))};
+  return false;
+}
+
 }  // namespace
 
 void spell_in_onnx(Module& module, const Dialect& dialect) {
   Speller speller(dialect);
   Rewriter::apply(module, [&](Rewriter& rw, Node& node) { return speller.spell(rw, node); });
+  eliminate_dead_code(module);
+  if (!dialect.merges_biases) return;
+  Rewriter::apply(module, &merge_biases);
   eliminate_dead_code(module);
 }
 

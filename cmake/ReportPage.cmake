@@ -34,8 +34,8 @@ block()
   read_page_files(page page.html)
   read_page_files(style page.css)
   read_page_files(script
-    dom.js wording.js verdict.js causes.js chart.js error_chart.js range_chart.js
-    trade_off_chart.js table.js main.js)
+    dom.js wording.js verdict.js causes.js modules.js chart.js error_chart.js
+    range_chart.js trade_off_chart.js table.js main.js)
   policy_hash(style_hash "${style}")
   policy_hash(script_hash "${script}")
   string(CONFIGURE "${page}" page @ONLY)

@@ -1,11 +1,12 @@
 # The extension, which the wheel holds beside what cmake/Install.cmake lays out.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+  ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cc)
-nanobind_add_module(_core NB_DOMAIN narrowcast NB_SUPPRESS_WARNINGS ${binding_sources})
+nanobind_add_module(_core STABLE_ABI NB_DOMAIN narrowcast NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE narrowcast_commands narrowcast narrowcast_options)
 compile_by_folder(_core)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")

@@ -34,7 +34,10 @@ ArrayViews::~ArrayViews() {
 }
 
 Tensor ArrayViews::of(nb::handle value) {
-  if (std::string_view(Py_TYPE(value.ptr())->tp_name) != "numpy.ndarray") return {};
+  static PyObject* array_type = nullptr;  // The GIL guards it.
+  if (!array_type)
+    array_type = nb::object(nb::module_::import_("numpy").attr("ndarray")).release().ptr();
+  if (!value.type().is(array_type)) return {};
   Py_buffer& buffer = buffers_.emplace_front();
   if (PyObject_GetBuffer(value.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
     PyErr_Clear();

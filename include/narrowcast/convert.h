@@ -19,6 +19,8 @@ struct Conversion {
     std::string engine;
     std::string processor;
     int threads = 0;
+
+    std::string describe() const;
   };
 
   /// An engine that will not load the file.

@@ -17,6 +17,8 @@ struct Explanation {
   std::vector<TradeOff> trade_offs;
   /// The files that it was made from, which a report will not replace.
   std::vector<std::filesystem::path> sources;
+  /// Where the nodes were timed.
+  Conversion::Machine timed_on;
 };
 
 /// Says where the error of `other`, a narrowed `model` from any tool, comes from.

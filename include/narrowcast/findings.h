@@ -47,6 +47,8 @@ struct NodeFinding {
   std::string tensor;
   std::string name;
   std::string op;
+  /// The module of the user's program, such as "encoder.layer.3.attention". It may be empty.
+  std::string module;
   /// What it computes in: "fp32", "fp64", "fp16", "bf16", "int8" or "fp8"; "fp16 weights",
   /// "int4 weights" and the like where only those are narrow; "fused" where the narrowed model has
   /// no such tensor.
@@ -67,6 +69,11 @@ struct NodeFinding {
   Cause cause = Cause::kRounding;
   /// The cause in plain words, with the numbers.
   std::string detail;
+
+  /// In fast mode, in the original and in the narrowed model. Fused nodes count towards one of
+  /// them.
+  double seconds_before = 0;
+  double seconds_after = 0;
 };
 
 /// A user's node, with those that were fused into it.

@@ -54,6 +54,7 @@ class Cause:
     share: float
     cause: str
     detail: str
+    module: str = ""
 
 
 @dataclass(frozen=True)

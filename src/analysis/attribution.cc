@@ -6,6 +6,7 @@
 #include "analysis/diagnosis.h"
 #include "analysis/error_meter.h"
 #include "analysis/sensitivity.h"
+#include "analysis/user_modules.h"
 #include "narrowcast/error.h"
 #include "ops/registry.h"
 
@@ -131,6 +132,7 @@ class Attribution {
           {.tensor = original_.values[id].name,
            .name = found.node->name,
            .op = std::string(name_of(found.node->op)),
+           .module = user_module_of(original_, *found.node),
            .format = counterpart(id).format,
            .largest = ranges[id].peak(),
            .smallest = ranges[id].smallest,

@@ -214,8 +214,11 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
       split.time_both(*compile_for_timing(target, model.module()),
                       *compile_for_timing(target, narrowed ? narrowed->module : model.module()));
   result.trade_offs = curve.points(narrowed ? result.before.seconds / result.after.seconds : 1);
-  // Times vary from run to run, so they decide only for another engine, whose cost model is rough.
-  const bool is_faster = judging.engines.empty() || result.after.seconds < result.before.seconds;
+  // Times vary from run to run, so they decide only where the rough cost model of another engine
+  // is plainly wrong.
+  constexpr double kNoise = 1.1;
+  const bool is_faster =
+      judging.engines.empty() || result.after.seconds < kNoise * result.before.seconds;
   const bool gains =
       narrowed && (request.goal == Goal::kSize ? narrowed->bytes < result.before.bytes : is_faster);
   if (!narrowed || (request.to == Format::kAuto && !gains && !mended)) {

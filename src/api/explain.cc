@@ -1,6 +1,8 @@
 #include "narrowcast/explain.h"
 
 #include "analysis/counterparts.h"
+#include "analysis/node_times.h"
+#include "api/deployment.h"
 #include "api/judge.h"
 #include "base/errors.h"
 #include "onnx_io/onnx_io.h"
@@ -61,6 +63,17 @@ Explanation explain(const Model& model, const Model& other, const Samples& sampl
   nodes = analysis::attribute_error(original.module(), narrowed.module(), observations.ranges,
                                     observations.worst, links_of(samples, original.outputs()), loss,
                                     totals.strict.error, pool, progress_of(judging));
+  if (!observations.worst.empty()) {
+    const analysis::TracedSample& sample = observations.worst[0];
+    const ir::Module& wide = original.module();
+    auto before = analysis::time_user_nodes(wide, wide, sample.original_inputs, pool);
+    auto after = analysis::time_user_nodes(wide, narrowed.module(), sample.narrowed_inputs, pool);
+    for (NodeFinding& node : nodes) {
+      node.seconds_before = before[node.tensor];
+      node.seconds_after = after[node.tensor];
+    }
+  }
+  explanation.timed_on = timing_machine({}, pool.size());
   std::vector<size_t>& causes = explanation.causes;
   for (size_t i = 0; i < nodes.size(); ++i) {
     if (!nodes[i].detail.empty()) causes.push_back(i);
@@ -89,7 +102,11 @@ Explanation explain(const Model& original, const Conversion& conversion, const S
                     Judging judging) {
   if (!conversion.model) fail("there is no model to explain: {}", conversion.failure);
   judging.budget = judging.budget.value_or(conversion.budget);
+  // Some settings of the engine may have been given up, and its error is known.
+  judging.engines.clear();
   Explanation explanation = explain(original, *conversion.model, samples, judging);
+  explanation.verdict.errors.engine = conversion.errors.engine;
+  explanation.verdict.errors.engine_name = conversion.errors.engine_name;
   explanation.repairs = conversion.narrowing.repairs;
   explanation.trade_offs = conversion.trade_offs;
   std::map<std::string_view, std::string_view> reasons;

@@ -2,6 +2,7 @@
 
 #include <any>
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -76,6 +77,8 @@ struct Metadata {
   int64_t version = 0;
   std::string producer;
   std::vector<std::pair<std::string, std::string>> properties;
+  /// By a node's name, the module of the user's program that its exporter recorded for it.
+  std::map<std::string, std::string> scopes;
   /// The files that it was read from, and the size of the external data among them.
   std::vector<std::string> files;
   int64_t external_bytes = 0;

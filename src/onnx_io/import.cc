@@ -57,6 +57,21 @@ std::vector<std::optional<Shape>> declared_shapes(const onnx::GraphProto& body) 
   return shapes;
 }
 
+// PyTorch's exporter lists the modules around a node, and then its call: "['', 'a', 'a.b',
+// 'linear']".
+std::map<std::string, std::string> read_scopes(const onnx::GraphProto& graph) {
+  std::map<std::string, std::string> scopes;
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (const auto& entry : node.metadata_props()) {
+      if (entry.key() != "pkg.torch.onnx.name_scopes" || node.name().empty()) continue;
+      const size_t end = entry.value().rfind("', '");
+      const std::string modules = entry.value().substr(0, end == std::string::npos ? 0 : end);
+      scopes[node.name()] = modules.substr(modules.rfind('\'') + 1);
+    }
+  }
+  return scopes;
+}
+
 class Importer {
  public:
   Importer(ir::Module& module, onnx::ModelProto& model, TensorReader tensors)
@@ -330,6 +345,7 @@ ir::Module import_model(onnx::ModelProto& proto, TensorReader tensors) {
   for (const auto& entry : proto.metadata_props()) {
     module.metadata.properties.emplace_back(entry.key(), entry.value());
   }
+  module.metadata.scopes = read_scopes(proto.graph());
   Importer(module, proto, std::move(tensors)).read_main();
   assign_noise_streams(module);
   ir::verify(module);

@@ -95,11 +95,8 @@ Json list_of(const std::vector<TradeOff>& plans) {
 }
 
 Json blame_of(const NodeFinding& node) {
-  return {{"tensor", node.tensor},
-          {"name", node.name},
-          {"op", node.op},
-          {"share", node.share},
-          {"cause", name_of(node.cause)},
+  return {{"tensor", node.tensor}, {"name", node.name},   {"op", node.op},
+          {"module", node.module}, {"share", node.share}, {"cause", name_of(node.cause)},
           {"detail", node.detail}};
 }
 
@@ -108,7 +105,9 @@ Json object_of(const NodeFinding& node) {
   object.update({{"format", node.format},
                  {"reason", node.reason},
                  {"largest", node.largest},
-                 {"smallest", node.smallest}});
+                 {"smallest", node.smallest},
+                 {"seconds_before", node.seconds_before},
+                 {"seconds_after", node.seconds_after}});
   if (node.error) object["error"] = *node.error;
   return object;
 }
@@ -228,6 +227,7 @@ std::string page_data(const Explanation& explanation, std::string_view title) {
   for (const NodeFinding& node : explanation.nodes) nodes.push_back(object_of(node));
   Json object = object_of(explanation);
   object["title"] = title;
+  object["timed_on"] = explanation.timed_on.describe();
   object["trade_offs"] = list_of(explanation.trade_offs);
   object["nodes"] = std::move(nodes);
   object["causes"] = explanation.causes;

@@ -154,7 +154,6 @@ std::string repair_rows(std::vector<Repair> repairs) {
 
 std::string speed_rows(const Conversion& conversion) {
   const auto& [before, after] = std::tie(conversion.before.seconds, conversion.after.seconds);
-  const auto& [engine, processor, threads] = conversion.timed_on;
   const TargetInfo& target = info_of(conversion.target);
   std::string text =
       row("speed",
@@ -162,7 +161,7 @@ std::string speed_rows(const Conversion& conversion) {
               ? duration(before)
               : fmt::format("{} -> {}{} ({:.2f} times as fast)", duration(before), duration(after),
                             conversion.language ? " a token" : "", before / after)) +
-      row("", fmt::format("in {}, on {} of {}", engine, counted(threads, "thread"), processor));
+      row("", "in " + conversion.timed_on.describe());
   if (target.is_run || conversion.target == TargetId::kNarrowcast) return text;
   return text + row("", fmt::format("it keeps {0}'s rules, but was not run in {0}", target.title));
 }
@@ -208,6 +207,10 @@ std::string language_rows(const Conversion::Language& language) {
 }
 
 }  // namespace
+
+std::string Conversion::Machine::describe() const {
+  return fmt::format("{}, on {} of {}", engine, counted(threads, "thread"), processor);
+}
 
 std::string as_plain_text(std::string text) {
   // Tabs are part of the code that models write.

@@ -33,11 +33,11 @@ def blocks(page, *languages):
 
 def commands_in(page):
     text = "\n".join(blocks(page, "sh", "console"))
-    # That model takes an example's whole run to make.
+    # One model takes an example's whole run to make, and those of the hub need PyTorch.
     return [
         line
         for line in re.findall(r"^(?:\$ )?narrowcast (.*)", text, re.M)
-        if "fashion" not in line
+        if "fashion" not in line and not re.match(r"\w+ [\w-]+/", line)
     ]
 
 

@@ -362,3 +362,18 @@ def test_transposed_convolutions_whose_strides_divide_the_kernel(attributes, siz
     feeds = {"x": normal(2, 6, *size)}
     body = f"y = ConvTranspose<{attributes}>(x, w, b)"
     assert_agrees(build(body, feeds, w=normal(6, 5, *kernel), b=normal(5)), feeds, ["fast"])
+
+
+@pytest.mark.parametrize("op", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "])
+@pytest.mark.parametrize(
+    ("window", "shape"),
+    [
+        ("kernel_shape=[31], pads=[15, 15]", (1, 1, 5003)),
+        ("kernel_shape=[4], strides=[3], pads=[2, 1], dilations=[2]", (2, 3, 4000)),
+        ("kernel_shape=[2], strides=[2]", (1, 2, 2048)),
+        ("kernel_shape=[2, 3], pads=[1, 1, 0, 1]", (1, 2, 5, 1500)),
+    ],
+)
+def test_pools_of_a_few_long_lines(op, window, shape):
+    feeds = {"x": normal(*shape)}
+    assert_agrees(build(f"y = {op}{window}>(x)", feeds, opset=19), feeds, ["fast"])

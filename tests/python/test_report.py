@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from html.parser import HTMLParser
 
 import numpy as np
+import pytest
 
 from support import COMMAND, build, normal, save, save_samples
 
@@ -144,3 +145,22 @@ def test_a_conversion_shows_speed_against_error(tmp_path):
     assert len(rows) == sum(plan["speed_measured"] for plan in plans) > 2
     [chosen] = [row.text for row in rows if row.text.startswith("Chosen")]
     assert f"{next(plan['speedup'] for plan in plans if plan['chosen']):.2f}" in chosen
+
+
+@pytest.mark.parametrize("is_recorded", [False, True], ids=["in names", "in metadata"])
+def test_nodes_are_grouped_by_the_users_modules(is_recorded, tmp_path):
+    body = "a = MatMul(x, w) b = Softmax(a) c = MatMul(b, w) y = Softmax(c)"
+    model = build(body, "float[64, 64] x", w=normal(64, 64, scale=0.2))
+    for index, node in enumerate(model.graph.node):
+        layer, part = f"layer.{index // 2}", ("dense", "attention")[index % 2]
+        node.name = f"node_{index}" if is_recorded else f"/net/layer/{layer}/{part}/{node.op_type}"
+        if is_recorded:
+            scopes = ["", "net", f"net.{layer}", f"net.{layer}.{part}", "call"]
+            node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=str(scopes))
+    page = explain(model, [{"x": x} for x in normal(4, 64, 64)], tmp_path)
+    rows = [[cell.text for cell in row.all("td")] for row in page.by_id("module-rows").all("tr")]
+    layers = [f"net.layer.{i}{part}" for i in (0, 1) for part in ("", ".dense", ".attention")]
+    assert [row[0] for row in rows] == ["net", *layers]
+    assert rows[0][1:3] == ["4 of 4", "100%"]
+    assert all(cell.endswith("s") for row in (rows[0], rows[1], rows[4]) for cell in row[3:])
+    assert "narrowcast (" in page.by_id("module-caption").text

@@ -1,5 +1,6 @@
 """InferenceSession, which should pass for ONNX Runtime's."""
 
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import narrowcast
-from support import MODES, assert_close, build, mlp, mlp_samples, normal, peer, save, session
+from support import MODES, assert_close, build, mlp, mlp_samples, normal, peer, run, save, session
 
 PAIR = build("y = Gather(x, i) z = Neg(x)", "float[n, 3] x, int64[?] i", "float[?, 3] y, z")
 FEEDS = {"x": normal(4, 3), "i": np.array([3, -4])}
@@ -119,3 +120,27 @@ def test_a_model_file_may_be_overwritten_once_loaded(tmp_path):
     ours = narrowcast.InferenceSession(path)
     path.write_bytes(b"")
     np.testing.assert_array_equal(ours.run(None, feeds)[0], table[999:])
+
+
+@pytest.mark.parametrize("op", ["And", "Or", "Xor", "Equal"])
+def test_logic_takes_any_byte_for_true(op):
+    a, b = np.meshgrid(*[np.array([0, 1, 2, 128] * 20, np.uint8)] * 2)
+    model = build(f"y = {op}(a, b) z = Where(a, p, q)", {"a": a > 0, "b": b > 0}, "y, z", p=1, q=2)
+    expected = peer(model).run(None, {"a": a > 0, "b": b > 0})
+    for mode in MODES:
+        y, z = run(model, {"a": a.view(bool), "b": b.view(bool)}, mode)
+        np.testing.assert_array_equal(y.view(np.uint8), expected[0])
+        np.testing.assert_array_equal(z, expected[1])
+
+
+def test_sessions_keep_their_own_instruction_sets():
+    model = build("y = MatMul(x, w)", "float[64, 256] x", w=normal(256, 256))
+    feeds, file = {"x": normal(64, 256)}, model.SerializeToString()
+    sets = narrowcast.instruction_sets()
+    sessions = [narrowcast.InferenceSession(file, isa=isa, threads=2) for isa in sets]
+    for each in (*sessions, pickle.loads(pickle.dumps(sessions[-1]))):
+        assert_close(each.run(None, feeds), peer(model).run(None, feeds))
+    result = narrowcast.convert(file, [{"x": x} for x in normal(16, 64, 256)], isa=sets[-1])
+    assert result.timed_on["engine"] == f"narrowcast ({sets[-1]})"
+    with pytest.raises(narrowcast.Error, match="no instruction set 'MMX'"):
+        narrowcast.InferenceSession(file, isa="MMX")

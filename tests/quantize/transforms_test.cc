@@ -63,6 +63,25 @@ TEST(Clipping, GivesUpOneExtremeOnlyForVeryManyValues) {
   EXPECT_THAT(high_end(1e6), testing::AllOf(testing::Gt(9.7), testing::Lt(15)));
 }
 
+TEST(Equalization, EvensOutAResidualStreamUnlessItIsAnOutput) {
+  for (const std::string other : {"", ", float[] stream"}) {
+    const ir::Module original = test::parse("(float[1, 1, 50] x) => (float[] y" + other + R"()
+        <float[2, 1, 1] up = {100, -0.5}, float[2, 2, 1] mix = {0.5, 30, 0.001, -0.4},
+         float[2] bias = {3, 0.1}, float[1, 2, 1] down = {0.01, 2}> {
+          stream = Conv(x, up) branch = Conv(stream, mix, bias) sum = Add(stream, branch)
+          positive = Relu(sum) y = Conv(positive, down) })");
+    const std::vector inputs{test::random(DType::kF32, {1, 1, 50})};
+    ThreadPool pool(1);
+    const analysis::Calibration ranges(original);
+    analysis::ProductInputs products(original, ranges, pool);
+    const Tensor before = reference::compile_precise(original)->run(inputs, pool, &products)[0];
+    ir::Module module = original;
+    EXPECT_EQ(equalize_layers(module, products, true).size(), other.empty() ? 2 : 0);
+    EXPECT_LT(test::distance(before, reference::compile_precise(module)->run(inputs, pool)[0]),
+              1e-6);
+  }
+}
+
 TEST(Equalization, EvensOutChannelsAndKeepsTheResults) {
   const ir::Module original = test::parse(R"((float[1, 1, 50] x) => (float[] y)
       <float[2, 1, 1] up = {100, -0.5}, float[2] bias = {3, 0.1},

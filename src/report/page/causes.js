@@ -3,13 +3,13 @@
 function causeItem(node, onSelect) {
   const tensor = clipped("button", "link name", node.tensor);
   tensor.addEventListener("click", () => onSelect(node));
-  const named = node.name && node.name !== node.tensor;
+  const place = node.module || (node.name === node.tensor ? "" : node.name);
   return element("li", "cause", [
     element("span", "rank", String(node.rank)),
     element("div", "line", [
       element("strong", "", CAUSE_NAMES[node.cause]),
       tensor,
-      clipped("span", "quiet origin", named ? `${node.op} \u00b7 ${node.name}` : node.op),
+      clipped("span", "quiet origin", place ? `${node.op} \u00b7 ${place}` : node.op),
     ]),
     bar(node.share),
     element("strong", "number", share(node.share)),

@@ -13,6 +13,7 @@ function showReport(report) {
   showVerdict(report);
   showCauses(report.causes, reveal);
   showRepairs(report.repairs);
+  showModules(report, (text) => table.filterBy(text));
   showTradeOffs(report);
   byId("range-caption").textContent = rangeCaption(report);
   const charts = { "error-chart": errorChart(report), "range-chart": rangeChart(report) };

@@ -18,8 +18,10 @@ const COLUMNS = [
 class NodeTable {
   constructor(nodes) {
     Object.assign(this, { nodes, sortedBy: COLUMNS[0], descending: false, selected: null });
-    this.searchTexts = nodes.map(({ tensor, name, op, format, reason, rank, cause }) =>
-      [tensor, name, op, format, reason, rank ? CAUSE_NAMES[cause] : ""].join("\n").toLowerCase(),
+    this.searchTexts = nodes.map(({ tensor, name, module, op, format, reason, rank, cause }) =>
+      [tensor, name, module, op, format, reason, rank ? CAUSE_NAMES[cause] : ""]
+        .join("\n")
+        .toLowerCase(),
     );
     for (const format of [...new Set(nodes.map((node) => node.format))].sort()) {
       byId("format-filter").append(element("option", "", format));
@@ -88,6 +90,13 @@ class NodeTable {
     byId("page-number").textContent = `Page ${page + 1} of ${grouped(pages)}`;
     byId("previous-page").disabled = page === 0;
     byId("next-page").disabled = page + 1 >= pages;
+  }
+
+  filterBy(text) {
+    byId("search").value = text;
+    byId("format-filter").value = "";
+    this.arrange();
+    byId("nodes").scrollIntoView();
   }
 
   reveal(node) {

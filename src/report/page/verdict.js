@@ -1,7 +1,7 @@
 // The verdict: error against budget, size, and each output's details.
 
 const toneOf = (error, budget) => (error <= budget ? "good" : "bad");
-const computesNarrow = (node) => ["fp16", "bf16", "int8", "fp8"].includes(node.format);
+const computesNarrow = (node) => ["fp16", "bf16", "int16", "int8", "fp8"].includes(node.format);
 
 function figure(label, value, note, gauge, tone = "") {
   return element("div", "figure", [
@@ -79,6 +79,7 @@ function showVerdict(report) {
   byId("figures").append(
     errorFigure("Error in strict mode", report.strict_error, budget),
     errorFigure("Error in fast mode", report.fast_error, budget),
+    ...(report.engine ? [errorFigure(`Error in ${report.engine}`, report.engine_error, budget)] : []),
     sizeFigure(report),
     narrowFigure(nodes),
   );

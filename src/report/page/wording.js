@@ -34,6 +34,12 @@ function share(fraction) {
   return fraction < 0.001 ? "<0.1%" : `${Number((100 * fraction).toFixed(1))}%`;
 }
 
+function duration(seconds) {
+  if (seconds === 0) return ABSENT;
+  if (seconds < 1e-3) return `${magnitude(1e6 * seconds)} \u00b5s`;
+  return seconds < 1 ? `${magnitude(1e3 * seconds)} ms` : `${magnitude(seconds)} s`;
+}
+
 function size(bytes) {
   if (bytes < 1e3) return `${bytes} B`;
   return bytes < 1e6 ? `${(bytes / 1e3).toFixed(1)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;

@@ -10,6 +10,8 @@ namespace {
 struct Rates {
   double integer_convolution;
   double integer_product;
+  /// With 8-bit weights alone, where it rounds the activations itself.
+  double packed_product;
   /// One pass over one element, such as a Mul.
   double pass;
 };
@@ -35,6 +37,10 @@ double cost_of(const runtime::Job& job, const Rates& rates) {
     rounding = input * ((passes * rates.pass) + (job.is_rotated ? kRotation : 0));
     if (job.activations.dynamic)
       rounding += rates.pass * ((3 * input) + static_cast<double>(job.result.elements()));
+  } else if (job.weights.is_integer() && is_byte(job.weights.dtype) && !is_conv &&
+             rates.packed_product < 1) {
+    arithmetic *= rates.packed_product;
+    bytes = job.weights.bytes();
   } else if (job.weights.per == Granularity::kBlock) {
     bytes = job.weights.bytes();
   }
@@ -45,11 +51,13 @@ double cost_of(const runtime::Job& job, const Rates& rates) {
 }  // namespace
 
 double cost_in_onnxruntime(const runtime::Job& job) {
-  return cost_of(job, kernels::has_dot_products() ? Rates{0.3, 0.27, 10} : Rates{0.53, 0.5, 5});
+  return cost_of(job,
+                 kernels::has_dot_products() ? Rates{0.3, 0.27, 1, 10} : Rates{0.53, 0.5, 1, 5});
 }
 
 double cost_in_openvino(const runtime::Job& job) {
-  return cost_of(job, kernels::has_dot_products() ? Rates{0.3, 0.27, 10} : Rates{0.58, 1.1, 5});
+  return cost_of(job,
+                 kernels::has_dot_products() ? Rates{0.3, 0.27, 0.42, 10} : Rates{0.58, 1.1, 1, 5});
 }
 
 }  // namespace narrowcast::targets

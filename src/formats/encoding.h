@@ -36,6 +36,8 @@ struct Encoding {
   bool dynamic = false;
   /// Otherwise a scale of few bits takes the sign that sends the extreme to the lowest code.
   bool has_positive_scales = false;
+  /// Whether int8 weights of two neighbouring inputs add up to at most 128: see short_sums.h.
+  bool has_light_pairs = false;
 
   auto operator<=>(const Encoding&) const = default;
 

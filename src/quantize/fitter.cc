@@ -233,9 +233,11 @@ RoundedWeights Fitter::round(const Node& node, const WeightOperand& operand, con
   const int64_t taps = node.op == Op::Conv ? shape.from(2).elements() : 1;
   const bool shortens =
       recipe.weights == per_channel(DType::kI8, 7) && rows.shape()[1] % (kShortSumRun * taps) == 0;
-  if (shortens) {
+  const bool lightens = recipe.weights.has_light_pairs;
+  if (shortens || lightens) {
     rows = rows.contiguous(DType::kF32);
-    const std::vector<float> scales = scales_for_short_sums(rows, taps);
+    const std::vector<float> scales =
+        lightens ? scales_for_light_pairs(rows, taps) : scales_for_short_sums(rows, taps);
     least.resize(scales.size());
     std::ranges::transform(least, scales, least.begin(), std::ranges::max);
   }
@@ -243,6 +245,7 @@ RoundedWeights Fitter::round(const Node& node, const WeightOperand& operand, con
   if (recipe.rounding == WeightRounding::kGptq) add_grams(readers, transform(node, recipe), aids);
   RoundedWeights rounded = round_weights(rows, recipe.weights, aids, pool_);
   if (shortens) shorten_sums(rounded.codes, taps);
+  if (lightens) lighten_pairs(rounded.codes, taps);
   return rounded;
 }
 

@@ -133,6 +133,24 @@ def test_the_budget_holds_in_openvino_however_it_computes(settings, tmp_path):
     assert "OpenVINO" in result.timed_on["engine"]
 
 
+@pytest.mark.parametrize("channels", [3, 32])
+def test_no_sum_saturates_in_openvino_without_vnni(channels, tmp_path):
+    """Weights and inputs of one sign, and near their largest, are the worst case."""
+    model = build(
+        "c = Conv(x, w) f = Flatten(c) s = Sigmoid(f) y = MatMul(s, v)",
+        f"float[1, {channels}, 6, 6] x",
+        w=(1 + normal(16, channels, 3, 3, scale=0.1)) / (90 * channels),
+        v=1 + normal(256, 1, scale=0.1) * np.ones((1, 16), np.float32),
+    )
+    samples = [{"x": 20 + x} for x in normal(16, 1, channels, 6, 6)]
+    result, _ = convert(model, samples, tmp_path, to="int8", budget=0.05, target="openvino")
+    assert result.narrow_share == 1
+    files = save(model, tmp_path / "model.onnx"), tmp_path / "narrow.onnx"
+    options = "--data", save_samples(samples, tmp_path / "samples"), "--budget", "2%"
+    older = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    command("verify", *files, *options, "--for", "openvino", program=COMMAND, env=older)
+
+
 def test_openvino_rounds_no_activation_for_weights_alone(tmp_path):
     model = build("y = MatMul(x, w)", "float[n, 256] x", w=normal(256, 256))
     samples = [{"x": x} for x in normal(16, 32, 256)]

@@ -89,19 +89,23 @@ constexpr Transforms kClippedAndSmoothed{
 constexpr Transforms kShortFitted{
     .smoothing = true, .centring = true, .rotation = true, .longest_rotation = 32};
 
+constexpr Encoding kPairedWeights{
+    .dtype = DType::kI8, .bits = 8, .per = Granularity::kChannel, .has_light_pairs = true};
+
 // For ONNX Runtime and OpenVINO on a CPU. Both have fast convolutions only for fixed ranges.
 constexpr Row kForCpuEngines[] = {
-    {kToInt8, Nodes::kConvolutions, with_gptq({kStaticUint8, kInt7Weights, {}, kClipped})},
+    {kToInt8, Nodes::kConvolutions, with_gptq({kStaticUint8, kPairedWeights, {}, kClipped})},
     {kToInt8, Nodes::kConvolutions,
-     with_gptq({kStaticUint8, kInt7Weights, {}, kClippedAndSmoothed})},
-    {kToInt8, Nodes::kNormalizedLinearLayers, {kStaticUint8, kInt7Weights}},
+     with_gptq({kStaticUint8, kPairedWeights, {}, kClippedAndSmoothed})},
+    {kToInt8, Nodes::kNormalizedLinearLayers, {kStaticUint8, kPairedWeights}},
     {kToInt8, Nodes::kNormalizedLinearLayers,
-     with_gptq({kStaticUint8, kInt7Weights, {}, {.smoothing = true}})},
+     with_gptq({kStaticUint8, kPairedWeights, {}, {.smoothing = true}})},
     {kToInt8, Nodes::kNormalizedLinearLayers,
-     with_gptq({kStaticUint8, kInt7Weights, {}, kShortFitted})},
-    {kToInt8, Nodes::kLinearLayers, {kUint8Rows, kInt7Weights}},
-    {kToInt8, Nodes::kLinearLayers, with_gptq({kUint8Rows, kInt7Weights, {}, {.smoothing = true}})},
-    {kToInt8, Nodes::kLinearLayers, with_gptq({kUint8Rows, kInt7Weights, {}, kShortFitted})},
+     with_gptq({kStaticUint8, kPairedWeights, {}, kShortFitted})},
+    {kToInt8, Nodes::kLinearLayers, {kUint8Rows, kPairedWeights}},
+    {kToInt8, Nodes::kLinearLayers,
+     with_gptq({kUint8Rows, kPairedWeights, {}, {.smoothing = true}})},
+    {kToInt8, Nodes::kLinearLayers, with_gptq({kUint8Rows, kPairedWeights, {}, kShortFitted})},
     {to(Format::kInt4) | kForSpeed | kForSize, Nodes::kLinearLayers,
      with_gptq({.weights = per_block(DType::kI4, 4, 32)})},
     {kToInt8 | to(Format::kInt4) | kForSize, Nodes::kWithWeights,

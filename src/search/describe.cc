@@ -45,7 +45,10 @@ void describe(SearchSpace& space, const Plan& plan, const Plan& searched, const 
       const std::string& tensor = space.module().values[analysis::key_of(node)].name;
       const double share =
           space.statistics(node).multiply_adds / std::max(space.multiply_adds(), 1.0);
-      narrowest = std::min({narrowest, recipe.weights, recipe.activations}, is_narrower);
+      // An NPU's int16 has 8-bit weights.
+      const bool is_int16 = recipe.activations.dtype == DType::kU16 && recipe.weights.bits == 8;
+      narrowest =
+          std::min({narrowest, is_int16 ? kFp32 : recipe.weights, recipe.activations}, is_narrower);
       // A value that a repair has changed has no name.
       describe_repairs(recipe, tensor.empty() ? node.name : tensor, narrowing.repairs);
       if (recipe.activations.is_integer() && !recipe.activations.dynamic)

@@ -2,6 +2,8 @@
 
 import collections
 import os
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -145,10 +147,13 @@ def test_no_sum_saturates_in_openvino_without_vnni(channels, tmp_path):
     samples = [{"x": 20 + x} for x in normal(16, 1, channels, 6, 6)]
     result, _ = convert(model, samples, tmp_path, to="int8", budget=0.05, target="openvino")
     assert result.narrow_share == 1
-    files = save(model, tmp_path / "model.onnx"), tmp_path / "narrow.onnx"
-    options = "--data", save_samples(samples, tmp_path / "samples"), "--budget", "2%"
+    np.save(tmp_path / "x.npy", samples[0]["x"])
+    script = """import numpy, openvino
+run = openvino.Core().compile_model("narrow.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+numpy.save("y.npy", run(numpy.load("x.npy"))[0])"""
     older = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    command("verify", *files, *options, "--for", "openvino", program=COMMAND, env=older)
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=older, check=True)
+    assert error_of(lambda _: [np.load(tmp_path / "y.npy")], model, samples[:1]) < 0.02
 
 
 def test_openvino_rounds_no_activation_for_weights_alone(tmp_path):

@@ -22,8 +22,8 @@ struct Dialect {
   Requantizing requantizing = Requantizing::kSums;
   /// Weights in blocks are a DequantizeLinear along a MatMul's depth, which it keeps packed.
   bool packs_blocks = false;
-  /// It takes a pass for each Add, so a bias that a recipe adds joins the model's own.
-  bool merges_biases = false;
+  /// See biases.h.
+  bool arranges_biases = false;
   /// Codes may meet no operator but QuantizeLinear and DequantizeLinear.
   bool only_qdq = false;
   /// It refuses a bias in int32.

@@ -10,6 +10,7 @@
 #include "passes/quantized_weights.h"
 #include "quantize/constant_pool.h"
 #include "rewrite/dead_code.h"
+#include "targets/onnx/biases.h"
 #include "targets/onnx/dynamic_spelling.h"
 #include "tensor/reader.h"
 #include "tensor/views.h"
@@ -88,7 +89,7 @@ class Speller {
   // Recipes hold blocks as [channels, depth], which a Transpose or a Gemm turns. Engines keep them
   // packed only as a MatMul's [depth, channels].
   static bool spell_packed_blocks(Rewriter& rw, const Node& node) {
-    const bool is_gemm = node.op == Op::Gemm && node.attributes.flag("transB");
+    const bool is_gemm = node.op == Op::Gemm;
     if (!is_gemm && node.op != Op::Transpose) return false;
     const ValueId operand = node.inputs[is_gemm ? 1 : 0];
     const auto weights = passes::find_quantized_weights(rw, operand);
@@ -224,29 +225,13 @@ class Speller {
   std::set<ValueId> integer_activations_;
 };
 
-// (x + a) + b as x + (a + b), for vectors of constants.
-bool merge_biases(Rewriter& rw, Node& node) {
-  if (node.op != Op::Add || rw.module().dtype(node.output()) != DType::kF32) return false;
-  const size_t own = rw.module().constant(node.inputs[0]) ? 0 : 1;
-  const Node* before = rw.sole_producer(node.inputs[1 - own], Op::Add);
-  const Tensor* first = before ? rw.module().constant(before->inputs[1]) : nullptr;
-  const Tensor* second = rw.module().constant(node.inputs[own]);
-  if (!first || !second || second->rank() != 1 || first->shape() != second->shape()) return false;
-  std::vector<float> sums = first->to_vector<float>();
-  std::ranges::transform(sums, second->to_vector<float>(), sums.begin(), std::plus{});
-  node.inputs = {before->inputs[0], rw.constant(Tensor::of(first->shape(), sums))};
-  return false;
-}
-
 }  // namespace
 
 void spell_in_onnx(Module& module, const Dialect& dialect) {
   Speller speller(dialect);
   Rewriter::apply(module, [&](Rewriter& rw, Node& node) { return speller.spell(rw, node); });
   eliminate_dead_code(module);
-  if (!dialect.merges_biases) return;
-  Rewriter::apply(module, &merge_biases);
-  eliminate_dead_code(module);
+  if (dialect.arranges_biases) arrange_biases(module);
 }
 
 }  // namespace narrowcast::targets

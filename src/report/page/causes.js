@@ -1,9 +1,9 @@
 // The causes, worst first, and the repairs.
 
 function causeItem(node, onSelect) {
-  const tensor = clipped("button", "link name", node.tensor);
+  const tensor = clipped("button", "link name", node.module || node.tensor);
   tensor.addEventListener("click", () => onSelect(node));
-  const place = node.module || (node.name === node.tensor ? "" : node.name);
+  const place = node.module ? node.tensor : node.name === node.tensor ? "" : node.name;
   return element("li", "cause", [
     element("span", "rank", String(node.rank)),
     element("div", "line", [

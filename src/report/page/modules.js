@@ -1,6 +1,7 @@
 // The user's modules as a tree, with each one's error and its time before and after.
 
 const FIRST_MODULE_ROWS = 20;
+const NO_MODULE = "(outside any module)";
 
 const newModule = (path) => ({
   path, children: new Map(), nodes: 0, narrow: 0, share: 0, before: 0, after: 0, isOpen: false,
@@ -13,7 +14,7 @@ function moduleTree(nodes, hasModules) {
     // An index stays with its list: "layer.3".
     const parts = hasModules ? node.module.split(/\.(?!\d+(?:\.|$))/).filter(Boolean) : [node.op];
     const owners = [root];
-    for (const part of parts.length ? parts : ["(outside any module)"]) {
+    for (const part of parts.length ? parts : [NO_MODULE]) {
       const parent = owners.at(-1);
       const path = parent.path ? `${parent.path}.${part}` : part;
       if (!parent.children.has(part)) parent.children.set(part, newModule(path));
@@ -21,7 +22,7 @@ function moduleTree(nodes, hasModules) {
     }
     for (const owner of owners) {
       owner.nodes += 1;
-      owner.narrow += Number(computesNarrow(node));
+      owner.narrow += Number(computesNarrow(node) || node.format.endsWith("weights"));
       owner.share += node.share;
       owner.before += node.seconds_before;
       owner.after += node.seconds_after;

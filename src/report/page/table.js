@@ -19,7 +19,7 @@ class NodeTable {
   constructor(nodes) {
     Object.assign(this, { nodes, sortedBy: COLUMNS[0], descending: false, selected: null });
     this.searchTexts = nodes.map(({ tensor, name, module, op, format, reason, rank, cause }) =>
-      [tensor, name, module, op, format, reason, rank ? CAUSE_NAMES[cause] : ""]
+      [tensor, name, module || NO_MODULE, op, format, reason, rank ? CAUSE_NAMES[cause] : ""]
         .join("\n")
         .toLowerCase(),
     );

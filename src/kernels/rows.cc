@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "tensor/copy.h"
 #include "tensor/views.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -97,6 +98,24 @@ void softmax_run(const float* from, float* to, int64_t rows, int64_t length) {
   softmax_with<exp>(from, to, rows, length);
 }
 
+// In place, with a row in each lane, whose elements lie `apart`.
+void softmax_lanes(float* data, int64_t rows, int64_t length, int64_t apart) {
+  for_each_vector(rows, [=](int64_t row, auto lanes) HWY_ATTR {
+    float* const first = data + row;
+    const float* const end = first + (length * apart);
+    VF peak = splat(-kInfinity);
+    for (const float* x = first; x != end; x += apart) peak = hn::Max(load(x, lanes), peak);
+    VF sum = splat(0);
+    for (float* x = first; x != end; x += apart) {
+      const VF power = exp(hn::Sub(load(x, lanes), peak));
+      store(power, x, lanes);
+      sum = hn::Add(sum, power);
+    }
+    const VF scale = hn::Div(splat(1), sum);
+    for (float* x = first; x != end; x += apart) store(hn::Mul(load(x, lanes), scale), x, lanes);
+  });
+}
+
 void weights_run(float* data, int64_t rows, int64_t length, bool is_coarse) {
   (is_coarse ? softmax_with<coarse_exp> : softmax_with<exp_beside_one>)(data, data, rows, length);
 }
@@ -172,6 +191,7 @@ HWY_AFTER_NAMESPACE();
 namespace narrowcast::kernels {
 
 HWY_EXPORT(softmax_run);
+HWY_EXPORT(softmax_lanes);
 HWY_EXPORT(weights_run);
 HWY_EXPORT(log_softmax_run);
 HWY_EXPORT(normalize_run);
@@ -209,7 +229,21 @@ void coarse_softmax_rows(float* data, int64_t rows, int64_t length) {
 }
 
 Tensor softmax(const Tensor& x, int64_t axis, ThreadPool& pool) {
-  return map_along(x, axis, pool, NARROWCAST_DISPATCH(softmax_run));
+  // A few classes for each pixel would leave most lanes idle, so they are taken as planes.
+  constexpr int64_t kMostPlanes = 8;
+  axis = resolve_axis(axis, x.rank());
+  const int64_t length = x.shape()[axis];
+  if (length > kMostPlanes || x.size() == 0)
+    return map_along(x, axis, pool, NARROWCAST_DISPATCH(softmax_run));
+  const Dims order = Dims{axis} + Dims::range(0, axis) + Dims::range(axis + 1, x.rank());
+  Tensor result = empty_in_order(DType::kF32, x.shape(), order);
+  copy(x, result, pool);
+  const int64_t rows = x.size() / length;
+  pool.run_ranges(rows, 1024, 0.25 * static_cast<double>(length), [&](int64_t begin, int64_t end) {
+    NARROWCAST_DISPATCH(softmax_lanes)(result.mutable_data<float>() + begin, end - begin, length,
+                                       rows);
+  });
+  return result;
 }
 
 Tensor log_softmax(const Tensor& x, int64_t axis, ThreadPool& pool) {

@@ -72,3 +72,26 @@ def test_codes_are_moved_as_their_floats_would_be(move, last):
     for outputs in ("y", "r"):
         model = build(body, feeds, outputs, s=1 / 32, u=last, z=ZERO, **constants)
         np.testing.assert_array_equal(run(model, feeds)[0], peer(model).run(None, feeds)[0])
+
+
+@pytest.mark.parametrize("kernel", [(2, 2), (3, 1), (4,), (2, 2, 2), (1, 1)])
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_transposed_convolution_between_codes(kernel, per_channel):
+    feeds = {"x": codes(np.uint8, 2, 24, *(5, 6, 3)[: len(kernel)])}
+    scales = np.linspace(0.002, 0.004, 10, dtype=np.float32) if per_channel else np.float32(0.003)
+    model = build(
+        f"""a = DequantizeLinear(x, s, z) f = DequantizeLinear<axis=1>(w, ws)
+        b = DequantizeLinear<axis=0>(sums, bs) c = ConvTranspose<strides={list(kernel)}>(a, f, b)
+        y = QuantizeLinear(c, s, z)""",
+        feeds,
+        s=0.05,
+        z=np.uint8(120),
+        w=codes(np.int8, 24, 10, *kernel),
+        ws=scales,
+        sums=np.arange(-5000, 5000, 1000, dtype=np.int32),
+        bs=scales * np.float32(0.05),
+    )
+    expected = peer(model).run(None, feeds)[0].astype(int)
+    apart = np.abs(run(model, feeds)[0] - expected)
+    assert apart.max() <= 1  # A near tie may round the other way.
+    assert apart.mean() < 0.01

@@ -377,3 +377,12 @@ def test_transposed_convolutions_whose_strides_divide_the_kernel(attributes, siz
 def test_pools_of_a_few_long_lines(op, window, shape):
     feeds = {"x": normal(*shape)}
     assert_agrees(build(f"y = {op}{window}>(x)", feeds, opset=19), feeds, ["fast"])
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2, 4, 9, 7), 1), ((37, 3), -1), ((8, 5), 0), ((1,), 0)]
+)
+def test_softmax_over_a_few_classes(shape, axis):
+    feeds = {"x": normal(*shape, scale=30)}
+    feeds["x"].flat[1:2] = -np.inf
+    assert_agrees(build(f"y = Softmax<axis={axis}>(x)", feeds), feeds, ["fast"])

@@ -106,6 +106,7 @@ void lower(Module& module, Rounding rounding) {
           {"make codes unsigned", make_codes_unsigned, Op::Quantize},
           {"merge duplicates", passes::merge_duplicates},
           {"fuse row rounding", [=](Module& lifted) { fuse_row_rounding(lifted, rounding); }},
+          {"upsample codes", upsample_codes, Op::ConvTranspose},
           {"move codes", move_codes, Op::Quantize},
           {"fuse activations", [&](Module& lowered) { fuse_activations(lowered, declared); }},
           {"fuse normalizations", fuse_normalizations, Op::ReduceMean},

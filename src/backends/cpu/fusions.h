@@ -35,6 +35,10 @@ inline constexpr const char* kMayRound = "may_round";
 /// against its own inverse.
 void move_codes(Module& module);
 
+/// A ConvTranspose between codes whose windows do not overlap, as a U-Net has them, becomes an
+/// integer convolution of single positions, whose codes are then moved to their places.
+void upsample_codes(Module& module);
+
 /// GELU, SiLU and HardSwish become FusedActivation, whose plan is a kernels::Unary. By id, values
 /// had the `declared` types before they were widened, to which their constants may have been
 /// rounded.

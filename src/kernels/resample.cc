@@ -79,6 +79,7 @@ HWY_INLINE void mix_lanes(const float* from, const AxisFilter& filter, float* to
   const int64_t taps = filter.taps;
   const int64_t length = filter.length;
   const int64_t input_length = filter.input_length;
+  const int64_t second = std::min(kLanes, input_length - kLanes);
   VF sums[Lines];
   const auto take = [&](bool is_first) HWY_ATTR __attribute__((always_inline)) {
     const float* near = from + *starts++;
@@ -88,10 +89,12 @@ HWY_INLINE void mix_lanes(const float* from, const AxisFilter& filter, float* to
     for (int line = 0; line < Lines; ++line) {
       const float* own = near + (line * input_length);
       VF x;
-      if constexpr (Span == 1) {
+      if constexpr (Span == 0) {
+        x = hn::TableLookupLanes(load(own, input_length), hn::IndicesFromVec(kF, lanes));
+      } else if constexpr (Span == 1) {
         x = hn::TableLookupLanes(load(own), hn::IndicesFromVec(kF, lanes));
       } else if constexpr (Span == 2) {
-        x = hn::TwoTablesLookupLanes(kF, load(own), load(own + kLanes),
+        x = hn::TwoTablesLookupLanes(kF, load(own), load(own + second),
                                      hn::IndicesFromVec(kF, lanes));
       } else {
         x = hn::GatherIndex(kF, own, lanes);
@@ -115,6 +118,7 @@ HWY_INLINE void mix_lanes(const float* from, const AxisFilter& filter, float* to
 
 template <Mixing How, int Lines>
 HWY_INLINE void mix_lanes(const float* from, const AxisFilter& filter, float* to) {
+  if (filter.lanes.span == 0) return mix_lanes<How, 0, Lines>(from, filter, to);
   if (filter.lanes.span == 1) return mix_lanes<How, 1, Lines>(from, filter, to);
   if (filter.lanes.span == 2) return mix_lanes<How, 2, Lines>(from, filter, to);
   mix_lanes<How, 3, Lines>(from, filter, to);
@@ -201,15 +205,17 @@ AxisFilter::Lanes in_lanes(const AxisFilter& filter) {
       lanes.span = std::max(lanes.span, static_cast<int>(divide_up(most - least + 1, width)));
     }
   }
-  // No vector may reach past the end of a line.
+  // No vector may reach past the end of a line, so in a short one the second overlaps the first.
   constexpr int kGathers = 3;
-  if (lanes.span * width > filter.input_length) lanes.span = kGathers;
-  const int64_t last_start =
-      lanes.span >= kGathers ? 0 : filter.input_length - (lanes.span * width);
+  const int64_t spare = filter.input_length - (lanes.span * width);
+  const int64_t overlap = lanes.span == 2 ? std::max<int64_t>(-spare, 0) : 0;
+  const int64_t last_start = lanes.span >= kGathers ? 0 : std::max<int64_t>(spare, 0);
+  if (filter.input_length < width) lanes.span = 0;
   int32_t* sources = lanes.sources.data();
   for (int32_t& start : lanes.starts) {
     start = std::min(start, static_cast<int32_t>(last_start));
-    for (int64_t lane = 0; lane < width; ++lane) *sources++ -= start;
+    for (int64_t lane = 0; lane < width; ++lane, ++sources)
+      *sources += static_cast<int32_t>(*sources - start >= width ? overlap : 0) - start;
   }
   return lanes;
 }

@@ -32,7 +32,8 @@ class AxisFilter {
   std::vector<float> weights;
 
   /// The same for an axis whose elements lie side by side, by vector of places, tap and lane. Each
-  /// source counts from that tap's start, and lies within `span` vectors of it.
+  /// source counts from that tap's start, and lies within `span` vectors of it. That is zero for a
+  /// line shorter than one.
   struct Lanes {
     std::vector<int32_t> starts;
     std::vector<int32_t> sources;

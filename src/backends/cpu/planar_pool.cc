@@ -62,7 +62,7 @@ PlanarPool::PlanarPool(const ir::Node& node, const Window& window, const Shape& 
                                          : kernels::Mixing::kWeightedSum) {
   constexpr int64_t kStretch = 256;
   // So many lines pay for a filter of any length.
-  constexpr int64_t kManyLines = 128;
+  constexpr int64_t kManyLines = 48;
   const int64_t last = window.input.size() - 1;
   std::vector<std::optional<kernels::AxisFilter>> outer(2);
   for (int64_t axis = 0; axis < last; ++axis) {

@@ -54,6 +54,10 @@ class CommandLine {
     arguments_.words = app_.remaining(true);
     if (arguments_.isa) use_instruction_set(*arguments_.isa);
     export_from_hub(arguments_);
+    // The other commands take a language model's graph like any other.
+    if (arguments_.hub_model && std::filesystem::is_directory(arguments_.model) &&
+        command_ != convert_command && command_ != verify_command && command_ != generate_command)
+      arguments_.model += "/model.onnx";
     const Status status = command_(arguments_);
     if (!std::cout.flush()) throw Error("cannot write to standard output");
     return status;

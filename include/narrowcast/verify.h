@@ -19,8 +19,8 @@ struct Judging {
   int threads = 0;
   Progress progress;
   /// Other engines in which the budget must hold too, or one engine under several settings.
-  /// `convert` times the first. It gives up any but the last in which the original itself is far
-  /// off.
+  /// `convert` times the first. It and `verify` give up any but the last in which the original
+  /// itself is far off.
   std::vector<Engine> engines;
 };
 

@@ -177,7 +177,7 @@ class IOBinding:
             self._places[name] = OrtValue(_array_at(buffer_ptr, element_type, shape))
 
     def get_outputs(self) -> list[OrtValue]:
-        return list(self._results)
+        return list(self._results or filter(None, self._places.values()))
 
     get_outputs_as_ortvaluevector = get_outputs
 

@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 from types import ModuleType
 
-from narrowcast import _binding, _errors, _options, _ports, _session
+from narrowcast import _binding, _core, _errors, _options, _ports, _session
 
 _NAME = "onnxruntime"
 # The release whose interface this follows. Libraries compare it with the least that they need.
@@ -54,7 +54,11 @@ def install() -> None:
     # Its tools in plain Python, such as onnxruntime.quantization, are still found where they are.
     real = importlib.util.find_spec(_NAME)
     folders = list(real.submodule_search_locations or ()) if real else []
-    names = _public_names(_binding, _options, _ports, _session)
+    names = _public_names(_binding, _options, _ports, _session) | {
+        "SessionIOBinding": _binding.IOBinding,
+        "get_version_string": lambda: _VERSION,
+        "get_build_info": lambda: f"narrowcast {_core.version}",
+    }
     origin = Path(folders[0], "__init__.py") if folders else __file__
     _add_module(_NAME, names | {"__version__": _VERSION, "__file__": str(origin)}, folders)
     _add_module(f"{_NAME}.capi", {}, [])

@@ -31,7 +31,7 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-@dataclass
+@dataclass(eq=False)
 class SessionOptions:
     """`intra_op_num_threads` is the thread count. The rest tune ONNX Runtime, and do nothing."""
 
@@ -65,11 +65,16 @@ class SessionOptions:
 
     add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
 
+    def add_initializer(self, *_: object) -> None:
+        raise Fail("narrowcast takes weights only from the model, or from the inputs of a run")
+
+    add_external_initializers = add_initializer
+
     def register_custom_ops_library(self, path: str) -> None:
         raise Fail(f"narrowcast cannot load the custom operators of {path}")
 
 
-@dataclass
+@dataclass(eq=False)
 class RunOptions:
     """While `terminate` is set, no run starts. The rest does nothing."""
 
@@ -78,9 +83,13 @@ class RunOptions:
     logid: str = ""
     log_severity_level: int = -1
     log_verbosity_level: int = 0
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        pass
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return self._entries[key]
 
 
 def get_available_providers() -> list[str]:
@@ -103,6 +112,13 @@ set_default_logger_verbosity = set_default_logger_severity
 
 def disable_telemetry_events() -> None:
     """narrowcast sends none."""
+
+
+enable_telemetry_events = disable_telemetry_events
+
+
+def set_seed(seed: int) -> None:
+    """A model's noise follows from the model alone."""
 
 
 def preload_dlls(*args: object, **kwargs: object) -> None:

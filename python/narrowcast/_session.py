@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
@@ -24,6 +25,7 @@ from narrowcast._ports import OPTIONAL, SEQUENCE, NodeArg, describe
 # An array, a list of them for a sequence, or None for an optional that is absent.
 Input = ArrayLike | Sequence[ArrayLike] | OrtValue | None
 Output = Any
+_OPTIONS_OF_ONNX_RUNTIME = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 _State = tuple[Parcel, tuple[str, int, str | None], dict[str, NDArray[Any]]]
 
 
@@ -87,20 +89,21 @@ class InferenceSession:
         threads: int = 0,
         mode: Literal["fast", "strict", "precise"] = "fast",
         isa: str | None = None,
-        disabled_optimizers: object = None,
-        enable_fallback: object = None,
-        read_config_from_model: object = None,
+        **others: object,
     ) -> None:
+        if unknown := others.keys() - _OPTIONS_OF_ONNX_RUNTIME:
+            warnings.warn(f"narrowcast has no option {', '.join(sorted(unknown))}", stacklevel=2)
         warn_of_unmet_wishes(sess_options, providers)
-        threads = threads or (sess_options.intra_op_num_threads if sess_options else 0)
+        threads = threads or max(sess_options.intra_op_num_threads if sess_options else 0, 0)
         path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         try:
             self._open(Parcel(path_or_bytes), mode, threads, isa)
         except _core.Error as error:
             is_missing = path is not None and not os.path.lexists(path)
             raise (NoSuchFile if is_missing else LoadError)(*error.args) from None
-        self._given_options = sess_options or self._given_options
+        self._sess_options = sess_options or self._sess_options
         # Libraries read these of ONNX Runtime's sessions.
+        self._providers = [CPU]
         self._model_path = path
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
 
@@ -114,7 +117,7 @@ class InferenceSession:
 
     def _open(self, parcel: Parcel, mode: str, threads: int, isa: str | None = None) -> None:
         loaded = parcel.load()
-        self._given_options = SessionOptions(threads)
+        self._sess_options = SessionOptions(threads)
         self._parcel = parcel
         self._metadata = ModelMetadata(*loaded.metadata())
         summary = json.loads(loaded.summary_json())
@@ -155,7 +158,7 @@ class InferenceSession:
     enable_fallback = disable_fallback
 
     def get_session_options(self) -> SessionOptions:
-        return self._given_options
+        return self._sess_options
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._metadata

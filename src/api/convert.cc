@@ -260,6 +260,14 @@ Conversion convert(const Model& model, const Samples& samples, const Request& re
     result.model = result.model->with_defaults(model.defaults());
     result.refusals = targets::find_refusals(result.model->module());
   }
+  for (const auto& [target, cause] : result.refusals) {
+    if (target != request.target) continue;
+    result.model.reset();
+    result.errors = {INFINITY, INFINITY};
+    result.failure =
+        fmt::format("{} will not load {}, which the original has; convert a float model",
+                    info_of(target).title, cause);
+  }
   std::ranges::copy(samples.warnings(), std::back_inserter(result.warnings));
   result.sources = source_files({&original, 1}, samples);
   return result;

@@ -55,15 +55,29 @@ Model shaped_for(TargetId target, const Model& model, const Samples& samples, Th
     keep_same(outputs, with_context(samples.label(sample), run), model.outputs(), sample);
   }
   ir::Module module = model.module();
-  passes::fix_shapes(module, inputs, outputs);
+  with_context(fmt::format("with the fixed shapes that {} needs", info_of(target).title),
+               [&] { passes::fix_shapes(module, inputs, outputs); });
+  for (const ir::Node& node : module.graph.nodes) {
+    if (!node.bodies.empty())
+      fail("{}: {} runs no branch or loop", node.origin, info_of(target).title);
+  }
   return {std::move(module), model.bytes()};
+}
+
+bool gives_up(const Engine& engine, double error, double budget, const Engine& last,
+              std::vector<std::string>& warnings) {
+  // Errors add as squares, so this leaves narrowing half of the budget.
+  constexpr double kMostOfBudget = 0.7;
+  if (error <= kMostOfBudget * budget) return false;
+  warnings.push_back(
+      fmt::format("the original itself is {:.3g}% off in {}, so the budget holds only in {}",
+                  100 * error, engine.name, last.name));
+  return true;
 }
 
 std::vector<search::OtherEngine> usable_engines(const Judging& judging, const ir::Module& original,
                                                 double budget, const search::SampleSplit& split,
                                                 std::vector<std::string>& warnings) {
-  // Errors add as squares, so this leaves narrowing most of the budget.
-  constexpr double kMostOfBudget = 0.7;
   std::vector<search::OtherEngine> usable;
   for (const Engine& engine : judging.engines) {
     const auto program = with_context(engine.name + " cannot run the original", [&] {
@@ -71,14 +85,9 @@ std::vector<search::OtherEngine> usable_engines(const Judging& judging, const ir
       loaded->run(split.inputs(0), split.pool());
       return loaded;
     });
-    if (&engine != &judging.engines.back()) {
-      if (const double error = split.judge(*program).error; !(error <= kMostOfBudget * budget)) {
-        warnings.push_back(
-            fmt::format("the original itself is {:.3g}% off in {}, so the budget holds only in {}",
-                        100 * error, engine.name, judging.engines.back().name));
-        continue;
-      }
-    }
+    const Engine& last = judging.engines.back();
+    if (&engine != &last && gives_up(engine, split.judge(*program).error, budget, last, warnings))
+      continue;
     usable.push_back(
         {engine.name, [&engine](ir::Module module) { return load_in(engine, std::move(module)); }});
   }

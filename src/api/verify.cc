@@ -5,6 +5,7 @@
 #include "analysis/counterparts.h"
 #include "analysis/narrow_share.h"
 #include "analysis/output_details.h"
+#include "api/deployment.h"
 #include "api/engine_program.h"
 #include "api/judge.h"
 #include "backends/cpu/compile.h"
@@ -224,7 +225,24 @@ Verdict conclude(const Tally::State& tally, const Model& original, const Model& 
 
 Verdict verify(const Model& original, const Model& narrowed, const Samples& samples,
                const Judging& judging) {
-  return Tally::of(original, narrowed, samples, judging).verdict(original, narrowed, judging);
+  const auto judge = [&](const Model& model, const Judging& how) {
+    return Tally::of(original, model, samples, how).verdict(original, model, how);
+  };
+  Verdict verdict = judge(narrowed, judging);
+  const auto culprit =
+      std::ranges::find(judging.engines, verdict.errors.engine_name, &Engine::name);
+  if (verdict.errors.engine.value_or(0) <= verdict.budget || culprit + 1 == judging.engines.end())
+    return verdict;
+  Judging other = judging;
+  other.engines = {*culprit};
+  const double own_error = judge(original, other).errors.worst();
+  std::vector<std::string> warnings;
+  if (!gives_up(*culprit, own_error, verdict.budget, judging.engines.back(), warnings))
+    return verdict;
+  other.engines = {judging.engines.back()};
+  verdict = judge(narrowed, other);
+  std::ranges::move(warnings, std::back_inserter(verdict.warnings));
+  return verdict;
 }
 
 }  // namespace narrowcast

@@ -59,8 +59,9 @@ Quantization Fitter::calibrated_map(ValueId value, const Encoding& encoding) con
   constexpr double kMostHeadroom = 3;
   const analysis::Statistics& seen = calibration_[value];
   const double headroom = std::min(seen.peak_spread(), kMostHeadroom);
-  return Codec(encoding).map_for(static_cast<float>(headroom * seen.low),
-                                 static_cast<float>(headroom * seen.high));
+  return Codec(encoding).map_for(
+      static_cast<float>(headroom * seen.low),
+      static_cast<float>(std::min(headroom * seen.high, rules_.ceiling_of(value))));
 }
 
 Quantization Fitter::input_map(const Node& product, const Recipe& recipe) {
@@ -85,19 +86,9 @@ Quantization Fitter::input_map(const Node& product, const Recipe& recipe) {
   return codec.map_for(calibration_[x].low < 0 || !applied.offsets.empty() ? -high : 0, high);
 }
 
-std::map<ValueId, ValueId> Fitter::find_pooled(const ir::Module& module) {
-  const std::vector<int> uses = ir::count_uses(module);
-  std::map<ValueId, ValueId> pooled;
-  ir::for_each_node(module.graph, [&](const Node& node) {
-    if (node.op == Op::MaxPool && node.outputs.size() == 1 && uses[node.inputs[0]] == 1)
-      pooled[node.inputs[0]] = node.output();
-  });
-  return pooled;
-}
-
 Quantization Fitter::map_of(ValueId value, const Encoding& encoding, bool clips) {
-  // Rounding commutes with a maximum, so with one map for both a pool can run on the codes.
-  if (pooled_.contains(value)) value = pooled_[value];
+  if (const auto required = rules_.required_map(value, encoding)) return *required;
+  value = rules_.source_of(value);
   const std::span<const double> histogram =
       clips ? inputs_().histogram(value) : std::span<const double>();
   if (histogram.empty()) return calibrated_map(value, encoding);

@@ -5,6 +5,7 @@
 #include "analysis/product_inputs.h"
 #include "formats/codec.h"
 #include "quantize/input_transform.h"
+#include "quantize/range_rules.h"
 #include "quantize/shared_weights.h"
 #include "quantize/weight_store.h"
 
@@ -22,7 +23,7 @@ class Fitter {
         calibration_(calibration),
         shared_(module, calibration),
         fading_(analysis::find_fading_values(module)),
-        pooled_(find_pooled(module)),
+        rules_(module),
         attention_(analysis::find_attention_products(module)),
         inputs_(std::move(inputs)),
         pool_(pool) {}
@@ -58,7 +59,6 @@ class Fitter {
     ir::ValueId leader = ir::kAbsent;
   };
 
-  static std::map<ir::ValueId, ir::ValueId> find_pooled(const ir::Module& module);
   Quantization calibrated_map(ir::ValueId value, const Encoding& encoding) const;
   const Fitted& fitted_transform(const ir::Node& product, const Recipe& recipe);
   std::vector<const analysis::ProductInput*> inputs_tied_to(const analysis::ProductInput& input);
@@ -72,8 +72,7 @@ class Fitter {
   const analysis::Calibration& calibration_;
   SharedWeights shared_;
   std::vector<bool> fading_;
-  /// For a value that only a MaxPool reads, the result of that.
-  std::map<ir::ValueId, ir::ValueId> pooled_;
+  RangeRules rules_;
   analysis::AttentionProducts attention_;
   ProductInputsSource inputs_;
   ThreadPool& pool_;

@@ -181,9 +181,7 @@ std::string caution_rows(const Conversion& conversion) {
     const TargetInfo& target = info_of(id);
     text += row(std::exchange(label, ""),
                 fmt::format("{}, which will not load {}{}", target.title, cause,
-                            id == conversion.target || conversion.language
-                                ? ""
-                                : fmt::format("; use --for {}", target.name)));
+                            conversion.language ? "" : fmt::format("; use --for {}", target.name)));
   }
   return text;
 }

@@ -179,11 +179,14 @@ std::variant<Narrowed, std::string> narrow(const ir::Module& original, const Req
     record.tried.push_back(plan);
     return space->measure(plan, budget);
   };
-  const std::optional<Plan> plan =
-      search(gains, budget,
-             {rank, measure, accepts, split.loss().exponent(),
-              space->is_always_narrow() || has_stored_codes(original, space->source()),
-              tolerance_for(*space), groups_that_cause_jumps(*space, budget)});
+  // An engine that computes in fp16 needs the repairs even if nothing is narrowed.
+  const bool needs_repairs =
+      target.half_range() != target.half_arithmetic() && !result.narrowing.repairs.empty();
+  const std::optional<Plan> plan = search(
+      gains, budget,
+      {rank, measure, accepts, split.loss().exponent(),
+       needs_repairs || space->is_always_narrow() || has_stored_codes(original, space->source()),
+       tolerance_for(*space), groups_that_cause_jumps(*space, budget)});
   if (plan) record.tried.push_back(*plan);
   if (curve) {
     const bool measures = request.measure_trade_offs && most_candidates(space->groups()) > 0;

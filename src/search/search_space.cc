@@ -7,8 +7,7 @@ namespace narrowcast::search {
 namespace {
 
 analysis::Calibration calibration_for(const Target& target, const ir::Module& module,
-                                      const SampleSplit& split, SampleSplit::Values values) {
-  analysis::Calibration calibration = split.calibrate(module, values);
+                                      const SampleSplit& split, analysis::Calibration calibration) {
   if (target.half_arithmetic() == DType::kF16) allow_for_larger_inputs(module, split, calibration);
   return calibration;
 }
@@ -22,10 +21,11 @@ SearchSpace::SearchSpace(ir::Module module, const Target& target, const Request&
       module_(decoded_.module),
       target_(target),
       split_(split),
-      calibration_(calibration_for(target, module_, split, values)),
+      seen_(split.calibrate(module_, values)),
+      calibration_(calibration_for(target, module_, split, seen_)),
       quantizer_(
-          module_, calibration_,
-          [this]() -> const analysis::ProductInputs& { return product_inputs(); }, split.pool()),
+          module_, seen_, [this]() -> const analysis::ProductInputs& { return product_inputs(); },
+          split.pool()),
       groups_(find_groups({module_, calibration_}, decoded_.stored, target, request)) {}
 
 const analysis::ProductInputs& SearchSpace::product_inputs() {
@@ -35,7 +35,7 @@ const analysis::ProductInputs& SearchSpace::product_inputs() {
                                [](const Recipe& r) { return r.transforms.clipping; });
   });
   analysis::ProductInputs& inputs =
-      product_inputs_.emplace(module_, calibration_, split_.pool(), may_clip);
+      product_inputs_.emplace(module_, seen_, split_.pool(), may_clip);
   split_.observe(*reference::compile_precise(module_, reference::Sums::kSingle),
                  split_.for_repairs(), "studying inputs", inputs);
   return inputs;

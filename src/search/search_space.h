@@ -57,6 +57,9 @@ class SearchSpace {
   const ir::Module& module_;
   const Target& target_;
   const SampleSplit& split_;
+  /// What the samples made of each value, which sets fixed ranges; and the same with any room that
+  /// fp16 must leave for larger inputs.
+  analysis::Calibration seen_;
   analysis::Calibration calibration_;
   std::optional<analysis::ProductInputs> product_inputs_;
   quantize::Quantizer quantizer_;

@@ -11,6 +11,7 @@ import av
 import numpy as np
 import pillow_heif
 import pytest
+import timm
 import torch
 import transformers
 from PIL import Image
@@ -122,3 +123,14 @@ def test_sound_is_mixed_down_and_resampled(tmp_path):
         file.mux(stream.encode(frame) + stream.encode(None))
     got, _ = results(tmp_path / "model", data, tmp_path / "out")
     np.testing.assert_allclose(got, [model(tone(16000), sampling_rate=16000)] * 2, atol=0.02)
+
+
+def test_a_model_of_timm(tmp_path):
+    model = timm.create_model("test_resnet").eval()
+    timm.models._hub.save_for_hf(model, tmp_path / "model", safe_serialization=True)
+    picture = Image.radial_gradient("L").convert("RGB")
+    (data := tmp_path / "pictures").mkdir()
+    picture.save(data / "0.png")
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    got, _ = results(tmp_path / "model", data, tmp_path / "out")
+    np.testing.assert_allclose(got[0], model(transform(picture)[None]).detach(), atol=1e-4)

@@ -211,6 +211,21 @@ def test_qnn_gets_codes_on_both_sides_of_each_product_and_fixed_shapes(to, budge
     assert error_in_peer(model, narrowed, rows(1)) <= budget
 
 
+def test_auto_for_tensorrt_has_the_ranges_of_int8(tmp_path):
+    errors = [
+        convert(mlp(), mlp_samples(), tmp_path, to=to, budget=0.5, target="tensorrt")[0].error
+        for to in ("auto", "int8")
+    ]
+    assert errors[0] < 1.5 * errors[1]
+
+
+def test_nothing_is_written_for_a_target_that_refuses_the_originals_codes():
+    body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) y = MatMul(d, w)"
+    model = build(body, "float[n, 32] x", s=0.03, z=np.uint8(128), w=normal(32, 32))
+    result = narrowcast.convert(model, mlp_samples(), to="int8", budget=0.2, target="tensorrt")
+    assert "will not load uint8 codes" in result.failure
+
+
 def test_qnn_keeps_no_plan_that_overflows_in_fp16():
     model = build(
         "h = MatMul(x, w) s = Mul(h, h) y = Div(s, h)", "float[4, 32] x", w=1 + normal(32, 32) ** 2
@@ -240,8 +255,11 @@ def test_a_setting_that_spoils_the_original_is_given_up_with_a_warning():
         result = narrowcast.convert(
             mlp(), mlp_samples(), to="fp16", budget=0.002, target="openvino"
         )
+        verdict = narrowcast.verify(mlp(), result, mlp_samples(), budget=0.002, target="openvino")
     assert result.timed_on["engine"].endswith("=f32")
-    assert any("=bf16" in warning for warning in result.warnings) == has_bf16
+    assert verdict.within_budget
+    for each in (result, verdict):
+        assert any("=bf16" in warning for warning in each.warnings) == has_bf16
 
 
 def test_the_commands_measure_in_an_engine_that_is_installed(tmp_path):

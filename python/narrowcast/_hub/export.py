@@ -67,17 +67,26 @@ class Source:
     def _export(self, out: Path, task: str | None) -> None:
         from optimum.exporters.onnx import main_export
 
+        if "pretrained_cfg" in self._config:
+            return self._export_timm(out, task)
         # Optimum cannot tell a folder's library or task. Sentence Transformers' models are taken as
         # transformers, as the libraries that serve them in ONNX expect.
-        is_timm = "pretrained_cfg" in self._config
         main_export(
             str(self.folder),
             out,
-            task=task or ("image-classification" if is_timm else self._own_task()),
-            library_name="timm" if is_timm else "transformers",
+            task=task or self._own_task(),
+            library_name="transformers",
             do_validation=False,
             trust_remote_code=False,
         )
+
+    def _export_timm(self, out: Path, task: str | None) -> None:
+        """Optimum itself loads these only from the hub."""
+        import timm
+        from optimum.exporters.onnx import onnx_export_from_model
+
+        model = timm.create_model(f"local-dir:{self.folder}", pretrained=True, exportable=True)
+        onnx_export_from_model(model, out, task=task or "image-classification", do_validation=False)
 
     def _own_task(self) -> str:
         import transformers

@@ -19,7 +19,8 @@ const Dialect& dialect_of(TargetId target) {
       {.requantizing = kProducts,
        .only_qdq = true,
        .computes_in_fp16 = true,
-       .needs_fixed_shapes = true},
+       .needs_fixed_shapes = true,
+       .clips_only_at_zero = true},
   };
   static_assert(std::size(kDialects) == std::size(kTargets));
   return kDialects[static_cast<size_t>(target)];

@@ -30,7 +30,10 @@ struct Dialect {
   bool has_float_bias = false;
   /// It computes all floats in fp16, whatever their type.
   bool computes_in_fp16 = false;
+  /// And a graph with no branch or loop.
   bool needs_fixed_shapes = false;
+  /// Between codes it loses a Clip's lower bound, unless that is zero.
+  bool clips_only_at_zero = false;
   /// Null where nothing is known of its speed.
   runtime::CostModel cost_model = nullptr;
 };

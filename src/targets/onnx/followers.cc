@@ -3,6 +3,7 @@
 #include "onnx_io/onnx_io.h"
 #include "ops/registry.h"
 #include "targets/onnx/offers.h"
+#include "tensor/reader.h"
 
 namespace narrowcast::targets {
 namespace {
@@ -17,7 +18,13 @@ quantize::Recipe recipe_at(const quantize::Assignments& assignments, ValueId res
 
 bool is_static(const Encoding& encoding) { return encoding.is_integer() && !encoding.dynamic; }
 
-bool clamps(Op op) { return op == Op::Relu || op == Op::Clip; }
+// As the ends of a range can.
+bool clamps(const ir::Module& module, const ir::Node& node) {
+  const Tensor* least = node.op == Op::Clip ? module.constant(node.input(1)) : nullptr;
+  const bool has_fixed_top = node.input(2) == ir::kAbsent || module.constant(node.inputs[2]);
+  return node.op == Op::Relu ||
+         (least && least->size() == 1 && scalar_of<double>(*least) == 0 && has_fixed_top);
+}
 
 // Engines that requantise have kernels for these on codes.
 bool runs_on_codes(const ir::Node& node) {
@@ -39,7 +46,8 @@ class StaticFollower {
     ir::for_each_node(module_.graph, [&](const ir::Node& node) {
       nodes_.push_back(&node);
       clips_ |= recipe_at(assignments_, analysis::key_of(node)).transforms.clipping;
-      if (clamps(node.op) && uses[node.inputs[0]] == 1) clamped_[node.inputs[0]] = node.output();
+      if (clamps(module_, node) && uses[node.inputs[0]] == 1)
+        clamped_[node.inputs[0]] = node.output();
     });
   }
 
@@ -122,7 +130,7 @@ class StaticFollower {
       const ValueId result = analysis::key_of(node);
       if (node.op == Op::Conv && !static_encoding_at(result).is_wide())
         wanted[node.inputs[0]] = true;
-      if (clamps(node.op) && wanted[result]) wanted[node.inputs[0]] = true;
+      if (clamps(module_, node) && wanted[result]) wanted[node.inputs[0]] = true;
       if (!passes(node) || !wanted[result]) continue;
       for (const ValueId input : node.inputs) wanted[input] = true;
     }

@@ -95,8 +95,8 @@ class OfferMaker {
     for (const auto& operand : operands_) weights.push_back(node_.inputs[operand.index]);
     note_weights(weights);
     if (operands_.empty()) return consider_activations(row);
-    if (row.recipe.multiplies_narrow() && role_ == Role::kProduct && !is(row.nodes) &&
-        !is(Nodes::kConvolutions) && !is(Nodes::kMatrixProducts)) {
+    if (offer_.obstacle.empty() && row.recipe.multiplies_narrow() && role_ == Role::kProduct &&
+        !is(row.nodes) && !is(Nodes::kConvolutions) && !is(Nodes::kMatrixProducts)) {
       offer_.obstacle =
           fmt::format("it has no recipe with {}-bit operands", row.recipe.activations.bits);
     }

@@ -30,6 +30,7 @@ class Speller {
     if (node.op == Op::Dequantize && rw.module().constant(node.inputs[0])) return false;
     if (node.op == Op::Quantize || node.op == Op::Dequantize) return spell_activations(rw, node);
     if (node.op == Op::Rotate) return spell_rotation(rw, node);
+    if (dialect_.clips_only_at_zero && spell_clip(rw, node)) return true;
     if (dialect_.packs_blocks && spell_packed_blocks(rw, node)) return true;
     if (const ValueId rows = passes::gather_before_dequantizing(rw, node); rows != kAbsent) {
       rw.define(node.output(), rows);
@@ -77,6 +78,17 @@ class Speller {
     }
     if (ops::encoding_of(*dequantize).per == Granularity::kRow) return spell_rows(rw, *dequantize);
     return spell_images(rw, *dequantize, rw.module().rank(reader.inputs[1]).value_or(0));
+  }
+
+  static bool spell_clip(Rewriter& rw, const Node& clip) {
+    const Tensor* least = clip.op == Op::Clip ? rw.module().constant(clip.input(1)) : nullptr;
+    if (!least || scalar_of<double>(*least) == 0 ||
+        !rw.producer(clip.inputs[0], Op::DequantizeLinear))
+      return false;
+    const ValueId raised = rw.add(Op::Max, {clip.inputs[0], clip.inputs[1]});
+    rw.define(clip.output(),
+              clip.input(2) == kAbsent ? raised : rw.add(Op::Min, {raised, clip.inputs[2]}));
+    return true;
   }
 
   static ValueId float_bias(Rewriter& rw, const passes::QuantizedWeights& bias) {
@@ -171,7 +183,8 @@ class Speller {
     const Shape channels{weights.scales.size()};
     ValueIds operands{codes, rw.constant(reshaped(weights.scales, channels))};
     // Zeros take a byte for each channel, but ONNX Runtime fuses only a MatMul without them.
-    if (weights.zero_points || (product != Op::MatMul && is_byte(weights.codes.dtype()))) {
+    if (weights.zero_points || is_nibble(weights.codes.dtype()) ||
+        (product != Op::MatMul && is_byte(weights.codes.dtype()))) {
       const Tensor zero = weights.zero_points ? weights.zero_points : Tensor::scalar(0);
       operands.push_back(
           rw.constant(broadcast_to(zero, channels).contiguous(weights.codes.dtype())));

@@ -93,7 +93,7 @@ void export_from_hub(Arguments& arguments) {
   if (export_model && !arguments.model.empty() &&
       !std::filesystem::is_regular_file(arguments.model, unreadable)) {
     exported = export_model(arguments.model, arguments.data, arguments.task,
-                            parse_target(arguments.target));
+                            parse_target(arguments.target), arguments.narrowed);
   }
   if (!exported) {
     if (arguments.task) throw Error("--task is for a model of the Hugging Face hub");

@@ -27,10 +27,11 @@ struct PythonTools {
   /// The engine of a target, under each of its settings.
   std::function<std::vector<Engine>(TargetId target, int threads)> open_engines;
   /// Nothing unless `model` is a hub id or a folder of that layout. The files last as long as the
-  /// process.
+  /// process. Texts get the length that `narrowed` takes, if that is fixed.
   std::function<std::optional<Exported>(const std::filesystem::path& model,
                                         const std::optional<std::filesystem::path>& data,
-                                        const std::optional<std::string>& task, TargetId target)>
+                                        const std::optional<std::string>& task, TargetId target,
+                                        const std::optional<std::filesystem::path>& narrowed)>
       export_model;
 };
 

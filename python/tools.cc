@@ -25,9 +25,11 @@ nb::object open_tokenizer(const Path& folder) {
 }
 
 std::optional<cli::Exported> export_model(const Path& model, const std::optional<Path>& data,
-                                          const std::optional<std::string>& task, TargetId target) {
-  const nb::object made = nb::module_::import_("narrowcast._hub")
-                              .attr("prepare_for_command")(model, data, task, info_of(target).name);
+                                          const std::optional<std::string>& task, TargetId target,
+                                          const std::optional<Path>& narrowed) {
+  const nb::object made =
+      nb::module_::import_("narrowcast._hub")
+          .attr("prepare_for_command")(model, data, task, info_of(target).name, narrowed);
   if (made.is_none()) return std::nullopt;
   return cli::Exported{nb::cast<Path>(made.attr("model")),
                        nb::cast<std::optional<Path>>(made.attr("data")),

@@ -150,7 +150,7 @@ def verify(
 ) -> Verdict:
     """Judge `narrowed`, or else `model` itself, against `model`'s FP64 reference."""
     engines = _engines(target, engine, threads)
-    with _using(isa), exported(model, samples, task, target) as source:
+    with _using(isa), exported(model, samples, task, target, narrowed) as source:
         if is_folder(source.model):
             judging = to_language_judging(
                 budget, metric, threads, carry=carry, fixed=fixed, engine=engines
@@ -201,7 +201,7 @@ def explain(
     else:
         raise _core.Error("give either a narrowed model or as_format")
     title = pathlib.Path(model).name if isinstance(model, str | os.PathLike) else "model"
-    with exported(model, samples, task) as source:
+    with exported(model, samples, task, narrowed=narrowed) as source:
         original = to_model(source.model)
         if isinstance(source.samples, Dataset):
             data, _ = _shards(source.samples, original, carry, fixed, threads).split(sys.maxsize)

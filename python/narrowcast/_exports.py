@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from narrowcast import _hub
-from narrowcast._arguments import CalibrationDataReader, Dataset, ModelSource
+from narrowcast._arguments import CalibrationDataReader, Dataset, ModelSource, to_model
 from narrowcast._core import Error
+from narrowcast._language import is_folder
 from narrowcast._workspace import Workspace
 
 
@@ -42,7 +43,11 @@ def _as_file(samples: Any, folder: Path) -> tuple[Path | None, Any]:
 
 @contextlib.contextmanager
 def exported(
-    model: ModelSource, samples: Any, task: str | None, target: str = "narrowcast"
+    model: ModelSource,
+    samples: Any,
+    task: str | None,
+    target: str = "narrowcast",
+    narrowed: ModelSource | None = None,
 ) -> Iterator[Exported]:
     """Any other model passes through."""
     if not isinstance(model, str | os.PathLike) or not _hub.names_hub_model(model):
@@ -52,5 +57,6 @@ def exported(
         return
     with Workspace() as workspace:
         file, others = _as_file(samples, workspace.path)
-        made = _hub.prepare(workspace, model, file, task, target)
+        other = None if narrowed is None or is_folder(narrowed) else to_model(narrowed)
+        made = _hub.prepare(workspace, model, file, task, target, other)
         yield Exported(made.model, made.data or others, [*map(Path, made.sources)], made.warnings)

@@ -74,6 +74,14 @@ def test_json_lines_may_hold_pairs(bert, tmp_path):
     np.testing.assert_allclose(got, [bert("red", "blue"), bert("green red")], atol=1e-4)
 
 
+def test_a_file_of_fixed_length_is_verified_on_other_texts(bert, tmp_path):
+    model, out, data = tmp_path / "model", tmp_path / "fixed.onnx", tmp_path / "texts.txt"
+    data.write_text("red\nblue green\ngreen\nred red\n")
+    command("convert", model, "--data", data, "--for", "qnn", "--budget", "50%", "-o", out)
+    data.write_text("blue\n" + "green red " * 4)
+    command("verify", model, out, "--data", data, "--budget", "90%")
+
+
 def test_no_result_replaces_the_texts(bert, tmp_path):
     (data := tmp_path / "texts.txt").write_text("red\nblue\n")
     refusal = command("convert", tmp_path / "model", "--data", data, "-o", data, status=2)

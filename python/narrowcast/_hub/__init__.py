@@ -14,7 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from narrowcast._core import Error
+from narrowcast._core import Error, Model
 from narrowcast._telemetry import NO_TELEMETRY
 from narrowcast._workspace import Workspace
 
@@ -55,6 +55,8 @@ class Job:
     data: str | None
     task: str | None
     needs_one_shape: bool
+    # Of every text, where a narrowed model has fixed that.
+    length: int | None
     workspace: str
 
 
@@ -69,12 +71,21 @@ class Prepared:
     warnings: list[str]
 
 
+def _fixed_length(model: Model | None) -> int | None:
+    for port in json.loads(model.summary_json())["inputs"] if model else ():
+        match port:
+            case {"name": "input_ids", "shape": [_, int(length)]}:
+                return length
+    return None
+
+
 def prepare(
     workspace: Workspace,
     model: str | os.PathLike[str],
     data: str | os.PathLike[str] | None,
     task: str | None,
     target: str,
+    narrowed: Model | None,
 ) -> Prepared:
     name = os.fspath(model)
     if not all(map(importlib.util.find_spec, _NEEDED)):
@@ -84,7 +95,12 @@ def prepare(
             "to export it, run: pip install 'narrowcast[hub]'"
         )
     job = Job(
-        name, None if data is None else os.fspath(data), task, target == "qnn", str(workspace.path)
+        name,
+        None if data is None else os.fspath(data),
+        task,
+        target == "qnn",
+        _fixed_length(narrowed),
+        str(workspace.path),
     )
     # -P: a script in the current folder must not stand in for a library.
     done = subprocess.run(
@@ -106,11 +122,12 @@ def prepare(
 
 
 def prepare_for_command(
-    model: Path, data: Path | None, task: str | None, target: str
+    model: Path, data: Path | None, task: str | None, target: str, narrowed: Path | None
 ) -> Prepared | None:
     if not names_hub_model(model):
         return None
     print(f"exporting {model} with Optimum", file=sys.stderr, flush=True)
     workspace = Workspace()
     atexit.register(workspace.close)
-    return prepare(workspace, model, data, task, target)
+    other = Model.load(narrowed) if narrowed and narrowed.is_file() else None
+    return prepare(workspace, model, data, task, target, other)

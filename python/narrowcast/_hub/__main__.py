@@ -21,9 +21,7 @@ def prepare(job: Job) -> Prepared:
     data = job.data
     if found is not None:
         data = str(workspace / "samples")
-        processing.write_samples(
-            found, source.folder, model, Path(data), warnings, job.needs_one_shape
-        )
+        processing.write_samples(found, source.folder, model, Path(data), warnings, job)
         sources += found.files
     return Prepared(str(model), data, list(map(str, sources)), warnings)
 

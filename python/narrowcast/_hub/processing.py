@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from narrowcast._core import Error, Model
-from narrowcast._hub import media, read_config
+from narrowcast._hub import Job, media, read_config
 
 # A name, and arrays by input.
 Sample = tuple[str, Mapping[str, Any]]
@@ -29,9 +29,7 @@ def _longest_text(tokenizer: Any, folder: Path) -> int:
     return positions - 2 if isinstance(positions, int) else 512
 
 
-def _from_texts(
-    found: media.Found, folder: Path, inputs: list[str], one_shape: bool
-) -> Iterator[Sample]:
+def _from_texts(found: media.Found, folder: Path, inputs: list[str], job: Job) -> Iterator[Sample]:
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -41,10 +39,13 @@ def _from_texts(
     rows = min(_BATCH, 2 ** math.ceil(math.log2(max(len(texts) / _MOST_SINGLE_TEXTS, 1))))
     options = {
         "truncation": True,
-        "max_length": _longest_text(tokenizer, folder),
+        "padding": "max_length" if job.length else False,
+        "max_length": job.length or _longest_text(tokenizer, folder),
         "return_token_type_ids": "token_type_ids" in inputs,
     }
-    rows, together = (1, max(len(texts), 1)) if one_shape else (rows, _BATCH)
+    rows, together = (
+        (1, max(len(texts), 1)) if job.needs_one_shape or job.length else (rows, _BATCH)
+    )
     for first in range(0, len(texts), together):
         batch = texts[first : first + together]
         arrays = dict(
@@ -93,7 +94,7 @@ def _from_sound(found: media.Found, folder: Path, warnings: list[str]) -> Iterat
 
 
 def write_samples(
-    found: media.Found, folder: Path, model: Path, out: Path, warnings: list[str], one_shape: bool
+    found: media.Found, folder: Path, model: Path, out: Path, warnings: list[str], job: Job
 ) -> None:
     """`folder` has the processor's files, and `out` gets an .npz file for each sample."""
     ports = json.loads(Model.load(model).summary_json())["inputs"]
@@ -102,7 +103,7 @@ def write_samples(
     if takes != found.kind:
         raise Error(f"{found.root} holds {found.kind}, but the model takes {', '.join(types)}")
     if found.kind == "text":
-        samples = _from_texts(found, folder, list(types), one_shape)
+        samples = _from_texts(found, folder, list(types), job)
     else:
         samples = (_from_pictures if takes == "pictures" else _from_sound)(found, folder, warnings)
     out.mkdir()

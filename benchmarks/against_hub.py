@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -16,7 +17,11 @@ from timing import in_turn, speedups
 from zoo import kokoro
 from zoo.exhibits import EXHIBITS
 
-METRICS = {"piper-voices": "spectrum", "whisper-tiny": "l2", "detr-resnet-50": "l2"}
+METRICS: dict[str, Literal["l2", "spectrum"]] = {
+    "piper-voices": "spectrum",
+    "whisper-tiny": "l2",
+    "detr-resnet-50": "l2",
+}
 # Each row's name, the original, the file that we run, and the sample that is timed.
 Row = tuple[str, Path, Path, Path]
 

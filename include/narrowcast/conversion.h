@@ -101,6 +101,13 @@ struct ModeErrors {
   double worst() const { return std::max({strict, fast, engine.value_or(0)}); }
 };
 
+/// An engine that will not load the file.
+struct Refusal {
+  TargetId target;
+  /// What the file has that it refuses, such as "bf16 arithmetic".
+  std::string cause;
+};
+
 /// A node whose arithmetic was not narrowed.
 struct WideNode {
   /// Its first output in the user's model.

@@ -23,13 +23,6 @@ struct Conversion {
     std::string describe() const;
   };
 
-  /// An engine that will not load the file.
-  struct Refusal {
-    TargetId target;
-    /// What the file has that it refuses, such as "bf16 arithmetic".
-    std::string cause;
-  };
-
   /// What became of a language model.
   struct Language {
     /// The contents of its configuration and its tokenizer's files, by name.

@@ -37,7 +37,9 @@ def _array_at(address: int, element_type: ElementType, shape: Sequence[int]) -> 
         raise RunError(f"there is no array of shape {list(shape)} at the address {address}")
     if size == 0:
         return np.empty(shape, dtype)
-    return np.frombuffer((ctypes.c_byte * size).from_address(address), dtype).reshape(shape)
+    return np.frombuffer(memoryview((ctypes.c_byte * size).from_address(address)), dtype).reshape(
+        shape
+    )
 
 
 class OrtValue:

@@ -3,6 +3,7 @@
 Each is a `narrowcast.Error` too.
 """
 
+# ruff: noqa: N818
 from narrowcast._core import Error
 
 

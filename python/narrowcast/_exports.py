@@ -35,8 +35,11 @@ def _as_file(samples: Any, folder: Path) -> tuple[Path | None, Any]:
     rest = iter(samples)
     first = list(itertools.islice(rest, 1))
     samples = itertools.chain(first, rest)
-    if not first or not isinstance(first[0], str | tuple):
-        return None, samples
+    match first:
+        case [str()] | [[str(), str()]]:
+            pass
+        case _:
+            return None, samples
     (file := folder / "texts.jsonl").write_text("\n".join(map(json.dumps, samples)))
     return file, None
 

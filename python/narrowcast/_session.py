@@ -101,7 +101,8 @@ class InferenceSession:
         except _core.Error as error:
             is_missing = path is not None and not os.path.lexists(path)
             raise (NoSuchFile if is_missing else LoadError)(*error.args) from None
-        self._sess_options = sess_options or self._sess_options
+        if sess_options:
+            self._sess_options = sess_options
         # Libraries read these of ONNX Runtime's sessions.
         self._providers = [CPU]
         self._model_path = path

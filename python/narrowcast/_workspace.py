@@ -13,7 +13,7 @@ class Workspace:
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="narrowcast-"))
         # The pipe closes even if this process is killed.
-        words = ["/bin/sh", "-c", 'read _; rm -rf -- "$0"', self.path]
+        words = ["/bin/sh", "-c", 'read _; rm -rf -- "$0"', str(self.path)]
         quiet = subprocess.DEVNULL
         self._cleaner = subprocess.Popen(
             words, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True

@@ -229,6 +229,10 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
     keep_original(model, own, result);
     return result;
   }
+  if (!is_faster && request.goal == Goal::kSpeed && !request.weights_only) {
+    result.warnings.push_back(fmt::format(
+        "in {} the result is slower than the original; try --to auto", result.timed_on.engine));
+  }
   result.errors = narrowed->errors;
   result.margin = narrowed->margin;
   result.after.bytes = narrowed->bytes;

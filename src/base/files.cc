@@ -42,7 +42,7 @@ fs::path folder_of(const fs::path& path) {
 }
 
 MappedFile map_open_file(int descriptor, const fs::path& path) {
-  struct stat status {};
+  struct stat status{};
   if (descriptor < 0 || fstat(descriptor, &status) != 0) fail_to("read", path);
   if (!S_ISREG(status.st_mode)) fail("cannot read {}: it is not a file", printable(path.string()));
   const auto size = static_cast<size_t>(status.st_size);
@@ -111,7 +111,7 @@ void PendingFile::flush() const {
 }
 
 void PendingFile::commit(const fs::path& path, Sync sync) {
-  struct stat earlier {};
+  struct stat earlier{};
   if (stat(path.c_str(), &earlier) == 0) fchmod(descriptor_, earlier.st_mode & ACCESSPERMS);
   if (sync == Sync::kNow) flush();
   // A network file system reports a full disk when a descriptor is closed.
@@ -143,7 +143,7 @@ void check_replaceable(const fs::path& path) {
 
 void check_distinct(std::span<const fs::path> outputs, std::span<const fs::path> inputs) {
   std::set<std::pair<dev_t, ino_t>> read;
-  struct stat status {};
+  struct stat status{};
   for (const fs::path& input : inputs) {
     if (stat(input.c_str(), &status) == 0) read.emplace(status.st_dev, status.st_ino);
   }

@@ -72,6 +72,18 @@ struct Feed {
 
 }  // namespace
 
+namespace {
+
+// Most runs start at zero, which takes no division.
+Dims index_of(int64_t position, const Shape& shape) {
+  Dims index = Dims::filled(shape.size(), 0);
+  for (int64_t axis = shape.size() - 1; position > 0; position /= shape[axis--])
+    index[axis] = position % shape[axis];
+  return index;
+}
+
+}  // namespace
+
 bool Chain::takes_any_byte_for_true(size_t operand) const {
   return std::ranges::all_of(instructions, [&](const Instruction& instruction) {
     using enum Operation;
@@ -145,11 +157,7 @@ void BoundChain::run(void* result, int64_t begin, int64_t end) const {
   // Rows that are copied afresh for each block should be short.
   const int64_t most_rows =
       copies_rows && 4 * length * widest > kLeastBlockBytes ? 1 : most / length;
-  Dims index = shape_;
-  for (int64_t axis = last, rest = begin; axis >= 0; --axis) {
-    index[axis] = rest > 0 ? rest % shape_[axis] : 0;
-    if (rest > 0) rest /= shape_[axis];
-  }
+  Dims index = index_of(begin, shape_);
   while (begin < end) {
     Block block{1, std::min({most, length - index[last], end - begin})};
     if (most_rows > 1 && block.columns == length)

@@ -65,39 +65,35 @@ HWY_INLINE void store_codes(Code* to, int64_t count, const Codes codes) {
     hn::StoreU(hn::BitCast(kBytes, hn::TableLookupLanes(hn::BitCast(kI, mixed), order)), kBytes,
                to + done);
   }
-  for_each_vector(
-      count - done, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-        store(hn::DemoteTo(hn::Rebind<Code, Floats>(), codes(done + i, lanes)), to + done + i,
-              lanes);
-      });
+  for_each_vector(count - done, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+    store(hn::DemoteTo(hn::Rebind<Code, Floats>(), codes(done + i, lanes)), to + done + i, lanes);
+  });
 }
 
 template <class Code>
 void quantize_step(const Slot* operands, void* result, int64_t count, const Chain&) {
   const auto* from = static_cast<const float*>(operands[0].data);
   with_quotients(operands + 1, [=](auto quotient, auto, auto zeros) HWY_ATTR {
-    store_codes(
-        static_cast<Code*>(result),
-        count, [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-          const VF rounded = hn::Add(quotient(load(from + i, lanes), i, lanes), splat(kRounder));
-          const VF zero = hn::Sub(splat(kRounder), zeros.at(i, lanes));
-          return hn::Sub(hn::BitCast(kI, rounded), hn::BitCast(kI, zero));
-        });
+    store_codes(static_cast<Code*>(result), count,
+                [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+                  const VF rounded =
+                      hn::Add(quotient(load(from + i, lanes), i, lanes), splat(kRounder));
+                  const VF zero = hn::Sub(splat(kRounder), zeros.at(i, lanes));
+                  return hn::Sub(hn::BitCast(kI, rounded), hn::BitCast(kI, zero));
+                });
   });
 }
 
 inline void fake_quantize_step(const Slot* operands, void* result, int64_t count, const Chain&) {
   const auto* from = static_cast<const float*>(operands[0].data);
   with_quotients(operands + 1, [=](auto quotient, auto scales, auto zeros) HWY_ATTR {
-    for_each_vector(
-        count, [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-          const VF low = hn::Neg(zeros.at(i, lanes));
-          const VF units =
-              bounded(quotient(load(from + i, lanes), i, lanes), low, hn::Add(low, splat(255)));
-          store(hn::Mul(hn::Sub(hn::Add(units, splat(kRounder)), splat(kRounder)),
-                        scales.at(i, lanes)),
-                static_cast<float*>(result) + i, lanes);
-        });
+    for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+      const VF low = hn::Neg(zeros.at(i, lanes));
+      const VF units =
+          bounded(quotient(load(from + i, lanes), i, lanes), low, hn::Add(low, splat(255)));
+      store(hn::Mul(hn::Sub(hn::Add(units, splat(kRounder)), splat(kRounder)), scales.at(i, lanes)),
+            static_cast<float*>(result) + i, lanes);
+    });
   });
 }
 
@@ -105,11 +101,10 @@ template <class Code>
 void dequantize_step(const Slot* operands, void* result, int64_t count, const Chain&) {
   const auto* codes = static_cast<const Code*>(operands[0].data);
   with_parameters(operands + 1, [=](auto scales, auto zeros) HWY_ATTR {
-    for_each_vector(
-        count, [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-          const VF centred = hn::Sub(load_as_float(codes + i, lanes), zeros.at(i, lanes));
-          store(hn::Mul(centred, scales.at(i, lanes)), static_cast<float*>(result) + i, lanes);
-        });
+    for_each_vector(count, [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+      const VF centred = hn::Sub(load_as_float(codes + i, lanes), zeros.at(i, lanes));
+      store(hn::Mul(centred, scales.at(i, lanes)), static_cast<float*>(result) + i, lanes);
+    });
   });
 }
 
@@ -129,8 +124,8 @@ void quantized_arithmetic(const Slot* operands, void* result, int64_t count, con
   const VF offset = all(-(gains[0] * first.zero_point) - (gains[1] * second.zero_point));
   const VI shift = hn::Sub(hn::Set(kI, last.zero_point), hn::BitCast(kI, splat(kRounder)));
   store_codes(
-      static_cast<uint8_t*>(result),
-      count, [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+      static_cast<uint8_t*>(result), count,
+      [=](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
         const VF x = load_as_float(a + i, lanes);
         const VF y = load_as_float(b + i, lanes);
         const VF any = Multiplies ? hn::Mul(hn::Mul(hn::Sub(x, zero_a), hn::Sub(y, zero_b)), gain_a)

@@ -77,33 +77,28 @@ struct Finisher::Pipes {
     const VI zero_point = hn::Set(kI, f.e_.result_map.zero_point);
     const int64_t stride = f.result_step_;
     auto* const result = reinterpret_cast<Result*>(f.result_.data + (row * f.result_.stride));
-    for_each_vector(
-        f.columns_, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
-          Input input(f, row, i);
-          // Several rows at once, as each alone is one long chain of latencies.
-          in_groups(
-              rows, [&]<int Rows>(int64_t first) HWY_ATTR __attribute__((always_inline)) {
-                VF x[Rows];
+    for_each_vector(f.columns_, [&](int64_t i, auto lanes) HWY_ATTR __attribute__((always_inline)) {
+      Input input(f, row, i);
+      // Several rows at once, as each alone is one long chain of latencies.
+      in_groups(rows, [&]<int Rows>(int64_t first) HWY_ATTR __attribute__((always_inline)) {
+        VF x[Rows];
 #pragma GCC unroll 4
-                for (int r = 0; r < Rows; ++r) {
-                  x[r] = evaluate<Activation>(
-                      input.next(load(sums + ((first + r) * width) + i), lanes));
-                }
+        for (int r = 0; r < Rows; ++r) {
+          x[r] = evaluate<Activation>(input.next(load(sums + ((first + r) * width) + i), lanes));
+        }
 #pragma GCC unroll 4
-                for (int r = 0; r < Rows; ++r) {
-                  if constexpr (std::is_void_v<Result>) {
-                    store(x[r], sums + ((first + r) * width) + i);
-                  } else if constexpr (std::is_same_v<Result, float>) {
-                    store(clamp(x[r], low, high), result + ((first + r) * stride) + i, lanes);
-                  } else {
-                    const VF code =
-                        hn::Min(hn::Max(hn::MulAdd(x[r], inverse, splat(kRounder)), low), high);
-                    store_rounded_codes(code, zero_point, result + ((first + r) * stride) + i,
-                                        lanes);
-                  }
-                }
-              });
-        });
+        for (int r = 0; r < Rows; ++r) {
+          if constexpr (std::is_void_v<Result>) {
+            store(x[r], sums + ((first + r) * width) + i);
+          } else if constexpr (std::is_same_v<Result, float>) {
+            store(clamp(x[r], low, high), result + ((first + r) * stride) + i, lanes);
+          } else {
+            const VF code = hn::Min(hn::Max(hn::MulAdd(x[r], inverse, splat(kRounder)), low), high);
+            store_rounded_codes(code, zero_point, result + ((first + r) * stride) + i, lanes);
+          }
+        }
+      });
+    });
   }
 
   static void with_extremes(const Finisher& f, float* sums, int64_t width, int64_t row,

@@ -13,7 +13,17 @@ HWY_BEFORE_NAMESPACE();
 namespace narrowcast::kernels::HWY_NAMESPACE {
 namespace {
 
+template <bool Averages, class Vector>
+HWY_INLINE Vector pooled(Vector total, Vector value) {
+  if constexpr (std::is_integral_v<hn::TFromV<Vector>>) {
+    return hn::Max(total, value);
+  } else {
+    return Averages ? hn::Add(total, value) : maximum(total, value);
+  }
+}
+
 template <class T, bool Averages>
+// NOLINTNEXTLINE(*-cognitive-complexity): its loops unroll into one, over registers.
 void pool_pixels(const Tensor& image, const Window& window, std::span<const Source> sources,
                  const float* divisors, int64_t begin, int64_t end, T* result) {
   constexpr hn::ScalableTag<T> kTag;
@@ -39,11 +49,7 @@ void pool_pixels(const Tensor& image, const Window& window, std::span<const Sour
           for (int v = 0; v < Vectors; ++v) {
             const T* from = corner + source.offset + (tap * step) + c + (v * kCount);
             const auto value = Vectors > 1 ? hn::LoadU(kTag, from) : hn::LoadN(kTag, from, lanes);
-            if constexpr (std::is_integral_v<T>) {
-              totals[v] = hn::Max(totals[v], value);
-            } else {
-              totals[v] = Averages ? hn::Add(totals[v], value) : maximum(totals[v], value);
-            }
+            totals[v] = pooled<Averages>(totals[v], value);
           }
         }
       }

@@ -65,6 +65,14 @@ class Convolution {
     });
   }
 
+  // For batches of `room` tiles.
+  void lay_out(int64_t room) {
+    tile_stride_ = (plain_.is_integer() ? round_up(steps_, kLanes) : float_length()) +
+                   (steps_ % 256 == 0 ? kGap : 0);
+    spread_stride_ = (room * tile_stride_) | kGap;
+    product_stride_ = ((room + 1) * kPanelWidth) + kGap;
+  }
+
   bool run(ThreadPool& pool) {
     constexpr int64_t kSpreadElements = 64 << 10;
     const int64_t tiles = image_.shape()[0] * tiling_.all(&TileAxis::tiles);
@@ -81,10 +89,7 @@ class Convolution {
     const int64_t batches = std::min(
         groups, teams * std::max<int64_t>(1, (groups + (teams * most / 2)) / (teams * most)));
     const int64_t room = divide_up(groups, batches) * kTileRows;
-    tile_stride_ = (plain_.is_integer() ? round_up(steps_, kLanes) : float_length()) +
-                   (steps_ % 256 == 0 ? kGap : 0);
-    spread_stride_ = (room * tile_stride_) | kGap;
-    product_stride_ = ((room + 1) * kPanelWidth) + kGap;
+    lay_out(room);
     const Scratch spread(4 * points_ * spread_stride_, pool);
     const Scratch products(4 * points_ * product_stride_, pool);
     // Where tiles are rounded: the scales of a batch, and then one tile in fp32.

@@ -49,7 +49,7 @@ Tiling::Tiling(Winograd scheme, const Window& window) {
 
 std::vector<Layer> Tiling::layers() const {
   std::vector<Layer> layers(all(&TileAxis::layers));
-  for (int64_t number = 0; Layer & layer : layers) {
+  for (int64_t number = 0; Layer& layer : layers) {
     layer.shares.fill(1);
     int64_t rest = number++;
     int64_t taps_after = 1;

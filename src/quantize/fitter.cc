@@ -87,7 +87,6 @@ Quantization Fitter::input_map(const Node& product, const Recipe& recipe) {
 }
 
 Quantization Fitter::map_of(ValueId value, const Encoding& encoding, bool clips) {
-  if (const auto required = rules_.required_map(value, encoding)) return *required;
   value = rules_.source_of(value);
   const std::span<const double> histogram =
       clips ? inputs_().histogram(value) : std::span<const double>();

@@ -21,14 +21,6 @@ ir::ValueId RangeRules::source_of(ir::ValueId value) const {
   return found == selected_.end() ? value : source_of(found->second);
 }
 
-std::optional<Quantization> RangeRules::required_map(ir::ValueId value,
-                                                     const Encoding& encoding) const {
-  const ir::Node* maker = encoding.dtype == DType::kU16 ? producers_[value] : nullptr;
-  if (maker && maker->op == ir::Op::Sigmoid) return Quantization{0x1p-16F, 0};
-  if (maker && maker->op == ir::Op::Tanh) return Quantization{0x1p-15F, 1 << 15};
-  return std::nullopt;
-}
-
 double RangeRules::ceiling_of(ir::ValueId value) const {
   const ir::Node* maker = producers_[value];
   const Tensor* bound =

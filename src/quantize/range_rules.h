@@ -1,6 +1,7 @@
 #pragma once
 
-#include "formats/codec.h"
+#include <map>
+
 #include "ir/module.h"
 
 namespace narrowcast::quantize {
@@ -14,8 +15,6 @@ class RangeRules {
   /// The value whose range this one takes. Rounding commutes with a maximum, so with one range for
   /// its input and its result a MaxPool or a Clip can run on codes.
   ir::ValueId source_of(ir::ValueId value) const;
-  /// An NPU's tables for Sigmoid and Tanh have one scale in 16 bits, whatever the file says.
-  std::optional<Quantization> required_map(ir::ValueId value, const Encoding& encoding) const;
   /// A Clip's upper bound, or infinity. Engines drop a Clip only if the range does its work.
   double ceiling_of(ir::ValueId value) const;
 

@@ -175,6 +175,16 @@ bool is_pointwise(const Window& w, std::span<const int64_t> sources) {
          std::ranges::equal(sources, std::views::iota(int64_t{0}, w.input.elements()));
 }
 
+// One channel's part of `count` patches from `first` on. `sources` has `positions` for each tap.
+template <class T>
+void gather_patches(const T* image, std::span<const int64_t> sources, int64_t positions,
+                    int64_t first, int64_t count, T* patch) {
+  for (; first < std::ssize(sources); first += positions) {
+    for (const int64_t source : sources.subspan(first, count))
+      *patch++ = source == kPadding ? 0 : image[source];
+  }
+}
+
 void conv(const Call& call) {
   const Shape shape = ops::result_shape(call.query());
   const Shape& filters = call.input(1).shape();
@@ -205,13 +215,9 @@ void conv(const Call& call) {
         for (int64_t first = 0; first < size.columns; first += band) {
           const int64_t count = std::min(band, size.columns - first);
           call.pool.run(channels, taps * count, [&](int64_t channel, int) {
-            const T* image = x.data<T>() + (((part * channels) + channel) * plane);
-            T* patch = patches.mutable_data<T>() + (channel * taps * count);
-            for (int64_t tap = 0; tap < taps; ++tap) {
-              for (const int64_t source :
-                   std::span(sources).subspan((tap * size.columns) + first, count))
-                *patch++ = source == kPadding ? 0 : image[source];
-            }
+            gather_patches(x.data<T>() + (((part * channels) + channel) * plane), sources,
+                           size.columns, first, count,
+                           patches.mutable_data<T>() + (channel * taps * count));
           });
           const Tensor target = result.view({size.rows, count}, {size.columns, 1},
                                             (part * size.rows * size.columns) + first);

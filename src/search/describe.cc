@@ -28,6 +28,13 @@ bool is_narrower(const Encoding& a, const Encoding& b) {
   return order(a) < order(b);
 }
 
+// That by which a recipe is known. An NPU's int16 has 8-bit weights.
+Encoding naming_encoding(const Recipe& recipe) {
+  if (recipe.activations.dtype == DType::kU16 && recipe.weights.bits == 8)
+    return recipe.activations;
+  return std::min(recipe.weights, recipe.activations, is_narrower);
+}
+
 }  // namespace
 
 void describe(SearchSpace& space, const Plan& plan, const Plan& searched, const Request& request,
@@ -45,10 +52,7 @@ void describe(SearchSpace& space, const Plan& plan, const Plan& searched, const 
       const std::string& tensor = space.module().values[analysis::key_of(node)].name;
       const double share =
           space.statistics(node).multiply_adds / std::max(space.multiply_adds(), 1.0);
-      // An NPU's int16 has 8-bit weights.
-      const bool is_int16 = recipe.activations.dtype == DType::kU16 && recipe.weights.bits == 8;
-      narrowest =
-          std::min({narrowest, is_int16 ? kFp32 : recipe.weights, recipe.activations}, is_narrower);
+      narrowest = std::min(narrowest, naming_encoding(recipe), is_narrower);
       // A value that a repair has changed has no name.
       describe_repairs(recipe, tensor.empty() ? node.name : tensor, narrowing.repairs);
       if (recipe.activations.is_integer() && !recipe.activations.dynamic)

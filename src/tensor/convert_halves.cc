@@ -10,7 +10,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace narrowcast::HWY_NAMESPACE {
 
-template <class Pair, class From = typename Pair::first_type, class To = typename Pair::second_type>
+template <class Pair, class From = Pair::first_type, class To = Pair::second_type>
 void convert_each(const From* HWY_RESTRICT source, To* HWY_RESTRICT target, int64_t count) {
   for (int64_t i = 0; i < count; ++i) target[i] = convert_element<To>(source[i]);
 }

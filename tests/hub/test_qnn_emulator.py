@@ -19,7 +19,8 @@ import narrowcast
 )
 def test_the_emulator_agrees(between, to):
     model = onnx.parser.parse_model(
-        f"""<ir_version: 10, opset_import: ["": 20]> g (float[1, 16, 8, 8] x) => (float[1, 16, 4, 4] y)
+        f"""<ir_version: 10, opset_import: ["": 20]>
+        g (float[1, 16, 8, 8] x) => (float[1, 16, 4, 4] y)
         <float zero = {{0}}, float half = {{0.5}}, float two = {{2}}>
         {{ h = Conv(x, w) a = {between} y = Conv(a, v) }}"""
     )

@@ -42,9 +42,8 @@ TEST_P(Elementwise, FunctionsAreAccurateOverAllFloats) {
   EXPECT_LT(worst_error(Unary::kLog, std::log), 5e-7);
   EXPECT_LT(worst_error(Unary::kErf, std::erf), 6e-7);
   EXPECT_LT(worst_error(Unary::kTanh, std::tanh), 5e-7);
-  EXPECT_LT(worst_error(
-                Unary::kSigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 1e-30),
-            5e-7);
+  EXPECT_LT(
+      worst_error(Unary::kSigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 1e-30), 5e-7);
   EXPECT_EQ(worst_error(Unary::kRound, std::nearbyint), 0);
   EXPECT_EQ(worst_error(Unary::kFloor, std::floor), 0);
 }

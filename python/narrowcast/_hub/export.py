@@ -44,7 +44,7 @@ class Source:
             if task is not None:
                 raise Error(f"{self._name} is in ONNX already, so it cannot be given a task")
             return self._exported_already(out)
-        self._export(out, task)
+        (self._export_timm if "pretrained_cfg" in self._config else self._export)(out, task)
         if self.writes_text and task is None:
             return out
         if (out / "model.onnx").exists():
@@ -67,8 +67,6 @@ class Source:
     def _export(self, out: Path, task: str | None) -> None:
         from optimum.exporters.onnx import main_export
 
-        if "pretrained_cfg" in self._config:
-            return self._export_timm(out, task)
         # Optimum cannot tell a folder's library or task. Sentence Transformers' models are taken as
         # transformers, as the libraries that serve them in ONNX expect.
         main_export(

@@ -52,12 +52,13 @@ def find(path: Path, warnings: list[str]) -> Found | None:
         ]
     elif path.suffix.lower() in _TABLES:
         raise Error(f"{path} may have several columns; save one text on each line, or use .jsonl")
-    if any(file.suffix.lower() in _ARRAYS for file in files):
-        return None
     by_kind = {
         kind: [file for file in files if file.suffix.lower() in suffixes.split()]
         for kind, suffixes in _SUFFIXES.items()
     }
+    arrays = sum(file.suffix.lower() in _ARRAYS for file in files)
+    if arrays and arrays >= max(len(by_kind["pictures"]), len(by_kind["sound"])):
+        return None
     if not path.is_dir() and not any(by_kind.values()):
         by_kind["text"] = files
     # Text beside pictures or sound is their labels or transcripts.

@@ -24,7 +24,9 @@ _CLIP_SECONDS = 30
 def _longest_text(tokenizer: Any, folder: Path) -> int:
     positions = read_config(folder).get("max_position_embeddings")
     if tokenizer.model_max_length < 1e9:  # It has an enormous number for "not known".
-        return int(min(tokenizer.model_max_length, positions or math.inf))
+        return int(
+            min(tokenizer.model_max_length, positions if isinstance(positions, int) else 1e9)
+        )
     # Some models keep two positions for padding.
     return positions - 2 if isinstance(positions, int) else 512
 
@@ -110,7 +112,7 @@ def write_samples(
     for number, (name, arrays) in enumerate(samples):
         if missing := [key for key in types if key not in arrays]:
             raise Error(f"{found.kind} gives no {media.listed(missing)}; give .npz samples instead")
-        feeds = {key: np.asarray(arrays[key], kind) for key, kind in types.items()}
+        feeds: dict[str, Any] = {key: np.asarray(arrays[key], kind) for key, kind in types.items()}
         label = name.replace("/", " ")[-50:]
         np.savez(out / f"{number} {label}.npz", **feeds)
     if not any(out.iterdir()):

@@ -113,9 +113,12 @@ bool suits_one_step(const std::array<Quantization, 3>& maps, bool multiplies, bo
   const auto& [first, second, last] = maps;
   const double gain = multiplies ? double{first.scale} * second.scale
                                  : double{second.scale} + (has_floats ? 0 : first.scale);
-  return gain / last.scale < kLargestGain && std::ranges::all_of(maps, [](const Quantization& map) {
-           return map.scale < kLargestScale && map.scale > 1 / kLargestScale;
-         });
+  return gain / last.scale < kLargestGain && std::ranges::all_of(
+                                                 maps,
+                                                 [](const Quantization& map) {
+                                                   return map.scale < kLargestScale &&
+                                                          map.scale > 1 / kLargestScale;
+                                                 });
 }
 
 bool fuse_sum_or_product(Rewriter& rw, const Node& quantize) {

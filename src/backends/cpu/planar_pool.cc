@@ -99,7 +99,8 @@ Tensor PlanarPool::run(const Tensor& x, ThreadPool& pool) const {
   const int64_t last = x.rank() - 1;
   Tensor result = Tensor::empty(DType::kF32, result_);
   for (const Stretches& part : parts_) {
-    const kernels::AxisFilter& filter = part.filters.back().value();
+    // NOLINTNEXTLINE(*-unchecked-optional-access): the last axis always has one.
+    const kernels::AxisFilter& filter = *part.filters.back();
     const auto cut = [&](const Tensor& whole, int64_t first, int64_t each, int64_t step) {
       return whole.view(whole.shape().slice(0, last) + Shape{part.count, each},
                         whole.strides().slice(0, last) + Dims{step, 1}, first);

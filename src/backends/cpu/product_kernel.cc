@@ -169,8 +169,7 @@ Tensor ProductKernel::run_then_broadcast(const Call& call, const Shape& shape, B
 }
 
 const kernels::Panels& ProductKernel::panels() const {
-  return std::visit(
-      [](const auto& packed) -> const auto& { return packed.panels(); }, weights_);
+  return std::visit([](const auto& packed) -> const auto& { return packed.panels(); }, weights_);
 }
 
 }  // namespace narrowcast::cpu

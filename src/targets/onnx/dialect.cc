@@ -20,7 +20,7 @@ const Dialect& dialect_of(TargetId target) {
        .only_qdq = true,
        .computes_in_fp16 = true,
        .needs_fixed_shapes = true,
-       .clips_only_at_zero = true},
+       .mistakes_activations = true},
   };
   static_assert(std::size(kDialects) == std::size(kTargets));
   return kDialects[static_cast<size_t>(target)];

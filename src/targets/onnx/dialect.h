@@ -32,8 +32,8 @@ struct Dialect {
   bool computes_in_fp16 = false;
   /// And a graph with no branch or loop.
   bool needs_fixed_shapes = false;
-  /// Between codes it loses a Clip's lower bound, unless that is zero.
-  bool clips_only_at_zero = false;
+  /// Between codes it gets a Tanh wrong, and loses a Clip's lower bound unless that is zero.
+  bool mistakes_activations = false;
   /// Null where nothing is known of its speed.
   runtime::CostModel cost_model = nullptr;
 };

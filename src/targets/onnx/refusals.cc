@@ -49,8 +49,8 @@ constexpr std::pair<TargetId, Rule> kRules[] = {{TargetId::kOnnxRuntime, bf16_ar
 
 }  // namespace
 
-std::vector<Conversion::Refusal> find_refusals(const ir::Module& module) {
-  std::vector<Conversion::Refusal> refusals;
+std::vector<Refusal> find_refusals(const ir::Module& module) {
+  std::vector<Refusal> refusals;
   for (const auto& entry : kRules) {
     std::string cause;
     ir::for_each_node(module.graph, [&](const ir::Node& node) {

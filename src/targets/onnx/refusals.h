@@ -1,12 +1,12 @@
 #pragma once
 
 #include "ir/module.h"
-#include "narrowcast/convert.h"
+#include "narrowcast/conversion.h"
 
 namespace narrowcast::targets {
 
 /// The engines that are known not to load a module for the way in which it is narrowed, each with
 /// the first cause.
-std::vector<Conversion::Refusal> find_refusals(const ir::Module& module);
+std::vector<Refusal> find_refusals(const ir::Module& module);
 
 }  // namespace narrowcast::targets

@@ -30,7 +30,7 @@ class Speller {
     if (node.op == Op::Dequantize && rw.module().constant(node.inputs[0])) return false;
     if (node.op == Op::Quantize || node.op == Op::Dequantize) return spell_activations(rw, node);
     if (node.op == Op::Rotate) return spell_rotation(rw, node);
-    if (dialect_.clips_only_at_zero && spell_clip(rw, node)) return true;
+    if (dialect_.mistakes_activations && spell_in_floats(rw, node)) return true;
     if (dialect_.packs_blocks && spell_packed_blocks(rw, node)) return true;
     if (const ValueId rows = passes::gather_before_dequantizing(rw, node); rows != kAbsent) {
       rw.define(node.output(), rows);
@@ -80,14 +80,16 @@ class Speller {
     return spell_images(rw, *dequantize, rw.module().rank(reader.inputs[1]).value_or(0));
   }
 
-  static bool spell_clip(Rewriter& rw, const Node& clip) {
-    const Tensor* least = clip.op == Op::Clip ? rw.module().constant(clip.input(1)) : nullptr;
-    if (!least || scalar_of<double>(*least) == 0 ||
-        !rw.producer(clip.inputs[0], Op::DequantizeLinear))
-      return false;
-    const ValueId raised = rw.add(Op::Max, {clip.inputs[0], clip.inputs[1]});
-    rw.define(clip.output(),
-              clip.input(2) == kAbsent ? raised : rw.add(Op::Min, {raised, clip.inputs[2]}));
+  // With several nodes in place of one, the engine no longer computes it on codes.
+  static bool spell_in_floats(Rewriter& rw, const Node& node) {
+    const Tensor* least = node.op == Op::Clip ? rw.module().constant(node.input(1)) : nullptr;
+    const bool is_mistaken = node.op == Op::Tanh || (least && scalar_of<double>(*least) != 0);
+    if (!is_mistaken || !rw.producer(node.inputs[0], Op::DequantizeLinear)) return false;
+    const Term x{&rw, node.inputs[0]};
+    Term result = least ? x.apply(Op::Max, {Term{&rw, node.inputs[1]}})
+                        : x.apply(Op::Neg).apply(Op::Tanh).apply(Op::Neg);
+    if (node.input(2) != kAbsent) result = result.apply(Op::Min, {Term{&rw, node.inputs[2]}});
+    rw.define(node.output(), result.id);
     return true;
   }
 

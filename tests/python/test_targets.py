@@ -108,6 +108,19 @@ def test_a_product_has_a_fixed_range_only_after_a_norm(tmp_path):
     assert error_in_peer(model, narrowed, [{"x": 50 * rows(1)[0]["x"]}]) <= 0.1
 
 
+@pytest.mark.parametrize("shape", [[1, 8, 128], ["n", 8, 128], ["n", 128]])
+def test_onnxruntime_multiplies_codes_whatever_it_knows_of_the_shape(shape, tmp_path):
+    model = build(
+        "n = LayerNormalization(x, b) m = MatMul(n, w) a = Add(m, b) y = Relu(a)",
+        f"float[{', '.join(map(str, shape))}] x",
+        b=1 + normal(128, scale=0.1),
+        w=normal(128, 128),
+    )
+    samples = [{"x": x} for x in normal(16, 1, *shape[1:])]
+    convert(model, samples, tmp_path, to="int8", target="onnxruntime")
+    assert fused_by_onnxruntime(tmp_path / "narrow.onnx")["MatMulIntegerToFloat"] == 1
+
+
 def test_onnxruntime_keeps_int4_packed(tmp_path):
     model = normalized_layers()
     _, narrowed = convert(model, rows(), tmp_path, to="int4", budget=0.3, target="onnxruntime")

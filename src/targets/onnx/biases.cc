@@ -20,13 +20,15 @@ bool merge_biases(Rewriter& rw, Node& node) {
   return false;
 }
 
-// ONNX Runtime would make a Gemm of a MatMul and an Add, and then fuse the next activation with
-// that, in place of the codes. So a product of matrices in codes subtracts its negated bias.
+// Of a MatMul and an Add, on a matrix or on known sizes, ONNX Runtime would make a Gemm that it no
+// longer runs on codes. So such a product subtracts its negated bias.
 bool keep_bias_apart(Rewriter& rw, Node& node) {
   const Module& module = rw.module();
   const auto has_codes = [&](const Node& product) {
     const Node* weights = rw.producer(product.inputs[1], Op::DequantizeLinear);
-    return weights && module.constant(weights->inputs[0]) && module.rank(product.inputs[0]) == 2;
+    const Shape rows = module.shape(product.inputs[0]).value_or(Shape{kDynamic});
+    return weights && module.constant(weights->inputs[0]) &&
+           (rows.size() == 2 || !rows.contains(kDynamic));
   };
   ValueId product = kAbsent;
   const Tensor* bias = nullptr;

@@ -28,6 +28,7 @@ set_source_files_properties(
 set_source_files_properties(src/tensor/convert_halves.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 compile_by_folder(narrowcast)
 include(cmake/ReportPage.cmake)
+include(cmake/DeviceKernels.cmake)
 target_precompile_headers(narrowcast PRIVATE ${standard_headers})
 # Highway compiles each kernel file several times over, by including it in itself.
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/*.cc

@@ -132,9 +132,11 @@ class CommandLine {
     sub.add_option("--to", arguments_.format, "fp16, bf16, int16, int8, fp8, int4 or auto")
         ->capture_default_str();
     sub.add_option("--for", arguments_.target,
-                   "Where it will run: narrowcast, onnxruntime, openvino, tensorrt or qnn")
+                   "Where it will run: narrowcast, onnxruntime, openvino, tensorrt, qnn, tosa or c")
         ->type_name("TARGET")
         ->capture_default_str();
+    sub.add_option("--memory", arguments_.memory, "For c: the most working memory that it may take")
+        ->type_name("BYTES");
     sub.add_option("--goal", arguments_.goal, "What auto seeks: speed or size")
         ->capture_default_str();
     sub.add_flag("--weights-only", arguments_.weights_only, "Leave all arithmetic wide");
@@ -143,7 +145,8 @@ class CommandLine {
         ->check(CLI::Range(1, INT32_MAX));
     add_repeatable(sub, "--keep", arguments_.keep, "PATTERN",
                    "Leave the nodes whose name, output or operator matches");
-    sub.add_option("-o,--output", arguments_.output, "The ONNX file, or the folder, to write")
+    sub.add_option("-o,--output", arguments_.output,
+                   "The ONNX, .tosa or .c file, or the folder, to write")
         ->required();
     add_report(sub);
   }

@@ -110,7 +110,7 @@ Status convert_command(const Arguments& arguments) {
   const Request request{parse_format(arguments.format), parse_goal(arguments.goal),
                         arguments.weights_only,         arguments.keep,
                         arguments.search_samples,       arguments.report.has_value(),
-                        parse_target(arguments.target)};
+                        parse_target(arguments.target), arguments.memory};
   const std::vector<Engine> engines = info_of(request.target).is_run
                                           ? engines_for(request.target, arguments)
                                           : std::vector<Engine>();
@@ -118,12 +118,11 @@ Status convert_command(const Arguments& arguments) {
   check_convertible(model);
   const Samples samples = samples_for(model, arguments);
   const auto sources = sources_of({&model, 1}, samples, arguments);
-  check_writable(arguments.output, sources);
-  if (arguments.report) {
-    check_writable(*arguments.report, sources);
-    using std::filesystem::weakly_canonical;
-    if (weakly_canonical(absolute(std::filesystem::path(*arguments.report))) ==
-        weakly_canonical(absolute(std::filesystem::path(arguments.output)))) {
+  if (arguments.report) check_writable(*arguments.report, sources);
+  for (const std::filesystem::path& file : output_files(request.target, arguments.output)) {
+    check_writable(file, sources);
+    if (arguments.report && weakly_canonical(absolute(std::filesystem::path(*arguments.report))) ==
+                                weakly_canonical(absolute(file))) {
       throw Error("-o and --report name the same file");
     }
   }

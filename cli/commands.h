@@ -22,6 +22,7 @@ struct Arguments {
   std::optional<std::string> data;
   std::optional<std::string> outputs;
   std::string output;
+  std::optional<int64_t> memory;
   std::string format = "auto";
   std::optional<std::string> budget;
   std::optional<std::string> as;

@@ -23,7 +23,7 @@ const PythonTools& python_tools(const Arguments& arguments) {
 std::vector<Tokens> texts_of(const Arguments& arguments) {
   if (!arguments.data) throw Error("give real text with --data FILE, with one sample on each line");
   if (arguments.report || arguments.outputs || !arguments.carry.empty() ||
-      !arguments.fixed.empty() || arguments.search_samples > 0 ||
+      !arguments.fixed.empty() || arguments.search_samples > 0 || arguments.memory ||
       parse_target(arguments.target) != TargetId::kNarrowcast) {
     throw Error(
         "--for, --report, --outputs, --carry, --set and --search-samples are not for a language "

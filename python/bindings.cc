@@ -250,14 +250,17 @@ void bind_work(nb::module_& module) {
       .def("use_engines",
            [](Judging& judging, nb::handle pairs) { judging.engines = engines_of(pairs); });
   nb::class_<Request>(module, "Request")
-      .def("__init__",
-           [](Request* self, std::string_view to, std::string_view goal, bool weights_only,
-              std::vector<std::string> keep, size_t search_samples, bool measure_trade_offs,
-              std::string_view target) {
-             new (self)
-                 Request{parse_format(to), parse_goal(goal),   weights_only,        std::move(keep),
-                         search_samples,   measure_trade_offs, parse_target(target)};
-           })
+      .def(
+          "__init__",
+          [](Request* self, std::string_view to, std::string_view goal, bool weights_only,
+             std::vector<std::string> keep, size_t search_samples, bool measure_trade_offs,
+             std::string_view target, std::optional<int64_t> memory) {
+            new (self)
+                Request{parse_format(to), parse_goal(goal),   weights_only,         std::move(keep),
+                        search_samples,   measure_trade_offs, parse_target(target), memory};
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+          nb::arg().none())
       .def_prop_ro("needs_engine",
                    [](const Request& request) { return info_of(request.target).is_run; });
   // It must end on the thread that began it.

@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parent.parent
 LAYERS = [
     *("base", "formats", "tensor", "kernels", "ir", "ops", "rewrite", "onnx_io"),
     *("runtime", "reference", "samples", "passes", "backends", "analysis", "repairs", "tosa"),
-    *("quantize", "search", "targets", "language", "harness", "api", "report"),
+    *("quantize", "integer", "search", "targets", "language", "harness", "api", "report"),
 ]
 # A public header belongs to the layer that implements it.
 PUBLIC_HEADERS = {

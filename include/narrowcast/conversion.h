@@ -42,20 +42,24 @@ constexpr double default_budget(Format format) {
 enum class Goal : uint8_t { kSpeed, kSize };
 
 /// The engine that a file is written for.
-enum class TargetId : uint8_t { kNarrowcast, kOnnxRuntime, kOpenVino, kTensorRt, kQnn };
+enum class TargetId : uint8_t { kNarrowcast, kOnnxRuntime, kOpenVino, kTensorRt, kQnn, kTosa, kC };
 
 struct TargetInfo {
   std::string_view name;
   std::string_view title;
   /// Whether a conversion measures in it, and so needs it among Judging::engines.
   bool is_run;
+  /// Whether it computes in integers alone. Its files are then no ONNX.
+  bool is_integer = false;
 };
 /// In the order of TargetId's enumerators.
 inline constexpr TargetInfo kTargets[] = {{"narrowcast", "narrowcast", false},
                                           {"onnxruntime", "ONNX Runtime", true},
                                           {"openvino", "OpenVINO", true},
                                           {"tensorrt", "TensorRT", false},
-                                          {"qnn", "QNN", false}};
+                                          {"qnn", "QNN", false},
+                                          {"tosa", "TOSA", false, true},
+                                          {"c", "C", false, true}};
 
 constexpr const TargetInfo& info_of(TargetId target) {
   return kTargets[static_cast<size_t>(target)];
@@ -86,6 +90,8 @@ struct Request {
   /// same.
   bool measure_trade_offs = false;
   TargetId target = TargetId::kNarrowcast;
+  /// For TargetId::kC: the most bytes that its arena may have.
+  std::optional<int64_t> memory;
 };
 
 /// Errors against the FP64 reference. A budget must hold for each.

@@ -35,6 +35,17 @@ struct Conversion {
     int screen_bits = 0;
   };
 
+  /// What a model for TOSA or C takes. `after.bytes` are its file's, or its constants' in flash.
+  struct Device {
+    struct Plan;
+
+    int64_t multiply_adds = 0;
+    /// Only C has a plan of its memory.
+    std::optional<int64_t> arena_bytes;
+    std::shared_ptr<const Plan> plan;
+  };
+
+  /// For TOSA or C, one that computes the same bits from the original's inputs.
   /// Absent if nothing could be narrowed within the budget; `failure` then says why.
   std::optional<Model> model;
   std::string failure;
@@ -64,11 +75,16 @@ struct Conversion {
   /// The files that it was made from, which save() will not replace.
   std::vector<std::filesystem::path> sources;
   std::optional<Language> language;
+  std::optional<Device> device;
 
   bool within_budget() const { return model.has_value(); }
   /// Replaces `path` atomically. A language model is saved as a folder. Fails if there is no model.
   void save(const std::filesystem::path& path) const;
 };
+
+/// What Conversion::save writes for `path`: that, and a header for C or the scales for TOSA. Fails
+/// for a name that the target cannot have.
+std::vector<std::filesystem::path> output_files(TargetId target, const std::filesystem::path& path);
 
 /// Fails for a model that `convert` would refuse whatever the samples: a TOSA one.
 void check_convertible(const Model& model);

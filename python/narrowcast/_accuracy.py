@@ -40,7 +40,7 @@ from narrowcast._results import Conversion, Explanation, Verdict
 from narrowcast._targets import engines_for
 
 Format = Literal["fp16", "bf16", "int16", "int8", "fp8", "int4"]
-Target = Literal["narrowcast", "onnxruntime", "openvino", "tensorrt", "qnn"]
+Target = Literal["narrowcast", "onnxruntime", "openvino", "tensorrt", "qnn", "tosa", "c"]
 _SEARCH_SAMPLES_OF_A_DATASET = 512
 _Result = TypeVar("_Result", Conversion, Verdict, Explanation)
 
@@ -89,6 +89,7 @@ def convert(
     to: Format | Literal["auto"] = "auto",
     target: Target = "narrowcast",
     budget: float | str | None = None,
+    memory: int | None = None,
     goal: Literal["speed", "size"] = "speed",
     weights_only: bool = False,
     keep: str | Iterable[str] = (),
@@ -106,18 +107,26 @@ def convert(
 
     Samples beyond `search_samples` only calibrate. The default is all, or 512 of a Ray Dataset.
     `measure_trade_offs` runs and times a few more plans, for the result's `trade_offs`.
+    `memory` is the most bytes that the arena of the target "c" may have.
     """
     if search_samples is not None and search_samples < 1:
         raise _core.Error(f"search_samples must be at least 1, not {search_samples}")
     patterns = [keep] if isinstance(keep, str) else list(keep)
     limits = search_samples or 0, measure_trade_offs
-    request = _core.Request(to, goal, weights_only, patterns, *limits, target)
+    request = _core.Request(to, goal, weights_only, patterns, *limits, target, memory)
     engines = _engines(target if request.needs_engine else "narrowcast", engine, threads)
     with _using(isa), exported(model, samples, task, target) as source:
         if is_folder(source.model):
             unused = {"search_samples": search_samples, "measure_trade_offs": measure_trade_offs}
             judging = to_language_judging(
-                budget, metric, threads, carry=carry, fixed=fixed, engine=engine, **unused
+                budget,
+                metric,
+                threads,
+                carry=carry,
+                fixed=fixed,
+                engine=engine,
+                memory=memory,
+                **unused,
             )
             texts = to_texts(source.model, source.samples)
             result = _core.convert_language_model(source.model, texts, request, judging)

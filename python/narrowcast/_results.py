@@ -153,6 +153,8 @@ class Conversion(_Result):
         self.timed_on: dict[str, Any] | None = fields.get("timed_on")
         self.refusals: dict[str, str] = fields.get("refusals", {})
         self.clipping_nodes: list[str] = fields.get("clipping_nodes", [])
+        self.multiply_adds: int | None = fields.get("multiply_adds")
+        self.arena_bytes: int | None = fields.get("arena_bytes")
         self.language: dict[str, Any] | None = fields.get("language")
 
     @property
@@ -180,5 +182,5 @@ class Conversion(_Result):
         )
 
     def save(self, path: Path) -> None:
-        """Write a standard ONNX file, or a language model's folder. Each file is replaced whole."""
+        """Write the target's files, or a language model's folder. Each file is replaced whole."""
         self._result.save(path)

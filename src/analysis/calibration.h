@@ -30,6 +30,10 @@ struct Statistics {
   double peak() const { return std::max(-low, high); }
   /// The highest peak over the mean peak: one for pixels, and more for a heavy tail.
   double peak_spread() const { return peak() > 0 ? peak() * occurrences / sum_of_peaks : 1; }
+  /// What a fixed range is stretched by. The samples that set it can never show what it clips, so
+  /// it gets as much room above their highest peak as that has above their mean peak, up to a
+  /// limit.
+  double headroom() const { return std::min(peak_spread(), 3.0); }
 };
 
 Statistics statistics_of(const Tensor& tensor);

@@ -6,6 +6,7 @@
 
 #include "analysis/calibration.h"
 #include "api/deployment.h"
+#include "api/devices.h"
 #include "api/judge.h"
 #include "api/load.h"
 #include "api/steps.h"
@@ -144,8 +145,11 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
   ThreadPool pool(judging.threads);
   const Model model = shaped_for(request.target, as_written(original), samples, pool);
   const Progress progress = in_steps(progress_of(judging), kConversionSteps);
-  double budget = budget_of(judging, request.to);
+  const bool is_integer = info_of(request.target).is_integer;
+  double budget =
+      budget_of(judging, is_integer && request.to == Format::kAuto ? Format::kInt8 : request.to);
   refuse_broken_weights(model.module());
+  if (is_integer) check_integer_form(model);
   search::SampleSplit::MoreRanges more_ranges;
   size_t calibrating_samples = 0;
   if (more) {
@@ -161,8 +165,10 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
   const search::SampleSplit split(model.module(), samples, judging.metric, pool, progress,
                                   more_ranges);
   std::vector<std::string> warnings = sample_warnings(split, samples.size());
+  // The original of an integer model is measured as any ONNX file is.
+  const Request in_onnx = is_integer ? Request{} : request;
   const targets::OnnxTarget target(
-      targets::onnx_recipes(request), &cpu::backend(), request.target,
+      targets::onnx_recipes(in_onnx), &cpu::backend(), in_onnx.target,
       usable_engines(judging, model.module(), budget, split, warnings));
 
   const auto spot_check = search::spot_check(model.module(), budget, split, target);
@@ -177,6 +183,11 @@ Conversion search_plans(const Model& original, const Samples& samples, const Req
       .timed_on = timing_machine(target.engines(), pool.size()),
       .target = request.target,
       .warnings = std::move(warnings)};
+  if (is_integer) {
+    convert_for_device(model, samples, request, split, result);
+    result.calibrating_samples = calibrating_samples;
+    return result;
+  }
   const OwnError own = own_error_of(model.module(), result, split, target);
   if (!judging.budget) budget = allow_for_changed_codes(model, own, result);
   std::optional<search::Narrowed> mended;
@@ -260,7 +271,7 @@ Conversion convert(const Model& model, const Samples& samples, const Request& re
                             return Ranges::of(repaired, parts.second, skipped, judging);
                           });
   }
-  if (result.model) {
+  if (result.model && !result.device) {
     result.model = result.model->with_defaults(model.defaults());
     result.refusals = targets::find_refusals(result.model->module());
   }
@@ -280,6 +291,7 @@ Conversion convert(const Model& model, const Samples& samples, const Request& re
 void Conversion::save(const std::filesystem::path& path) const {
   if (!model) fail("there is no model to save: {}", failure);
   if (language) return language::save_folder(model->module(), language->files, path);
+  if (device) return save_for_device(*this, path);
   check_writable(path, sources);
   onnx_io::save(model->module(), path, sources);
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "api/devices.h"
 #include "api/engine_program.h"
 #include "backends/cpu/compile.h"
 #include "base/errors.h"
@@ -23,8 +24,15 @@ std::vector<Shape> shapes_of(const std::vector<Tensor>& tensors) {
 }  // namespace
 
 void check_target(const Request& request, const Judging& judging) {
-  targets::onnx_recipes(request);
   const TargetInfo& target = info_of(request.target);
+  if (request.memory && request.target != TargetId::kC) fail("a limit on memory is only for C");
+  if (request.memory.value_or(1) < 1)
+    fail("the memory cannot be {} bytes", request.memory.value_or(1));
+  if (target.is_integer) {
+    if (!judging.engines.empty()) fail("a result for {} runs in no other engine", target.title);
+    return check_device_request(request);
+  }
+  targets::onnx_recipes(request);
   if (target.is_run && judging.engines.empty()) {
     fail(
         "a file for {} is measured in it; give it as an engine, or install narrowcast and {} with "
@@ -34,7 +42,8 @@ void check_target(const Request& request, const Judging& judging) {
 }
 
 Model shaped_for(TargetId target, const Model& model, const Samples& samples, ThreadPool& pool) {
-  if (!targets::dialect_of(target).needs_fixed_shapes) return model;
+  const bool is_integer = info_of(target).is_integer;
+  if (!is_integer && !targets::dialect_of(target).needs_fixed_shapes) return model;
   const auto program = cpu::compile(model.module());
   std::vector<Shape> inputs;
   std::vector<Shape> outputs;
@@ -58,7 +67,7 @@ Model shaped_for(TargetId target, const Model& model, const Samples& samples, Th
   with_context(fmt::format("with the fixed shapes that {} needs", info_of(target).title),
                [&] { passes::fix_shapes(module, inputs, outputs); });
   for (const ir::Node& node : module.graph.nodes) {
-    if (!node.bodies.empty())
+    if (!node.bodies.empty() && !is_integer)
       fail("{}: {} runs no branch or loop", node.origin, info_of(target).title);
   }
   return {std::move(module), model.bytes()};

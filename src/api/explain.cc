@@ -3,6 +3,7 @@
 #include "analysis/counterparts.h"
 #include "analysis/node_times.h"
 #include "api/deployment.h"
+#include "api/devices.h"
 #include "api/judge.h"
 #include "base/errors.h"
 #include "onnx_io/onnx_io.h"
@@ -47,7 +48,7 @@ Model narrow_tosa(const Model& original, Format format, const search::SampleSpli
 Explanation explain(const Model& model, const Model& other, const Samples& samples,
                     const Judging& judging) {
   const Model original = model.fed_by(samples);
-  const Model narrowed = other.fed_by(samples);
+  const Model narrowed = with_real_ports(other, original, true).fed_by(samples);
   constexpr double kLeastShare = 0.005;
   constexpr size_t kFewestCauses = 5;
   ThreadPool pool(judging.threads);
@@ -104,7 +105,9 @@ Explanation explain(const Model& original, const Conversion& conversion, const S
   judging.budget = judging.budget.value_or(conversion.budget);
   // Some settings of the engine may have been given up, and its error is known.
   judging.engines.clear();
-  Explanation explanation = explain(original, *conversion.model, samples, judging);
+  Explanation explanation =
+      explain(original, conversion.device ? with_tensors_shown(conversion) : *conversion.model,
+              samples, judging);
   explanation.verdict.errors.engine = conversion.errors.engine;
   explanation.verdict.errors.engine_name = conversion.errors.engine_name;
   explanation.repairs = conversion.narrowing.repairs;

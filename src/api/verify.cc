@@ -6,6 +6,7 @@
 #include "analysis/narrow_share.h"
 #include "analysis/output_details.h"
 #include "api/deployment.h"
+#include "api/devices.h"
 #include "api/engine_program.h"
 #include "api/judge.h"
 #include "backends/cpu/compile.h"
@@ -228,7 +229,7 @@ Verdict verify(const Model& original, const Model& narrowed, const Samples& samp
   const auto judge = [&](const Model& model, const Judging& how) {
     return Tally::of(original, model, samples, how).verdict(original, model, how);
   };
-  Verdict verdict = judge(narrowed, judging);
+  Verdict verdict = judge(with_real_ports(narrowed, original), judging);
   const auto culprit =
       std::ranges::find(judging.engines, verdict.errors.engine_name, &Engine::name);
   if (verdict.errors.engine.value_or(0) <= verdict.budget || culprit + 1 == judging.engines.end())

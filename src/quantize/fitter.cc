@@ -53,12 +53,9 @@ InputTransform fit_transform(const analysis::ChannelRanges& channels,
 
 }  // namespace
 
-// The samples that set a range can never show what it clips. So it gets as much room above their
-// highest peak as that has above their mean peak.
 Quantization Fitter::calibrated_map(ValueId value, const Encoding& encoding) const {
-  constexpr double kMostHeadroom = 3;
   const analysis::Statistics& seen = calibration_[value];
-  const double headroom = std::min(seen.peak_spread(), kMostHeadroom);
+  const double headroom = seen.headroom();
   return Codec(encoding).map_for(
       static_cast<float>(headroom * seen.low),
       static_cast<float>(std::min(headroom * seen.high, rules_.ceiling_of(value))));

@@ -184,6 +184,12 @@ std::string to_json(const Conversion& conversion) {
                  {"repairs", list_of(conversion.narrowing.repairs)},
                  {"wide_nodes", wide},
                  {"trade_offs", list_of(conversion.trade_offs)}});
+  if (conversion.device) {
+    for (const char* untimed : {"timed_on", "seconds_before", "seconds_after"})
+      object.erase(untimed);
+    object["multiply_adds"] = conversion.device->multiply_adds;
+    if (const auto bytes = conversion.device->arena_bytes) object["arena_bytes"] = *bytes;
+  }
   if (conversion.language) object["language"] = language_of(*conversion.language);
   return dump(object);
 }

@@ -166,6 +166,16 @@ std::string speed_rows(const Conversion& conversion) {
   return text + row("", fmt::format("it keeps {0}'s rules, but was not run in {0}", target.title));
 }
 
+// The time of a run on this machine would say nothing of the device's.
+std::string device_rows(const Conversion& conversion, const Conversion::Device& device) {
+  const std::string work =
+      row("work", fmt::format("{} multiply-adds in a run", device.multiply_adds));
+  if (!device.arena_bytes) return size_row(conversion.before.bytes, conversion.after.bytes) + work;
+  return row("flash",
+             fmt::format("{} bytes of weights and tables, and the code", conversion.after.bytes)) +
+         row("memory", fmt::format("{} bytes", *device.arena_bytes)) + work;
+}
+
 std::string caution_rows(const Conversion& conversion) {
   const std::vector<std::string>& clipping = conversion.narrowing.clipping_nodes;
   std::string text;
@@ -240,8 +250,10 @@ std::string to_text(const Conversion& conversion) {
                          narrowing.format, 100 * narrowing.narrow_share,
                          100 * narrowing.weight_share)) +
          (conversion.language ? language_rows(*conversion.language) : "") + measured +
-         size_row(before.bytes, after.bytes) + speed_rows(conversion) + caution_rows(conversion) +
-         repair_rows(narrowing.repairs) + wide_rows(narrowing.wide_nodes);
+         (conversion.device ? device_rows(conversion, *conversion.device)
+                            : size_row(before.bytes, after.bytes) + speed_rows(conversion)) +
+         caution_rows(conversion) + repair_rows(narrowing.repairs) +
+         wide_rows(narrowing.wide_nodes);
 }
 
 std::string to_text(const Verdict& verdict) {

@@ -98,7 +98,7 @@ def prepare(
         name,
         None if data is None else os.fspath(data),
         task,
-        target == "qnn",
+        target in ("qnn", "tosa", "c"),
         _fixed_length(narrowed),
         str(workspace.path),
     )

@@ -22,7 +22,8 @@ const Dialect& dialect_of(TargetId target) {
        .needs_fixed_shapes = true,
        .mistakes_activations = true},
   };
-  static_assert(std::size(kDialects) == std::size(kTargets));
+  static_assert(std::ssize(kDialects) ==
+                std::ranges::count(kTargets, false, &TargetInfo::is_integer));
   return kDialects[static_cast<size_t>(target)];
 }
 

@@ -170,7 +170,7 @@ struct Table {
 // In the order of TargetId's enumerators.
 constexpr Table kTables[] = {
     {kPortable}, {kForCpuEngines, true}, {kForCpuEngines, true}, {kForTensorRt}, {kForQnn}};
-static_assert(std::size(kTables) == std::size(kTargets));
+static_assert(std::ssize(kTables) == std::ranges::count(kTargets, false, &TargetInfo::is_integer));
 
 std::vector<RecipeRow> rows_for(const Table& table, unsigned request) {
   std::vector<RecipeRow> rows;

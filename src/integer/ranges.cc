@@ -1,0 +1,166 @@
+#include "integer/ranges.h"
+
+#include <numeric>
+
+#include "base/errors.h"
+#include "formats/elements.h"
+
+namespace narrowcast::integer {
+namespace {
+
+Range joined(Range a, Range b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
+
+Range range_of(std::span<const double> values) {
+  Range range;
+  for (const double value : values) {
+    if (!std::isnan(value)) range = joined(range, {value, value});
+  }
+  return range;
+}
+
+// What a layer can give at most, so that no headroom goes where no value can.
+Range limits_for(const Network& network, const Layer& layer, const std::vector<Range>& ranges) {
+  if (const auto* input = layer.as<Input>();
+      input && !is_float(network.inputs[input->port].dtype)) {
+    const auto [lowest, highest] = limits_of(network.inputs[input->port].dtype);
+    return {lowest, highest};
+  }
+  if (layer.as<Softmax>()) return {0, 1};
+  if (const auto* table = layer.as<Table>()) {
+    constexpr int kSteps = 1024;
+    const auto [low, high] = ranges[layer.inputs[0]];
+    std::vector points{0.0};
+    for (int i = 0; i <= kSteps; ++i) points.push_back(low + ((high - low) * i / kSteps));
+    return range_of(table->function(points));
+  }
+  Range limits{-INFINITY, INFINITY};
+  if (const auto* arithmetic = layer.as<Arithmetic>(); arithmetic && arithmetic->multiplies) {
+    const Range a = ranges[layer.inputs[0]];
+    const Range b = ranges[layer.inputs[1]];
+    limits = range_of(std::array{a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
+  }
+  return {std::max(limits.low, layer.low), std::min(limits.high, layer.high)};
+}
+
+// By buffer.
+std::vector<Range> own_ranges(const Network& network, const analysis::Calibration& calibration,
+                              const runtime::Links& links) {
+  std::vector<Range> ranges;
+  for (const Buffer& buffer : network.buffers) ranges.push_back(range_of(buffer.constant));
+  const auto visit = [&](const Layer& layer) {
+    Range& range = ranges[layer.output];
+    if (layer.moves()) {
+      for (const BufferId input : layer.inputs) range = joined(range, ranges[input]);
+      return;
+    }
+    const analysis::Statistics& seen = calibration[network.buffers[layer.output].ranged_like];
+    if (!seen.all_finite)
+      fail("{}: it has NaN or infinity on the samples, which integers cannot hold", layer.origin);
+    const auto* input = layer.as<Input>();
+    // A carried input takes its headroom from its output.
+    const bool is_carried =
+        input && std::ranges::count(links, input->port, &runtime::Link::input) > 0;
+    const double headroom = is_carried ? 1 : seen.headroom();
+    const Range limits = limits_for(network, layer, ranges);
+    // Bytes keep their own codes.
+    const bool is_exact = input && is_byte(network.inputs[input->port].dtype);
+    range = is_exact ? limits
+                     : Range{std::min(std::max(headroom * seen.low, limits.low), seen.low),
+                             std::max(std::min(headroom * seen.high, limits.high), seen.high)};
+  };
+  // A state's range depends on what earlier rounds could write to it.
+  for (int pass = 0; pass < (network.rounds.empty() ? 1 : 8); ++pass)
+    std::ranges::for_each(network.layers, visit);
+  return ranges;
+}
+
+std::vector<size_t> find_families(const Network& network, const runtime::Links& links) {
+  std::vector<size_t> parents(network.buffers.size());
+  std::iota(parents.begin(), parents.end(), 0);
+  const auto root = [&](size_t id) {
+    while (parents[id] != id) id = parents[id] = parents[parents[id]];
+    return id;
+  };
+  for (const Layer& layer : network.layers) {
+    if (!layer.moves()) continue;
+    for (const BufferId input : layer.inputs) parents[root(input)] = root(layer.output);
+  }
+  for (const runtime::Link& link : links)
+    parents[root(network.buffer_of_input(link.input))] =
+        root(network.buffer_of_output(link.output));
+  std::map<size_t, size_t> numbers;
+  std::vector<size_t> families(parents.size());
+  for (size_t id = 0; id < parents.size(); ++id)
+    families[id] = numbers.try_emplace(root(id), numbers.size()).first->second;
+  return families;
+}
+
+// The largest weight that each input channel meets, as a share of its row's largest.
+std::vector<double> column_peaks(const Convolution& reader) {
+  std::vector peaks(reader.input_channels, 0.0);
+  const int64_t depth = reader.depth();
+  for (int64_t row = 0; row < reader.channels; ++row) {
+    const std::span weights = std::span(reader.weights).subspan(row * depth, depth);
+    const auto [low, high] = range_of(weights);
+    for (int64_t i = 0; high > low && i < depth; ++i) {
+      double& peak = peaks[i % reader.input_channels];
+      peak = std::max(peak, std::abs(weights[i]) / std::max(-low, high));
+    }
+  }
+  return peaks;
+}
+
+// A quiet channel gets finer steps. A depthwise reader has a scale for each channel anyway, but a
+// dense one pays with coarser weights, so there the two losses are balanced.
+std::vector<double> channel_scales_of(const Network& network, const Layer& writer,
+                                      const Ranges& ranges) {
+  constexpr double kRoomAbovePeak = 2;
+  constexpr double kFinest = 1.0 / 64;
+  const auto* source = writer.as<Convolution>();
+  const auto [low, high] = ranges.families[ranges.family_of[writer.output]];
+  const double side = low < 0 ? std::min(-low, high) : high;
+  if (!source || side == 0) return {};
+  std::vector scales(source->channels, kFinest);
+  for (size_t i = 0; i < network.layers.size(); ++i) {
+    if (std::ranges::count(network.layers[i].inputs, writer.output) == 0) continue;
+    const auto* reader = network.layers[i].as<Convolution>();
+    if (!ranges.product_inputs[i] || reader->input_channels != source->channels) return {};
+    const std::vector<double> columns =
+        reader->is_depthwise ? std::vector<double>() : column_peaks(*reader);
+    for (size_t c = 0; c < scales.size(); ++c) {
+      const double share = ranges.product_inputs[i]->channels.peaks[c] / side;
+      const double balanced = columns.empty() ? 0 : std::sqrt(share / (columns[c] + 1e-9));
+      scales[c] = std::min(std::max({scales[c], kRoomAbovePeak * share, balanced}), 1.0);
+    }
+  }
+  return scales;
+}
+
+}  // namespace
+
+Ranges find_ranges(const Network& network, const ir::Module& module,
+                   const analysis::Calibration& calibration, const analysis::ProductInputs& inputs,
+                   const runtime::Links& links) {
+  Ranges ranges{.family_of = find_families(network, links)};
+  const std::vector<Range> own = own_ranges(network, calibration, links);
+  ranges.families.resize(std::ranges::max(ranges.family_of) + 1);
+  for (BufferId id = 0; id < own.size(); ++id) {
+    Range& range = ranges.families[ranges.family_of[id]];
+    range = joined(range, own[id]);
+  }
+  const std::vector<const ir::Node*> producers = ir::find_producers(module);
+  for (const Layer& layer : network.layers) {
+    const auto* convolution = layer.as<Convolution>();
+    const bool is_known = convolution && convolution->product != ir::kAbsent;
+    ranges.product_inputs.push_back(is_known ? inputs.of(*producers[convolution->product])
+                                             : nullptr);
+  }
+  ranges.channel_scales.resize(own.size());
+  for (const Layer& layer : network.layers) {
+    if (layer.as<Convolution>())
+      ranges.channel_scales[layer.output] = channel_scales_of(network, layer, ranges);
+  }
+  return ranges;
+}
+
+}  // namespace narrowcast::integer

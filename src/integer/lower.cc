@@ -127,6 +127,10 @@ class Lowering {
     const Node& node = query.node();
     if (node.op == Op::Concat) return concat(node);
     if (node.op == Op::Gather) return gather(node);
+    if (node.op == Op::Require && module_.constant(node.inputs[1]) &&
+        std::ranges::count(query.data(1)->to_vector<int32_t>(), 0) == 0) {
+      return view_of(node.inputs[0]);
+    }
     if (!node.bodies.empty() || node.inputs.empty()) refuse();
     for (size_t i = 1; i < node.inputs.size(); ++i) {
       if (query.has(i) && !module_.constant(node.inputs[i]))

@@ -58,13 +58,15 @@ Term mapped(ir::Op op, Term x, DType codes, const std::vector<float>& scales, in
                  {{"axis", -1}});
 }
 
+// A name is paired with a clamp's only if a conversion makes its value, hence the Cast.
 Term through_real_form(Term codes, const Scales::Inner& inner) {
   const Shape stored = codes.shape().value_or(Shape{});
   const ir::Ints by_channel{-1, std::ssize(inner.scales)};
   const Term real = mapped(ir::Op::DequantizeLinear, codes.reshaped(codes.ints(by_channel)),
                            codes.dtype(), inner.scales, inner.zero_point)
                         .reshaped(codes.ints(as_list(permuted(inner.shape, inner.order))))
-                        .transposed(as_list(inverse_permutation(inner.order)));
+                        .transposed(as_list(inverse_permutation(inner.order)))
+                        .apply(ir::Op::Cast, {}, {{"to", ir::number_of(DType::kF32)}});
   codes.builder->module().values[real.id].name = inner.original;
   const Term rows = real.transposed(as_list(inner.order)).reshaped(codes.ints(by_channel));
   return mapped(ir::Op::QuantizeLinear, rows, codes.dtype(), inner.scales, inner.zero_point)

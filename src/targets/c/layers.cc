@@ -142,8 +142,8 @@ class LayerWriter {
   }
 
   void call(std::string_view kernel) {
-    result_.text +=
-        fmt::format("LAYER void {}(int y) {{ {}(&{}, y); }}\n", own("layer"), kernel, own(kernel));
+    result_.text += fmt::format("static OPAQUE void {}(int y) {{ {}(&{}, y); }}\n", own("layer"),
+                                kernel, own(kernel));
   }
 
   std::string by_channel(const Convolution& convolution) {
@@ -192,7 +192,8 @@ class LayerWriter {
       fields.emplace_back("padding", scratch());
       define("depthwise", "Depthwise", in_and_out(window.input[0]), fields);
       result_.text += fmt::format(
-          "LAYER void {}(int y) {{\n  const int8_t* taps[{}];\n  depthwise(&{}, y, taps);\n}}\n",
+          "static OPAQUE void {}(int y) {{\n  const int8_t* taps[{}];\n  depthwise(&{}, y, "
+          "taps);\n}}\n",
           own("layer"), convolution.depth(), own("depthwise"));
       return;
     }
@@ -283,7 +284,8 @@ class LayerWriter {
   }
 
   void call_copies(const std::string& statements) {
-    result_.text += fmt::format("LAYER void {}(int turn) {{\n{}}}\n", own("layer"), statements);
+    result_.text +=
+        fmt::format("static OPAQUE void {}(int turn) {{\n{}}}\n", own("layer"), statements);
   }
 
   void write(const Transpose& transpose) {

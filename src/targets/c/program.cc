@@ -171,13 +171,14 @@ extern "C" {{
                    : fmt::format("quantize(&input_{}_layer.tensor, (float)given[i], {}_SCALE)", i,
                                  macro(input));
       text += fmt::format(
-          "\nstatic void {0}(const void* input, int y) {{\n  const {1}* given = (const "
+          "\nstatic OPAQUE void {0}(const void* input, int y) {{\n  const {1}* given = (const "
           "{1}*)input;\n"
           "  FILL_LINE(input_{2}_layer, y, {3});\n}}\n",
           reader, type_name(as_codes ? input.codes->dtype() : input.port->dtype), i, code);
       arguments.push_back(reader + ", " + input.name);
     }
-    text += fmt::format("\n{} {{\n  run({});\n", signature(as_codes), fmt::join(arguments, ", "));
+    text += fmt::format("\nOPAQUE {} {{\n  run({});\n", signature(as_codes),
+                        fmt::join(arguments, ", "));
     for (size_t i = 0; i < outputs().size(); ++i) {
       const Parameter& output = outputs()[i];
       const std::string code =

@@ -2,19 +2,27 @@
  * them to its shapes, unless it is asked for small code (-Os). */
 #if defined(__GNUC__)
 #define INLINE static inline __attribute__((always_inline, unused))
-#define LAYER static __attribute__((noinline))
 #define ALIGNED __attribute__((aligned(4)))
 #else
 #define INLINE static inline
-#define LAYER static
 #define ALIGNED
+#endif
+
+/* GCC 12 can rewrite a loop over the arena so that it seems to use a null pointer, and then drops
+ * each call of its function. So no function's callers may reason about it. */
+#if defined(__GNUC__) && __GNUC__ >= 8
+#define OPAQUE __attribute__((noipa))
+#elif defined(__GNUC__)
+#define OPAQUE __attribute__((noinline))
+#else
+#define OPAQUE
 #endif
 
 #if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)
 #define KERNEL INLINE
 #define UNROLLED _Pragma("GCC unroll 9")
 #else
-#define KERNEL static
+#define KERNEL static OPAQUE
 #define UNROLLED
 #endif
 

@@ -17,18 +17,21 @@ Rescaling rescaling_by(double factor, bool after_wide_product = false) {
 
 Rescaling shift_right(int bits) { return {{1}, bits}; }
 
-// Both terms are multiplied by whole numbers, as large as leaves their sum within 31 bits.
+// Each term is multiplied by a whole number of up to 15 bits, which an NPU does as it adds.
 Numbers sum_numbers(const Codes& first, const Codes& second, const Codes& output) {
+  constexpr double kLargestFactor = 1 << 14;
   const std::array terms{&first, &second};
-  const auto largest = [](const Codes& term) { return term.bits == 8 ? 0x1p20 : 0x1p14; };
-  int shift = 30;
-  for (const Codes* term : terms)
-    shift = std::min(shift, std::ilogb(largest(*term) * output.scale / term->scale));
-  Numbers numbers{.rescaling = shift_right(std::max(shift, 2))};
+  const auto unit = [&](const Codes& term) {
+    return term.bits < std::max(first.bits, second.bits) ? kByteToHalf : 1;
+  };
+  const auto ratio = [&](const Codes& term) {
+    return double{term.scale} / unit(term) / output.scale;
+  };
+  const int shift = std::ilogb(kLargestFactor / std::max(ratio(first), ratio(second)));
+  Numbers numbers{.rescaling = shift_right(std::clamp(shift, 2, 30))};
   for (size_t i = 0; i < terms.size(); ++i) {
-    const double factor =
-        std::ldexp(double{terms[i]->scale} / output.scale, numbers.rescaling.shift);
-    numbers.factors[i] = static_cast<int32_t>(std::min(std::round(factor), largest(*terms[i])));
+    const double factor = std::round(std::ldexp(ratio(*terms[i]), numbers.rescaling.shift));
+    numbers.factors[i] = static_cast<int32_t>(std::min(factor, kLargestFactor)) * unit(*terms[i]);
   }
   return numbers;
 }

@@ -48,6 +48,10 @@ struct Numbers {
   int32_t high = 0;
 };
 
+/// In a sum with a 16-bit term, the factor of an 8-bit one is a multiple of this. So much of it can
+/// be applied first, to give both one width.
+inline constexpr int32_t kByteToHalf = 128;
+
 /// A softmax finds 1 / m for m from 1 to 2, with this many bits after the point, by Newton's method
 /// from the line kReciprocalStart - kReciprocalSlope * m.
 inline constexpr int kReciprocalBits = 30;

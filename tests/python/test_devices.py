@@ -56,7 +56,8 @@ def random_layers(rng):
         span = (kernel - 1) * dilation
         before = rng.integers(0, span + 1)
         after = span - before if kind == "residual" else rng.integers(0, span + 1)
-        window = f"kernel_shape={kernel.tolist()}, strides={stride.tolist()}, pads={[*before.tolist(), *after.tolist()]}"
+        pads = [*before.tolist(), *after.tolist()]
+        window = f"kernel_shape={kernel.tolist()}, strides={stride.tolist()}, pads={pads}"
         if kind.endswith("Pool"):
             lines.append(f"t{i + 1} = {kind}<{window}>(t{i})")
             continue

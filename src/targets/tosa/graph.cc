@@ -266,10 +266,18 @@ class TosaSpeller {
     Shape second = is_broadcast ? Shape::filled(4, 1) : a.shape;
     if (is_broadcast) second[middle_axis(along)] = along.length;
     Value b = operand(1, second);
-    if (!arithmetic.multiplies || a.element == Element::kI8 || b.element == Element::kI8) {
-      a = widened(a, codes(0), arithmetic.multiplies ? 1 : numbers().factors[0]);
-      b = widened(b, codes(1), arithmetic.multiplies ? 1 : numbers().factors[1]);
-    }
+    // An NPU fuses all that follows into one operation, but only for operands of one width.
+    const auto prepared = [&](const Value& x, size_t i) {
+      const int32_t factor = arithmetic.multiplies ? 1 : numbers().factors[i];
+      if (codes(i).bits < codes(1 - i).bits) {
+        const int32_t part = arithmetic.multiplies ? 1 : kByteToHalf;
+        const Value half = rescaled(x, codes(i).zero_point, {{part}, 0}, Element::kI16, 0);
+        return arithmetic.multiplies ? half : widened(half, {}, factor / part);
+      }
+      return arithmetic.multiplies && codes(i).bits == 16 ? x : widened(x, codes(i), factor);
+    };
+    a = prepared(a, 0);
+    b = prepared(b, 1);
     if (arithmetic.multiplies) return finished(product(a, b, 0));
     if (arithmetic.negated == 0) std::swap(a, b);
     return finished(binary(arithmetic.negated ? Op::TosaSUB : Op::TosaADD, a, b));
@@ -330,8 +338,10 @@ class TosaSpeller {
   }
 
   Value spell(const Slice& slice) {
-    const int64_t axis = middle_axis(slice.along);
-    Shape shape = as_image(slice.along);
+    // Not every NPU reverses the innermost axis.
+    const auto [outer, length, inner] = slice.along;
+    const int64_t axis = slice.is_reversed ? 2 : middle_axis(slice.along);
+    Shape shape = slice.is_reversed ? Shape{1, outer, length, inner} : as_image(slice.along);
     const Value x = operand(0, shape);
     Dims start{0, 0, 0, 0};
     start[axis] = slice.start + (round_ * slice.advance);

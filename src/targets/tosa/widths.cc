@@ -80,6 +80,8 @@ class WidthSearch {
     if (!search_among(choices_)) return complaint("even with 16-bit activations", choices_);
     if (fits(widths_)) return std::move(found_);
     const std::vector<size_t> affordable = affordable_choices();
+    // Fewer wide buffers may happen to pack worse.
+    must_fit_ = true;
     if (search_among(affordable)) return std::move(found_);
     return complaint("with as many 16-bit activations as the memory allows", affordable);
   }
@@ -107,7 +109,7 @@ class WidthSearch {
 
   bool accepts(const Widths& widths) {
     const search::Measurement fit = measure(widths);
-    if (!(fit.upper_bound <= request_.budget)) return false;
+    if (!(fit.upper_bound <= request_.budget) || (must_fit_ && !fits(widths))) return false;
     widths_ = widths;
     found_.plan = plan_of(widths);
     const ir::Module module = as_module(found_.plan);
@@ -201,6 +203,7 @@ class WidthSearch {
   std::vector<double> sensitivities_;
   std::vector<size_t> choices_;
   std::map<Widths, search::Measurement> measured_;
+  bool must_fit_ = false;
   /// Of the last plan that was judged on the held-out samples.
   Widths widths_;
   FoundPlan found_;

@@ -21,6 +21,17 @@ std::vector<Shape> shapes_of(const std::vector<Tensor>& tensors) {
   return shapes;
 }
 
+// An input that was given one value throughout is then no longer read.
+void fold_fixed_inputs(ir::Module& module, const Samples& samples) {
+  for (size_t i = 0; i < module.inputs.size(); ++i) {
+    if (!samples.feeding().fixed.contains(module.inputs[i].name)) continue;
+    ir::Value& value = module.values[module.graph.inputs[i]];
+    module.graph.inputs[i] = module.add(value);
+    value.constant = samples.load(0)[i];
+    value.type.shape = value.constant.shape();
+  }
+}
+
 }  // namespace
 
 void check_target(const Request& request, const Judging& judging) {
@@ -64,6 +75,7 @@ Model shaped_for(TargetId target, const Model& model, const Samples& samples, Th
     keep_same(outputs, with_context(samples.label(sample), run), model.outputs(), sample);
   }
   ir::Module module = model.module();
+  if (is_integer) fold_fixed_inputs(module, samples);
   with_context(fmt::format("with the fixed shapes that {} needs", info_of(target).title),
                [&] { passes::fix_shapes(module, inputs, outputs); });
   for (const ir::Node& node : module.graph.nodes) {

@@ -116,11 +116,11 @@ void convert_for_device(const Model& model, const Samples& samples, const Reques
   const integer::Network network = integer::lower(module);
   const analysis::Calibration calibration =
       split.calibrate(module, search::SampleSplit::Values::kChanged);
-  analysis::ProductInputs inputs(module, calibration, split.pool());
+  integer::LayerInputs inputs(module, split.pool());
   split.observe(*reference::compile_precise(module, reference::Sums::kSingle), split.for_repairs(),
                 "studying inputs", inputs);
   const integer::Ranges ranges =
-      find_ranges(network, module, calibration, inputs, links_of(samples, module.outputs));
+      find_ranges(network, calibration, inputs, links_of(samples, module.outputs));
   const std::vector<bool> pinned = pinned_buffers(model.module(), network, request);
   if (request.memory) result.failure = lack_of_memory(network, ranges, pinned, *request.memory);
   if (!result.failure.empty()) return;

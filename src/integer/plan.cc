@@ -71,8 +71,8 @@ Numbers softmax_numbers(const Softmax& softmax, const Codes& input, const Codes&
   return numbers;
 }
 
-Numbers numbers_for(const Layer& layer, const std::vector<Codes>& codes,
-                    const analysis::ProductInput* seen, ThreadPool& pool) {
+Numbers numbers_for(const Layer& layer, const std::vector<Codes>& codes, const LayerInput* seen,
+                    ThreadPool& pool) {
   if (layer.moves() || layer.as<Input>()) return {};
   const Codes& input = codes[layer.inputs[0]];
   const Codes& output = codes[layer.output];
@@ -108,7 +108,7 @@ std::vector<Codes> choose_codes(const Ranges& ranges, std::span<const int> bits)
   for (BufferId id = 0; id < ranges.family_of.size(); ++id) {
     const auto [low, high] = ranges.families[ranges.family_of[id]];
     Codes& codes = all.emplace_back(bits[ranges.family_of[id]]);
-    codes.channel_scales = ranges.channel_scales[id];
+    if (codes.bits == 8) codes.channel_scales = ranges.channel_scales[id];
     const double step = codes.bits == 8 ? (high - low) / 255 : std::max(-low, high) / INT16_MAX;
     if (!std::isnormal(static_cast<float>(step))) continue;
     codes.scale = static_cast<float>(step);
@@ -123,7 +123,7 @@ Plan make_plan(const Network& network, const Ranges& ranges, std::span<const int
   for (size_t i = 0; i < network.layers.size(); ++i) {
     const Layer& layer = network.layers[i];
     Numbers& numbers = plan.numbers.emplace_back(with_context(layer.origin, [&] {
-      return numbers_for(layer, plan.codes, ranges.product_inputs[i], pool);
+      return numbers_for(layer, plan.codes, ranges.layer_inputs[i], pool);
     }));
     numbers.low = plan.codes[layer.output].code_of(layer.low);
     numbers.high = plan.codes[layer.output].code_of(layer.high);

@@ -115,7 +115,9 @@ std::vector<double> column_peaks(const Convolution& reader) {
 std::vector<double> channel_scales_of(const Network& network, const Layer& writer,
                                       const Ranges& ranges) {
   constexpr double kRoomAbovePeak = 2;
-  constexpr double kFinest = 1.0 / 64;
+  // Fewer values say too little of a channel's peak.
+  constexpr double kFewestSeen = 256;
+  constexpr double kFinest = 1.0 / 16;
   const auto* source = writer.as<Convolution>();
   const auto [low, high] = ranges.families[ranges.family_of[writer.output]];
   const double side = low < 0 ? std::min(-low, high) : high;
@@ -124,11 +126,13 @@ std::vector<double> channel_scales_of(const Network& network, const Layer& write
   for (size_t i = 0; i < network.layers.size(); ++i) {
     if (std::ranges::count(network.layers[i].inputs, writer.output) == 0) continue;
     const auto* reader = network.layers[i].as<Convolution>();
-    if (!ranges.product_inputs[i] || reader->input_channels != source->channels) return {};
+    if (!ranges.layer_inputs[i] || reader->input_channels != source->channels ||
+        ranges.layer_inputs[i]->channels.count < kFewestSeen)
+      return {};
     const std::vector<double> columns =
         reader->is_depthwise ? std::vector<double>() : column_peaks(*reader);
     for (size_t c = 0; c < scales.size(); ++c) {
-      const double share = ranges.product_inputs[i]->channels.peaks[c] / side;
+      const double share = ranges.layer_inputs[i]->channels.peaks[c] / side;
       const double balanced = columns.empty() ? 0 : std::sqrt(share / (columns[c] + 1e-9));
       scales[c] = std::min(std::max({scales[c], kRoomAbovePeak * share, balanced}), 1.0);
     }
@@ -138,9 +142,8 @@ std::vector<double> channel_scales_of(const Network& network, const Layer& write
 
 }  // namespace
 
-Ranges find_ranges(const Network& network, const ir::Module& module,
-                   const analysis::Calibration& calibration, const analysis::ProductInputs& inputs,
-                   const runtime::Links& links) {
+Ranges find_ranges(const Network& network, const analysis::Calibration& calibration,
+                   const LayerInputs& inputs, const runtime::Links& links) {
   Ranges ranges{.family_of = find_families(network, links)};
   const std::vector<Range> own = own_ranges(network, calibration, links);
   ranges.families.resize(std::ranges::max(ranges.family_of) + 1);
@@ -148,12 +151,9 @@ Ranges find_ranges(const Network& network, const ir::Module& module,
     Range& range = ranges.families[ranges.family_of[id]];
     range = joined(range, own[id]);
   }
-  const std::vector<const ir::Node*> producers = ir::find_producers(module);
   for (const Layer& layer : network.layers) {
     const auto* convolution = layer.as<Convolution>();
-    const bool is_known = convolution && convolution->product != ir::kAbsent;
-    ranges.product_inputs.push_back(is_known ? inputs.of(*producers[convolution->product])
-                                             : nullptr);
+    ranges.layer_inputs.push_back(convolution ? inputs.of(convolution->product) : nullptr);
   }
   ranges.channel_scales.resize(own.size());
   for (const Layer& layer : network.layers) {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "analysis/product_inputs.h"
+#include "analysis/calibration.h"
+#include "integer/layer_inputs.h"
 #include "integer/network.h"
 
 namespace narrowcast::integer {
@@ -17,17 +18,16 @@ struct Ranges {
   /// By buffer.
   std::vector<size_t> family_of;
   std::vector<Range> families;
-  /// By buffer: at most one for each channel, by which its scale is finer than its family's. The
-  /// convolutions on both sides absorb them. Empty for any other buffer.
+  /// By buffer: at most one for each channel, by which an 8-bit scale is finer than its family's.
+  /// The convolutions on both sides absorb them. Empty for any other buffer.
   std::vector<std::vector<double>> channel_scales;
   /// By layer: what a convolution reads, if that is known.
-  std::vector<const analysis::ProductInput*> product_inputs;
+  std::vector<const LayerInput*> layer_inputs;
 };
 
 /// `links` put an output in the family of its input, so that its codes can be fed back as they are.
 /// `inputs` must outlive the result.
-Ranges find_ranges(const Network& network, const ir::Module& module,
-                   const analysis::Calibration& calibration, const analysis::ProductInputs& inputs,
-                   const runtime::Links& links);
+Ranges find_ranges(const Network& network, const analysis::Calibration& calibration,
+                   const LayerInputs& inputs, const runtime::Links& links);
 
 }  // namespace narrowcast::integer

@@ -25,7 +25,7 @@ int64_t input_channel(const Convolution& layer, int64_t weight) {
 }
 
 InCodes in_codes(const Convolution& layer, const Codes& input, const Codes& output,
-                 const analysis::ProductInput* seen) {
+                 const LayerInput* seen) {
   InCodes result{layer.weights, layer.bias, std::vector(layer.input_channels, 0.0)};
   for (int64_t i = 0; i < std::ssize(layer.weights); ++i) {
     result.weights[i] *= scale_of_channel(input, input_channel(layer, i)) /
@@ -37,15 +37,14 @@ InCodes in_codes(const Convolution& layer, const Codes& input, const Codes& outp
   return result;
 }
 
-Tensor gram_of_codes(const Convolution& layer, const Codes& input,
-                     const analysis::ProductInput* seen, ThreadPool& pool) {
-  const bool is_matrix = !layer.is_depthwise && layer.window.kernel.elements() == 1;
-  const Tensor gram = seen && is_matrix ? seen->gram.matrix(pool) : Tensor();
-  const int64_t depth = layer.input_channels;
-  for (int64_t i = 0; i < gram.size(); ++i) {
-    gram.mutable_data<double>()[i] /=
-        scale_of_channel(input, i / depth) * scale_of_channel(input, i % depth);
-  }
+Tensor gram_of_codes(const Convolution& layer, const Codes& input, const LayerInput* seen,
+                     ThreadPool& pool) {
+  const Tensor gram = seen ? seen->gram.matrix(pool) : Tensor();
+  const auto scale_at = [&](int64_t i) {
+    return scale_of_channel(input, i % layer.input_channels);
+  };
+  for (int64_t i = 0; i < gram.size(); ++i)
+    gram.mutable_data<double>()[i] /= scale_at(i / layer.depth()) * scale_at(i);
   return gram;
 }
 
@@ -70,14 +69,14 @@ Rescaling rescaling_for(std::span<const double> factors, bool after_wide_product
 }
 
 Numbers convolution_numbers(const Convolution& layer, const Codes& input, const Codes& output,
-                            const analysis::ProductInput* seen, ThreadPool& pool) {
+                            const LayerInput* seen, ThreadPool& pool) {
   const InCodes exact = in_codes(layer, input, output, seen);
   const int64_t depth = layer.depth();
   const Tensor rows = Tensor::of({layer.channels, depth}, exact.weights);
   // A finer step would leave its multiplier under ten bits.
   std::vector least_steps(layer.channels, 0x1p-22F);
   const quantize::RoundingAids aids{least_steps, gram_of_codes(layer, input, seen, pool),
-                                    seen ? seen->channels.count : 0};
+                                    seen ? seen->windows : 0};
   const double largest_code = input.bits == 8 ? 256 : 32768;
   // A channel whose sum could overflow gets coarser weights, until none can.
   constexpr int kMostTries = 20;

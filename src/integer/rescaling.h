@@ -11,6 +11,6 @@ Rescaling rescaling_for(std::span<const double> factors, bool after_wide_product
 
 /// Rounds a convolution's weights and bias. With `seen`, their errors make up for each other.
 Numbers convolution_numbers(const Convolution& layer, const Codes& input, const Codes& output,
-                            const analysis::ProductInput* seen, ThreadPool& pool);
+                            const LayerInput* seen, ThreadPool& pool);
 
 }  // namespace narrowcast::integer

@@ -10,7 +10,7 @@ import pytest
 
 import narrowcast
 from random_decoder import Decoder
-from support import COMMAND, build, command, normal, save, save_samples
+from support import COMMAND, build, command, mlp, mlp_samples, normal, save, save_samples
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -74,6 +74,8 @@ def files(tmp_path, monkeypatch, language_files):
     inputs = "float[1, 8] input, float[1, 8] state, int64 sr"
     for name in ("vad", "vad_small"):
         save(build("stateN = Add(input, state)", inputs, "stateN"), f"{name}.onnx")
+    save(mlp(), "kws.onnx")
+    save_samples(mlp_samples(), Path("clips"))
     np.save("frames.npy", normal(20, 1, 8))
     shutil.copytree(language_files, tmp_path, dirs_exist_ok=True)
 

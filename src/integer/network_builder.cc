@@ -196,6 +196,7 @@ View NetworkBuilder::convolved(const View& x, const Window& window, const Tensor
   }
   const int64_t each = channels / groups;
   std::vector<View> parts;
+  parts.reserve(groups);
   for (int64_t group = 0; group < groups; ++group) {
     parts.push_back(convolved(sliced(image, 1, {.start = group * inputs, .count = inputs}), window,
                               narrowcast::sliced(weights, 0, group * each, each),

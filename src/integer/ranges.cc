@@ -46,6 +46,7 @@ Range limits_for(const Network& network, const Layer& layer, const std::vector<R
 std::vector<Range> own_ranges(const Network& network, const analysis::Calibration& calibration,
                               const runtime::Links& links) {
   std::vector<Range> ranges;
+  ranges.reserve(network.buffers.size());
   for (const Buffer& buffer : network.buffers) ranges.push_back(range_of(buffer.constant));
   const auto visit = [&](const Layer& layer) {
     Range& range = ranges[layer.output];

@@ -140,7 +140,7 @@ class TosaSpeller {
 
   Value finished(const Value& sums) {
     const Codes& to = result_codes();
-    const Value y = rescaled(sums, 0, numbers().rescaling, element_of(to), to.zero_point);
+    Value y = rescaled(sums, 0, numbers().rescaling, element_of(to), to.zero_point);
     if (numbers().low == to.lowest() && numbers().high == to.highest()) return y;
     return writer_.add(Op::TosaCLAMP, {y}, y.element, y.shape,
                        {{"min_val", tosa::Writer::packed(y.element, {&numbers().low, 1})},

@@ -1,6 +1,7 @@
 #include "runtime/movement.h"
 
 #include "base/errors.h"
+#include "kernels/axes.h"
 #include "ops/movement.h"
 #include "ops/registry.h"
 #include "tensor/copy.h"
@@ -14,8 +15,47 @@ using ir::Op;
 
 void identity(const Call& call) { call.outputs[0] = call.input(0); }
 
+// Where `to` can be cut so that as many elements come before as before `axis` in `from`.
+std::optional<int64_t> same_cut(const Shape& from, int64_t axis, const Shape& to) {
+  const int64_t before = from.slice(0, axis).elements();
+  for (int64_t cut = 0, count = 1; count <= before; count *= to[cut++]) {
+    if (count == before) return cut;
+  }
+  return std::nullopt;
+}
+
+bool reshapes_in_place(const Tensor& x, const Shape& shape) {
+  if (x.is_contiguous() || x.size() <= 1) return true;
+  Shape runs = x.shape();
+  Dims strides = x.strides();
+  kernels::merge_axes(runs, std::array{&strides}, 1);
+  return std::ranges::all_of(Dims::range(1, runs.size()),
+                             [&](int64_t axis) { return same_cut(runs, axis, shape).has_value(); });
+}
+
+// In a copy, the axes that take in the innermost one stay innermost. So an image whose channels are
+// shuffled is still channels-last, as the next convolution wants it.
 void reshape(const Call& call) {
-  call.outputs[0] = reshaped(call.input(0), ops::result_shape(call.query()));
+  const Tensor& x = call.input(0);
+  const Shape shape = ops::result_shape(call.query());
+  if (reshapes_in_place(x, shape)) {
+    call.outputs[0] = reshaped(x, shape);
+    return;
+  }
+  int64_t first = 0;
+  for (const int64_t axis : memory_order(x)) first = x.shape()[axis] > 1 ? axis : first;
+  int64_t end = first + 1;
+  const auto cut = [&](int64_t axis) { return same_cut(x.shape(), axis, shape).value_or(-1); };
+  while (cut(first) < 0) --first;
+  while (cut(end) < 0) ++end;
+  const auto moved_last = [](int64_t from, int64_t to, int64_t rank) {
+    return Dims::range(0, from) + Dims::range(to, rank) + Dims::range(from, to);
+  };
+  const Tensor source = permuted(x, moved_last(first, end, x.rank()));
+  const Dims order = moved_last(cut(first), cut(end), shape.size());
+  const Tensor dense = Tensor::empty(x.dtype(), source.shape());
+  copy(source, dense, call.pool);
+  call.outputs[0] = permuted(reshaped(dense, permuted(shape, order)), inverse_permutation(order));
 }
 
 void transpose(const Call& call) {

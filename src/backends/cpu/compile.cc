@@ -120,6 +120,7 @@ void lower(Module& module, Rounding rounding) {
           {"fuse the products left", fuse_products},
           {"fuse reductions", fuse_reductions},
           {"fuse code arithmetic", fuse_code_arithmetic, Op::Dequantize},
+          {"fuse rotary", fuse_rotary, Op::Neg},
           {"fuse chains", fuse_chains},
           {"fuse post-ops", fuse_post_ops, Op::FusedReduction},
           {"fuse extremes", fuse_extremes, Op::Quantize},

@@ -110,7 +110,8 @@ bool take_rounding(Rewriter& rw, const Node& cast) {
 bool take_post_ops(Rewriter& rw, Node& node) {
   if (node.op == Op::Cast) return take_rounding(rw, node);
   const Module& module = rw.module();
-  for (size_t slot = 0; node.op == Op::FusedChain && slot < node.inputs.size(); ++slot) {
+  const auto* chain = std::any_cast<kernels::Chain>(&node.plan);
+  for (size_t slot = 0; chain && slot < node.inputs.size(); ++slot) {
     const ValueId result = node.inputs[slot];
     const Node* reduction = rw.sole_producer(result, Op::FusedReduction);
     if (!reduction || module.dtype(result) != DType::kF32 ||
@@ -121,7 +122,7 @@ bool take_post_ops(Rewriter& rw, Node& node) {
     Node fused = *reduction;
     auto& plan = std::any_cast<ReductionPlan&>(fused.plan);
     if (plan.post_ops) continue;
-    plan.post_ops = std::any_cast<kernels::Chain>(node.plan);
+    plan.post_ops = *chain;
     plan.result_slot = slot;
     fused.inputs.resize(ReductionPlan::kFirstPostOperand, kAbsent);
     std::ranges::remove_copy(node.inputs, std::back_inserter(fused.inputs), result);

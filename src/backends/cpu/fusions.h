@@ -70,6 +70,10 @@ void fuse_reductions(Module& module);
 /// is a table for any function of one tensor, or the sum or the product of two.
 void fuse_code_arithmetic(Module& module);
 
+/// A rotary position embedding, as PyTorch's models spell it, becomes a FusedChain that is planned
+/// as its kernel. Its rows are too short for the steps of a chain.
+void fuse_rotary(Module& module);
+
 /// What elementwise work is left becomes FusedChain: a kernels::Chain.
 void fuse_chains(Module& module);
 

@@ -78,5 +78,36 @@ TEST_P(Transformer, WeightsInBlocksStayCodes) {
   }
 }
 
+// `turn` makes r from the halves a and b of x, and `sum` makes y.
+void expect_rotary(const std::string& shapes, const std::string& turn, const std::string& sum,
+                   const std::string& operators) {
+  expect_lowering("(" + shapes + R"() => (float[] y) <int64[1] zero = {0}, int64[1] cut = {19},
+      int64[1] end = {99}, int64[1] last = {-1}> { x = Transpose<perm = [0, 2, 1, 3]>(q)
+      a = Slice(x, zero, cut, last) b = Slice(x, cut, end, last) )" +
+                      turn + " " + sum + "}",
+                  "Transpose Slice Slice " + operators, 1e-6);
+}
+
+TEST_P(Transformer, ARotaryEmbeddingIsOneStep) {
+  const std::string turn = "n = Neg(b) r = Concat<axis = -1>(n, a)";
+  for (const char* shapes : {"float[2, 70, 3, 38] q, float[70, 38] c, float[2, 1, 70, 38] s",
+                             "float[1, N, 1, 51] q, float[3, 1, 1, 1, 51] c, float[N, 1] s",
+                             "float[1, 0, 2, 38] q, float[1] c, float[38] s"}) {
+    for (const char* sum : {"u = Mul(x, c) v = Mul(r, s) y = Add(u, v)",
+                            "u = Mul(c, x) v = Mul(s, r) y = Add(v, u)"}) {
+      expect_rotary(shapes, turn, sum, "FusedChain");
+    }
+  }
+}
+
+TEST(Lowering, HalvesThatAreJoinedOtherwiseAreNoRotaryEmbedding) {
+  const std::string sum = "u = Mul(c, s) v = Mul(r, s) y = Add(u, v)";
+  for (const char* turn :
+       {"n = Neg(b) r = Concat<axis = 3>(a, n)", "n = Neg(b) r = Concat<axis = 2>(n, a)"}) {
+    expect_rotary("float[1, 4, 2, 38] q, float[1] c, float[1] s", turn, sum,
+                  "FusedChain Concat FusedChain FusedChain");
+  }
+}
+
 }  // namespace
 }  // namespace narrowcast::cpu

@@ -6,6 +6,25 @@
 #include "kernels/score_steps.h"
 
 namespace narrowcast::kernels {
+namespace {
+
+// A head's part of each token is too short for the processor to see a stream in it, and a short
+// sequence leaves too little arithmetic to hide the wait.
+void prefetch_head(const Matrices& x, int64_t matrix, int64_t rows, int64_t columns) {
+  constexpr int64_t kMostElements = 8192;
+  constexpr int64_t kLine = 16;
+  if (rows * columns > kMostElements) return;
+  int64_t stride = x.row_stride();
+  if (stride == 1) {
+    stride = x.column_stride();
+    std::swap(rows, columns);
+  }
+  for (const float* row = x.row(matrix, 0); rows > 0; --rows, row += stride) {
+    for (int64_t i = 0; i < columns; i += kLine) __builtin_prefetch(row + i, 0, 2);
+  }
+}
+
+}  // namespace
 
 Shape scores_shape(Shape product, std::span<const ScoreStep> steps) {
   for (const ScoreStep& step : steps) {
@@ -91,7 +110,10 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
         seen.columns =
             std::min(length, round_up(weigher.end_of(matrix, first, count), panel_size().width));
       }
+      const bool looks_ahead = chunk + 1 == group_chunks && matrix + 1 < batch.elements();
+      if (looks_ahead) prefetch_head(k, matrix + 1, depth, length);
       weigher.weigh(q.rows(matrix, first, count), seen, head.key_scales(), matrix, first, weights);
+      if (looks_ahead) prefetch_head(v, matrix + 1, length, columns);
       head.sum_values({.data = weights, .rows = count, .row_stride = seen.columns},
                       out.row(matrix, first), out.row_stride());
       poller.advance(count * length);

@@ -1,9 +1,7 @@
 #include "kernels/packed_head.h"
 
-#include <cfloat>
-#include <cmath>
-
 #include "kernels/product.h"
+#include "kernels/survey.h"
 
 namespace narrowcast::kernels {
 namespace {
@@ -12,14 +10,6 @@ namespace {
 // in runs this long: with weights whose norm is 2^15, a sum stays below 2^15 * 2^11 * sqrt(1024).
 constexpr Encoding kValueRows = per_row(DType::kI16, 12);
 constexpr int64_t kLongestRun = 992;
-
-bool are_finite(const void* floats, int64_t count) {
-  int others = 0;
-  for (const float x : std::span(static_cast<const float*>(floats), count)) {
-    others |= std::abs(x) <= FLT_MAX ? 0 : 1;
-  }
-  return others == 0;
-}
 
 int64_t code_bytes(const Panels& keys, const Panels& values) {
   const RowRounding longer{kInt16Rows, std::max(keys.segment_length, values.columns)};
@@ -77,7 +67,8 @@ void PackedHead::round_and_pack(int64_t matrix, std::byte* storage) {
 
 bool PackedHead::is_finite() const {
   if (key_scales_) return are_finite(key_scales_, 2 * keys_.columns);
-  return are_finite(keys_.data, (keys_.group_bytes() + values_.group_bytes()) / 4);
+  return are_finite(reinterpret_cast<const float*>(keys_.data),
+                    (keys_.group_bytes() + values_.group_bytes()) / 4);
 }
 
 void PackedHead::sum_values(const Patches& weights, float* result, int64_t stride) const {

@@ -4,6 +4,7 @@
 
 #include "kernels/product.h"
 #include "kernels/rows.h"
+#include "kernels/survey.h"
 #include "tensor/reader.h"
 
 namespace narrowcast::kernels {
@@ -53,8 +54,7 @@ void Weigher::find_ends(const Tensor& mask, const Shape& batch, int64_t rows) {
   const Tensor ends = Tensor::empty(DType::kI64, outer + Shape{1});
   for (int64_t row = 0; row < ends.size(); ++row) {
     const float* addends = mask.data<float>() + offset_at(row, outer, mask.strides());
-    int64_t end = length;
-    while (end > 0 && addends[end - 1] <= kHidden) --end;
+    const int64_t end = end_of_those_above(addends, length, kHidden);
     ends.mutable_data<int64_t>()[row] = end == 0 ? length : end;
     ends_early_ |= end > 0 && end < length;
   }

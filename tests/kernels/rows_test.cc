@@ -1,9 +1,11 @@
 #include "kernels/rows.h"
 
+#include <cfloat>
 #include <cmath>
 
 #include "kernels/attention.h"
 #include "kernels/pool.h"
+#include "kernels/survey.h"
 #include "support.h"
 #include "tensor/views.h"
 
@@ -81,6 +83,20 @@ TEST_P(Rows, MaxPoolPassesOverItsPadding) {
     const Tensor got = Tensor::empty(dtype, {2, kChannels});
     pool_image(image, window, {}, got.mutable_data(), pool);
     EXPECT_EQ(got.to_vector<double>(), expected);
+  }
+}
+
+TEST_P(Rows, SurveysFindOneValueInAnyPlace) {
+  constexpr int64_t kCount = 37;
+  for (int64_t place = 0; place < kCount; ++place) {
+    for (const float odd : {INFINITY, NAN}) {
+      std::vector values(kCount, -FLT_MAX);
+      values[place] = odd;
+      EXPECT_TRUE(are_finite(values.data(), place));
+      EXPECT_FALSE(are_finite(values.data(), kCount));
+      EXPECT_EQ(end_of_those_above(values.data(), place, -FLT_MAX), 0);
+      EXPECT_EQ(end_of_those_above(values.data(), kCount, -FLT_MAX), place + 1);
+    }
   }
 }
 

@@ -37,7 +37,7 @@ LIBRARIES = {
     "miniz.h": ["samples"],
     "nlohmann": ["tosa", "language", "api", "report"],
     "onnx": ["onnx_io"],
-    "zlib.h": ["samples"],
+    "zlib.h": ["samples", "tosa"],
 }
 # The oracle must share no approximation with the fast kernels.
 ALLOWED_IN_REFERENCE = "kernels/gemm_f64.h"

@@ -292,7 +292,7 @@ void Conversion::save(const std::filesystem::path& path) const {
   if (!model) fail("there is no model to save: {}", failure);
   if (language) return language::save_folder(model->module(), language->files, path);
   if (device) return save_for_device(*this, path);
-  check_writable(path, sources);
+  check_writable(output_files(target, path)[0], sources);
   onnx_io::save(model->module(), path, sources);
 }
 

@@ -154,10 +154,15 @@ void convert_for_device(const Model& model, const Samples& samples, const Reques
 
 std::vector<std::filesystem::path> output_files(TargetId target,
                                                 const std::filesystem::path& path) {
+  for (const TargetInfo& other : kTargets) {
+    const bool has_ending = path.extension() == fmt::format(".{}", other.name);
+    if (!other.is_integer || has_ending == (other.name == info_of(target).name)) continue;
+    const std::string name = in_quotes(path.filename().string());
+    if (!has_ending) fail("{} must end in .{}", name, other.name);
+    fail("{0} is a name for {1}; to write that, convert for the target {2}", name, other.title,
+         other.name);
+  }
   if (!info_of(target).is_integer) return {path};
-  const std::string extension = fmt::format(".{}", info_of(target).name);
-  if (path.extension() != extension)
-    fail("{} must end in {}", in_quotes(path.filename().string()), extension);
   if (target == TargetId::kTosa) return {path, tosa::scales_beside(path)};
   targets::c::check_name(path.stem().string());
   return {path, std::filesystem::path(path).replace_extension(".h")};
@@ -198,6 +203,8 @@ Model with_real_ports(const Model& narrowed, const Model& original, bool shows_t
                                        [&] { return map_file(file); });
   ir::Module module = with_context(printable(file.string()), [&] {
     tosa::Scales scales = tosa::parse_scales(json.bytes);
+    if (scales.graph_crc32 != tosa::crc32_of(map_file(narrowed.files()[0]).bytes))
+      fail("these are the scales of another graph");
     if (!shows_tensors) scales.tensors.clear();
     return tosa::with_real_values(narrowed.module(), scales, original.inputs());
   });

@@ -26,6 +26,8 @@ Model::Model(ir::Module module, int64_t bytes)
     : module_(std::make_shared<const ir::Module>(std::move(module))), bytes_(bytes) {}
 
 Model Model::load(const std::filesystem::path& path) {
+  if (path.extension() == ".c")
+    fail("C cannot be read back; convert for the target tosa, whose file gives the same bits");
   if (path.extension() == ".tosa" || tosa::is_tosa(map_file(path).bytes))
     return load_tosa(path, TosaLevel::kNone);
   ir::Module module = onnx_io::load(path);

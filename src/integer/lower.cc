@@ -1,5 +1,7 @@
 #include "integer/lower.h"
 
+#include <fmt/format.h>
+
 #include <numeric>
 
 #include "base/errors.h"
@@ -9,14 +11,21 @@
 namespace narrowcast::integer {
 namespace {
 
-constexpr int64_t kMostRounds = 4096;
+// Plans are measured with their loops unrolled, which takes over a megabyte for each round.
+constexpr int64_t kMostRounds = 1024;
 
 void check_port(const Port& port, bool is_input) {
-  constexpr DType kWhole[] = {DType::kU8, DType::kI8, DType::kI16, DType::kI32, DType::kI64};
+  constexpr DType kWhole[] = {DType::kBool, DType::kU8,  DType::kI8,
+                              DType::kI16,  DType::kI32, DType::kI64};
+  constexpr int64_t kHighestRank = 6;
+  const std::string name =
+      fmt::format("{} {}", is_input ? "input" : "output", in_quotes(port.name));
+  if (port.shape && port.shape->size() > kHighestRank)
+    fail("{} has {} axes; expected at most {}", name, port.shape->size(), kHighestRank);
   if (port.dtype == DType::kF32 || port.dtype == DType::kF64) return;
   if (is_input && std::ranges::count(kWhole, port.dtype) > 0) return;
-  fail("{} {} is {}; expected float32{}", is_input ? "input" : "output", in_quotes(port.name),
-       name_of(port.dtype), is_input ? ", or integers such as uint8 or int16" : "");
+  fail("{} is {}; expected float32{}", name, name_of(port.dtype),
+       is_input ? ", or integers such as uint8 or int16" : "");
 }
 
 class Lowering {
@@ -64,7 +73,8 @@ class Lowering {
   bool is_image(ValueId id) const {
     for (const Node& node : module_.graph.nodes) {
       if (std::ranges::count(node.inputs, id) == 0) continue;
-      if (node.op == Op::Conv || node.op == Op::MaxPool || node.op == Op::AveragePool) return true;
+      constexpr Op kOnImages[] = {Op::Conv, Op::ConvTranspose, Op::MaxPool, Op::AveragePool};
+      if (std::ranges::count(kOnImages, node.op) > 0) return true;
       if (!is_elementwise(node) && node.op != Op::Pad) return false;
       id = node.output();
     }

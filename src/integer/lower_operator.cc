@@ -69,6 +69,12 @@ class OperatorLowering {
         return upsample(x, query);
       case Op::Conv:
         return convolution(x, query);
+      case Op::ConvTranspose:
+        return transposed_convolution(x, query);
+      case Op::ArgMax:
+        fail(
+            "an index is no code; leave this node out, and take the largest of its operand's "
+            "codes");
       case Op::MatMul:
         return dense(x, query);
       case Op::MaxPool:
@@ -131,24 +137,26 @@ class OperatorLowering {
     for (int64_t axis = 0; axis < x.shape.size(); ++axis) {
       if (before[axis] < 0 || after[axis] < 0) refuse("negative padding");
       const int64_t size = x.shape[axis];
-      const auto border = [&](int64_t count, int64_t start) {
+      const auto border = [&](int64_t count, int64_t start, int64_t edge) {
         if (mode == "reflect" && count < size)
           return builder_.sliced(x, axis, {.start = start, .count = count, .is_reversed = true});
+        if (mode == "edge")
+          return builder_.repeated(builder_.sliced(x, axis, {.start = edge, .count = 1}), axis,
+                                   count);
         if (mode != "constant") refuse("padding in mode " + in_quotes(mode));
         Shape shape = x.shape;
         shape[axis] = count;
         return builder_.constant(broadcast_to(Tensor::scalar(filler_of(query)), shape), x.order);
       };
       std::vector<View> parts;
-      if (before[axis] > 0) parts.push_back(border(before[axis], 1));
+      if (before[axis] > 0) parts.push_back(border(before[axis], 1, 0));
       parts.push_back(x);
-      if (after[axis] > 0) parts.push_back(border(after[axis], size - 1 - after[axis]));
+      if (after[axis] > 0) parts.push_back(border(after[axis], size - 1 - after[axis], size - 1));
       x = builder_.joined(parts, axis, x.order);
     }
     return x;
   }
 
-  // Each element is joined with copies of itself.
   View upsample(View x, const ops::Query& query) {
     const Shape shape = ops::result_shape(query);
     const ir::Attributes& attributes = query.attributes();
@@ -163,10 +171,7 @@ class OperatorLowering {
           ops::sampling(query, axis).scale != static_cast<double>(times)) {
         refuse("unless it repeats each element a whole number of times, it");
       }
-      if (times == 1) continue;
-      const Axis along = x.along(axis);
-      x = builder_.add(Concat{along.outer * along.length}, std::vector(times, x),
-                       shape.slice(0, axis + 1) + x.shape.from(axis + 1), x.order);
+      x = builder_.repeated(x, axis, times);
     }
     return x;
   }
@@ -190,9 +195,20 @@ class OperatorLowering {
         }
       }
     }
-    return builder_.convolved(
-        x, window, weights,
-        query.has(2) ? query.data(2)->to_vector<double>() : std::vector<double>(), node.output());
+    return builder_.convolved(x, window, weights, bias_of(query), node.output());
+  }
+
+  static std::vector<double> bias_of(const ops::Query& query) {
+    return query.has(2) ? query.data(2)->to_vector<double>() : std::vector<double>();
+  }
+
+  View transposed_convolution(const View& x, const ops::Query& query) {
+    const Tensor& weights = *query.data(1);
+    const Window window =
+        ops::transposed_window(query.attributes(), x.shape.from(2), weights.shape().from(2));
+    if (query.attributes().integer("group", 1) != 1 || window.dilations.elements() != 1)
+      refuse("with groups or dilations, it");
+    return builder_.deconvolved(x, window, weights, bias_of(query));
   }
 
   View dense(const View& x, const ops::Query& query) {

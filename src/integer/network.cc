@@ -13,6 +13,11 @@ BufferId buffer_at(const std::vector<Layer>& layers, size_t port) {
 
 }  // namespace
 
+const Window* Layer::window() const {
+  if (const auto* convolution = as<Convolution>()) return &convolution->window;
+  return as<Pool>() ? &as<Pool>()->window : nullptr;
+}
+
 bool Layer::moves() const {
   return as<Output>() || as<Transpose>() || as<Slice>() || as<Concat>() || as<Stack>() ||
          as<Assign>() || (as<Pool>() && as<Pool>()->takes_largest);

@@ -141,6 +141,8 @@ struct Layer {
   const Kind* as() const {
     return std::get_if<Kind>(&operation);
   }
+  /// Null unless it is a convolution or a pool.
+  const Window* window() const;
   /// Whether its result has only its operands' codes, and so must have their scale.
   bool moves() const;
 };

@@ -1,5 +1,6 @@
 #include "integer/network_builder.h"
 
+#include "base/arithmetic.h"
 #include "base/errors.h"
 #include "tensor/views.h"
 
@@ -61,6 +62,21 @@ Window in_two_axes(const Window& w) {
           none + w.before, none + w.after, one + w.output};
 }
 
+// TOSA's limit at level 8K.
+constexpr int64_t kLongestSide = 8192;
+
+void check_window(const Window& window) {
+  for (int64_t axis = 0; axis < 2; ++axis) {
+    const int64_t longest =
+        std::max({window.kernel[axis] * window.dilations[axis], window.strides[axis],
+                  window.before[axis], window.after[axis]});
+    if (longest > kLongestSide)
+      fail("its window spans {}; expected at most {}", longest, kLongestSide);
+    if (window.reach(axis, window.output[axis]) <= window.before[axis])
+      fail("all its windows lie in the padding");
+  }
+}
+
 }  // namespace
 
 Axis View::along(int64_t axis) const {
@@ -102,6 +118,7 @@ View NetworkBuilder::add(Operation operation, const std::vector<View>& operands,
                          const Dims& order) {
   if (shape.elements() == 0) fail("its result is empty");
   Layer layer{std::move(operation), {}, network_.buffers.size(), origin_, loop_};
+  if (layer.window()) check_window(*layer.window());
   for (const View& operand : operands) layer.inputs.push_back(operand.buffer);
   network_.buffers.push_back({shape, order, layer.moves() ? ir::kAbsent : result_});
   return {network_.layers.emplace_back(std::move(layer)).output, shape, order};
@@ -124,6 +141,21 @@ View NetworkBuilder::arranged(const View& x, const Dims& order) {
   if (long_axes(x.shape, x.order) == long_axes(x.shape, order))
     return {x.buffer, x.shape, order, x.is_exclusive};
   return add(transpose_of(x, order), {x}, x.shape, order);
+}
+
+View NetworkBuilder::with_neighbours(const View& x, const Shape& small) {
+  if (x.along_broadcast(small)) return x;
+  Dims order = x.order;
+  std::stable_partition(order.begin(), order.end(), [&](int64_t axis) { return small[axis] == 1; });
+  return arranged(x, order);
+}
+
+View NetworkBuilder::repeated(const View& x, int64_t axis, int64_t times) {
+  if (times == 1) return x;
+  const Axis along = x.along(axis);
+  Shape shape = x.shape;
+  shape[axis] *= times;
+  return add(Concat{along.outer * along.length}, std::vector(times, x), shape, x.order);
 }
 
 View NetworkBuilder::reshaped(const View& x, const Shape& shape) {
@@ -189,7 +221,9 @@ View NetworkBuilder::convolved(const View& x, const Window& window, const Tensor
   const int64_t inputs = weights.shape()[1];
   const int64_t groups = x.shape[1] / inputs;
   bias.resize(channels);
-  if (groups == 1 || (inputs == 1 && channels == groups)) {
+  if (inputs == 1 && groups > 1 && channels > groups)
+    return convolved(repeated(image, 1, channels / groups), window, weights, bias, ir::kAbsent);
+  if (groups == 1 || inputs == 1) {
     return add(Convolution{in_two_axes(window), x.shape[1], channels, groups > 1,
                            permuted(weights, image.order).to_vector<double>(), bias, product},
                {image}, Shape{1, channels} + window.output, image.order);
@@ -203,6 +237,46 @@ View NetworkBuilder::convolved(const View& x, const Window& window, const Tensor
                               {&bias[group * each], &bias[group * each] + each}, ir::kAbsent));
   }
   return joined(parts, 1, image.order);
+}
+
+// Pixels of the result that have the same remainders by the strides meet the same taps. Each such
+// phase becomes channels of a plain convolution, which are then interleaved.
+View NetworkBuilder::deconvolved(const View& x, const Window& window, const Tensor& weights,
+                                 const std::vector<double>& bias) {
+  const View image = channels_last(x);
+  const Window w = in_two_axes(window);
+  const auto [inputs, channels] = std::pair(weights.shape()[0], weights.shape()[1]);
+  Window plain = plain_window(w.output, {1, 1});
+  for (int64_t axis = 0; axis < 2; ++axis) {
+    if (w.before[axis] < 0) fail("its padding is negative");
+    plain.kernel[axis] = divide_up(w.kernel[axis], w.strides[axis]);
+    plain.before[axis] = plain.kernel[axis] - 1;
+    plain.output[axis] = divide_up(w.input[axis] + w.before[axis], w.strides[axis]);
+  }
+  Convolution phases{plain, inputs, w.strides.elements() * channels};
+  const std::vector<double> given = weights.to_vector<double>();
+  const Shape layout = w.strides + Shape{channels} + plain.kernel + Shape{inputs};
+  Dims at = Dims::filled(layout.size(), 0);
+  do {
+    const auto tap = [&](int64_t axis) {
+      return ((plain.before[axis] - at[axis + 3]) * w.strides[axis]) + at[axis];
+    };
+    const bool exists = tap(0) < w.kernel[0] && tap(1) < w.kernel[1];
+    const int64_t filter = (at[5] * channels) + at[2];
+    phases.weights.push_back(
+        exists ? given[(((filter * w.kernel[0]) + tap(0)) * w.kernel[1]) + tap(1)] : 0);
+  } while (advance(at, layout));
+  for (int64_t c = 0; c < phases.channels; ++c)
+    phases.bias.push_back(bias.empty() ? 0 : bias[c % channels]);
+
+  const Shape apart = plain.output + Shape{w.strides[0], w.strides[1] * channels};
+  const View sums = add(std::move(phases), {image}, apart, {0, 1, 2, 3});
+  View result{arranged(sums, {0, 2, 1, 3}).buffer,
+              {1, channels, plain.output[0] * w.strides[0], plain.output[1] * w.strides[1]},
+              {0, 2, 3, 1}};
+  for (int64_t axis = 0; axis < 2; ++axis)
+    result = sliced(result, axis + 2, {.start = w.before[axis], .count = w.input[axis]});
+  return reshaped(result, Shape{1, channels} + window.input);
 }
 
 View NetworkBuilder::multiplied(const View& x, const Tensor& weights, ir::ValueId product) {
@@ -229,16 +303,18 @@ View NetworkBuilder::reduced(const View& x, const Dims& axes, bool takes_largest
   Shape summed = Shape::filled(shape.size(), 1);
   for (const int64_t axis : axes) std::swap(shape[axis], summed[axis]);
   if (summed.elements() == 1) return x;
-  Dims order = x.order;
-  if (!x.along_broadcast(summed))
-    std::stable_partition(order.begin(), order.end(), [&](int64_t a) { return !axes.contains(a); });
-  const View dense = arranged(x, order);
+  const View dense = with_neighbours(x, summed);
   const auto [outer, length, inner] = dense.along_broadcast(summed).value_or(Axis{});
   // An image keeps its lines, as NPUs limit each side of a window.
-  const Dims sides = long_axes(summed, order);
-  const int64_t lines = outer == 1 && sides.size() > 1 ? summed[sides[0]] : 1;
-  const Window window = plain_window({outer * lines, length / lines}, {lines, length / lines});
-  return add(Pool{window, inner, takes_largest, gain}, {dense}, shape, order);
+  const Dims sides = long_axes(summed, dense.order);
+  int64_t lines = outer == 1 && sides.size() > 1 ? summed[sides[0]] : 1;
+  if (std::max(lines, length / lines) > kLongestSide) {
+    for (lines = std::llround(std::sqrt(length)); length % lines != 0;) --lines;
+  }
+  Window window = plain_window({outer * lines, length / lines}, {lines, length / lines});
+  window.strides[0] = lines;
+  window.output[0] = outer;
+  return add(Pool{window, inner, takes_largest, gain}, {dense}, shape, dense.order);
 }
 
 View NetworkBuilder::combined(View first, View second, Arithmetic arithmetic) {
@@ -249,11 +325,12 @@ View NetworkBuilder::combined(View first, View second, Arithmetic arithmetic) {
     std::swap(first, second);
     if (arithmetic.negated) arithmetic.negated = 1 - *arithmetic.negated;
   }
-  first = first.shape.elements() == shape.elements() ? reshaped(first, shape) : View{};
-  const auto along = first.shape == shape ? first.along_broadcast(second.shape) : std::nullopt;
-  if (!along) fail("only one operand can be broadcast, and not along an axis between its own");
-  arithmetic.along = *along;
+  if (first.shape.elements() != shape.elements())
+    fail("both of its operands are broadcast; expected one to have the result's shape");
+  first = reshaped(first, shape);
   second = reshaped(second, Shape::filled(shape.size() - second.shape.size(), 1) + second.shape);
+  first = with_neighbours(first, second.shape);
+  arithmetic.along = first.along_broadcast(second.shape).value_or(Axis{});
   return add(arithmetic, {first, arranged(second, first.order)}, shape, first.order);
 }
 

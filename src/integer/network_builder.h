@@ -40,11 +40,16 @@ class NetworkBuilder {
   View arranged(const View& x, const Dims& order);
   View reshaped(const View& x, const Shape& shape);
   View sliced(const View& x, int64_t axis, Slice slice);
+  /// Each element `times` over.
+  View repeated(const View& x, int64_t axis, int64_t times);
   View joined(std::vector<View> parts, int64_t axis, const Dims& order);
 
   /// `x` is [1, channels, ...] with one or two more axes, and `weights` are as ONNX has them.
   View convolved(const View& x, const Window& window, const Tensor& weights,
                  std::vector<double> bias, ir::ValueId product);
+  /// A ConvTranspose without groups or dilations, given the window that it transposes.
+  View deconvolved(const View& x, const Window& window, const Tensor& weights,
+                   const std::vector<double>& bias);
   /// `weights` are [inputs, outputs].
   View multiplied(const View& x, const Tensor& weights, ir::ValueId product);
   View pooled(const View& x, const Window& window, bool takes_largest);
@@ -61,6 +66,8 @@ class NetworkBuilder {
 
  private:
   Layer* sole_writer(const View& x);
+  /// `x` with the axes along which `small`, of the same rank, varies as neighbours in memory.
+  View with_neighbours(const View& x, const Shape& small);
   View channels_last(const View& image);
 
   Network& network_;

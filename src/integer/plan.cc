@@ -75,7 +75,9 @@ Numbers numbers_for(const Layer& layer, const std::vector<Codes>& codes, const L
                     ThreadPool& pool) {
   if (layer.moves() || layer.as<Input>()) return {};
   const Codes& input = codes[layer.inputs[0]];
-  const Codes& output = codes[layer.output];
+  Codes output = codes[layer.output];
+  // On so coarse a scale, all that the layer computes rounds to zero.
+  if (output.scale == Codes::kBlankScale) output.scale = 1 / Codes::kBlankScale;
   const double ratio = double{input.scale} / output.scale;
   if (const auto* convolution = layer.as<Convolution>())
     return convolution_numbers(*convolution, input, output, seen, pool);
@@ -110,7 +112,7 @@ std::vector<Codes> choose_codes(const Ranges& ranges, std::span<const int> bits)
     Codes& codes = all.emplace_back(bits[ranges.family_of[id]]);
     if (codes.bits == 8) codes.channel_scales = ranges.channel_scales[id];
     const double step = codes.bits == 8 ? (high - low) / 255 : std::max(-low, high) / INT16_MAX;
-    if (!std::isnormal(static_cast<float>(step))) continue;
+    if (step <= Codes::kBlankScale) continue;
     codes.scale = static_cast<float>(step);
     if (codes.bits == 8) codes.zero_point = INT8_MIN + static_cast<int>(std::round(-low / step));
   }

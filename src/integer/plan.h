@@ -9,10 +9,13 @@ namespace narrowcast::integer {
 /// real = (code - zero_point) * scale. Codes are signed, and those of 16 bits have no zero point.
 struct Codes {
   int bits = 8;
-  float scale = 1;
+  float scale = kBlankScale;
   int32_t zero_point = 0;
   /// If there are any, one more factor for each innermost channel.
   std::vector<double> channel_scales;
+
+  /// The scale of a tensor that is always zero. It leaves its readers their precision.
+  static constexpr float kBlankScale = 0x1p-64F;
 
   DType dtype() const { return bits == 8 ? DType::kI8 : DType::kI16; }
   int32_t highest() const { return (1 << (bits - 1)) - 1; }

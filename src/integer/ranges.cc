@@ -61,6 +61,15 @@ std::vector<Range> own_ranges(const Network& network, const analysis::Calibratio
     // A carried input takes its headroom from its output.
     const bool is_carried =
         input && std::ranges::count(links, input->port, &runtime::Link::input) > 0;
+    const auto reads_it = [&](const Layer& other) {
+      return std::ranges::count(other.inputs, layer.output) > 0;
+    };
+    if (input && !is_carried && seen.peak() == 0 && std::ranges::any_of(network.layers, reads_it)) {
+      fail(
+          "{} is zero in every sample, so its range is unknown; give real values, or carry it if "
+          "it is a state, or set it if it is constant",
+          layer.origin);
+    }
     const double headroom = is_carried ? 1 : seen.headroom();
     const Range limits = limits_for(network, layer, ranges);
     // Bytes keep their own codes.

@@ -26,11 +26,26 @@ bool multiply_by_reciprocal(Rewriter& rw, Node& node) {
   return true;
 }
 
+// Arithmetic broadcasts by itself, where its other operand has the whole shape.
+bool skip_expand(Rewriter& rw, Node& node) {
+  if (node.op != Op::Add && node.op != Op::Sub && node.op != Op::Mul && node.op != Op::Div)
+    return false;
+  for (const size_t side : {0, 1}) {
+    const Node* expand = rw.producer(node.inputs[side], Op::Expand);
+    const std::optional<Shape>& whole = rw.module().shape(node.inputs[1 - side]);
+    if (expand && whole && !whole->contains(kDynamic) &&
+        whole == rw.module().shape(node.inputs[side]))
+      node.inputs[side] = expand->inputs[0];
+  }
+  return false;
+}
+
 }  // namespace
 
 Module simplified(Module module) {
   Rewriter::apply(module, &spell_out_log_softmax);
   expand(module, [](const Node& node) { return node.op == Op::Softmax; });
+  Rewriter::apply(module, &skip_expand);
   Rewriter::apply(module, &multiply_by_reciprocal);
   // The first round finds the shapes that enter a loop, and the second folds what follows from
   // them.

@@ -171,8 +171,8 @@ std::string device_rows(const Conversion& conversion, const Conversion::Device& 
   const std::string work =
       row("work", fmt::format("{} multiply-adds in a run", device.multiply_adds));
   if (!device.arena_bytes) return size_row(conversion.before.bytes, conversion.after.bytes) + work;
-  return row("flash",
-             fmt::format("{} bytes of weights and tables, and the code", conversion.after.bytes)) +
+  return row("flash", fmt::format("{} bytes of weights and tables; code comes on top",
+                                  conversion.after.bytes)) +
          row("memory", fmt::format("{} bytes", *device.arena_bytes)) + work;
 }
 

@@ -1,5 +1,7 @@
 #include "tosa/scales.h"
 
+#include <zlib.h>
+
 #include <nlohmann/json.hpp>
 
 #include "base/errors.h"
@@ -92,6 +94,10 @@ std::filesystem::path scales_beside(std::filesystem::path graph) {
   return graph.replace_extension(".scales.json");
 }
 
+uint32_t crc32_of(std::string_view bytes) {
+  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
 std::string to_json(const Scales& scales) {
   const auto dump = [](const Document& part) {
     return part.dump(-1, ' ', false, Document::error_handler_t::replace);
@@ -111,15 +117,17 @@ std::string to_json(const Scales& scales) {
                        {"scales", inner.scales}});
   }
   return fmt::format(
-      "{{\n  \"version\": {},\n  \"inputs\": {},\n  \"outputs\": {},\n  \"tensors\": {}\n}}\n",
-      kScalesVersion, a_line_each(edges_to_json(scales.inputs)),
+      "{{\n  \"version\": {},\n  \"graph_crc32\": {},\n  \"inputs\": {},\n  \"outputs\": {},\n  "
+      "\"tensors\": {}\n}}\n",
+      kScalesVersion, scales.graph_crc32, a_line_each(edges_to_json(scales.inputs)),
       a_line_each(edges_to_json(scales.outputs)), a_line_each(tensors));
 }
 
 Scales parse_scales(std::string_view json) try {
   const Document all = Document::parse(json);
-  if (all.at("version") != kScalesVersion) fail("it is of a newer version of narrowcast");
+  if (all.at("version").get<int>() > kScalesVersion) fail("it is of a newer version of narrowcast");
   Scales scales{parse_edges(all.at("inputs")), parse_edges(all.at("outputs"))};
+  scales.graph_crc32 = all.at("graph_crc32");
   for (const Document& entry : all.value("tensors", Document::array())) {
     const Scales::Inner& inner = scales.tensors.emplace_back(
         entry.at("name"), entry.at("original"), parse_dims(entry.at("shape")),

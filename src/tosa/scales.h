@@ -31,10 +31,14 @@ struct Scales {
   std::vector<Edge> inputs;
   std::vector<Edge> outputs;
   std::vector<Inner> tensors;
+  /// Of the graph's file, so that the scales of an earlier conversion are not taken for its own.
+  uint32_t graph_crc32 = 0;
 };
 
 /// "kws.scales.json" for "kws.tosa".
 std::filesystem::path scales_beside(std::filesystem::path graph);
+
+uint32_t crc32_of(std::string_view bytes);
 
 std::string to_json(const Scales& scales);
 Scales parse_scales(std::string_view json);

@@ -129,6 +129,25 @@ def signal():
     )
 
 
+def decoder():
+    return build(
+        """
+        padded = Pad<mode="edge">(x, pads) d = Conv<group=3>(padded, w1)
+        up = ConvTranspose<strides=[2,3], pads=[1,0,0,2], output_padding=[1,0]>(d, w2, b2)
+        r = Relu(up) lines = ReduceMean<axes=[2]>(r) apart = Sub(r, lines)
+        squares = ReduceL2<axes=[1]>(apart) lifted = Add(squares, one)
+        shape = Shape(apart) wide = Expand(lifted, shape) unit = Div(apart, wide)
+        means = ReduceMean<axes=[3]>(r) y = Mul(unit, means)
+        """,
+        "float[1, 3, 5, 4] x",
+        pads=[0, 0, 2, 0, 0, 0, 1, 2],
+        w1=weights(6, 1, 3, 3),
+        w2=weights(6, 4, 3, 4) * 3,
+        b2=normal(4, scale=0.1),
+        one=1.0,
+    )
+
+
 def autoencoder():
     return build(
         """
@@ -191,7 +210,10 @@ def sequence():
 
 
 NETWORKS = {
-    **{f.__name__: Network(f()) for f in (residual, mobile, pools, signal, autoencoder, sequence)},
+    **{
+        f.__name__: Network(f())
+        for f in (residual, mobile, pools, signal, decoder, autoencoder, sequence)
+    },
     "lstm_stream": Network(lstm_stream(), {"h2": "h", "c2": "c"}),
     "gru_stream": Network(gru_stream(), {"h2": "h"}),
 }

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import narrowcast
-from device_networks import NETWORKS, Network, weights
+from device_networks import NETWORKS, Network, recurrent_weights, weights
 from device_support import WIDTHS, Firmware, assert_same_bits, extreme_codes, options_for
 from support import build, command, mlp, mlp_samples, normal, relative_error, save, save_samples
 
@@ -99,6 +99,35 @@ def test_a_long_row_and_a_deep_product_do_not_overflow(tmp_path):
     assert_same_bits([on_codes({"x": worst})], [firmware.in_engine({"x": worst})])
 
 
+def test_a_state_that_starts_at_zero_costs_no_precision(tmp_path):
+    model = build(
+        "y = LSTM<hidden_size=12>(x, w, r, b)", "float[1, 1, 10] x", **recurrent_weights(4)
+    )
+    network = Network(model)
+    firmware = Firmware(model, network.samples(), tmp_path, to="int16", budget=0.02)
+    assert error_on(firmware, firmware.on_host(*CHECKED)[0], network.samples(seed=1)) < 0.02
+
+
+def test_an_input_needs_a_range_unless_it_is_set(tmp_path):
+    model = build("m = Cast<to=1>(flag) y = Add(x, m)", "float[4, 32] x, bool flag")
+    samples = [sample | {"flag": np.array(False)} for sample in mlp_samples()]
+    with pytest.raises(narrowcast.Error, match="input 'flag' is zero in every sample"):
+        narrowcast.convert(model.SerializeToString(), samples, target="c")
+    firmware = Firmware(model, mlp_samples(), tmp_path, fixed={"flag": 1})
+    assert relative_error(firmware.on_host()[0](samples[0])[0], samples[0]["x"] + 1) < 0.05
+
+
+@pytest.mark.parametrize("pool", ["GlobalAveragePool", "GlobalMaxPool"])
+def test_a_long_pool_keeps_to_tosas_level(pool, tmp_path):
+    network = Network(build(f"y = {pool}(x)", "float[1, 2, 16000] x"))
+    firmware = Firmware(network.model, network.samples(16), tmp_path)
+    command("tosa", "--tosa_file", tmp_path / "net.tosa", "--validate_only", 1)
+    on_values, on_codes = firmware.on_host()
+    assert error_on(firmware, on_values, network.samples(2, seed=1)) < 0.05
+    codes = list(extreme_codes(firmware, network.samples(1)[0]))
+    assert_same_bits(map(on_codes, codes), map(firmware.in_engine, codes))
+
+
 def test_a_tight_budget_widens_only_what_it_needs():
     network = NETWORKS["residual"]
     convert = partial(
@@ -156,7 +185,7 @@ def test_names_stay_text(tmp_path):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("[pick] y = ArgMax(x)", r"'pick' \(ArgMax\): it cannot be computed in integers"),
+        ("[pick] y = ArgMax(x)", r"'pick' \(ArgMax\): an index is no code"),
         ("t = Transpose(x) [both] y = MatMul(x, t)", r"'both' \(MatMul\): with operand 1 not"),
         ("t = Softmax(x) [top] y = Max(x, t)", r"'top' \(Max\): it cannot be computed"),
         ("[root] y = Sqrt(x)", r"'root' \(Sqrt\): it has NaN"),
@@ -182,6 +211,7 @@ def files(tmp_path):
     ("words", "message"),
     [
         ("--for c -o net.onnx", "must end in .c"),
+        ("-o net.c", "convert for the target c"),
         ("--for c -o 2net.c", "cannot start the names of C functions"),
         ("--for c --to fp16 -o net.c", "C has no fp16"),
         ("--for c --weights-only -o net.c", "cannot narrow weights alone"),
@@ -226,7 +256,7 @@ def test_a_tosa_file_is_judged_against_its_original(tmp_path):
         assert explanation.causes[0].tensor in ("loud", "r")
 
     scales = tmp_path / "net.scales.json"
-    scales.write_text(json.dumps(firmware.scales | {"inputs": []}))
+    scales.write_text(json.dumps(firmware.scales | {"graph_crc32": 1}))
     with pytest.raises(narrowcast.Error, match="scales of another graph"):
         narrowcast.verify(original, graph, fresh)
     scales.write_text("{")

@@ -225,6 +225,8 @@ static union {{
 }  // namespace
 
 void check_name(std::string_view name) {
+  if (name == "math" || name == "stdint" || name == "arm_acle")
+    fail("{}.h would hide a header that the C needs; choose another name", name);
   const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
   const auto is_allowed = [&](char c) {
     return is_letter(c) || (c >= '0' && c <= '9') || c == '_' || c == '-' || c == '.';

@@ -11,11 +11,6 @@ using integer::Convolution;
 
 constexpr size_t kLongestBand = 24;
 
-const Window* window_of(const Layer& layer) {
-  if (const auto* convolution = layer.as<Convolution>()) return &convolution->window;
-  return layer.as<integer::Pool>() ? &layer.as<integer::Pool>()->window : nullptr;
-}
-
 bool is_broadcast(const Layer& layer, size_t operand) {
   const auto* arithmetic = layer.as<Arithmetic>();
   return arithmetic && operand == 1 && arithmetic->along.outer * arithmetic->along.inner > 1;
@@ -23,7 +18,7 @@ bool is_broadcast(const Layer& layer, size_t operand) {
 
 // Zero if it cannot make its result a line at a time.
 int64_t lines_made_by(const Network& network, const Layer& layer) {
-  if (const Window* window = window_of(layer)) return window->output[0];
+  if (const Window* window = layer.window()) return window->output[0];
   if (!layer.as<integer::Input>() && !layer.as<Arithmetic>() && !layer.as<integer::Table>())
     return 0;
   const integer::Buffer& result = network.buffers[layer.output];
@@ -136,7 +131,7 @@ class Scheduler {
     const Layer& layer = network_.layers[index];
     const auto* convolution = layer.as<Convolution>();
     const bool is_pointwise = convolution && convolution->is_pointwise();
-    const Window* window = window_of(layer);
+    const Window* window = layer.window();
     Band band{{{index, window && !is_pointwise ? window->output[0] : 1}}};
     if (window)
       band.scratch_bytes = scratch_for(layer, window->output.elements() / band.steps[0].lines);
@@ -158,7 +153,7 @@ class Scheduler {
   // Adds a layer as soon after its operands' writers as the lines that it reads allow.
   bool extend(Band& band, size_t index) const {
     const Layer& layer = network_.layers[index];
-    const Window* window = window_of(layer);
+    const Window* window = layer.window();
     Step step{index, lines_made_by(network_, layer), 0};
     if (step.lines == 0 || layer.loop) return false;
     for (size_t i = 0; i < layer.inputs.size(); ++i) {
@@ -192,7 +187,7 @@ class Scheduler {
     for (const Step& step : band.steps) {
       const Layer& reader = network_.layers[step.layer];
       if (std::ranges::count(reader.inputs, id) == 0) continue;
-      const Window* window = window_of(reader);
+      const Window* window = reader.window();
       lines = std::max(
           lines, ((step.lag - writer.lag) / writer.period) + (window ? window->before[0] : 0) + 1);
     }

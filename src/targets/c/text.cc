@@ -21,6 +21,7 @@ std::string_view type_name(DType dtype) {
       return "float";
     case DType::kF64:
       return "double";
+    case DType::kBool:
     case DType::kU8:
       return "uint8_t";
     case DType::kI8:

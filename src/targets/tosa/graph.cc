@@ -57,7 +57,9 @@ class TosaSpeller {
         for (index_ = first; index_ < network_.end_of_loop(first); ++index_) spell_layer();
       }
     }
-    return {writer_.bytes(), std::move(scales_)};
+    std::string bytes = writer_.bytes();
+    scales_.graph_crc32 = tosa::crc32_of(bytes);
+    return {std::move(bytes), std::move(scales_)};
   }
 
  private:

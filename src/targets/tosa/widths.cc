@@ -183,6 +183,8 @@ class WidthSearch {
 
   std::string complaint(std::string_view condition, const std::vector<size_t>& choices) {
     const search::Measurement widest = measure(widths_of(choices, search::Plan(choices.size(), 1)));
+    if (std::isinf(widest.error))
+      return fmt::format("{} some values are too far apart for one scale", condition);
     const bool failed_later = widest.upper_bound <= request_.budget;
     return fmt::format(
         "{} the error is {:.3g}%{}, and the budget is {:g}%", condition,

@@ -18,6 +18,49 @@ Range range_of(std::span<const double> values) {
   return range;
 }
 
+std::vector<double> points_over(Range range) {
+  constexpr int kSteps = 4096;
+  std::vector<double> points(kSteps + 1);
+  for (int i = 0; i <= kSteps; ++i) points[i] = range.low + ((range.high - range.low) * i / kSteps);
+  return points;
+}
+
+// `range` without the ends over which a function has levelled off, as a sigmoid does.
+Range varying_part(const Table& table, Range range) {
+  constexpr double kLevel = 1e-4;
+  const std::vector<double> points = points_over(range);
+  const std::vector<double> values = table.function(points);
+  const auto [least, most] = range_of(values);
+  if (!std::isfinite(most - least)) return range;
+  const auto is_like = [tolerance = kLevel * (most - least)](double a, double b) {
+    return std::abs(a - b) <= tolerance;
+  };
+  size_t first = 0;
+  size_t last = points.size() - 1;
+  while (first < last && is_like(values[first + 1], values.front())) ++first;
+  while (first < last && is_like(values[last - 1], values.back())) --last;
+  // The last codes must lie past a step, however they are rounded.
+  constexpr double kRoom = 1.02;
+  const auto [low, high] = range_of(std::array{points[first], points[last]});
+  return {std::max(kRoom * low, range.low), std::min(kRoom * high, range.high)};
+}
+
+// A family that only tables read needs no codes where those have all levelled off.
+void drop_level_ends(const Network& network, Ranges& ranges) {
+  std::vector<Range> needed(ranges.families.size());
+  for (const Layer& layer : network.layers) {
+    if (layer.moves() && !layer.as<Output>()) continue;
+    // An input keeps its range, so that bytes stay their own codes.
+    for (const BufferId buffer : layer.as<Input>() ? std::vector{layer.output} : layer.inputs) {
+      const size_t family = ranges.family_of[buffer];
+      const Range whole = ranges.families[family];
+      needed[family] = joined(needed[family],
+                              layer.as<Table>() ? varying_part(*layer.as<Table>(), whole) : whole);
+    }
+  }
+  ranges.families = needed;
+}
+
 // What a layer can give at most, so that no headroom goes where no value can.
 Range limits_for(const Network& network, const Layer& layer, const std::vector<Range>& ranges) {
   if (const auto* input = layer.as<Input>();
@@ -27,10 +70,8 @@ Range limits_for(const Network& network, const Layer& layer, const std::vector<R
   }
   if (layer.as<Softmax>()) return {0, 1};
   if (const auto* table = layer.as<Table>()) {
-    constexpr int kSteps = 1024;
-    const auto [low, high] = ranges[layer.inputs[0]];
-    std::vector points{0.0};
-    for (int i = 0; i <= kSteps; ++i) points.push_back(low + ((high - low) * i / kSteps));
+    std::vector<double> points = points_over(ranges[layer.inputs[0]]);
+    points.push_back(0);
     return range_of(table->function(points));
   }
   Range limits{-INFINITY, INFINITY};
@@ -161,6 +202,7 @@ Ranges find_ranges(const Network& network, const analysis::Calibration& calibrat
     Range& range = ranges.families[ranges.family_of[id]];
     range = joined(range, own[id]);
   }
+  drop_level_ends(network, ranges);
   for (const Layer& layer : network.layers) {
     const auto* convolution = layer.as<Convolution>();
     ranges.layer_inputs.push_back(convolution ? inputs.of(convolution->product) : nullptr);

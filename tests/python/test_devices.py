@@ -108,6 +108,15 @@ def test_a_state_that_starts_at_zero_costs_no_precision(tmp_path):
     assert error_on(firmware, firmware.on_host(*CHECKED)[0], network.samples(seed=1)) < 0.02
 
 
+def test_a_saturating_function_spends_its_table_where_it_varies(tmp_path):
+    network = Network(
+        build("h = MatMul(x, w) y = Tanh(h)", "float[64, 8] x", w=300 * np.eye(8, dtype="f"))
+    )
+    firmware = Firmware(network.model, network.samples(), tmp_path, to="int16")
+    sample = {"x": normal(64, 8, scale=1 / 300)}
+    assert error_on(firmware, firmware.on_host()[0], [sample]) < 0.01
+
+
 def test_an_input_needs_a_range_unless_it_is_set(tmp_path):
     model = build("m = Cast<to=1>(flag) y = Add(x, m)", "float[4, 32] x, bool flag")
     samples = [sample | {"flag": np.array(False)} for sample in mlp_samples()]

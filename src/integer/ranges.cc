@@ -26,14 +26,12 @@ std::vector<double> points_over(Range range) {
 }
 
 // `range` without the ends over which a function has levelled off, as a sigmoid does.
-Range varying_part(const Table& table, Range range) {
+Range varying_part(const Table& table, Range range, Range results) {
   constexpr double kLevel = 1e-4;
   const std::vector<double> points = points_over(range);
   const std::vector<double> values = table.function(points);
-  const auto [least, most] = range_of(values);
-  if (!std::isfinite(most - least)) return range;
-  const auto is_like = [tolerance = kLevel * (most - least)](double a, double b) {
-    return std::abs(a - b) <= tolerance;
+  const auto is_like = [&](double a, double b) {
+    return std::abs(a - b) <= kLevel * (results.high - results.low);
   };
   size_t first = 0;
   size_t last = points.size() - 1;
@@ -50,12 +48,14 @@ void drop_level_ends(const Network& network, Ranges& ranges) {
   std::vector<Range> needed(ranges.families.size());
   for (const Layer& layer : network.layers) {
     if (layer.moves() && !layer.as<Output>()) continue;
+    const Range results = ranges.families[ranges.family_of[layer.output]];
     // An input keeps its range, so that bytes stay their own codes.
     for (const BufferId buffer : layer.as<Input>() ? std::vector{layer.output} : layer.inputs) {
       const size_t family = ranges.family_of[buffer];
       const Range whole = ranges.families[family];
-      needed[family] = joined(needed[family],
-                              layer.as<Table>() ? varying_part(*layer.as<Table>(), whole) : whole);
+      needed[family] =
+          joined(needed[family],
+                 layer.as<Table>() ? varying_part(*layer.as<Table>(), whole, results) : whole);
     }
   }
   ranges.families = needed;

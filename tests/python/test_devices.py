@@ -117,6 +117,13 @@ def test_a_saturating_function_spends_its_table_where_it_varies(tmp_path):
     assert error_on(firmware, firmware.on_host()[0], [sample]) < 0.01
 
 
+def test_a_pole_outside_the_samples_does_not_make_a_function_level(tmp_path):
+    body = "n = ReduceL2<axes=[1]>(x) safe = Max(n, least) y = Div(x, safe)"
+    network = Network(build(body, "float[4, 32] x", least=1e-12))
+    firmware = Firmware(network.model, network.samples(), tmp_path, to="int16")
+    assert error_on(firmware, firmware.on_host()[0], network.samples(seed=1)) < 0.01
+
+
 def test_an_input_needs_a_range_unless_it_is_set(tmp_path):
     model = build("m = Cast<to=1>(flag) y = Add(x, m)", "float[4, 32] x, bool flag")
     samples = [sample | {"flag": np.array(False)} for sample in mlp_samples()]

@@ -43,6 +43,7 @@ add_library(narrowcast_commands OBJECT ${cli_sources})
 set_target_properties(narrowcast_commands PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(narrowcast_commands INTERFACE cli)
 target_link_libraries(narrowcast_commands PRIVATE narrowcast narrowcast_options CLI11::CLI11)
+target_compile_options(narrowcast_commands PRIVATE -O1)  # They only parse and print.
 compile_by_folder(narrowcast_commands)
 add_executable(narrowcast_cli cli/main.cc)
 set_target_properties(narrowcast_cli PROPERTIES OUTPUT_NAME narrowcast)

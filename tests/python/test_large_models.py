@@ -105,6 +105,7 @@ def in_a_branch(blocks):
         else_branch = e () => ({STATE} q) {{ q = Neg(h0) }}>"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arrange", [in_a_row, in_a_loop, in_a_branch])
 def test_ranking_takes_no_more_memory_for_more_depth(arrange, tmp_path):
     """The further blocks' results take 170 MB in FP64."""

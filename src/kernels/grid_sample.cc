@@ -101,7 +101,7 @@ HWY_INLINE void mix_planes(const GridBlock& block, const Corners& corners) {
       for (int corner = 0; corner < 4; ++corner) {
         const VI pixels = load(corners.pixels[corner] + i);
         const auto is_inside = hn::RebindMask(kF, hn::Ge(pixels, hn::Zero(kI)));
-        sum = hn::MulAdd(hn::MaskedGatherIndex(is_inside, kF, plane, pixels),
+        sum = hn::MulAdd(hn::MaskedGatherIndex(is_inside, kF, plane, hn::Max(pixels, hn::Zero(kI))),
                          load(corners.weights[corner] + i), sum);
       }
       store(sum, to + i, lanes);

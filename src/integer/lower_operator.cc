@@ -251,9 +251,8 @@ class OperatorLowering {
   }
 
   View softmax(const View& x, int64_t axis) {
-    Dims order = x.order;
-    std::stable_partition(order.begin(), order.end(), [&](int64_t other) { return other != axis; });
-    return builder_.add(Softmax{x.shape[axis]}, {builder_.arranged(x, order)}, x.shape, order);
+    const View rows = builder_.with_innermost(x, axis);
+    return builder_.add(Softmax{x.shape[axis]}, {rows}, x.shape, rows.order);
   }
 
   ValueMap& values_;

@@ -81,6 +81,8 @@ struct Arithmetic {
   bool multiplies = false;
   /// Which term of a sum is subtracted.
   std::optional<size_t> negated;
+
+  bool is_broadcast() const { return along.outer * along.inner > 1; }
 };
 
 /// Any function of one element.

@@ -143,6 +143,10 @@ View NetworkBuilder::arranged(const View& x, const Dims& order) {
   return add(transpose_of(x, order), {x}, x.shape, order);
 }
 
+View NetworkBuilder::with_innermost(const View& x, int64_t axis) {
+  return arranged(x, x.order.without(place_of(axis, x.order)) + Dims{axis});
+}
+
 View NetworkBuilder::with_neighbours(const View& x, const Shape& small) {
   if (x.along_broadcast(small)) return x;
   Dims order = x.order;
@@ -281,7 +285,7 @@ View NetworkBuilder::deconvolved(const View& x, const Window& window, const Tens
 
 View NetworkBuilder::multiplied(const View& x, const Tensor& weights, ir::ValueId product) {
   const int64_t last = x.shape.size() - 1;
-  const View rows = arranged(x, x.order.without(place_of(last, x.order)) + Dims{last});
+  const View rows = with_innermost(x, last);
   const int64_t channels = weights.shape()[1];
   const Shape others = x.shape.slice(0, last);
   return add(Convolution{plain_window({1, others.elements()}, {1, 1}), x.shape[last], channels,

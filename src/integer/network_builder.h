@@ -38,6 +38,7 @@ class NetworkBuilder {
   View constant(const Tensor& tensor, const Dims& order);
 
   View arranged(const View& x, const Dims& order);
+  View with_innermost(const View& x, int64_t axis);
   View reshaped(const View& x, const Shape& shape);
   View sliced(const View& x, int64_t axis, Slice slice);
   /// Each element `times` over.

@@ -1,7 +1,6 @@
 #include "integer/ranges.h"
 
-#include <numeric>
-
+#include "base/disjoint_sets.h"
 #include "base/errors.h"
 #include "formats/elements.h"
 
@@ -126,23 +125,17 @@ std::vector<Range> own_ranges(const Network& network, const analysis::Calibratio
 }
 
 std::vector<size_t> find_families(const Network& network, const runtime::Links& links) {
-  std::vector<size_t> parents(network.buffers.size());
-  std::iota(parents.begin(), parents.end(), 0);
-  const auto root = [&](size_t id) {
-    while (parents[id] != id) id = parents[id] = parents[parents[id]];
-    return id;
-  };
+  DisjointSets sets(network.buffers.size());
   for (const Layer& layer : network.layers) {
     if (!layer.moves()) continue;
-    for (const BufferId input : layer.inputs) parents[root(input)] = root(layer.output);
+    for (const BufferId input : layer.inputs) sets.join(input, layer.output);
   }
   for (const runtime::Link& link : links)
-    parents[root(network.buffer_of_input(link.input))] =
-        root(network.buffer_of_output(link.output));
+    sets.join(network.buffer_of_input(link.input), network.buffer_of_output(link.output));
   std::map<size_t, size_t> numbers;
-  std::vector<size_t> families(parents.size());
-  for (size_t id = 0; id < parents.size(); ++id)
-    families[id] = numbers.try_emplace(root(id), numbers.size()).first->second;
+  std::vector<size_t> families(network.buffers.size());
+  for (size_t id = 0; id < families.size(); ++id)
+    families[id] = numbers.try_emplace(sets.root(id), numbers.size()).first->second;
   return families;
 }
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 #include <map>
-#include <numeric>
 
+#include "base/disjoint_sets.h"
 #include "quantize/smoothing.h"
 #include "rewrite/dead_code.h"
 #include "rewrite/rewriter.h"
@@ -44,30 +44,25 @@ std::vector<Stream> find_closed_streams(const Module& module, bool through_sums)
     return node.op == Op::Relu || (through_sums && (node.op == Op::Add || node.op == Op::MaxPool) &&
                                    node.outputs.size() == 1);
   };
-  ValueIds parents(module.values.size());
-  std::iota(parents.begin(), parents.end(), 0);
-  const auto root = [&](ValueId id) {
-    while (parents[id] != id) id = parents[id] = parents[parents[id]];
-    return id;
-  };
+  DisjointSets sets(module.values.size());
   std::vector<int> other_uses = ir::count_uses(module);
   ir::for_each_node(module.graph, [&](const Node& node) {
     if (has_constant_weights(module, node)) --other_uses[node.inputs[0]];
     if (!passes(node)) return;
     for (const ValueId input : node.inputs) {
       --other_uses[input];
-      parents[root(input)] = root(node.output());
+      sets.join(input, node.output());
     }
   });
-  std::map<ValueId, Stream> streams;
+  std::map<size_t, Stream> streams;
   ir::for_each_node(module.graph, [&](const Node& node) {
     if (!has_constant_weights(module, node)) return;
-    streams[root(node.inputs[0])].readers.push_back(&node);
-    streams[root(node.output())].writers.push_back(&node);
+    streams[sets.root(node.inputs[0])].readers.push_back(&node);
+    streams[sets.root(node.output())].writers.push_back(&node);
   });
   const std::vector<const Node*> producers = ir::find_producers(module);
-  for (ValueId id = 0; id < std::ssize(parents); ++id) {
-    const auto found = streams.find(root(id));
+  for (ValueId id = 0; id < std::ssize(module.values); ++id) {
+    const auto found = streams.find(sets.root(id));
     if (found == streams.end()) continue;
     const Node* maker = producers[id];
     found->second.values.push_back(id);

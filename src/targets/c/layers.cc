@@ -219,13 +219,12 @@ class LayerWriter {
   }
 
   void write(const Arithmetic& arithmetic) {
-    const auto [outer, length, inner] = arithmetic.along;
-    const bool is_broadcast = outer * inner > 1;
+    const bool is_broadcast = arithmetic.is_broadcast();
     Fields fields{{"first", tensor(layer().inputs[0], step_.lines)},
                   {"second", tensor(layer().inputs[1], is_broadcast ? 1 : step_.lines)},
                   {"output", tensor(layer().output, step_.lines)},
-                  {"period", number(is_broadcast ? length : 0)},
-                  {"run", number(inner)}};
+                  {"period", number(is_broadcast ? arithmetic.along.length : 0)},
+                  {"run", number(arithmetic.along.inner)}};
     if (arithmetic.multiplies) {
       fields.emplace_back("multiplies", "1");
       fields.emplace_back("multiplier", number(numbers().rescaling.multipliers[0]));

@@ -13,7 +13,7 @@ constexpr size_t kLongestBand = 24;
 
 bool is_broadcast(const Layer& layer, size_t operand) {
   const auto* arithmetic = layer.as<Arithmetic>();
-  return arithmetic && operand == 1 && arithmetic->along.outer * arithmetic->along.inner > 1;
+  return arithmetic && operand == 1 && arithmetic->is_broadcast();
 }
 
 // Zero if it cannot make its result a line at a time.

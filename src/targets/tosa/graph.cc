@@ -263,7 +263,7 @@ class TosaSpeller {
 
   Value spell(const Arithmetic& arithmetic) {
     const Axis& along = arithmetic.along;
-    const bool is_broadcast = along.outer * along.inner > 1;
+    const bool is_broadcast = arithmetic.is_broadcast();
     Value a = is_broadcast ? operand(0, as_image(along)) : operand(0);
     Shape second = is_broadcast ? Shape::filled(4, 1) : a.shape;
     if (is_broadcast) second[middle_axis(along)] = along.length;
